@@ -1,0 +1,1 @@
+"""Layer outputs: capturing, reducing and storing them."""

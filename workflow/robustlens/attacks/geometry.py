@@ -1,0 +1,48 @@
+"""Random draws and per-image norms."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Generator, Tensor
+
+from robustlens.errors import RobustlensError
+
+
+def uniform(
+    shape: Sequence[int], like: Tensor, generator: Generator, low: float = 0, high: float = 1
+) -> Tensor:
+    """Drawn on the generator's device, so that a CPU generator gives one result everywhere."""
+    draws = torch.rand(tuple(shape), generator=generator, device=generator.device).to(like)
+    return low + (high - low) * draws
+
+
+def normal(shape: Sequence[int], like: Tensor, generator: Generator) -> Tensor:
+    return torch.randn(tuple(shape), generator=generator, device=generator.device).to(like)
+
+
+def lengths(vectors: Tensor) -> Tensor:
+    norms: Tensor = torch.linalg.vector_norm(vectors, dim=[*range(1, vectors.ndim)], keepdim=True)
+    return norms
+
+
+def direction(vectors: Tensor) -> Tensor:
+    """Each image's vector at length 1. A zero vector stays zero."""
+    tiny = torch.finfo(vectors.dtype).tiny
+    # A confident network's gradients are so small that their squares would underflow.
+    peaks = vectors.abs().amax([*range(1, vectors.ndim)], keepdim=True)
+    scaled = vectors / peaks.clamp_min(tiny)
+    return scaled / lengths(scaled).clamp_min(tiny)
+
+
+def shrink_to(vectors: Tensor, radius: float) -> Tensor:
+    norms = lengths(vectors)
+    return vectors * torch.where(norms > radius, radius / norms, 1.0)
+
+
+def require_rgb_grid(images: Tensor, multiple: int, attack: str) -> None:
+    _, channels, height, width = images.shape
+    if channels != 3 or height % multiple or width % multiple:
+        raise RobustlensError(
+            f"The {attack} attack needs RGB images whose sides are multiples of {multiple}, "
+            f"not {channels}x{height}x{width}. Resize them."
+        )

@@ -1,0 +1,87 @@
+"""Projected gradient ascent on the pixels (Madry et al. 2018), and its one-step form."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.base import Attack, IterativeAttack, Search
+from robustlens.attacks.geometry import direction, shrink_to, uniform
+from robustlens.errors import RobustlensError
+
+
+@dataclass(frozen=True)
+class LinfBounded(Attack):
+    """No value moves by more than eps, on the [0, 1] scale."""
+
+    eps: float = 8 / 255
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.eps > 1:
+            raise RobustlensError(
+                f"An l-inf budget is on the [0, 1] scale, so eps={self.eps:g} allows any image. "
+                f"Did you mean {self.eps:g}/255?"
+            )
+
+
+@dataclass(frozen=True)
+class Linf(LinfBounded, IterativeAttack):
+    """The default step is eps / 4, or longer where few steps would not reach the budget."""
+
+    eps: float = 8 / 255
+    steps: int = 20
+    step_size: float | None = None
+
+    def search(self, images: Tensor, generator: Generator) -> Search:
+        offset = uniform(images.shape, images, generator, -self.eps, self.eps)
+        return self.search_from(images + offset, images)
+
+    def search_from(self, start: Tensor, images: Tensor) -> Search:
+        default = self.eps * max(0.25, 1.25 / max(self.steps, 1))
+        size = default if self.step_size is None else self.step_size
+        low, high = (images - self.eps).clamp_min(0), (images + self.eps).clamp_max(1)
+        return Search(
+            start=torch.clamp(start, low, high),
+            render=lambda pixels: pixels,
+            step=lambda pixels, gradient: torch.clamp(pixels + size * gradient.sign(), low, high),
+        )
+
+
+@dataclass(frozen=True)
+class L2(IterativeAttack):
+    """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
+
+    eps: float = 1.0
+    steps: int = 20
+    step_size: float | None = None
+
+    def search(self, images: Tensor, generator: Generator) -> Search:
+        default = self.eps * max(0.1, 2 / max(self.steps, 1))
+        size = default if self.step_size is None else self.step_size
+
+        def within_budget(offset: Tensor) -> Tensor:
+            return (images + shrink_to(offset, self.eps)).clamp(0, 1)
+
+        return Search(
+            start=within_budget(uniform(images.shape, images, generator, -1, 1)),
+            render=lambda pixels: pixels,
+            step=lambda pixels, slope: within_budget(pixels + size * direction(slope) - images),
+        )
+
+
+@dataclass(frozen=True)
+class _FromCleanImage(Linf):
+    def search(self, images: Tensor, generator: Generator) -> Search:
+        return self.search_from(images, images)
+
+
+@dataclass(frozen=True)
+class Fgsm(LinfBounded):
+    """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        one_step = _FromCleanImage(self.eps, steps=1, step_size=self.eps)
+        return one_step.perturb(model, images, labels, generator)

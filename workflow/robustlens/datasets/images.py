@@ -1,0 +1,60 @@
+"""Prepared datasets: uint8 pixels (N, H, W, 3) and labels in one HDF5 file."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.sampling import choose_images
+from robustlens.storage import create_hdf5, open_hdf5
+
+Split = tuple[NDArray[np.uint8], NDArray[np.int64]]  # pixels and labels
+
+
+@dataclass(frozen=True)
+class Contents:
+    train: Split
+    test: Split
+    classes: tuple[str, ...]
+    mirror: bool = True  # whether a mirrored image keeps its class
+
+
+@dataclass(frozen=True)
+class Images:
+    """Some of one split. `ids` are rows of that split; `checksum` covers the whole dataset."""
+
+    pixels: NDArray[np.uint8]
+    labels: NDArray[np.int64]
+    ids: NDArray[np.int64]
+    classes: tuple[str, ...]
+    mirror: bool
+    checksum: str
+
+
+def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
+    checksum = hashlib.sha256()
+    with create_hdf5(path, spec_json) as file:
+        for split, arrays in (("train", contents.train), ("test", contents.test)):
+            for name, array in zip(("pixels", "labels"), arrays, strict=True):
+                file[f"{split}/{name}"] = array
+                checksum.update(np.ascontiguousarray(array).data)
+        file.attrs.update(
+            classes=contents.classes, mirror=contents.mirror, checksum=checksum.hexdigest()
+        )
+
+
+def read_images(path: Path, split: str, count: int | None = None) -> Images:
+    """A fixed random `count` of the split's images, or all of them if there are no more."""
+    with open_hdf5(path) as file:
+        pixels, labels = file[f"{split}/pixels"], file[f"{split}/labels"][:]
+        ids = choose_images(len(labels), count or len(labels))
+        return Images(
+            pixels[:] if len(ids) == len(labels) else np.stack([pixels[row] for row in ids]),
+            labels[ids],
+            ids,
+            tuple(file.attrs["classes"]),
+            bool(file.attrs["mirror"]),
+            file.attrs["checksum"],
+        )

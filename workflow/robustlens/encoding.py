@@ -1,0 +1,74 @@
+"""Frozen dataclasses as canonical JSON, and the digests that name results."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+DIGEST_LENGTH = 10  # hex digits
+NOT_IN_DIGEST = {"digest": False}  # metadata of a field that cannot change a result's numbers
+
+
+class Spec:
+    """Base of the frozen dataclasses that describe work. Subclass names must be unique."""
+
+    kinds: ClassVar[dict[str, type["Spec"]]] = {}
+    __dataclass_fields__: ClassVar[dict[str, dataclasses.Field[Any]]]
+
+    def __init_subclass__(cls) -> None:
+        Spec.kinds[cls.__name__] = cls
+
+    @property
+    def digest(self) -> str:
+        """Hash of the fields that are not at their default, so a new field renames nothing."""
+        if "_digest" not in self.__dict__:
+            fields = _changed_fields(self, lambda spec: spec.digest, for_digest=True)
+            self.__dict__["_digest"] = short_hash(_canonical(fields).encode())
+        return str(self.__dict__["_digest"])
+
+    def to_json(self) -> str:
+        return _canonical(_nested(self))
+
+
+def from_json(text: str) -> Any:
+    def revive(fields: dict[str, Any]) -> Spec:
+        kind = Spec.kinds[fields.pop("type")]
+        return kind(**{name: _tuples(value) for name, value in fields.items()})
+
+    return json.loads(text, object_hook=revive)
+
+
+def short_hash(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+def _canonical(fields: dict[str, Any]) -> str:
+    return json.dumps(fields, sort_keys=True, separators=(",", ":"))
+
+
+def _nested(spec: Spec) -> dict[str, Any]:
+    return _changed_fields(spec, _nested, for_digest=False)
+
+
+def _changed_fields(spec: Spec, child: Callable[[Spec], Any], for_digest: bool) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Spec):
+            return child(value)
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        if isinstance(value, float):
+            # 1 and 1.0 are one setting, and so are 0.031 * 1.5 and 0.0465.
+            return int(value) if value.is_integer() else float(f"{value:.12g}")
+        return value
+
+    return {"type": type(spec).__name__} | {
+        field.name: plain(getattr(spec, field.name))
+        for field in dataclasses.fields(spec)
+        if getattr(spec, field.name) != field.default
+        and not (for_digest and field.metadata == NOT_IN_DIGEST)
+    }
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

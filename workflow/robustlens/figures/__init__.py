@@ -1,0 +1,1 @@
+"""Plot kinds and tables, made from tidy data. Nothing here imports torch."""

@@ -1,0 +1,91 @@
+"""Pre-activation wide residual networks (Zagoruyko and Komodakis 2016).
+
+Layer names are those of Cianfarani et al. 2022, which RobustBench's plain WideResNet shares.
+"""
+
+from collections import OrderedDict
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from robustlens.errors import RobustlensError
+from robustlens.models.layers import Standardize, initialize_convolutions
+
+
+class EndPaddedConv2d(nn.Conv2d):
+    """A stride-2 3x3 convolution padded on the right and bottom only, as TensorFlow pads."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return super().forward(F.pad(input, (0, 1, 0, 1)))
+
+
+def _activation(deepmind: bool) -> nn.Module:
+    return nn.SiLU() if deepmind else nn.ReLU(inplace=True)
+
+
+class Unit(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int, deepmind: bool) -> None:
+        super().__init__()
+        self.bn1 = nn.BatchNorm2d(inputs)
+        self.relu1 = _activation(deepmind)
+        self.conv1 = (
+            EndPaddedConv2d(inputs, outputs, 3, stride, bias=False)
+            if deepmind and stride == 2
+            else nn.Conv2d(inputs, outputs, 3, stride, padding=1, bias=False)
+        )
+        self.bn2 = nn.BatchNorm2d(outputs)
+        self.relu2 = _activation(deepmind)
+        self.conv2 = nn.Conv2d(outputs, outputs, 3, padding=1, bias=False)
+        self.convShortcut = (
+            nn.Conv2d(inputs, outputs, 1, stride, bias=False) if inputs != outputs else None
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        activated = self.relu1(self.bn1(features))
+        residual: Tensor = self.conv2(self.relu2(self.bn2(self.conv1(activated))))
+        shortcut: Tensor = features if self.convShortcut is None else self.convShortcut(activated)
+        return shortcut + residual
+
+
+def _block(units: int, inputs: int, outputs: int, stride: int, deepmind: bool) -> nn.Module:
+    rest = (Unit(outputs, outputs, 1, deepmind) for _ in range(units - 1))
+    layer = nn.Sequential(Unit(inputs, outputs, stride, deepmind), *rest)
+    return nn.Sequential(OrderedDict(layer=layer))
+
+
+class WideResNet(nn.Module):
+    """WRN-depth-width on images in [0, 1]. `deepmind` selects the SiLU form of Gowal et al."""
+
+    def __init__(
+        self,
+        depth: int,
+        width: int,
+        classes: int = 10,
+        deepmind: bool = False,
+        standardize: Standardize | None = None,
+    ) -> None:
+        super().__init__()
+        units, remainder = divmod(depth - 4, 6)
+        if remainder or units < 1 or width < 1:
+            raise RobustlensError(
+                f"There is no WRN-{depth}-{width}. Use a depth of 10, 16, 22, 28, ... "
+                "and a width of at least 1."
+            )
+        self.standardize = standardize
+        self.conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
+        self.block1 = _block(units, 16, 16 * width, 1, deepmind)
+        self.block2 = _block(units, 16 * width, 32 * width, 2, deepmind)
+        self.block3 = _block(units, 32 * width, 64 * width, 2, deepmind)
+        self.bn1 = nn.BatchNorm2d(64 * width)
+        self.relu = _activation(deepmind)
+        self.avgpool = nn.AdaptiveAvgPool2d(1)
+        self.fc = nn.Linear(64 * width, classes)
+        initialize_convolutions(self)
+        nn.init.zeros_(self.fc.bias)
+
+    def forward(self, images: Tensor) -> Tensor:
+        if self.standardize is not None:
+            images = self.standardize.apply_to(images)
+        features = self.block3(self.block2(self.block1(self.conv1(images))))
+        logits: Tensor = self.fc(self.avgpool(self.relu(self.bn1(features))).flatten(1))
+        return logits

@@ -1,0 +1,25 @@
+"""Progress as occasional log lines, which stay readable when several jobs share a terminal."""
+
+import logging
+import time
+from datetime import timedelta
+
+INTERVAL = 30  # seconds
+
+logger = logging.getLogger("robustlens")
+
+
+class Progress:
+    def __init__(self, title: str, total: int, done: int = 0) -> None:
+        self._title, self._total, self._first = title, total, done
+        self._started = self._reported = time.monotonic()
+
+    def update(self, done: int) -> None:
+        if time.monotonic() - self._reported >= INTERVAL:
+            self.report(done)
+
+    def report(self, done: int, detail: str = "") -> None:
+        self._reported = time.monotonic()
+        pace = (self._reported - self._started) / max(done - self._first, 1)
+        left = timedelta(seconds=round(pace * (self._total - done)))
+        logger.info("%s: %s%d%% done, %s left", self._title, detail, 100 * done / self._total, left)

@@ -1,0 +1,34 @@
+"""Which images are measured, and in which batches. Both depend on counts and the seed alone.
+
+RandomState is used because NumPy guarantees its stream for all future versions.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.errors import RobustlensError
+
+SMALLEST_BATCH = 4  # the unbiased HSIC estimator divides by m (m - 3)
+
+
+def choose_images(available: int, wanted: int) -> NDArray[np.int64]:
+    """Sorted ids of a fixed random subset. A larger subset contains every smaller one."""
+    return np.sort(np.random.RandomState(0).permutation(available)[:wanted])
+
+
+def deal_batches(count: int, batch_size: int, passes: int, seed: int) -> list[NDArray[np.int64]]:
+    """Positions shuffled anew for each pass, in batches whose sizes differ by at most one."""
+    if min(count, batch_size) < SMALLEST_BATCH or passes < 1:
+        raise RobustlensError(
+            f"CKA needs at least one pass over batches of {SMALLEST_BATCH} images or more; got "
+            f"{count} images, batch_size={batch_size} and passes={passes}."
+        )
+    batches = min(math.ceil(count / batch_size), count // SMALLEST_BATCH)
+    random = np.random.RandomState(seed)
+    return [
+        np.sort(batch)
+        for _ in range(passes)
+        for batch in np.array_split(random.permutation(count), batches)
+    ]

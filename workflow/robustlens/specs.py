@@ -1,0 +1,248 @@
+"""Frozen descriptions of everything costly. A result's path follows from its spec alone.
+
+A default here is part of the stored format: changing one would give old results a new meaning.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robustlens.encoding import NOT_IN_DIGEST, Spec
+
+RESULTS = Path("results")
+OFFICIAL = "official"
+
+# Raise this when an edit changes what training computes: every model is then trained anew,
+# beside the old one. tests/test_fingerprint.py fails until that decision has been made.
+TRAINING_REVISION = 1
+
+
+class Result(Spec):
+    """A spec that one job turns into one file."""
+
+    @property
+    def path(self) -> Path:
+        raise NotImplementedError
+
+    @property
+    def needs(self) -> tuple["Result", ...]:
+        """The results that the job reads."""
+        return ()
+
+
+def with_upstream(result: Result, seen: set[Path]) -> Iterator[Result]:
+    """The result and all that it rests on, leaving out and extending the paths in `seen`."""
+    if result.path not in seen:
+        seen.add(result.path)
+        yield result
+        for needed in result.needs:
+            yield from with_upstream(needed, seen)
+
+
+@dataclass(frozen=True)
+class Source(Result):
+    """A dataset's raw files. `contents` is a hash of them unless they are the official ones."""
+
+    name: str
+    contents: str = OFFICIAL
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "downloads" / f"{self.name}-{self.digest}.json"
+
+
+@dataclass(frozen=True)
+class Dataset(Result):
+    """Images of side `size`. Without a source they are digits, drawn from `seed`."""
+
+    name: str
+    source: Source | None = None
+    size: int = 32
+    train_images: int | None = None
+    seed: int = 0
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "datasets" / f"{self.name}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.source,) if self.source else ()
+
+
+@dataclass(frozen=True)
+class Attack(Spec):
+    """Arguments of `attacks.make`. None leaves one to the attack's default."""
+
+    name: str
+    eps: float
+    steps: int | None = None
+    step_size: float | None = None
+    variant: str | None = None
+
+
+@dataclass(frozen=True)
+class Recipe(Spec):
+    """The optimiser and its schedule. Its state is kept after each of `branch_epochs`."""
+
+    epochs: int
+    batch_size: int
+    schedule: str
+    learning_rate: float
+    momentum: float
+    weight_decay: float
+    validation_images: int
+    branch_epochs: tuple[int, ...] = field(default=(), metadata=NOT_IN_DIGEST)
+
+
+@dataclass(frozen=True)
+class Objective(Spec):
+    """The loss: standard, pgd, trades or augmix. `clean_start` is a share of all steps."""
+
+    name: str = "standard"
+    attack: Attack | None = None
+    clean_weight: float = 0.0
+    divergence_weight: float = 0.0
+    clean_start: float = 0.0
+
+
+@dataclass(frozen=True)
+class Freeze(Spec):
+    """Take over the unfrozen run's state after `epoch`, and train `module` no further."""
+
+    module: str
+    epoch: int
+
+
+class Network(Result):
+    """Weights in a folder. The job's one output is a receipt, so Snakemake never deletes them."""
+
+    dataset: Dataset
+    arch: str
+
+    @property
+    def folder(self) -> Path:
+        raise NotImplementedError
+
+    @property
+    def path(self) -> Path:
+        return self.folder / "receipt.json"
+
+
+@dataclass(frozen=True)
+class Model(Network):
+    dataset: Dataset
+    arch: str
+    recipe: Recipe
+    objective: Objective
+    revision: int
+    seed: int = 0
+    freeze: Freeze | None = None
+
+    @property
+    def label(self) -> str:
+        objective = self.objective
+        return objective.attack.name if objective.attack and objective.name == "pgd" else objective.name
+
+    @property
+    def folder(self) -> Path:
+        return RESULTS / "models" / self.dataset.name / self.arch / f"{self.label}-{self.digest}"
+
+    @property
+    def unfrozen(self) -> "Model":
+        return Model(self.dataset, self.arch, self.recipe, self.objective, self.revision, self.seed)
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.dataset, self.unfrozen) if self.freeze else (self.dataset,)
+
+
+@dataclass(frozen=True)
+class ImportedModel(Network):
+    """A RobustBench checkpoint. `contents` is a hash of the user's own copy, if there is one."""
+
+    dataset: Dataset
+    arch: str
+    key: str
+    threat: str
+    drive_id: str
+    clean_accuracy: float  # published, in percent
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    contents: str | None = None
+
+    @property
+    def folder(self) -> Path:
+        return RESULTS / "imported" / self.dataset.name / self.arch / f"{self.key}-{self.digest}"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.dataset,)
+
+
+@dataclass(frozen=True)
+class Evaluation(Result):
+    """Per-image predictions, clean and attacked: of the final weights, or of each of `epochs`."""
+
+    model: Network
+    images: int
+    attack: Attack | None = None
+    split: str = "test"
+    epochs: tuple[int, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        attack = self.attack.name if self.attack else "clean"
+        return RESULTS / "evaluations" / f"{attack}-{self.split}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return self.model, self.model.dataset
+
+
+@dataclass(frozen=True)
+class Extraction(Result):
+    """Gram triangles of test images; `activations` ("raw" or "pooled") keeps those as well."""
+
+    model: Network
+    images: int
+    batch_size: int
+    passes: int = 1
+    seed: int = 0
+    attack: Attack | None = None
+    layers: tuple[str, ...] | None = None
+    epochs: tuple[int, ...] = ()
+    activations: str | None = None
+
+    @property
+    def adversarial(self) -> Evaluation | None:
+        """The evaluation that made this extraction's images, unless they are clean."""
+        if self.attack is None:
+            return None
+        return Evaluation(self.model, self.images, self.attack, epochs=self.epochs)
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "activations" / f"{self.model.arch}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return self.model, self.adversarial or self.model.dataset
+
+
+@dataclass(frozen=True)
+class Comparison(Result):
+    """Every tap of the `left` stores against every tap of the `right` ones, or only `layers`."""
+
+    left: tuple[Extraction, ...]
+    right: tuple[Extraction, ...]
+    metric: str = "cka"
+    layers: tuple[str, ...] | None = None
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "comparisons" / f"{self.metric}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return tuple(dict.fromkeys(self.left + self.right))

@@ -1,0 +1,1 @@
+"""One module per rule: read a spec, call the science, write the output."""

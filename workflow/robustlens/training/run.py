@@ -1,0 +1,107 @@
+"""A whole training run in a folder: snapshots, metrics, and resuming after the last epoch."""
+
+import json
+import math
+import time
+from pathlib import Path
+
+import torch
+
+from robustlens.datasets.images import Images
+from robustlens.errors import RobustlensError
+from robustlens.evaluation.accuracy import evaluate
+from robustlens.models.tensor_files import read_tensors, write_tensors
+from robustlens.progress import Progress
+from robustlens.runtime import private_random_state
+from robustlens.specs import Model
+from robustlens.storage import (
+    METRICS,
+    RESUME_STATE,
+    branch_path,
+    snapshot_path,
+    stamp,
+    write_text,
+)
+from robustlens.training.objectives import training_attack
+from robustlens.training.trainer import Trainer
+
+History = list[dict[str, float]]
+
+
+def train(
+    spec: Model,
+    data: Images,
+    validation: Images,
+    folder: Path,
+    device: torch.device,
+    branch_from: Path | None = None,
+) -> None:
+    """Train until `folder` holds final weights. A frozen run starts at the state `branch_from`."""
+    with private_random_state(device):
+        trainer = Trainer(spec, data, device)
+        metadata = stamp(spec.to_json()) | {
+            "arch": spec.arch,
+            "digest": spec.digest,
+            "dataset_checksum": data.checksum,
+            "training_precision": "bfloat16" if trainer.bfloat16 else "float32",
+        }
+        history: History = []
+        if (folder / RESUME_STATE).exists():
+            history = _resume(trainer, folder / RESUME_STATE, spec.digest, data.checksum)
+        elif branch_from:
+            history = _resume(trainer, branch_from, spec.unfrozen.digest, data.checksum)
+        else:
+            write_tensors(snapshot_path(folder, 0), trainer.network.state_dict(), metadata)
+
+        title = f"{spec.dataset.name} {spec.arch} {spec.label}"
+        progress = Progress(title, trainer.steps, len(history) * trainer.steps_per_epoch)
+        for epoch in range(len(history) + 1, spec.recipe.epochs + 1):
+            history.append(_run_epoch(trainer, epoch, validation, progress))
+            _save_epoch(trainer, folder, history, metadata)
+        write_tensors(snapshot_path(folder, None), trainer.network.state_dict(), metadata)
+        (folder / RESUME_STATE).unlink(missing_ok=True)
+
+
+def _resume(trainer: Trainer, path: Path, digest: str, dataset_checksum: str) -> History:
+    state, metadata = read_tensors(path)
+    if (metadata["digest"], metadata["dataset_checksum"]) != (digest, dataset_checksum):
+        raise RobustlensError(
+            f"{path} comes from other settings or other images. Move it away to train afresh."
+        )
+    trainer.restore(state)
+    history: History = json.loads(metadata["history"])
+    return history
+
+
+def _run_epoch(
+    trainer: Trainer, epoch: int, validation: Images, progress: Progress
+) -> dict[str, float]:
+    spec, started = trainer.spec, time.monotonic()
+    row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.update)
+    if not math.isfinite(row["train_loss"]):
+        raise RobustlensError(
+            f"The loss of {spec.arch} ({spec.label}) became {row['train_loss']} in epoch {epoch}. "
+            "Lower training.learning_rate."
+        )
+    attack = training_attack(spec.objective)
+    outcome = evaluate(trainer.network, validation, attack)
+    summary = f"epoch {epoch}/{spec.recipe.epochs}, "
+    for kind in ("clean", "adversarial") if attack else ("clean",):
+        accuracy = 100 * float((outcome[f"{kind}_prediction"] == validation.labels).mean())
+        row[f"{kind}_val_loss"] = float(outcome[f"{kind}_loss"].mean())
+        row[f"{kind}_val_accuracy"] = accuracy
+        summary += f"{kind} {accuracy:.1f}%, "
+    progress.report(epoch * trainer.steps_per_epoch, summary)
+    return row | {"seconds": time.monotonic() - started}
+
+
+def _save_epoch(trainer: Trainer, folder: Path, history: History, metadata: dict[str, str]) -> None:
+    """The resume state comes last, so an epoch counts as finished only with all its files."""
+    epoch = len(history)
+    write_tensors(snapshot_path(folder, epoch), trainer.network.state_dict(), metadata)
+    rows = [",".join(f"{value:.6g}" for value in row.values()) for row in history]
+    write_text(folder / METRICS, "\n".join([",".join(history[0]), *rows, ""]))
+    resumable = metadata | {"history": json.dumps(history)}
+    if epoch in trainer.spec.recipe.branch_epochs and not trainer.spec.freeze:
+        write_tensors(branch_path(folder, epoch), trainer.state(), resumable)
+    write_tensors(folder / RESUME_STATE, trainer.state(), resumable)
