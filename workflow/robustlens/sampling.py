@@ -18,17 +18,15 @@ def choose_images(available: int, wanted: int) -> NDArray[np.int64]:
     return np.sort(np.random.RandomState(0).permutation(available)[:wanted])
 
 
-def deal_batches(count: int, batch_size: int, passes: int, seed: int) -> list[NDArray[np.int64]]:
-    """Positions shuffled anew for each pass, in batches whose sizes differ by at most one."""
+def deal_batches(
+    count: int, batch_size: int, passes: int, seed: int | None
+) -> list[NDArray[np.int64]]:
+    """Positions in batches whose sizes differ by at most one. A seed shuffles them each pass."""
     if min(count, batch_size) < SMALLEST_BATCH or passes < 1:
         raise RobustlensError(
             f"CKA needs at least one pass over batches of {SMALLEST_BATCH} images or more; got "
             f"{count} images, batch_size={batch_size} and passes={passes}."
         )
     batches = min(math.ceil(count / batch_size), count // SMALLEST_BATCH)
-    random = np.random.RandomState(seed)
-    return [
-        np.sort(batch)
-        for _ in range(passes)
-        for batch in np.array_split(random.permutation(count), batches)
-    ]
+    order = np.arange if seed is None else np.random.RandomState(seed).permutation
+    return [np.sort(rows) for _ in range(passes) for rows in np.array_split(order(count), batches)]

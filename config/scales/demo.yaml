@@ -1,0 +1,59 @@
+# Generated digits for every dataset, to see the pipeline work in minutes. It is no evidence.
+
+threats:
+  linf:
+    training: { steps: 2, step_size: null } # null follows eps
+  l2:
+    training: { steps: 2, step_size: null }
+  jpeg:
+    training: { steps: 2, step_size: 3.2 }
+  gabor:
+    training: { steps: 2, step_size: 0.16 }
+  snow:
+    training: { steps: 2, step_size: 0.32 }
+
+datasets:
+  digits: 1600
+  allow_samples: true
+
+large_images:
+  size: 32
+  epochs: 10
+  linf:
+    training: { steps: 2, step_size: null }
+
+networks:
+  depth: 16
+  width: 1
+  method_width: 1
+  all_widths: [1, 2, 3]
+  shown_widths: [1, 2]
+  resnets: [resnet-18-w16, resnet-50-w8]
+
+training:
+  epochs: 5
+  batch_size: 32
+  schedule: one-cycle
+  weight_decay: 0.0005
+  clean_weight: 0
+  clean_start: 0.4
+  validation_images: 128
+
+evaluation:
+  test_images: 256
+  train_images: 256
+  apgd_steps: 20
+
+similarity:
+  batch_size: 128
+  passes: 1
+  subspace_images: 256
+  dynamics_images: 128
+  dynamics_batch_size: 128
+
+sweeps:
+  budget_factors: [0.5, 1, 1.5]
+  freeze_epochs: [1, 2, 3]
+
+robustbench:
+  stand_ins: true

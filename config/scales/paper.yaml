@@ -1,0 +1,84 @@
+# The settings of Cianfarani et al. 2022, and the base that the other scales change.
+# docs/deviations.md names those that the paper does not state.
+
+# eps is the budget; each attack takes `steps` steps of `step_size`.
+threats:
+  linf: # largest change of a value in [0, 1]
+    eps: 8/255
+    training: { steps: 10, step_size: 0.0078 }
+    evaluation: { steps: 20, step_size: 0.0078 }
+  l2: # Euclidean norm of the change
+    eps: 1
+    training: { steps: 10, step_size: 0.2 }
+    evaluation: { steps: 20, step_size: 0.1 }
+  jpeg: # Euclidean norm in the cosine domain, in half quantisation steps
+    eps: 25
+    training: { steps: 4, step_size: 1.6 }
+    evaluation: { steps: 10, step_size: 1 }
+  gabor: # largest brightening, from 0 to 255; `variant: sparse` moves only the sparse start
+    eps: 75
+    training: { steps: 4, step_size: 0.08 }
+    evaluation: { steps: 10, step_size: 0.05 }
+  snow: # multiplier of the snow layer; `variant: projected` projects before it renders
+    eps: 2
+    training: { steps: 4, step_size: 0.16 }
+    evaluation: { steps: 10, step_size: 0.1 }
+
+datasets:
+  digits: null # a number of training images: generated digits then stand in for every dataset
+  allow_samples: false # whether a copy that is not the official set may be used
+
+# Imagenette and Imagewoof.
+large_images:
+  archive: 320 # short side in the download: 160 or 320
+  size: 224
+  epochs: 100
+  linf:
+    eps: 0.0155
+    training: { steps: 4, step_size: 0.01 }
+    evaluation: { steps: 20, step_size: 0.004 }
+
+networks:
+  depth: 28
+  width: 10 # wherever a figure does not vary it
+  method_width: 5 # TRADES and freezing (Figures 6, 14, 28, 29)
+  all_widths: [1, 2, 3, 4, 5, 6, 7, 8, 9, 10] # Table 3, Figure 16; the first serves Figure 9
+  shown_widths: [1, 5, 10] # figures with a panel per width
+  resnets: [resnet-18, resnet-50] # Figures 12, 13; the first serves Figures 11, 19
+
+training:
+  epochs: 100
+  batch_size: 128
+  schedule: cosine # or one-cycle
+  learning_rate: 0.1
+  momentum: 0.9
+  weight_decay: 0.0001
+  clean_weight: 0.5 # share of the clean loss in adversarial training
+  clean_start: 0 # share of the first steps that are taken without an attack
+  trades_beta: 6
+  augmix_weight: 12
+  validation_images: 10000 # checked after every epoch
+  seed: 0
+
+evaluation:
+  test_images: 10000 # for accuracies and for CKA, which share their adversarial images
+  train_images: 50000 # for training accuracies
+  apgd_steps: 100
+
+similarity:
+  batch_size: 1024
+  passes: 3
+  subspace_images: 2048 # SVCCA and Procrustes, whose time grows with the cube of this
+  dynamics_images: 2048 # measured after every epoch, in one pass
+  dynamics_batch_size: 256
+
+sweeps:
+  budget_factors: [0.25, 0.5, 1, 1.5, 2] # times eps; step sizes stay as they are
+  repeats: 3 # training seeds in Figure 9, evaluations in Figure 10
+  freeze_epochs: [2, 5, 10, 15, 20, 25, 30, 35, 40]
+
+robustbench:
+  stand_ins: false # train local networks instead of importing those of robustbench.yaml
+
+plot:
+  colormap: inferno

@@ -1,0 +1,58 @@
+# Real data, the paper's budgets and its evaluation attacks, on narrow networks and short schedules.
+
+threats:
+  linf:
+    training: { steps: 2, step_size: null } # null follows eps
+  l2:
+    training: { steps: 2, step_size: null }
+  jpeg:
+    training: { steps: 2, step_size: 3.2 } # the same total distance as the paper's four steps
+  gabor:
+    training: { steps: 2, step_size: 0.16 }
+  snow:
+    training: { steps: 2, step_size: 0.32 }
+
+datasets:
+  allow_samples: true
+
+large_images:
+  archive: 160
+  size: 64
+  epochs: 12
+  linf:
+    training: { steps: 2, step_size: null }
+
+networks:
+  depth: 16
+  width: 1
+  method_width: 1
+  all_widths: [1, 2, 3]
+  shown_widths: [1, 2]
+  resnets: [resnet-18-w32, resnet-50-w16]
+
+training:
+  epochs: 4
+  batch_size: 128
+  schedule: one-cycle
+  learning_rate: 0.2
+  weight_decay: 0.0005
+  clean_weight: 0
+  clean_start: 0.25
+  validation_images: 512
+
+evaluation:
+  test_images: 2048
+  train_images: 1000
+
+similarity:
+  batch_size: 512
+  passes: 1
+  subspace_images: 512
+  dynamics_images: 1024
+
+sweeps:
+  budget_factors: [0.5, 1, 2]
+  freeze_epochs: [1, 2, 3]
+
+robustbench:
+  stand_ins: true

@@ -1,0 +1,97 @@
+"""The activation store: one HDF5 file, laid out as docs/formats.md describes. Needs no torch."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.errors import RobustlensError
+from robustlens.similarity.gram import Floats
+
+FINAL = -1  # the "epoch" of final weights
+
+
+@dataclass(frozen=True)
+class Tap:
+    epoch: int
+    layer: str
+
+
+class StoreWriter:
+    """Takes one batch of one snapshot at a time, so memory does not grow with the images."""
+
+    def __init__(
+        self,
+        file: h5py.File,
+        ids: NDArray[np.int64],
+        labels: NDArray[np.int64],
+        dataset_checksum: str,
+        batches: Sequence[NDArray[np.int64]],
+        epochs: Sequence[int],
+    ) -> None:
+        self._file, self._epochs, self._batches = file, list(epochs), batches
+        file.attrs["dataset_checksum"] = dataset_checksum
+        file.update(ids=ids, labels=labels, epochs=np.array(epochs))
+        for number, positions in enumerate(batches):
+            file[f"batches/{number}/positions"] = positions
+
+    def add_triangles(self, epoch: int, batch: int, triangles: Mapping[str, Floats]) -> None:
+        if "layers" not in self._file:
+            self._file["layers"] = list(triangles)
+        rows = np.stack(list(triangles.values()))
+        shape = len(self._epochs), *rows.shape
+        stored = self._file.require_dataset(f"batches/{batch}/gram", shape, np.float32)
+        stored[self._epochs.index(epoch)] = rows
+
+    def add_features(self, epoch: int, batch: int, features: Mapping[str, Floats]) -> None:
+        for layer, rows in features.items():
+            shape = len(self._epochs), len(self._file["ids"]), rows.shape[1]
+            stored = self._file.require_dataset(f"activations/{layer}", shape, np.float32)
+            stored[self._epochs.index(epoch), self._batches[batch]] = rows
+
+
+class Store:
+    """An open store, narrowed to `layers` if they are given."""
+
+    def __init__(self, file: h5py.File, layers: Sequence[str] | None = None) -> None:
+        self._file = file
+        stored = list(file["layers"].asstr())
+        if missing := [name for name in layers or () if name not in stored]:
+            raise RobustlensError(f"{file.filename} has no layer '{missing[0]}'. Extract it first.")
+        self._rows = [row for row, name in enumerate(stored) if layers is None or name in layers]
+        self._epochs = file["epochs"][:].tolist()
+        self.taps = [Tap(epoch, stored[row]) for epoch in self._epochs for row in self._rows]
+        self.labels: NDArray[np.int64] = file["labels"][:]
+        groups = (file[f"batches/{number}"] for number in range(len(file["batches"])))
+        self.batches: list[NDArray[np.int64]] = [group["positions"][:] for group in groups]
+
+    def triangles(self, batch: int) -> Floats:
+        """One row for each of `taps`."""
+        rows: Floats = self._file[f"batches/{batch}/gram"][:, self._rows]
+        return rows.reshape(len(self.taps), -1)
+
+    def features(self) -> Iterator[Floats]:
+        """(images, features) for each of `taps` in turn."""
+        if "activations" not in self._file:
+            raise RobustlensError(
+                f"{self._file.filename} holds Gram matrices only. Extract its activations too."
+            )
+        for tap in self.taps:
+            yield self._file[f"activations/{tap.layer}"][self._epochs.index(tap.epoch)]
+
+    def require_same_samples(self, other: "Store") -> None:
+        mine, theirs = self._file, other._file
+        if mine.attrs["dataset_checksum"] != theirs.attrs["dataset_checksum"]:
+            difference = "datasets"
+        elif not np.array_equal(mine["ids"], theirs["ids"]):
+            difference = f"images ({len(mine['ids'])} and {len(theirs['ids'])} of them)"
+        elif [rows.tolist() for rows in self.batches] != [rows.tolist() for rows in other.batches]:
+            difference = "batches"
+        else:
+            return
+        raise RobustlensError(
+            f"{mine.filename} and {theirs.filename} hold different {difference}. "
+            "Extract both with the same dataset, image count, batch size and seed."
+        )

@@ -1,0 +1,106 @@
+"""Where raw datasets come from: the user's folder first, else a checksummed download."""
+
+import hashlib
+import tarfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from robustlens.encoding import DIGEST_LENGTH
+from robustlens.errors import RobustlensError
+from robustlens.specs import OFFICIAL
+
+
+@dataclass(frozen=True)
+class Archive:
+    """`members` are lower-case patterns of the files that matter, below the archive's `folder`."""
+
+    url: str
+    checksum: str  # "algorithm:hex digits" of the archive
+    folder: str
+    members: tuple[str, ...]
+    official_members: str | None = None  # hash of those files, to recognise an unpacked copy
+
+    @property
+    def file_name(self) -> str:
+        return PurePosixPath(self.url).name
+
+
+def _fastai(name: str, md5: str) -> Archive:
+    url = f"https://s3.amazonaws.com/fast-ai-imageclas/{name}.tgz"
+    return Archive(url, f"md5:{md5}", name, ("train/*/*.jp*g", "val/*/*.jp*g"))
+
+
+ARCHIVES = {
+    "cifar10": Archive(
+        "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
+        "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",
+        "cifar-10-batches-bin",
+        ("data_batch_[1-5].bin", "test_batch.bin"),
+        official_members="434999df442bca85fd04d7d0627ada8b47f4e9238ae31513624d940ff6d9681a",
+    ),
+    "imagenette2-160": _fastai("imagenette2-160", "e793b78cc4c9e9a4ccc0c1155377a412"),
+    "imagenette2-320": _fastai("imagenette2-320", "3df6f0d01a2c9592104656642f5e78a3"),
+    "imagewoof2-160": _fastai("imagewoof2-160", "3d200a7be99704a0d7509be2a9fbfe15"),
+    "imagewoof2-320": _fastai("imagewoof2-320", "0f46d997ec2264e97609196c95897a44"),
+}
+
+
+def locate(archive: Archive, folder: Path | None) -> Path | None:
+    """The archive or its unpacked folder, inside `folder` or `folder` itself."""
+    if folder is None:
+        return None
+    candidates = [folder / archive.file_name, folder / archive.folder]
+    if folder.name == archive.folder:
+        candidates.append(folder)
+    return next((path for path in candidates if path.exists()), None)
+
+
+def identify(archive: Archive, copy: Path) -> str:
+    """OFFICIAL, or else a hash of the copy's files that does not depend on how it is packed."""
+    if copy.is_file():
+        algorithm, expected = archive.checksum.split(":")
+        with copy.open("rb") as file:
+            if hashlib.file_digest(file, algorithm).hexdigest() == expected:
+                return OFFICIAL
+    checksum = hashlib.sha256()
+    for name, content in read_members(archive, copy).items():
+        checksum.update(name.encode() + hashlib.sha256(content).digest())
+    found = checksum.hexdigest()
+    return OFFICIAL if found == archive.official_members else found[:DIGEST_LENGTH]
+
+
+def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
+    """The files that matter, sorted by name. An archive is read in memory, never unpacked."""
+
+    def wanted(path: PurePosixPath) -> str | None:
+        for pattern in archive.members:
+            parts = path.parts[-pattern.count("/") - 1 :]
+            hidden = any(part.startswith(".") for part in parts)
+            if not hidden and PurePosixPath(*parts[:-1], path.name.lower()).match(pattern):
+                return "/".join(parts)
+        return None
+
+    files = {}
+    try:
+        if copy.is_dir():
+            for levels in {pattern.count("/") for pattern in archive.members}:
+                for path in copy.glob("*/" * levels + "*"):
+                    if name := wanted(PurePosixPath(path.relative_to(copy).as_posix())):
+                        files[name] = path.read_bytes()
+        else:
+            with tarfile.open(copy) as packed:
+                for member in packed:
+                    name = wanted(PurePosixPath(member.name)) if member.isfile() else None
+                    if name and (file := packed.extractfile(member)):
+                        files[name] = file.read()
+    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+        reason = str(error).splitlines()[0].rstrip(":")
+        raise RobustlensError(
+            f"Cannot read {copy} ({reason}). Replace it with a whole copy of {archive.url}."
+        ) from error
+    if not files:
+        raise RobustlensError(
+            f"{copy} holds no files like {archive.members[0]}. Replace it with {archive.url}."
+        )
+    return dict(sorted(files.items()))

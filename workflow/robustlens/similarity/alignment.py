@@ -1,0 +1,80 @@
+"""Linear CKA of every layer against every layer, streamed over batches of Gram triangles.
+
+Each triangle becomes a vector whose dot products are HSIC values, so a heatmap is one product.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.similarity.gram import Floats, samples_in, upper_pairs
+
+# Unbiased HSIC of a layer with itself vanishes if, say, only one sample differs from the rest.
+# Below this share of the biased value, what is left is rounding.
+DEGENERATE = 1e-10
+
+
+def layer_cka(batches: Iterable[tuple[Floats, Floats]], debiased: bool = True) -> Floats:
+    """Minibatch CKA (Nguyen et al. 2021) from pairs of (layers, triangle) arrays.
+
+    The row or column of a layer that is constant, or not finite, is NaN.
+    """
+    vectors_of = _u_centred if debiased else _weighted
+    cross = left_norms = right_norms = np.zeros(())
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for left, right in batches:
+            rows = vectors_of(left)
+            columns = rows if right is left else vectors_of(right)
+            cross = cross + rows @ columns.T
+            left_norms = left_norms + _squared_norms(rows, left)
+            right_norms = right_norms + _squared_norms(columns, right)
+        scale = np.outer(np.sqrt(left_norms), np.sqrt(right_norms))
+        return np.where(np.isfinite(scale) & (scale > 0), cross / scale, np.nan)
+
+
+def layer_class_share(batches: Iterable[tuple[Floats, Floats, NDArray[np.int64]]]) -> Floats:
+    """C1 / (C1 + C2) of Cianfarani et al. 2022, B.7: same-class pairs' part of sum K_ij L_ij.
+
+    Each sample paired with itself counts as same-class, so the share depends on the batch size.
+    """
+    same_class = total = np.zeros(())
+    with np.errstate(invalid="ignore", divide="ignore"):
+        for left, right, labels in batches:
+            first, second = upper_pairs(len(labels))
+            same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
+            rows, columns = _weighted(left), _weighted(right)
+            same_class = same_class + rows[:, same] @ columns[:, same].T
+            total = total + rows @ columns.T
+        return np.where(total > 0, same_class / total, np.nan)
+
+
+def _weighted(triangles: Floats) -> Floats:
+    """Dot products are tr(KL) / (m - 1)^2, the biased HSIC."""
+    samples = samples_in(triangles)
+    vectors = triangles.astype(np.float64) / (samples - 1)
+    vectors[:, samples:] *= np.sqrt(2)  # each stands for two entries
+    return vectors
+
+
+def _u_centred(triangles: Floats) -> Floats:
+    """Dot products are the unbiased HSIC (Song et al. 2012; Szekely and Rizzo 2014).
+
+    In a centred Gram matrix, a row's sum off the diagonal is minus its diagonal entry.
+    """
+    samples = samples_in(triangles)
+    first, second = upper_pairs(samples)
+    diagonals = triangles[:, :samples].astype(np.float64)
+    shifts = (diagonals - diagonals.sum(1, keepdims=True) / (2 * (samples - 1))) / (samples - 2)
+    vectors = triangles[:, samples:].astype(np.float64)
+    for vector, shift in zip(vectors, shifts, strict=True):
+        vector += shift[first] + shift[second]
+    vectors *= np.sqrt(2 / (samples * (samples - 3)))
+    return vectors
+
+
+def _squared_norms(vectors: Floats, triangles: Floats) -> Floats:
+    samples = samples_in(triangles)
+    norms = np.einsum("ij,ij->i", vectors, vectors)
+    diagonal = np.square(triangles[:, :samples] / samples, dtype=np.float64).sum(1)
+    return np.where(norms <= DEGENERATE * diagonal, 0.0, norms)

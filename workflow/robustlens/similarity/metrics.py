@@ -1,0 +1,124 @@
+"""Each metric for one pair of layers, on the same code as a whole heatmap."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+
+from robustlens.errors import RobustlensError
+from robustlens.sampling import SMALLEST_BATCH, deal_batches
+from robustlens.similarity.alignment import DEGENERATE, layer_cka, layer_class_share
+from robustlens.similarity.gram import ROUNDING, Floats, triangle_of
+from robustlens.similarity.subspaces import SVCCA_COMPONENTS, decompose, layer_scores
+
+
+def cka(x: Any, y: Any, debiased: bool = False) -> float:
+    """Linear CKA over all samples at once (Kornblith et al. 2019). Debiased, it can be negative."""
+    x, y = _matrices(x, y, SMALLEST_BATCH if debiased else 2)
+    if len(x) > max(x.shape[1], y.shape[1]):
+        return _defined(_cka_in_feature_space(x, y, debiased))
+    return _defined(layer_cka([(_triangle(x), _triangle(y))], debiased).item())
+
+
+def online_cka(
+    x: Any, y: Any, batch_size: int = 1024, passes: int = 1, seed: int | None = None
+) -> float:
+    """Unbiased minibatch CKA, over consecutive rows or, with a `seed`, shuffled ones."""
+    x, y = _matrices(x, y, SMALLEST_BATCH)
+    batches = deal_batches(len(x), batch_size, passes, seed)
+    return _defined(layer_cka((_triangle(x[rows]), _triangle(y[rows])) for rows in batches).item())
+
+
+def same_class_share(x: Any, labels: Any) -> float:
+    """The part of a layer's CKA with itself that comes from pairs of samples of one class."""
+    x, column = _matrices(x, labels, 2)
+    if column.shape[1] != 1:
+        raise RobustlensError("Labels must be one class index per sample.")
+    triangle = _triangle(x)
+    return _defined(layer_class_share([(triangle, triangle, column[:, 0])]).item())
+
+
+def cca(x: Any, y: Any) -> float:
+    """The mean canonical correlation. It needs many more samples than features."""
+    return _subspace_score(x, y, "cca")
+
+
+def svcca(
+    x: Any, y: Any, components: int = SVCCA_COMPONENTS, variance: float | None = None
+) -> float:
+    """CCA of each side's top `components`, or of those that explain a share `variance`."""
+    return _subspace_score(x, y, "svcca", components=components, variance=variance)
+
+
+def pwcca(x: Any, y: Any) -> float:
+    """CCA weighted by how much of the narrower side each canonical variate accounts for."""
+    return _subspace_score(x, y, "pwcca")
+
+
+def procrustes(x: Any, y: Any) -> float:
+    """Orthogonal Procrustes similarity 2 - d, from 0 to 2."""
+    return _subspace_score(x, y, "procrustes")
+
+
+def _subspace_score(x: Any, y: Any, metric: str, **options: Any) -> float:
+    first, second = decompose(_matrices(x, y, 2), metric, **options)
+    return _defined(layer_scores([first], [second], metric).item(), stacklevel=4)
+
+
+def _cka_in_feature_space(x: Floats, y: Floats, debiased: bool) -> float:
+    """The same number without any samples-by-samples matrix, since tr(KL) = |X'Y|^2."""
+    samples = len(x)
+
+    def hsic(a: Floats, b: Floats) -> float:
+        trace = float(np.square(a.T @ b).sum())
+        if not debiased:
+            return trace
+        k, l = np.square(a).sum(1), np.square(b).sum(1)  # noqa: E741
+        value = trace + float(k.sum() * l.sum() / (samples - 1) - samples * k @ l) / (samples - 2)
+        return 0.0 if a is b and value <= DEGENERATE * float(k @ l) else value
+
+    x, y = _centred(x), _centred(y)
+    scale = math.sqrt(hsic(x, x) * hsic(y, y))
+    return hsic(x, y) / scale if scale else math.nan
+
+
+def _centred(features: Floats) -> Floats:
+    """In float64 and at norm 1, or all zero if the features are constant to within rounding."""
+    centred = features.astype(np.float64) - features[0]
+    centred -= centred.mean(0)
+    norm = np.linalg.norm(centred)
+    noise = ROUNDING * np.finfo(features.dtype).eps * np.linalg.norm(features.astype(np.float64))
+    return centred / norm if norm > noise else np.zeros_like(centred)
+
+
+def _triangle(features: Floats) -> Floats:
+    return triangle_of(features)[None]
+
+
+def _matrices(x: Any, y: Any, fewest_samples: int) -> tuple[Floats, Floats]:
+    first, second = _matrix(x), _matrix(y)
+    if len(first) != len(second) or len(first) < fewest_samples:
+        raise RobustlensError(
+            f"Both sides need the same samples as rows, at least {fewest_samples} of them; "
+            f"got {len(first)} and {len(second)}."
+        )
+    return first, second
+
+
+def _matrix(values: Any) -> Floats:
+    if hasattr(values, "detach"):  # a tensor, which may be on a GPU or in bfloat16
+        values = values.detach().cpu()
+        values = values.float() if values.element_size() < 4 else values
+    array = np.atleast_1d(np.asarray(values))
+    if not (array.size and np.isfinite(array).all()):
+        raise RobustlensError("The activations are empty, or hold NaN or infinite values.")
+    dtype = np.float32 if array.dtype == np.float32 else np.float64
+    return array.reshape(len(array), -1).astype(dtype, copy=False)
+
+
+def _defined(score: float, stacklevel: int = 3) -> float:
+    if math.isnan(score):
+        message = "Similarity is undefined, since one side is constant over the samples."
+        warnings.warn(message, stacklevel=stacklevel)
+    return score
