@@ -12,14 +12,16 @@ logger = logging.getLogger("robustlens")
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
         self._title, self._total, self._first = title, total, done
+        self._done = done
         self._started = self._reported = time.monotonic()
 
-    def update(self, done: int) -> None:
+    def advance(self, count: int = 1) -> None:
+        self._done += count
         if time.monotonic() - self._reported >= INTERVAL:
-            self.report(done)
+            self.report()
 
-    def report(self, done: int, detail: str = "") -> None:
-        self._reported = time.monotonic()
+    def report(self, detail: str = "") -> None:
+        self._reported, done = time.monotonic(), self._done
         pace = (self._reported - self._started) / max(done - self._first, 1)
         left = timedelta(seconds=round(pace * (self._total - done)))
         logger.info("%s: %s%d%% done, %s left", self._title, detail, 100 * done / self._total, left)

@@ -159,17 +159,16 @@ class Model(Network):
 
 @dataclass(frozen=True)
 class ImportedModel(Network):
-    """A RobustBench checkpoint. `contents` is a hash of the user's own copy, if there is one."""
+    """A RobustBench checkpoint. It is used only if it reaches the published accuracy."""
 
     dataset: Dataset
     arch: str
     key: str
     threat: str
-    drive_id: str
+    drive_id: str = field(metadata=NOT_IN_DIGEST)
     clean_accuracy: float  # published, in percent
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
-    contents: str | None = None
 
     @property
     def folder(self) -> Path:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import h5py
+from safetensors import SafetensorError, safe_open
 
 from robustlens.errors import RobustlensError
 from robustlens.version import __version__
@@ -23,6 +24,11 @@ RESUME_STATE = "resume.safetensors"
 def snapshot_path(folder: Path, epoch: int | None) -> Path:
     """The weights after `epoch` (0 is the untrained network), or the final ones."""
     return folder / WEIGHTS if epoch is None else folder / "epochs" / f"{epoch:03d}.safetensors"
+
+
+def snapshot_group(epoch: int | None) -> str:
+    """Where an evaluation keeps its results for that snapshot."""
+    return "final" if epoch is None else f"epochs/{epoch}"
 
 
 def branch_path(folder: Path, epoch: int) -> Path:
@@ -87,3 +93,22 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
     with file:
         check_format(path, file.attrs)
         yield file
+
+
+@contextmanager
+def open_tensors(path: Path, framework: str) -> Iterator[Any]:
+    """Opening checks the file's length against its header, so a cut file never passes."""
+    try:
+        file = safe_open(path, framework)
+    except (OSError, SafetensorError) as error:
+        raise RobustlensError(
+            f"Cannot read {path} as safetensors ({error}). Check the path, or restore the file."
+        ) from error
+    with file:
+        check_format(path, file.metadata() or {})
+        yield file
+
+
+def read_metadata(path: Path) -> dict[str, str]:
+    with open_tensors(path, "numpy") as file:
+        return file.metadata() or {}

@@ -3,7 +3,9 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -51,10 +53,20 @@ def read_images(path: Path, split: str, count: int | None = None) -> Images:
         pixels, labels = file[f"{split}/pixels"], file[f"{split}/labels"][:]
         ids = choose_images(len(labels), count or len(labels))
         return Images(
-            pixels[:] if len(ids) == len(labels) else np.stack([pixels[row] for row in ids]),
+            pixels[:] if len(ids) == len(labels) else read_rows(pixels, ids),
             labels[ids],
             ids,
             tuple(file.attrs["classes"]),
             bool(file.attrs["mirror"]),
             file.attrs["checksum"],
         )
+
+
+def read_rows(stored: h5py.Dataset, rows: NDArray[np.int64]) -> NDArray[Any]:
+    """One read per row: HDF5 is far slower to select a long list of rows at once."""
+    return np.stack([stored[row] for row in rows])
+
+
+def dataset_checksum(path: Path) -> str:
+    with open_hdf5(path) as file:
+        return str(file.attrs["checksum"])

@@ -8,7 +8,6 @@ from collections import OrderedDict
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.errors import RobustlensError
 from robustlens.models.layers import Standardize, initialize_convolutions
 
 
@@ -65,12 +64,7 @@ class WideResNet(nn.Module):
         standardize: Standardize | None = None,
     ) -> None:
         super().__init__()
-        units, remainder = divmod(depth - 4, 6)
-        if remainder or units < 1 or width < 1:
-            raise RobustlensError(
-                f"There is no WRN-{depth}-{width}. Use a depth of 10, 16, 22, 28, ... "
-                "and a width of at least 1."
-            )
+        units = (depth - 4) // 6
         self.standardize = standardize
         self.conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
         self.block1 = _block(units, 16, 16 * width, 1, deepmind)

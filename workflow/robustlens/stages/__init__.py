@@ -1,1 +1,4 @@
-"""One module per rule: read a spec, call the science, write the output."""
+"""One thin module per Snakemake rule: `run` reads a spec, calls the science, writes the result.
+
+Without Snakemake: python -m robustlens.stages RULE SPEC_JSON [DATA_DIR]
+"""

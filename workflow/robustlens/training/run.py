@@ -34,9 +34,9 @@ def train(
     validation: Images,
     folder: Path,
     device: torch.device,
-    branch_from: Path | None = None,
+    parent: Path | None = None,
 ) -> None:
-    """Train until `folder` holds final weights. A frozen run starts at the state `branch_from`."""
+    """Train until `folder` holds final weights. A frozen run continues the one in `parent`."""
     with private_random_state(device):
         trainer = Trainer(spec, data, device)
         metadata = stamp(spec.to_json()) | {
@@ -48,8 +48,15 @@ def train(
         history: History = []
         if (folder / RESUME_STATE).exists():
             history = _resume(trainer, folder / RESUME_STATE, spec.digest, data.checksum)
-        elif branch_from:
-            history = _resume(trainer, branch_from, spec.unfrozen.digest, data.checksum)
+        elif spec.freeze and parent:
+            state = branch_path(parent, spec.freeze.epoch)
+            if not state.exists():
+                kept = sorted(int(path.stem) for path in state.parent.glob("*.safetensors"))
+                raise RobustlensError(
+                    f"{parent} kept its optimiser after epochs {kept}, not {spec.freeze.epoch}. "
+                    "Choose sweeps.freeze_epochs among those, or move it away to train it anew."
+                )
+            history = _resume(trainer, state, spec.unfrozen.digest, data.checksum)
         else:
             write_tensors(snapshot_path(folder, 0), trainer.network.state_dict(), metadata)
 
@@ -77,7 +84,7 @@ def _run_epoch(
     trainer: Trainer, epoch: int, validation: Images, progress: Progress
 ) -> dict[str, float]:
     spec, started = trainer.spec, time.monotonic()
-    row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.update)
+    row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.advance)
     if not math.isfinite(row["train_loss"]):
         raise RobustlensError(
             f"The loss of {spec.arch} ({spec.label}) became {row['train_loss']} in epoch {epoch}. "
@@ -91,7 +98,7 @@ def _run_epoch(
         row[f"{kind}_val_loss"] = float(outcome[f"{kind}_loss"].mean())
         row[f"{kind}_val_accuracy"] = accuracy
         summary += f"{kind} {accuracy:.1f}%, "
-    progress.report(epoch * trainer.steps_per_epoch, summary)
+    progress.report(summary)
     return row | {"seconds": time.monotonic() - started}
 
 

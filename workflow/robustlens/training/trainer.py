@@ -80,8 +80,8 @@ class Trainer:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
 
-    def train_epoch(self, epoch: int, on_step: Callable[[int], None]) -> dict[str, float]:
-        """Train the 1-based `epoch`, telling `on_step` how many of the run's steps are done."""
+    def train_epoch(self, epoch: int, on_step: Callable[[], None]) -> dict[str, float]:
+        """Train the 1-based `epoch`."""
         self._seed(epoch)
         self.network.train()
         if self.spec.freeze:
@@ -98,7 +98,7 @@ class Trainer:
                 self._clean_step()
             else:
                 self._main_step()
-            on_step(step + 1)
+            on_step()
         loss, accuracy = (self._totals / self.steps_per_epoch).tolist()
         return {
             "learning_rate": float(self._rate),

@@ -1,0 +1,50 @@
+"""Stored similarity matrices, with the store, epoch and layer of each row and column."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.activations.store import Store
+from robustlens.similarity.gram import Floats
+from robustlens.storage import open_hdf5
+
+Axis = dict[str, NDArray[np.generic]]  # "member", "epoch" and "layer", one entry per tap
+
+
+@dataclass(frozen=True)
+class Matrix:
+    values: Floats
+    rows: Axis
+    columns: Axis
+    metric: str
+    images: int
+
+
+def write_matrix(
+    file: h5py.File, values: Floats, left: Sequence[Store], right: Sequence[Store], metric: str
+) -> None:
+    file["values"] = values
+    file.attrs.update(metric=metric, images=len(left[0].labels))
+    for axis, stores in (("rows", left), ("columns", right)):
+        taps = [(member, tap) for member, store in enumerate(stores) for tap in store.taps]
+        file[f"{axis}/member"] = [member for member, _ in taps]
+        file[f"{axis}/epoch"] = [tap.epoch for _, tap in taps]
+        file[f"{axis}/layer"] = [tap.layer for _, tap in taps]
+
+
+def read_matrix(path: Path) -> Matrix:
+    with open_hdf5(path) as file:
+        rows, columns = (
+            {
+                "member": axis["member"][:],
+                "epoch": axis["epoch"][:],
+                "layer": axis["layer"].asstr()[:],
+            }
+            for axis in (file["rows"], file["columns"])
+        )
+        metric, images = file.attrs["metric"], int(file.attrs["images"])
+        return Matrix(file["values"][:], rows, columns, metric, images)

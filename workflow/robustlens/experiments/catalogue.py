@@ -1,0 +1,70 @@
+"""Every target, and the way back from any result's path to its spec."""
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from robustlens.errors import RobustlensError, unknown_name
+from robustlens.experiments import (
+    attacked_inputs,
+    clean_inputs,
+    dynamics,
+    groundwork,
+    threat_models,
+)
+from robustlens.experiments.entries import Entry
+from robustlens.experiments.study import Study
+from robustlens.layouts import Layout
+from robustlens.settings import Settings
+from robustlens.specs import Result, with_upstream
+
+SECTIONS = (groundwork, clean_inputs, attacked_inputs, dynamics, threat_models)
+
+
+def _in_paper_order(entry: Entry) -> tuple[bool, float]:
+    number = re.search(r"\d+$", entry.name)
+    return entry.is_table, int(number[0]) if number else float("inf")
+
+
+ENTRIES = {
+    entry.name: entry
+    for entry in sorted(
+        (item for module in SECTIONS for item in vars(module).values() if isinstance(item, Entry)),
+        key=_in_paper_order,
+    )
+}
+
+
+class Catalogue:
+    """Entries are described on demand, so one target is never held up by another's dataset."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._study = Study(settings)
+        self._layouts: dict[str, Layout] = {}
+        self._results: dict[Path, Result] = {}
+        self._seen: set[Path] = set()
+
+    def layout(self, name: str) -> Layout:
+        if name not in ENTRIES:
+            raise unknown_name("target", name, ENTRIES)
+        if name not in self._layouts:
+            layout = self._layouts[name] = ENTRIES[name].layout(self._study)
+            self._results |= {spec.path: spec for spec in with_upstream(layout, self._seen)}
+        return self._layouts[name]
+
+    def result_at(self, path: Path) -> Result:
+        if path.parent.name in ("figures", "tables"):
+            if (layout := self.layout(path.stem)).path != path:
+                raise RobustlensError(f"There is no {path}. Did you mean {layout.path}?")
+            return layout
+        for name in ENTRIES:
+            if path in self._results:
+                break
+            with suppress(RobustlensError):  # raised again if that target itself is asked for
+                self.layout(name)
+        if path not in self._results:
+            raise RobustlensError(
+                f"No target uses {path} with the present settings. If they changed while this "
+                "job was queued, run Snakemake again."
+            )
+        return self._results[path]

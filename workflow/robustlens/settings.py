@@ -1,0 +1,222 @@
+"""The typed configuration. Every default lives in config/scales, where each key is explained."""
+
+from fractions import Fraction
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    model_validator,
+)
+
+from robustlens.errors import unknown_name
+from robustlens.models.names import check_architecture
+from robustlens.sampling import SMALLEST_BATCH
+
+
+def _fraction(value: Any) -> Any:
+    """Reads "8/255" and "1e-3", which YAML and Snakemake's command line leave as text."""
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    if not isinstance(value, str):
+        return value
+    numerator, _, denominator = value.partition("/")
+    try:
+        return float(Fraction(numerator) / Fraction(denominator or 1))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("must be a number such as 0.5 or 8/255") from None
+
+
+def _ascending(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
+
+
+def _folder(path: Path) -> Path:
+    if not path.expanduser().is_dir():
+        raise ValueError("must be an existing folder")
+    return path.expanduser()
+
+
+Number = Annotated[float, BeforeValidator(_fraction), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Share = Annotated[Number, Field(lt=1)]
+Count = Annotated[int, Field(ge=1)]
+Samples = Annotated[int, Field(ge=SMALLEST_BATCH)]
+Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_ascending)]
+Architecture = Annotated[str, AfterValidator(check_architecture)]
+Channels = tuple[Number, Number, Number]
+Scale = Literal["demo", "small", "paper"]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown_name("setting", str(key), cls.model_fields)
+        return values
+
+
+class Steps(Section):
+    steps: Count
+    step_size: Positive
+
+
+class ScaledSteps(Steps):
+    step_size: Positive | None  # type: ignore[assignment]
+
+
+class Threat(Section):
+    eps: Positive
+    training: Steps
+    evaluation: Steps
+
+
+class NormBall(Threat):
+    training: ScaledSteps
+    evaluation: ScaledSteps
+
+    @model_validator(mode="after")
+    def _steps_reach_the_budget(self) -> Self:
+        for name, walk in (("training", self.training), ("evaluation", self.evaluation)):
+            if walk.step_size and walk.steps * walk.step_size < self.eps * (1 - 1e-9):
+                raise ValueError(
+                    f"{walk.steps} steps of {walk.step_size:g} cannot reach eps={self.eps:g}. "
+                    f"Check eps (pixels range over [0, 1], so 8 levels are 8/255), or raise "
+                    f"{name}.step_size."
+                )
+        return self
+
+
+class Linf(NormBall):
+    eps: Annotated[Positive, Field(le=1)]
+
+
+class Gabor(Threat):
+    variant: Literal["reference", "sparse"] = "reference"
+
+
+class Snow(Threat):
+    variant: Literal["reference", "projected"] = "reference"
+
+
+class Threats(Section):
+    """In the order of the paper's Table 2."""
+
+    linf: Linf
+    l2: NormBall
+    jpeg: Threat
+    gabor: Gabor
+    snow: Snow
+
+
+class Datasets(Section):
+    digits: Count | None
+    allow_samples: bool
+
+
+class LargeImages(Section):
+    archive: Annotated[Literal[160, 320], BeforeValidator(_fraction)]
+    size: Annotated[int, Field(ge=32, le=320)]
+    epochs: Count
+    linf: Linf
+
+
+class Networks(Section):
+    depth: int
+    width: Count
+    method_width: Count
+    all_widths: Counts
+    shown_widths: Counts
+    resnets: Annotated[tuple[Architecture, ...], Field(min_length=1)]
+
+    @model_validator(mode="after")
+    def _depth_exists(self) -> Self:
+        check_architecture(f"wrn-{self.depth}-{self.width}")
+        return self
+
+
+class Training(Section):
+    epochs: Count
+    batch_size: Annotated[int, Field(ge=2)]  # batch norm needs two
+    schedule: Literal["cosine", "one-cycle"]
+    learning_rate: Positive
+    momentum: Share
+    weight_decay: Number
+    clean_weight: Share
+    clean_start: Share
+    trades_beta: Positive
+    augmix_weight: Number
+    validation_images: Count
+    seed: Annotated[int, Field(ge=0)]
+
+
+class Evaluation(Section):
+    test_images: Samples
+    train_images: Count
+    apgd_steps: Count
+
+
+class Similarity(Section):
+    batch_size: Samples
+    passes: Count
+    subspace_images: Samples
+    dynamics_images: Samples
+    dynamics_batch_size: Samples
+
+
+class Sweeps(Section):
+    budget_factors: Annotated[tuple[Positive, ...], Field(min_length=1), AfterValidator(_ascending)]
+    repeats: Annotated[int, Field(ge=2)]
+    freeze_epochs: Counts
+
+
+class Checkpoint(Section):
+    arch: Architecture
+    threat: Literal["Linf", "L2", "corruptions"] = "Linf"
+    drive_id: str
+    clean_accuracy: Number
+    robust_accuracy: Number
+    mean: Channels | None = None
+    std: Channels | None = None
+
+
+class RobustBench(Section):
+    stand_ins: bool
+    baseline: str
+    adversarial: Annotated[tuple[str, ...], Field(min_length=1)]
+    corruption: tuple[str, ...]
+    models: dict[Annotated[str, Field(pattern=r"^\w[\w.-]*$")], Checkpoint]
+
+    @model_validator(mode="after")
+    def _keys_are_described(self) -> Self:
+        for key in (self.baseline, *self.adversarial, *self.corruption):
+            if key not in self.models:
+                raise unknown_name("key of robustbench.models", key, self.models)
+        return self
+
+
+class Plot(Section):
+    colormap: str
+
+
+class Settings(Section):
+    scale: Scale
+    data_dir: Annotated[Path, AfterValidator(_folder)] | None = None
+    threats: Threats
+    datasets: Datasets
+    large_images: LargeImages
+    networks: Networks
+    training: Training
+    evaluation: Evaluation
+    similarity: Similarity
+    sweeps: Sweeps
+    robustbench: RobustBench
+    plot: Plot

@@ -1,0 +1,27 @@
+"""A similarity matrix from activation stores."""
+
+from contextlib import ExitStack
+
+from robustlens.activations.cross import compare_stores
+from robustlens.activations.matrices import write_matrix
+from robustlens.activations.store import Store
+from robustlens.progress import logger
+from robustlens.similarity.kinds import undefined_taps
+from robustlens.specs import Comparison, Extraction
+from robustlens.storage import create_hdf5, open_hdf5
+
+
+def run(spec: Comparison) -> None:
+    with ExitStack() as files:
+
+        def opened(side: tuple[Extraction, ...]) -> list[Store]:
+            return [Store(files.enter_context(open_hdf5(one.path)), spec.layers) for one in side]
+
+        left = opened(spec.left)
+        right = left if spec.right == spec.left else opened(spec.right)
+        values = compare_stores(left, right, spec.metric)
+        with create_hdf5(spec.path, spec.to_json()) as file:
+            write_matrix(file, values, left, right, spec.metric)
+    names = ([tap.layer for store in side for tap in store.taps] for side in (left, right))
+    if undefined := undefined_taps(values, next(names), next(names), ("row", "column")):
+        logger.warning("%s: undefined, being constant: %s", spec.path, ", ".join(undefined))

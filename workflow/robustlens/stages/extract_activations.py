@@ -1,0 +1,64 @@
+"""One model's Gram triangles, and on request its activations, on clean or stored attacked images."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from robustlens.activations.extraction import extract
+from robustlens.activations.store import FINAL, StoreWriter
+from robustlens.datasets.images import dataset_checksum, read_rows
+from robustlens.errors import RobustlensError
+from robustlens.models.checkpoints import load_model
+from robustlens.progress import Progress
+from robustlens.runtime import best_device, channels_last, to_float_images
+from robustlens.sampling import choose_images, deal_batches
+from robustlens.specs import Extraction
+from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
+
+Rows = NDArray[np.int64]
+
+
+def run(spec: Extraction) -> None:
+    dataset = spec.model.dataset.path
+    with open_hdf5(dataset) as file:
+        labels = file["test/labels"][:]
+    ids = choose_images(len(labels), spec.images)
+    batches = deal_batches(len(ids), spec.batch_size, spec.passes, spec.seed)
+    progress = Progress(spec.path.stem, len(batches) * max(len(spec.epochs), 1))
+    with create_hdf5(spec.path, spec.to_json()) as file:
+        checksum = dataset_checksum(dataset)
+        writer = StoreWriter(file, ids, labels[ids], checksum, batches, spec.epochs or [FINAL])
+        for epoch in spec.epochs or (None,):
+            network = load_model(snapshot_path(spec.model.folder, epoch))
+            if spec.adversarial:
+                images = _attacked(spec.adversarial.path, epoch, ids, batches)
+            else:
+                images = _clean(dataset, ids, batches)
+            extract(
+                channels_last(network, best_device()),
+                images,
+                writer,
+                epoch or FINAL,
+                spec.layers,
+                spec.activations,
+                progress.advance,
+            )
+
+
+def _clean(dataset: Path, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor]:
+    with open_hdf5(dataset) as file:
+        for batch in batches:
+            yield to_float_images(torch.from_numpy(read_rows(file["test/pixels"], ids[batch])))
+
+
+def _attacked(path: Path, epoch: int | None, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor]:
+    with open_hdf5(path) as file:
+        if not np.array_equal(file["ids"], ids):
+            raise RobustlensError(f"{path} holds other images than expected. Delete it.")
+        for batch in batches:
+            images = read_rows(file[snapshot_group(epoch)]["images"], batch)
+            yield torch.from_numpy(images).permute(0, 3, 1, 2)

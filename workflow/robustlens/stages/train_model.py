@@ -1,0 +1,39 @@
+"""Train a model unless its folder already holds whole weights. The output is only a receipt."""
+
+from robustlens.datasets.images import dataset_checksum, read_images
+from robustlens.errors import RobustlensError
+from robustlens.progress import logger
+from robustlens.specs import Model
+from robustlens.storage import WEIGHTS, read_metadata, write_receipt
+
+
+def run(spec: Model) -> None:
+    weights = spec.folder / WEIGHTS
+    if weights.exists():
+        _check_finished(spec)
+        logger.info("%s is already trained.", spec.folder)
+    else:
+        _train(spec)
+    write_receipt(spec.path, spec.to_json())
+
+
+def _check_finished(spec: Model) -> None:
+    metadata = read_metadata(spec.folder / WEIGHTS)
+    if metadata.get("digest") != spec.digest:
+        raise RobustlensError(f"{spec.folder} holds another model's weights. Move it away.")
+    if metadata["dataset_checksum"] != dataset_checksum(spec.dataset.path):
+        raise RobustlensError(
+            f"{spec.folder} was trained on other images than {spec.dataset.path} now holds. "
+            "Restore the dataset's loader or, to train anew, move the model's folder away."
+        )
+
+
+def _train(spec: Model) -> None:
+    # Imported here, because confirming a finished model should not wait seconds for torch.
+    from robustlens.runtime import best_device
+    from robustlens.training.run import train
+
+    data = read_images(spec.dataset.path, "train")
+    validation = read_images(spec.dataset.path, "test", spec.recipe.validation_images)
+    parent = spec.unfrozen.folder if spec.freeze else None
+    train(spec, data, validation, spec.folder, best_device(), parent)
