@@ -10,7 +10,7 @@ threats:
   gabor:
     training: { steps: 2, step_size: 0.16 }
   snow:
-    training: { steps: 2, step_size: 0.32 }
+    training: { steps: 2 } # a longer step would make heavier snow, not only a stronger search
 
 datasets:
   allow_samples: true

@@ -1,0 +1,46 @@
+"""Costly results are named by a digest of their spec, and the catalogue leads from any path back
+to that spec. So each rule below has one parameter that matters, and knows no figure by name.
+"""
+
+import sys
+from pathlib import Path
+
+from snakemake.utils import min_version
+
+from robustlens.wiring import Wiring
+
+min_version("9.27")
+
+
+configfile: Path(workflow.snakefile).parent / "config" / "config.yaml"
+
+
+wiring = Wiring(config)
+
+# Editing this makes every job stale. Finished models are still not trained again.
+STAGE = "{sys.executable:q} -m robustlens.stages {rule} {params.spec:q} --log {log:q}"
+# data_dir is no parameter: a dataset is known by its contents, wherever it lies.
+DATA_DIR = [f"--data-dir={wiring.settings.data_dir}"] if wiring.settings.data_dir else []
+# Narrow networks run faster side by side than on many threads each.
+THREADS = max(1, (workflow.resource_settings.cores or 1) // 4)
+
+
+wildcard_constraints:
+    name="[^/]+",
+
+
+rule figure_31:
+    default_target: True
+    input:
+        "results/figures/fig31.pdf",
+
+
+rule all:
+    input:
+        wiring.targets,
+
+
+include: "workflow/rules/datasets.smk"
+include: "workflow/rules/models.smk"
+include: "workflow/rules/measurements.smk"
+include: "workflow/rules/figures.smk"

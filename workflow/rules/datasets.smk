@@ -1,0 +1,27 @@
+SOURCE = "results/downloads/{name}.json"
+DATASET = "results/datasets/{name}.h5"
+
+
+rule download_dataset:
+    output:
+        SOURCE,
+    log:
+        "results/logs/download_dataset/{name}.log",
+    params:
+        spec=wiring.spec(SOURCE),
+    shell:
+        STAGE + " {DATA_DIR:q}"
+
+
+rule prepare_dataset:
+    input:
+        wiring.inputs(DATASET),
+    output:
+        DATASET,
+    log:
+        "results/logs/prepare_dataset/{name}.log",
+    params:
+        spec=wiring.spec(DATASET),
+        code=wiring.code("prepare_dataset"),
+    shell:
+        STAGE + " {DATA_DIR:q}"

@@ -1,0 +1,48 @@
+EVALUATION = "results/evaluations/{name}.h5"
+ACTIVATIONS = "results/activations/{name}.h5"
+COMPARISON = "results/comparisons/{name}.h5"
+
+
+rule evaluate_attack:
+    input:
+        wiring.inputs(EVALUATION),
+    output:
+        EVALUATION,
+    log:
+        "results/logs/evaluate_attack/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(EVALUATION),
+        code=wiring.code("evaluate_attack"),
+    shell:
+        STAGE
+
+
+rule extract_activations:
+    input:
+        wiring.inputs(ACTIVATIONS),
+    output:
+        ACTIVATIONS,
+    log:
+        "results/logs/extract_activations/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(ACTIVATIONS),
+        code=wiring.code("extract_activations"),
+    shell:
+        STAGE
+
+
+rule compare_layers:
+    input:
+        wiring.inputs(COMPARISON),
+    output:
+        COMPARISON,
+    log:
+        "results/logs/compare_layers/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(COMPARISON),
+        code=wiring.code("compare_layers"),
+    shell:
+        STAGE
