@@ -41,6 +41,14 @@ def _folder(path: Path) -> Path:
     return path.expanduser()
 
 
+def _colormap(name: str) -> str:
+    from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
+
+    if name not in colormaps:
+        raise unknown_name("colormap", name, colormaps)
+    return name
+
+
 Number = Annotated[float, BeforeValidator(_fraction), Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(lt=1)]
@@ -204,7 +212,7 @@ class RobustBench(Section):
 
 
 class Plot(Section):
-    colormap: str
+    colormap: Annotated[str, AfterValidator(_colormap)]
 
 
 class Settings(Section):

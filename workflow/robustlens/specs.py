@@ -142,7 +142,11 @@ class Model(Network):
     @property
     def label(self) -> str:
         objective = self.objective
-        return objective.attack.name if objective.attack and objective.name == "pgd" else objective.name
+        return (
+            objective.attack.name
+            if objective.attack and objective.name == "pgd"
+            else objective.name
+        )
 
     @property
     def folder(self) -> Path:

@@ -17,7 +17,7 @@ FORMAT_VERSION = 1
 
 # The files in a model's folder.
 WEIGHTS = "weights.safetensors"
-METRICS = "metrics.csv"
+METRICS_TABLE = "metrics.csv"
 RESUME_STATE = "resume.safetensors"
 
 

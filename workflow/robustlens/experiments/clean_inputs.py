@@ -45,7 +45,10 @@ def fig13(study: Study) -> Grid:
 @figure("PGD training against TRADES")
 def fig14(study: Study) -> Grid:
     arch = study.wrn(study.networks.method_width)
-    pgd, trades = study.activations(study.model("linf", arch)), study.activations(study.trades(arch))
+    pgd, trades = (
+        study.activations(study.model("linf", arch)),
+        study.activations(study.trades(arch)),
+    )
     across = layer_map(trades, pgd, "TRADES against PGD", names=("TRADES", "PGD"))
     return Grid([[layer_map(pgd, title="PGD"), layer_map(trades, title="TRADES"), across]])
 
@@ -75,7 +78,7 @@ def fig16(study: Study) -> Grid:
             Heatmap((comparison,), "Width", "Width", f"{name}\n{layer}", "member", ticks, layer)
             for layer in reversed(layers)
         ]
-        grid += wrapped(panels, 6)
+        grid += wrapped(panels, 3 if len(panels) % 4 else 4)
     return Grid(grid)
 
 

@@ -11,7 +11,7 @@ from robustlens.models.names import display_name
 from robustlens.specs import Attack, Comparison, Extraction, Freeze, Model
 
 BLOCK_OUTPUTS = ("block1", "block2", "block3", "avgpool")
-TO_FINAL = "CKA with the final epoch"
+TO_FINAL = "CKA to final"
 
 
 @figure("Convergence under standard training, PGD training and TRADES")
@@ -79,7 +79,7 @@ def fig29(study: Study) -> Grid:
         Series("Block 1 frozen", "best", frozen, column, epochs),
         Series("Never frozen", "best", (model,) * len(epochs), column, epochs),
     )
-    labels = "Last epoch that trains block 1", "Best adversarial validation accuracy (%)"
+    labels = "Last epoch that trains block 1", "Best later adversarial accuracy (%)"
     panel = Curves(robustness_name(model), series, *labels, unit_range=False)
     note = f"Validation: the training attack, on up to {model.recipe.validation_images:,} images."
     return Grid([[panel]], note)
@@ -95,4 +95,4 @@ def _convergence(study: Study, model: Model, title: str) -> Curves:
     for kind in ("clean", "adversarial") if model.objective.attack else ("clean",):
         label = f"{kind} loss"
         series.append(Series(label, "history", (model,), f"{kind}_val_loss", right_axis=True))
-    return Curves(title, tuple(series), "Epoch", TO_FINAL, "Validation loss")
+    return Curves(title, tuple(series), "Epoch", TO_FINAL, "Val. loss")

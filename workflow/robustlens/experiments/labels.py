@@ -18,8 +18,9 @@ from robustlens.specs import (
 )
 
 NAMES = {
+    "none": "None",
     "linf": "ℓ∞",  # noqa: RUF001
-    "l2": "ℓ₂",  # noqa: RUF001
+    "l2": "ℓ₂",
     "jpeg": "JPEG",
     "gabor": "Gabor",
     "snow": "Snow",

@@ -112,7 +112,9 @@ class Study:
         images = counts.test_images if split == "test" else counts.train_images
         return Evaluation(model, images, attack, split)
 
-    def activations(self, model: Network, attack: Attack | None = None, seed: int = 0) -> Extraction:
+    def activations(
+        self, model: Network, attack: Attack | None = None, seed: int = 0
+    ) -> Extraction:
         """Every tap of the final weights."""
         similarity, images = self.settings.similarity, self.settings.evaluation.test_images
         return Extraction(model, images, similarity.batch_size, similarity.passes, seed, attack)

@@ -1,1 +1,1 @@
-"""Plot kinds and tables, made from tidy data. Nothing here imports torch."""
+"""A few kinds of plot and table, drawn from tidy data. Nothing here imports torch."""

@@ -25,7 +25,9 @@ def run(spec: Evaluation) -> None:
         file.update(ids=data.ids, labels=data.labels)
 
         def keep(rows: slice, adversarial: Tensor) -> None:
-            if spec.split == "test":  # float32 channels-last: rounding would undo part of the attack
+            if (
+                spec.split == "test"
+            ):  # float32 channels-last: rounding would undo part of the attack
                 stored = group.require_dataset("images", data.pixels.shape, np.float32)
                 stored[rows] = adversarial.permute(0, 2, 3, 1).cpu().numpy()
             progress.advance(len(adversarial))

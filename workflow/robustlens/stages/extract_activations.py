@@ -55,7 +55,9 @@ def _clean(dataset: Path, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor
             yield to_float_images(torch.from_numpy(read_rows(file["test/pixels"], ids[batch])))
 
 
-def _attacked(path: Path, epoch: int | None, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor]:
+def _attacked(
+    path: Path, epoch: int | None, ids: Rows, batches: Sequence[Rows]
+) -> Iterator[Tensor]:
     with open_hdf5(path) as file:
         if not np.array_equal(file["ids"], ids):
             raise RobustlensError(f"{path} holds other images than expected. Delete it.")

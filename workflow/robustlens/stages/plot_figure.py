@@ -1,1 +1,31 @@
-"""x"""
+"""A figure as PDF and PNG, and its plotted numbers as CSV."""
+
+import matplotlib.style
+
+from robustlens.figures import canvas, curves, gallery, heatmaps
+from robustlens.figures.text import to_csv
+from robustlens.layouts import Curves, Examples, Figure, Heatmap
+from robustlens.storage import atomic, write_text
+
+PNG_DPI = 200
+
+
+def run(spec: Figure) -> None:
+    with matplotlib.style.context(["default", canvas.STYLE]):
+        drawing = _draw(spec)
+        canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
+        write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers, "%.8g"))
+        # Without a date, the same numbers give the same bytes.
+        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
+            with atomic(spec.path.with_suffix(f".{kind}")) as scratch:
+                drawing.figure.savefig(
+                    scratch, format=kind, dpi=PNG_DPI, bbox_inches="tight", metadata=metadata
+                )
+
+
+def _draw(spec: Figure) -> canvas.Drawing:
+    if maps := canvas.placed(spec.panels, Heatmap):
+        return heatmaps.draw(maps, spec.colormap)
+    if plots := canvas.placed(spec.panels, Curves):
+        return curves.draw(plots)
+    return gallery.draw(canvas.placed(spec.panels, Examples))

@@ -15,7 +15,7 @@ from robustlens.progress import Progress
 from robustlens.runtime import private_random_state
 from robustlens.specs import Model
 from robustlens.storage import (
-    METRICS,
+    METRICS_TABLE,
     RESUME_STATE,
     branch_path,
     snapshot_path,
@@ -107,7 +107,7 @@ def _save_epoch(trainer: Trainer, folder: Path, history: History, metadata: dict
     epoch = len(history)
     write_tensors(snapshot_path(folder, epoch), trainer.network.state_dict(), metadata)
     rows = [",".join(f"{value:.6g}" for value in row.values()) for row in history]
-    write_text(folder / METRICS, "\n".join([",".join(history[0]), *rows, ""]))
+    write_text(folder / METRICS_TABLE, "\n".join([",".join(history[0]), *rows, ""]))
     resumable = metadata | {"history": json.dumps(history)}
     if epoch in trainer.spec.recipe.branch_epochs and not trainer.spec.freeze:
         write_tensors(branch_path(folder, epoch), trainer.state(), resumable)

@@ -69,7 +69,10 @@ class Trainer:
             self._step, objectives.LOSSES[spec.objective.name]
         )
         if on_gpu and spec.objective.name != "augmix":  # AugMix draws on the host
-            self._clean_step, self._main_step = Replayed(self._clean_step), Replayed(self._main_step)
+            self._clean_step, self._main_step = (
+                Replayed(self._clean_step),
+                Replayed(self._main_step),
+            )
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that the next epoch depends on. Its random draws follow its number."""
@@ -118,7 +121,9 @@ class Trainer:
             images = padded_crop(pixels, self._mirror, self._generator)
         else:
             images = resized_crop(pixels, size, self._mirror, self._generator)
-        loss, logits = objective(self.spec.objective, self._forward, images, labels, self._generator)
+        loss, logits = objective(
+            self.spec.objective, self._forward, images, labels, self._generator
+        )
         self._descend(loss)
         self._totals += torch.stack([loss.detach(), (logits.argmax(1) == labels).float().mean()])
 

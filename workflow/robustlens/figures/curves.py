@@ -1,0 +1,92 @@
+"""Grids of line plots with one legend. Series on the right axis are drawn in grey."""
+
+from collections.abc import Mapping
+from itertools import cycle
+
+import pandas as pd
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+
+from robustlens.figures import canvas
+from robustlens.figures.canvas import Drawing, Place
+from robustlens.figures.tidy import Points, series_points
+from robustlens.layouts import Curves, Series
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
+RIGHT_AXIS_DASHES = (":", "--")
+MOST_MARKERS = 20
+
+
+def draw(panels: Mapping[Place, Curves]) -> Drawing:
+    figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=True)
+    last_row, last_column = map(max, zip(*panels, strict=True))
+    lines: dict[str, Artist] = {}
+    twins: list[Axes] = []
+    numbers, counts, undefined = [], [], []
+    for place, panel in panels.items():
+        points = {series: series_points(series) for series in panel.series}
+        lines |= _plot_left(axes[place], panel, points)
+        if panel.right_label:
+            twins.append(axes[place].twinx())
+            lines |= _plot_right(twins[-1], points)
+            twins[-1].set_ylabel(panel.right_label if place[1] == last_column else "")
+            twins[-1].tick_params(labelright=place[1] == last_column)
+        axes[place].set_xlabel(panel.x_label if place[0] == last_row else "")
+        axes[place].set_ylabel(panel.y_label if place[1] == 0 else "")
+        axes[place].tick_params(labelleft=place[1] == 0 or not panel.unit_range)
+        for series, found in points.items():
+            numbers.append(_numbers(place, panel, series, found))
+            counts.append(found.images)
+            gaps = numbers[-1].loc[numbers[-1]["value"].isna(), "x"]
+            undefined += [f"{series.label} at {x}" for x in gaps]
+    highest_loss = max((twin.get_ylim()[1] for twin in twins), default=0)
+    for twin in twins:
+        twin.set_ylim(0, highest_loss)
+    _add_legend(axes[canvas.LEGEND], lines)
+    notes = canvas.image_note(counts) + canvas.undefined_note(undefined)
+    return Drawing(figure, pd.concat(numbers), notes)
+
+
+def _plot_left(axes: Axes, panel: Curves, points: Mapping[Series, Points]) -> dict[str, Artist]:
+    lines: dict[str, Artist] = {}
+    shown = {series: found for series, found in points.items() if not series.right_axis}
+    for (series, found), colour in zip(shown.items(), cycle(COLOURS)):
+        marker = "o" if len(found.values) <= MOST_MARKERS else ""
+        (lines[series.label],) = axes.plot(
+            found.values, color=colour, linewidth=1.1, marker=marker, markersize=2.5
+        )
+    axes.set_title(panel.title)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    if layers := next(iter(shown.values())).layers:
+        canvas.mark_blocks(axes.xaxis, layers, "0.6")
+    if panel.unit_range:
+        axes.set_ylim(-0.03, 1.03)
+    return lines
+
+
+def _plot_right(axes: Axes, points: Mapping[Series, Points]) -> dict[str, Artist]:
+    shown = [series for series in points if series.right_axis]
+    axes.margins(y=0.1)
+    return {
+        series.label: axes.plot(points[series].values, dashes, color="0.3", linewidth=1)[0]
+        for series, dashes in zip(shown, RIGHT_AXIS_DASHES, strict=False)
+    }
+
+
+def _add_legend(strip: Axes, lines: Mapping[str, Artist]) -> None:
+    columns = 2 if max(map(len, lines)) > 16 else 3
+    strip.legend(lines.values(), lines, loc="center", ncols=columns, borderaxespad=0)
+
+
+def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.DataFrame:
+    return pd.DataFrame(
+        canvas.locate(place, panel.title)
+        | {
+            "series": series.label,
+            "x": points.layers or points.values.index,
+            "measure": panel.right_label if series.right_axis else panel.y_label,
+            "value": points.values.to_numpy(),
+        }
+    )

@@ -1,0 +1,124 @@
+"""Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
+
+from collections.abc import Iterator, Mapping
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.axis import Axis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from robustlens.errors import unknown_name
+from robustlens.figures import canvas
+from robustlens.figures.canvas import Drawing, Place
+from robustlens.figures.tidy import Cells, heatmap_cells
+from robustlens.layouts import Heatmap
+from robustlens.similarity.kinds import Metric
+
+UNDEFINED_COLOUR = "0.6"
+BOUNDARY_COLOUR = "#4dd0e1"
+
+
+def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
+    cells = {place: heatmap_cells(panel) for place, panel in panels.items()}
+    numbers = pd.concat(_numbers(place, panels[place], cells[place]) for place in panels)
+    notes = canvas.image_note(found.images for found in cells.values())
+    notes += canvas.undefined_note(
+        name for place in panels for name in _undefined(panels[place], cells[place].frame)
+    )
+    return Drawing(_figure(panels, cells, colormap), numbers, notes)
+
+
+def single_heatmap(frame: pd.DataFrame, metric: Metric, colormap: str) -> Figure:
+    panel = Heatmap((), str(frame.index.name), str(frame.columns.name))
+    cells = Cells(frame, metric.label, metric.highest)
+    with matplotlib.rc_context(canvas.STYLE):
+        return _figure({(0, 0): panel}, {(0, 0): cells}, colormap)
+
+
+def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
+    if colormap not in matplotlib.colormaps:
+        raise unknown_name("colormap", colormap, matplotlib.colormaps)
+    colours = matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
+    title_lines = max(len(panel.title.splitlines()) for panel in panels.values())
+    figure, axes = canvas.grid(panels, 1, 0.16 * title_lines)
+    for measure in dict.fromkeys(found.measure for found in cells.values()):
+        shown = {place: found for place, found in cells.items() if found.measure == measure}
+        top = max(found.highest or found.frame.fillna(0).max().max() for found in shown.values())
+        scale = Normalize(0, top or 1)
+        for place, found in shown.items():
+            axes[place].imshow(
+                found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
+            )
+        spanned = [axes[place] for place in shown]
+        aspect = 20 * len({row for row, _ in shown}) ** 0.5
+        bar = ScalarMappable(scale, colours)
+        figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
+    for place in panels:
+        _label(axes[place], place, panels, cells)
+    return figure
+
+
+def _label(
+    axes: Axes, place: Place, panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells]
+) -> None:
+    """An axis goes unlabelled only if it is the very same as its left or lower neighbour's."""
+    panel, frame = panels[place], cells[place].frame
+    axes.set_box_aspect(1)
+    axes.set_title(panel.title)
+    left, below = (place[0], place[1] - 1), (place[0] + 1, place[1])
+    _label_axis(axes.yaxis, panel, panel.rows, frame.index)
+    _label_axis(axes.xaxis, panel, panel.columns, frame.columns)
+    if left in panels and panels[left].rows == panel.rows:
+        axes.set_ylabel("")
+        axes.tick_params(labelleft=_tick_names(cells[left].frame.index) != _tick_names(frame.index))
+    if below in panels and panels[below].columns == panel.columns:
+        axes.set_xlabel("")
+        theirs = cells[below].frame.columns
+        axes.tick_params(labelbottom=_tick_names(theirs) != _tick_names(frame.columns))
+
+
+def _tick_names(ticks: pd.Index) -> list[str]:
+    return [str(tick).split(".layer")[0] for tick in ticks]
+
+
+def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index) -> None:
+    if panel.along == "layer":
+        gap = "\n" if "ε" in name else " "
+        axis.set_label_text(f"{name}{gap}layers" if name else "Layers")
+        canvas.mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
+        return
+    axis.set_label_text(name)
+    if panel.along == "member":
+        upright = axis.axis_name == "x" and max(map(len, ticks)) > 2
+        axis.set_ticks(range(len(ticks)), list(ticks), rotation=90 * upright)
+    else:
+        epochs = MaxNLocator(5, integer=True).tick_values(ticks[0], ticks[-1])
+        shown = np.flatnonzero(ticks.isin(epochs))
+        axis.set_ticks(shown, [str(epoch) for epoch in ticks[shown]])
+
+
+def _undefined(panel: Heatmap, frame: pd.DataFrame) -> Iterator[str]:
+    for name, side in ((panel.rows, frame), (panel.columns, frame.T)):
+        for tick in side.index[side.isna().all(axis=1)]:
+            owner = " ".join(f"{panel.title} {name}".split())
+            yield f"{tick} ({owner})"
+
+
+def _numbers(place: Place, panel: Heatmap, cells: Cells) -> pd.DataFrame:
+    rows, columns = np.indices(cells.frame.shape).reshape(2, -1)
+    return pd.DataFrame(
+        canvas.locate(place, panel.title)
+        | {
+            "y_axis": panel.rows,
+            "x_axis": panel.columns,
+            "y": cells.frame.index[rows],
+            "x": cells.frame.columns[columns],
+            "measure": cells.measure,
+            "value": cells.frame.to_numpy().ravel(),
+        }
+    )

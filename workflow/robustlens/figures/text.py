@@ -1,0 +1,25 @@
+"""Labels as they go into a CSV or a LaTeX file."""
+
+import re
+
+import pandas as pd
+
+ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "\n": ", "}  # noqa: RUF001
+LATEX = {
+    "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
+    "ℓ₂": r"$\ell_2$",
+    "ε": r"$\epsilon$",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+} | {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+def to_latex(text: str) -> str:
+    return re.sub("|".join(map(re.escape, LATEX)), lambda found: LATEX[found[0]], text)
+
+
+def to_csv(numbers: pd.DataFrame, float_format: str) -> str:
+    """Symbols are spelt out, so that rows are easy to select. An undefined value is left empty."""
+    spelt = numbers.replace(ASCII, regex=True)
+    return spelt.to_csv(index=False, float_format=float_format, lineterminator="\n")
