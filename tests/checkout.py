@@ -1,0 +1,49 @@
+"""A scratch copy of the project, in which tests edit files and run the real Snakemake."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from collections import Counter
+
+from support import ROOT, TINY
+
+
+class Checkout:
+    def __init__(self, folder, source=None):
+        self.folder = folder
+        if source:
+            shutil.copytree(source.folder, folder, dirs_exist_ok=True)
+            return
+        shutil.copy(ROOT / "Snakefile", folder)
+        for name in ("config", "workflow"):
+            shutil.copytree(ROOT / name, folder / name)
+
+    def attempt(self, *arguments, tiny=True):
+        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "2"]
+        return subprocess.run(
+            command + ["--configfile", str(TINY)] * tiny,
+            cwd=self.folder,
+            env=os.environ | {"PYTHONPATH": str(self.folder / "workflow")},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )
+
+    def run(self, *arguments, tiny=True):
+        """The number of jobs that each rule ran."""
+        finished = self.attempt(*arguments, tiny=tiny)
+        assert finished.returncode == 0, finished.stdout[-6000:]
+        return Counter(re.findall(r"^(?:local)?rule (\w+):", finished.stdout, re.MULTILINE))
+
+    def edit(self, module, old, new):
+        path = self.folder / "workflow" / "robustlens" / module
+        source = path.read_text(encoding="utf-8")
+        assert old in source
+        path.write_text(source.replace(old, new), encoding="utf-8")
+
+    def weights(self):
+        """When each model's final weights were written."""
+        paths = self.folder.glob("results/models/**/weights.safetensors")
+        return {path.parent: path.stat().st_mtime_ns for path in paths}

@@ -1,0 +1,50 @@
+import os
+from functools import partial
+from http.server import HTTPServer, SimpleHTTPRequestHandler
+from pathlib import Path
+from threading import Thread
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from support import ROOT
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        torch.set_num_threads(1)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def in_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("ROBUSTLENS_TEST_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip("set ROBUSTLENS_TEST_DATA to a folder with CIFAR-10, Imagenette and Imagewoof")
+    return folder.resolve()
+
+
+@pytest.fixture
+def server(tmp_path_factory, monkeypatch):
+    """Serves the files in `folder` at `url`, on the loopback interface."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    folder = tmp_path_factory.mktemp("served")
+    with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:
+        Thread(target=http.serve_forever, args=[0.01]).start()
+        yield SimpleNamespace(folder=folder, url=f"http://127.0.0.1:{http.server_port}")
+        http.shutdown()

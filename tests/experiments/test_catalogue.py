@@ -1,0 +1,110 @@
+from dataclasses import replace
+
+import pytest
+from typer.testing import CliRunner
+
+from robustlens.cli import app
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.specs import Attack, Evaluation, Extraction, ImportedModel, Model, with_upstream
+from support import cifar_files, write_folder
+
+PAPER = Catalogue(load_settings({"scale": "paper"}))
+TARGETS = [*(f"fig{number}" for number in (2, *range(6, 37))), "table2", "table3"]
+
+
+def specs(names, kind, catalogue=PAPER):
+    seen = set()
+    found = [spec for name in names.split() for spec in with_upstream(catalogue.layout(name), seen)]
+    return [spec for spec in found if isinstance(spec, kind)]
+
+
+def test_list_prints_every_target_of_the_paper():
+    lines = dict(
+        line.split(maxsplit=1) for line in CliRunner().invoke(app, "list").output.splitlines()
+    )
+    assert {ENTRIES[name].target for name in TARGETS} <= lines.keys()
+    assert len(set(lines.values())) == len(lines)
+
+
+@pytest.mark.parametrize("scale", ["demo", "small", "paper"])
+def test_no_target_is_a_copy_of_another(scale):
+    catalogue = Catalogue(load_settings({"scale": scale}))
+    sources = {frozenset(need.path for need in catalogue.layout(name).needs) for name in ENTRIES}
+    assert len(sources) == len(ENTRIES)
+    assert all(f"Scale: {scale}." in catalogue.layout(name).provenance for name in ENTRIES)
+
+
+def test_every_paper_model_follows_the_published_recipe():
+    for model in specs(" ".join(ENTRIES), Model):
+        recipe, objective = model.recipe, model.objective
+        assert (recipe.epochs, recipe.batch_size, recipe.schedule) == (100, 128, "cosine")
+        assert (recipe.learning_rate, recipe.momentum, recipe.weight_decay) == (0.1, 0.9, 1e-4)
+        assert objective.clean_start == 0
+        assert objective.clean_weight == (0.5 if objective.name == "pgd" else 0)
+        assert objective.divergence_weight == (6 if objective.name == "trades" else 0)
+        assert model.dataset.size == (32 if model.dataset.name == "cifar10" else 224)
+
+
+def test_table_2_uses_the_published_attacks():
+    evaluations = specs("table2", Evaluation)
+    assert {(one.split, one.images) for one in evaluations} == {("train", 50000), ("test", 10000)}
+    assert {one.model.arch for one in evaluations} == {"wrn-28-10"}
+    assert {(one.model.objective.attack, one.attack) for one in evaluations} == {
+        (None, None),
+        (Attack("linf", 8 / 255, 10, 0.0078), Attack("linf", 8 / 255, 20, 0.0078)),
+        (Attack("l2", 1, 10, 0.2), Attack("l2", 1, 20, 0.1)),
+        (Attack("jpeg", 25, 4, 1.6), Attack("jpeg", 25, 10, 1)),
+        (Attack("snow", 2, 4, 0.16), Attack("snow", 2, 10, 0.1)),
+        (Attack("gabor", 75, 4, 0.08), Attack("gabor", 75, 10, 0.05)),
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "archs"),
+    [
+        ("fig9", ["wrn-28-1"]),
+        ("fig10 fig30 fig31", ["wrn-28-10"]),
+        ("fig11", ["resnet-18"]),
+        ("fig12 fig13", ["resnet-18", "resnet-50"]),
+        ("fig14 fig28 fig29", ["wrn-28-5"]),
+        ("table3", [f"wrn-28-{width}" for width in range(1, 11)]),
+    ],
+)
+def test_networks_are_the_appendixs(names, archs):
+    assert {model.arch for model in specs(names, Model)} == set(archs)
+
+
+def test_the_other_published_settings():
+    cka = {
+        (one.images, one.batch_size, one.passes) for one in specs("fig2 fig20 fig31", Extraction)
+    }
+    assert cka == {(10000, 1024, 3)}
+    assert {model.seed for model in specs("fig9", Model)} == {0, 1, 2}
+    assert {store.seed for store in specs("fig10", Extraction)} == {0, 1, 2}
+    assert {one.attack.name for one in specs("fig17", Evaluation)} == {"fgsm", "linf", "apgd-ce"}
+    frozen = [model.freeze.epoch for model in specs("fig29", Model) if model.freeze]
+    assert (min(frozen), max(frozen)) == (2, 40)
+    jpeg = [model.objective.attack for model in specs("fig32", Model) if model.label == "jpeg"]
+    assert jpeg == [Attack("jpeg", eps, 4, 1.6) for eps in (6.25, 12.5, 25, 37.5, 50)]
+
+
+def test_no_model_is_trained_twice_under_two_names():
+    models = specs(" ".join(ENTRIES), Model)
+
+    def meaning(model):
+        attack = model.objective.attack
+        rounded = attack and replace(attack, eps=round(attack.eps, 3))
+        return model.dataset.name, model.arch, model.label, rounded, model.seed, model.freeze
+
+    assert len(set(map(meaning, models))) == len(models)
+
+
+def test_stand_ins_samples_and_our_own_list_are_marked(tmp_path):
+    assert (len(specs("fig15", ImportedModel)), specs("fig15 fig18", Model)) == (8, [])
+    assert "not the paper's" in PAPER.layout("fig15").provenance
+    small = Catalogue(
+        load_settings({"scale": "small", "data_dir": write_folder(tmp_path, cifar_files())})
+    )
+    assert all(panel.title.startswith("Stand-in") for panel in small.layout("fig18").panels[0])
+    assert "CIFAR-10 (sample)" in small.layout("fig2").provenance

@@ -1,0 +1,80 @@
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+
+from robustlens.figures import curves, heatmaps, text, tidy
+from robustlens.layouts import Accuracy, Curves, Heatmap, Series, Stored, Table
+from robustlens.stages import write_table
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+LAYERS = ["conv1", "block1.a", "block1.b", "block2.a", "fc"]
+
+
+def matrix(name, values, layers=LAYERS, epochs=None, members=None):
+    with h5py.File(name, "w") as file:
+        file["values"] = values
+        file.attrs.update(metric="cka", images=100)
+        for axis in ("rows", "columns"):
+            file[f"{axis}/layer"] = layers
+            file[f"{axis}/epoch"] = epochs or [-1] * len(layers)
+            file[f"{axis}/member"] = members or [0] * len(layers)
+    return Stored(name)
+
+
+def test_rows_go_up_the_y_axis_in_the_picture_and_in_the_csv():
+    values = np.arange(25).reshape(5, 5) / 25
+    panel = Heatmap((matrix("a", values),), "First", "Second")
+    drawing = heatmaps.draw({(0, 0): panel, (0, 1): panel}, "viridis")
+    axes, _, _colour_bar = drawing.figure.axes
+    np.testing.assert_array_equal(axes.images[0].get_array(), values)
+    assert (axes.images[0].get_cmap().name, axes.images[0].get_clim()) == ("viridis", (0, 1))
+    assert (axes.get_ylabel(), axes.get_xlabel()) == ("First layers", "Second layers")
+    assert [line.get_xdata()[0] for line in axes.lines[3:]] == [0.5, 2.5, 3.5]
+    cell = drawing.numbers.query("panel_column == 1 and y == 'block1.a' and x == 'fc'")
+    assert cell[["y_axis", "value"]].to_numpy().tolist() == [["First", values[1, 4]]]
+
+
+def test_an_undefined_layer_is_named_and_left_empty():
+    values = np.full((5, 5), 0.5)
+    values[2] = np.nan
+    drawing = heatmaps.draw({(0, 0): Heatmap((matrix("a", values),), "First", "Second")}, "inferno")
+    assert "Undefined, being constant: block1.b (First)." in drawing.notes
+    assert "block1.b,fc,CKA,\n" in text.to_csv(drawing.numbers, "%g")
+
+
+def test_several_sources_give_the_sample_standard_deviation():
+    sources = tuple(matrix(str(value), np.full((5, 5), value)) for value in (0.1, 0.2, 0.3))
+    np.testing.assert_allclose(tidy.heatmap_cells(Heatmap(sources, "", "")).frame, 0.1)
+
+
+def test_one_layer_is_picked_out_across_members_or_epochs():
+    values = np.arange(16.0).reshape(4, 4)
+    source = matrix("a", values, ["x", "y", "x", "y"], [1, 1, 2, 2], [0, 0, 1, 1])
+    frame = tidy.heatmap_cells(Heatmap((source,), "", "", "", "member", ("p", "q"), "y")).frame
+    assert frame.to_dict("index") == {"p": {"p": 5, "q": 7}, "q": {"p": 13, "q": 15}}
+    panel = Curves("", (Series("x", "to_final", (source,), "x"),), "Epoch", "CKA")
+    assert curves.draw({(0, 0): panel}).numbers[["x", "value"]].to_numpy().tolist() == [
+        [1, 2],
+        [2, 10],
+    ]
+
+
+def test_a_frozen_run_gets_no_credit_for_the_epochs_before_it_froze():
+    pd.DataFrame({"epoch": [1, 2, 3, 4], "score": [10, 50, 30, 20]}).to_csv("metrics.csv")
+    series = Series("", "best", (Stored("receipt.json"),) * 2, "score", x=(1, 2))
+    assert tidy.series_points(series).values.to_dict() == {1: 50, 2: 30}
+
+
+def test_a_table_counts_correct_images_and_keeps_text_as_text():
+    with h5py.File("a", "w") as file:
+        file.attrs["split"] = "test"
+        file["labels"] = [0, 1, 2, 3]
+        file["final/clean_prediction"], file["final/adversarial_prediction"] = [0, 1, 2, 9], [0] * 4
+    row = ("a_b & 5%", Accuracy(Stored("a")), Accuracy(Stored("a"), attacked=True), None)
+    table = Table("t", "Title", r"\input{x}", tuple("abcd"), tuple("ABCD"), (row,))
+    write_table.run(table)
+    assert table.path.read_text() == "a,b,c,d\na_b & 5%,75.00,25.00,\n"
+    latex = table.path.with_suffix(".tex").read_text()
+    assert r"a\_b \& 5\% & 75.00 & 25.00 & -- \\" in latex
+    assert r"\textbackslash{}input\{x\} Images: 4 test." in latex

@@ -1,0 +1,62 @@
+import pytest
+import torch
+import torchvision
+from safetensors.torch import save_file
+
+import robustlens as rl
+from robustlens.activations.taps import tap
+from robustlens.models.architectures import build
+
+
+def tap_names(arch):
+    return list(tap(build(arch), torch.rand(2, 3, 32, 32), None, len))
+
+
+@pytest.mark.parametrize(
+    ("width", "parameters", "entries"),
+    [(1, 369_498, 154), (4, 5_849_050, 155), (5, 9_132_634, 155), (10, 36_479_194, 155)],
+)
+def test_sizes_are_those_of_the_authors_networks(width, parameters, entries):
+    with torch.device("meta"):
+        network = build(f"wrn-28-{width}")
+    assert sum(weight.numel() for weight in network.parameters()) == parameters
+    assert len(network.state_dict()) == entries
+
+
+def test_taps_are_the_papers_eighty():
+    names = tap_names("wrn-28-2")
+    assert len(names) == 80
+    assert [index for index, name in enumerate(names) if "Shortcut" in name] == [7, 32, 57]
+    unit = ["bn1", "relu1", "conv1", "bn2", "relu2", "conv2", "convShortcut"]
+    assert names[:8] == ["conv1", *(f"block1.layer.0.{name}" for name in unit)]
+    assert names[76:] == ["bn1", "relu", "avgpool", "fc"]
+    assert len(tap_names("wrn-28-1")) == 79
+    assert len(tap_names("resnet-18")) == 60
+
+
+@pytest.mark.parametrize("depth", [18, 50])
+def test_resnets_compute_what_torchvisions_do(depth):
+    theirs = torchvision.models.get_model(f"resnet{depth}", num_classes=10).eval()
+    ours = build(f"resnet-{depth}").eval()
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.rand(2, 3, 64, 64)
+    torch.testing.assert_close(ours(images), theirs(images))
+
+
+def test_load_model_is_strict_and_names_what_is_wrong(tmp_path):
+    path, network = tmp_path / "weights.safetensors", build("wrn-16-1").eval()
+    save_file(network.state_dict(), path)
+    images, random_state = torch.rand(2, 3, 32, 32), torch.get_rng_state()
+    assert torch.equal(rl.load_model(path, arch="wrn-16-1")(images), network(images))
+    assert torch.equal(torch.get_rng_state(), random_state)
+    for arch, message in [
+        (None, "does not name its architecture"),
+        ("wrn-22-1", r"does not fit wrn-22-1.*missing"),
+        ("wrn-17-1", "Use a depth of"),
+        ("vit", "Unknown architecture"),
+    ]:
+        with pytest.raises(rl.RobustlensError, match=message):
+            rl.load_model(path, arch)
+    path.write_bytes(path.read_bytes()[:-10])
+    with pytest.raises(rl.RobustlensError, match="Cannot read"):
+        rl.load_model(path, "wrn-16-1")

@@ -1,0 +1,129 @@
+"""Evaluation, extraction and comparison through their files, against plain computations."""
+
+import tracemalloc
+from dataclasses import replace
+
+import h5py
+import numpy as np
+import pytest
+import torch
+
+import robustlens as rl
+from robustlens.activations.matrices import read_matrix
+from robustlens.activations.taps import tap
+from robustlens.datasets.images import read_images
+from robustlens.runtime import to_float_images
+from robustlens.sampling import deal_batches
+from robustlens.specs import Attack, Comparison, Evaluation, Extraction
+from robustlens.storage import snapshot_path
+from support import DIGITS, build, plain_cka, tiny_model
+
+MODEL, OTHER = tiny_model(), tiny_model(seed=1)
+ATTACK = Attack("linf", 8 / 255, 2)
+CLEAN = Extraction(MODEL, images=40, batch_size=16, passes=2)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _in_one_folder(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("stages"))
+        build(MODEL), build(OTHER)
+        yield
+
+
+def network(model, epoch=None):
+    return rl.load_model(snapshot_path(model.folder, epoch))
+
+
+def clean_images(count=40):
+    return to_float_images(torch.from_numpy(read_images(DIGITS.path, "test", count).pixels))
+
+
+def stored_images(evaluation):
+    with h5py.File(evaluation.path) as file:
+        return torch.from_numpy(file["final/images"][:]).permute(0, 3, 1, 2)
+
+
+def compared(left, right, **options):
+    return read_matrix(build(Comparison((left,), (right,), **options)))
+
+
+def test_an_evaluation_holds_each_images_own_result():
+    evaluation = Evaluation(MODEL, 40, ATTACK)
+    with h5py.File(build(evaluation)) as file:
+        columns = {name: column[:] for name, column in file["final"].items()}
+    for kind, images in (("clean", clean_images()), ("adversarial", stored_images(evaluation))):
+        predictions = network(MODEL)(images).argmax(1)
+        np.testing.assert_array_equal(columns[f"{kind}_prediction"], predictions)
+    change = (stored_images(evaluation) - clean_images()).flatten(1)
+    np.testing.assert_allclose(columns["linf"], 8 / 255, rtol=1e-5)
+    np.testing.assert_allclose(columns["l2"], change.norm(dim=1), rtol=1e-5)
+
+
+def test_cka_through_the_stores_is_within_a_millionth_of_plain_float64():
+    attacked = replace(CLEAN, model=OTHER, attack=ATTACK)
+    matrix = compared(CLEAN, attacked)
+    rows, columns = (
+        tap(network(model).double(), images.double(), None, lambda output: output.numpy().copy())
+        for model, images in ((MODEL, clean_images()), (OTHER, stored_images(attacked.adversarial)))
+    )
+    assert list(matrix.rows["layer"]) == list(rows)
+    batches = deal_batches(40, 16, 2, seed=0)
+    expected = [[plain_cka(x, y, batches) for y in columns.values()] for x in rows.values()]
+    np.testing.assert_allclose(matrix.values, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("metric", "kept"), [("cka", None), ("svcca", "raw"), ("procrustes", "raw"), ("cca", "pooled")]
+)
+def test_the_stores_agree_with_the_library(metric, kept):
+    layers = ("conv1", "block2", "fc")
+    store = Extraction(MODEL, 96, 48, layers=layers, activations=kept)
+    found = compared(store, replace(store, model=OTHER), metric=metric).values
+    direct = rl.compare(network(MODEL), network(OTHER), clean_images(96), None, layers, metric, 48)
+    np.testing.assert_allclose(found, direct.values, atol=1e-4)
+
+
+def test_epochs_are_compared_by_their_own_snapshots():
+    history = Extraction(MODEL, 40, 40, layers=("avgpool",), epochs=(1, 2))
+    matrix = compared(history, history)
+    direct = rl.compare(network(MODEL, 1), network(MODEL), clean_images(), layers=["avgpool"])
+    assert matrix.rows["epoch"].tolist() == [1, 2]
+    assert matrix.values[0, 1] == pytest.approx(direct.values.item(), abs=1e-6)
+    assert matrix.values[0, 1] < 0.9999
+
+
+@pytest.mark.parametrize(
+    ("other", "message"),
+    [
+        (replace(CLEAN, images=36), "different images"),
+        (replace(CLEAN, seed=1), "different batches"),
+        (replace(CLEAN, model=tiny_model(dataset=replace(DIGITS, seed=1))), "different datasets"),
+    ],
+)
+def test_stores_that_do_not_match_are_refused(other, message):
+    with pytest.raises(rl.RobustlensError, match=message):
+        compared(CLEAN, other)
+
+
+def test_memory_does_not_grow_with_the_number_of_images():
+    def peak(images):
+        store = Extraction(MODEL, images, 50, activations="raw", layers=("conv1", "block1"))
+        tracemalloc.start()
+        build(store)
+        found = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return found
+
+    assert peak(500) < 1.2 * peak(100)
+
+
+def test_a_truncated_or_newer_store_is_named():
+    store = replace(CLEAN, seed=7)
+    with h5py.File(build(store), "r+") as file:
+        file.attrs["format_version"] = "99"
+    with pytest.raises(rl.RobustlensError, match="Upgrade robustlens"):
+        compared(store, store)
+    store.path.write_bytes(store.path.read_bytes()[:5000])
+    with pytest.raises(rl.RobustlensError, match=f"Cannot read {store.path}"):
+        compared(store, store)

@@ -1,0 +1,95 @@
+"""Small inputs, and plain implementations that the fast ones are checked against."""
+
+import io
+import tarfile
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from robustlens import specs
+from robustlens.datasets.images import Images
+
+ROOT = Path(__file__).parents[1]
+TINY = ROOT / "tests" / "tiny.yaml"
+DIGITS = specs.Dataset("digits", train_images=48)
+RULES = {
+    specs.Source: "download_dataset",
+    specs.Dataset: "prepare_dataset",
+    specs.Model: "train_model",
+    specs.Evaluation: "evaluate_attack",
+    specs.Extraction: "extract_activations",
+    specs.Comparison: "compare_layers",
+}
+
+
+def plain_hsic(x, y):
+    """Song et al. 2012, equation 5, in float64 and with no shortcut."""
+    x, y = (np.asarray(side, np.float64).reshape(len(side), -1) for side in (x, y))
+    m = len(x)
+    first, second = x @ x.T * (1 - np.eye(m)), y @ y.T * (1 - np.eye(m))
+    product = first @ second
+    sums = first.sum() * second.sum() / ((m - 1) * (m - 2))
+    return (np.trace(product) + sums - 2 * product.sum() / (m - 2)) / (m * (m - 3))
+
+
+def plain_cka(x, y, batches):
+    def mean_hsic(a, b):
+        return np.mean([plain_hsic(a[rows], b[rows]) for rows in batches])
+
+    return mean_hsic(x, y) / np.sqrt(mean_hsic(x, x) * mean_hsic(y, y))
+
+
+def noise_images(count, side=32):
+    random = np.random.RandomState(0)
+    pixels = random.randint(0, 256, (count, side, side, 3), np.uint8)
+    return Images(pixels, np.arange(count) % 10, np.arange(count), tuple("0123456789"), True, "sum")
+
+
+def tiny_model(objective=None, epochs=2, **changes):
+    recipe = specs.Recipe(epochs, 16, "one-cycle", 0.1, 0.9, 5e-4, 8, branch_epochs=(1,))
+    fields = {"dataset": DIGITS, "arch": "wrn-10-1", "recipe": recipe, "revision": 1}
+    return specs.Model(objective=objective or specs.Objective(), **fields | changes)
+
+
+def build(result, data_dir=None):
+    """Run the stages that lead to `result`, in this process and the current folder."""
+    for needed in result.needs:
+        if not needed.path.exists():
+            build(needed, data_dir)
+    extras = [data_dir] if isinstance(result, specs.Source | specs.Dataset) else []
+    import_module(f"robustlens.stages.{RULES[type(result)]}").run(result, *extras)
+    return result.path
+
+
+def cifar_files(records=20, seed=0):
+    random = np.random.RandomState(seed)
+    files = {}
+    for name in [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]:
+        rows = random.randint(0, 256, (records, 3073), np.uint8)
+        rows[:, 0] = np.arange(records) % 10
+        files[f"cifar-10-batches-bin/{name}"] = rows.tobytes()
+    return files
+
+
+def jpeg(colour, size=(50, 40), mode="RGB"):
+    content = io.BytesIO()
+    Image.new("RGB", size, colour).convert(mode).save(content, "JPEG")
+    return content.getvalue()
+
+
+def write_folder(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def write_archive(path, files):
+    with tarfile.open(path, "w:gz") as archive:
+        for name, content in files.items():
+            member = tarfile.TarInfo(name)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
+    return path

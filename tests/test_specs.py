@@ -1,0 +1,41 @@
+from dataclasses import replace
+
+import pytest
+
+from robustlens.configuration import load_settings
+from robustlens.encoding import from_json
+from robustlens.experiments.study import Study
+from robustlens.specs import Attack, Comparison
+
+STUDY = Study(load_settings({"scale": "paper"}))
+
+
+@pytest.mark.parametrize(
+    ("spec", "path"),
+    [
+        (STUDY.dataset(), "@1"),
+        (STUDY.model(), "@2"),
+        (STUDY.model("linf"), "@3"),
+        (STUDY.model("snow"), "@4"),
+        (STUDY.imported("Standard"), "@5"),
+        (STUDY.activations(STUDY.model(), STUDY.attack("linf")), "@6"),
+    ],
+)
+def test_stored_results_keep_their_names(spec, path):
+    """If this fails, users' finished results would be orphaned and computed again."""
+    assert spec.path.as_posix() == f"results/{path}"
+
+
+def test_a_spec_survives_json():
+    store = STUDY.history(STUDY.model("jpeg"), ["block1"], STUDY.attack("jpeg"))
+    spec = Comparison((store,), (store,))
+    assert from_json(spec.to_json()) == spec
+    assert from_json(spec.to_json()).path == spec.path
+
+
+def test_a_digest_follows_meaning_and_not_spelling():
+    assert Attack("l2", 1).digest == Attack("l2", 1.0).digest != Attack("l2", 1.001).digest
+    assert Attack("linf", 0.031 * 1.5).digest == Attack("linf", 0.0465).digest
+    model = STUDY.model()
+    assert replace(model, recipe=replace(model.recipe, branch_epochs=())).digest == model.digest
+    assert replace(model, revision=model.revision + 1).digest != model.digest

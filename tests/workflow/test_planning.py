@@ -1,0 +1,29 @@
+import pytest
+
+from checkout import Checkout
+
+
+def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
+    jobs = Checkout(tmp_path).run("all", "--dry-run", "--config", "scale=paper", tiny=False)
+    widths, other_threats, trades, seeds, frozen = 2 * 10, 4, 1, 2 * 2, 9
+    budgets = 5 * 4 + 2 * 4  # every threat at width 10, and l-inf at widths 1 and 5
+    resnets = 2 + 2 * 2 * 2  # CIFAR-10, then two depths on two datasets
+    assert (
+        jobs["train_model"] == widths + other_threats + trades + seeds + frozen + budgets + resnets
+    )
+    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (3, 9, 32)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["results/figures/fig_31.pdf"], "Did you mean 'fig31'?"),
+        (["results/figures/table2.pdf"], "Did you mean results/tables/table2.csv?"),
+        (["--config", "threats={snw: {eps: 1}}"], "Did you mean 'snow'?"),
+    ],
+)
+def test_a_typo_gets_a_short_error(tmp_path, arguments, message):
+    failed = Checkout(tmp_path).attempt(*arguments)
+    assert failed.returncode
+    assert message in failed.stdout
+    assert "Traceback" not in failed.stdout

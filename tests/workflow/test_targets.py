@@ -1,0 +1,152 @@
+"""Every target, built for real at a tiny size, and the numbers in its CSV."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from checkout import Checkout
+from robustlens.experiments.catalogue import ENTRIES
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]
+
+NARROW, WIDE, RESNET_18, RESNET_50 = 25, 26, 60, 158  # taps of WRN-10-1, WRN-10-2 and the ResNets
+EPOCHS = 3
+# Each panel's side, and whether it is a network against itself on the same inputs.
+HEATMAPS = {
+    "fig2": [(NARROW, True)] * 3 + [(NARROW, False)],
+    "fig7": [(NARROW, False)] * 4,
+    "fig11": [(RESNET_18, True)] * 6,
+    "fig12": [(RESNET_18, True), (RESNET_50, True)] * 2,
+    "fig13": [(RESNET_18, True), (RESNET_50, True)] * 2,
+    "fig14": [(NARROW, True), (NARROW, True), (NARROW, False)],
+    "fig15": [(NARROW, True), (NARROW, True), (WIDE, True), (NARROW, True), (NARROW, True)],
+    "fig16": [(2, True)] * 6,
+    "fig17": [(NARROW, False)] * 6,
+    "fig18": [(NARROW, True)] * 3,
+    "fig20": [(NARROW, False), (WIDE, False)] * 2,
+    "fig21": [(NARROW, False)] * 4,
+    "fig22": [(NARROW, False)] * 5,
+    "fig23": [(NARROW, True), (WIDE, True)] * 2,
+    "fig24": [(NARROW, False), (WIDE, False)],
+    "fig25": [(EPOCHS, True)] * 6,
+    "fig30": [(3, True)] * 5,
+    "fig31": [(NARROW, row == column) for row in range(5) for column in range(row + 1)],
+} | {f"fig{number}": [(NARROW, False)] * 4 for number in range(32, 37)}
+# Each panel's curves of CKA and of loss.
+CONVERGENCE = {
+    "fig6": [(4, 1), (4, 2), (4, 2)],
+    "fig26": [(4, 1)] * 2 + [(4, 2)] * 4,
+    "fig27": [(4, 2)] * 3,
+    "fig28": [(2, 0)],
+}
+TABLES = {"table2": (6, 5), "table3": (2, 7), "robustness_gain": (5, 3)}
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory):
+    checkout = Checkout(tmp_path_factory.mktemp("targets"))
+    checkout.run("all")
+    return checkout
+
+
+def numbers(checkout, name):
+    return pd.read_csv((checkout.folder / ENTRIES[name].target).with_suffix(".csv"))
+
+
+def panels(checkout, name):
+    return [panel for _, panel in numbers(checkout, name).groupby(["panel_row", "panel_column"])]
+
+
+def test_every_target_is_checked_below_and_none_repeats_another(built):
+    others = {"fig8", "fig9", "fig10", "fig19", "fig29"}
+    assert {*HEATMAPS, *CONVERGENCE, *TABLES, *others} == set(ENTRIES)
+    last_columns = {numbers(built, name).iloc[:, -1].to_numpy().tobytes() for name in ENTRIES}
+    assert len(last_columns) == len(ENTRIES)
+    assert built.run("all") == {}
+
+
+@pytest.mark.parametrize("name", HEATMAPS)
+def test_heatmaps(built, name):
+    for panel, (side, with_itself) in zip(panels(built, name), HEATMAPS[name], strict=True):
+        measure = panel["measure"].iloc[0]
+        values = panel["value"].to_numpy().reshape(side, side) / (
+            2 if "Procrustes" in measure else 1
+        )
+        # The unbiased estimate of a CKA near zero can be negative.
+        assert (-0.3 if measure == "CKA" else 0) <= values.min() < values.max() <= 1 + 1e-6
+        assert np.allclose(values.diagonal(), 1, rtol=0, atol=1e-6) == with_itself
+        assert np.allclose(values, values.T, rtol=0, atol=1e-6) == with_itself
+
+
+@pytest.mark.parametrize("name", ["fig9", "fig10"])
+def test_standard_deviations(built, name):
+    assert len(panels(built, name)) == 2
+    for panel in panels(built, name):
+        values = panel["value"].to_numpy().reshape(NARROW, NARROW)
+        np.testing.assert_allclose(values.diagonal(), 0, atol=1e-6)
+        assert 0 <= values.min() < 1e-4 < values.max() < 0.71
+
+
+@pytest.mark.parametrize("name", CONVERGENCE)
+def test_convergence_curves(built, name):
+    for panel, counts in zip(panels(built, name), CONVERGENCE[name], strict=True):
+        is_cka = panel["measure"].str.contains("CKA")
+        cka, loss = (
+            panel.loc[rows, "value"].to_numpy().reshape(-1, EPOCHS) for rows in (is_cka, ~is_cka)
+        )
+        assert (len(cka), len(loss)) == counts
+        np.testing.assert_allclose(cka[:, -1], 1, atol=1e-6)
+        assert ((cka[:, 0] > 0) & (cka[:, 0] < 1)).all()
+        assert (loss > 0).all()
+
+
+def test_examples(built):
+    clean, linf, l2, *_ = found = panels(built, "fig8")
+    assert [panel["image"].tolist() for panel in found] == [clean["image"].tolist()] * 6
+    assert clean["l2"].tolist() == [0] * 4
+    np.testing.assert_allclose(linf["linf"], 8 / 255, rtol=1e-5)
+    assert l2["l2"].between(0.5, 1 + 1e-5).all()
+
+
+def test_same_class_shares(built):
+    assert [len(panel) for panel in panels(built, "fig19")] == [2 * NARROW, *[2 * RESNET_18] * 2]
+    assert numbers(built, "fig19")["value"].between(0, 1, inclusive="neither").all()
+
+
+def test_freezing(built):
+    found = numbers(built, "fig29")
+    assert found["x"].tolist() == [1, 2, 1, 2]
+    assert found["value"].between(0, 100).all()
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_tables(built, name):
+    table = numbers(built, name)
+    assert table.shape == TABLES[name]
+    for column in table.columns[1:]:
+        correct = table[column].dropna() / 100 * (20 if column.endswith("train") else 48)
+        np.testing.assert_allclose(correct, correct.round(), atol=0.01)
+        assert table[column].dropna().between(0, 100).all()
+    assert table.isna().sum().sum() == (2 if name == "table2" else 0)
+
+
+def test_table_2_has_the_contracts_columns(built):
+    table = numbers(built, "table2")
+    assert list(table) == ["threat", "clean_train", "clean_val", "adv_train", "adv_val"]
+    assert table["threat"].tolist() == ["none", "linf", "l2", "jpeg", "gabor", "snow"]
+
+
+def test_the_dag_runs_on_imagenette_and_imagewoof(tmp_path, real_data):
+    checkout = Checkout(tmp_path)
+    settings = "scale=small", f"data_dir={real_data}", "datasets={digits: null}"
+    large = "large_images={size: 64}", "networks={resnets: [resnet-18-w4]}"
+    jobs = checkout.run(
+        ENTRIES["fig12"].target, ENTRIES["fig13"].target, "--config", *settings, *large
+    )
+    assert (jobs["prepare_dataset"], jobs["train_model"]) == (2, 4)
+    found = numbers(checkout, "fig13")
+    assert [title.split()[0].strip(",") for title in found["panel"].unique()] == [
+        "Imagenette",
+        "Imagewoof",
+    ]
+    np.testing.assert_allclose(found.query("x == y")["value"], [1] * 2 * RESNET_18, atol=1e-6)
