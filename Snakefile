@@ -1,6 +1,5 @@
-"""Costly results are named by a digest of their spec, and the catalogue leads from any path back
-to that spec. So each rule below has one parameter that matters, and knows no figure by name.
-"""
+# Costly results are named by a digest of their spec, and the catalogue leads from any path back to
+# that spec. So each rule has one parameter that matters, and knows no figure by name.
 
 import sys
 from pathlib import Path

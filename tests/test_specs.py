@@ -13,12 +13,15 @@ STUDY = Study(load_settings({"scale": "paper"}))
 @pytest.mark.parametrize(
     ("spec", "path"),
     [
-        (STUDY.dataset(), "@1"),
-        (STUDY.model(), "@2"),
-        (STUDY.model("linf"), "@3"),
-        (STUDY.model("snow"), "@4"),
-        (STUDY.imported("Standard"), "@5"),
-        (STUDY.activations(STUDY.model(), STUDY.attack("linf")), "@6"),
+        (STUDY.dataset(), "datasets/cifar10-9c60b59cea.h5"),
+        (STUDY.model(), "models/cifar10/wrn-28-10/standard-936d37bba4/receipt.json"),
+        (STUDY.model("linf"), "models/cifar10/wrn-28-10/linf-1bf94e043c/receipt.json"),
+        (STUDY.model("snow"), "models/cifar10/wrn-28-10/snow-a8d62d4135/receipt.json"),
+        (STUDY.imported("Standard"), "imported/cifar10/wrn-28-10/Standard-4687147513/receipt.json"),
+        (
+            STUDY.activations(STUDY.model(), STUDY.attack("linf")),
+            "activations/wrn-28-10-1e26053298.h5",
+        ),
     ],
 )
 def test_stored_results_keep_their_names(spec, path):

@@ -6,13 +6,14 @@ threats:
   gabor: { evaluation: { steps: 2 } }
   snow: { evaluation: { steps: 2 } }
 datasets: { digits: 96 }
-large_images: { size: 32, epochs: 2, linf: { evaluation: { steps: 2, step_size: null } } }
+large_images: { size: 32, linf: { evaluation: { steps: 2, step_size: null } } }
 networks:
   depth: 10
   all_widths: [1, 2]
   shown_widths: [1, 2]
   resnets: [resnet-18-w4, resnet-50-w4]
 training: { epochs: 3, batch_size: 32, validation_images: 16 }
+resnet_training: { epochs: 2 }
 evaluation: { test_images: 48, train_images: 20, apgd_steps: 4 }
 similarity:
   { batch_size: 24, subspace_images: 64, dynamics_images: 24, dynamics_batch_size: 24 }

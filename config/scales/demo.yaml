@@ -18,7 +18,6 @@ datasets:
 
 large_images:
   size: 32
-  epochs: 10
   linf:
     training: { steps: 2, step_size: null }
 
@@ -38,6 +37,10 @@ training:
   clean_weight: 0
   clean_start: 0.4
   validation_images: 128
+
+resnet_training:
+  epochs: 10
+  learning_rate: 0.03
 
 evaluation:
   test_images: 256

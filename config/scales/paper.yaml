@@ -32,7 +32,6 @@ datasets:
 large_images:
   archive: 320 # short side in the download: 160 or 320
   size: 224
-  epochs: 100
   linf:
     eps: 0.0155
     training: { steps: 4, step_size: 0.01 }
@@ -59,6 +58,11 @@ training:
   augmix_weight: 12
   validation_images: 10000 # checked after every epoch
   seed: 0
+
+# For the ResNets alone. null follows `training`.
+resnet_training:
+  epochs: null
+  learning_rate: null
 
 evaluation:
   test_images: 10000 # for accuracies and for CKA, which share their adversarial images

@@ -18,7 +18,6 @@ datasets:
 large_images:
   archive: 160
   size: 64
-  epochs: 12
   linf:
     training: { steps: 2, step_size: null }
 
@@ -39,6 +38,10 @@ training:
   clean_weight: 0
   clean_start: 0.25
   validation_images: 512
+
+resnet_training:
+  epochs: 12
+  learning_rate: 0.05
 
 evaluation:
   test_images: 2048

@@ -22,7 +22,7 @@ def device_of(network: nn.Module, default: torch.device) -> torch.device:
 def has_bfloat16(device: torch.device) -> bool:
     """True only for native support: emulated bfloat16 is slower than float32."""
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 

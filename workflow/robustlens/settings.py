@@ -10,6 +10,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    field_validator,
     model_validator,
 )
 
@@ -104,7 +105,12 @@ class NormBall(Threat):
 
 
 class Linf(NormBall):
-    eps: Annotated[Positive, Field(le=1)]
+    @field_validator("eps")
+    @classmethod
+    def _on_the_unit_scale(cls, eps: float) -> float:
+        if eps >= 1:
+            raise ValueError(f"pixels range over [0, 1], so write {eps:g} levels as {eps:g}/255")
+        return eps
 
 
 class Gabor(Threat):
@@ -133,8 +139,12 @@ class Datasets(Section):
 class LargeImages(Section):
     archive: Annotated[Literal[160, 320], BeforeValidator(_fraction)]
     size: Annotated[int, Field(ge=32, le=320)]
-    epochs: Count
     linf: Linf
+
+
+class ResNetTraining(Section):
+    epochs: Count | None
+    learning_rate: Positive | None
 
 
 class Networks(Section):
@@ -223,6 +233,7 @@ class Settings(Section):
     large_images: LargeImages
     networks: Networks
     training: Training
+    resnet_training: ResNetTraining
     evaluation: Evaluation
     similarity: Similarity
     sweeps: Sweeps

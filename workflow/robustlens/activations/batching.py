@@ -1,7 +1,7 @@
 """Chosen rows of a user's images, be they a tensor, a Dataset or a DataLoader."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence, Sized
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -26,12 +26,12 @@ class ImageSource:
             images = dataset = torch.cat([_images_of(batch) for batch in loader])
         elif isinstance(dataset, np.ndarray):
             images = dataset = torch.tensor(dataset)
+        self._dataset: Any = dataset
         if not isinstance(dataset, Tensor | Dataset | Sequence) or isinstance(dataset, str):
             raise RobustlensError(
                 f"Images must be a tensor, a Dataset or a DataLoader, not {type(images).__name__}."
             )
-        self._dataset: Any = dataset
-        self._indices: Sequence[int] = range(len(self._dataset))
+        self._indices: Sequence[int] = range(len(cast(Sized, dataset)))
         if isinstance(images, DataLoader):
             self._options = {"collate_fn": images.collate_fn, "num_workers": images.num_workers}
             if images.batch_sampler is None:

@@ -57,7 +57,7 @@ def _chosen_modules(network: nn.Module, layers: Sequence[str] | None) -> dict[st
     modules = modules or {"output": network}
     if layers is None:
         return {name: module for name, module in modules.items() if not list(module.children())}
-    chosen = {}
+    chosen: dict[str, nn.Module] = {}
     for pattern in layers:
         names = [name for name in modules if _matches(name, pattern.partition("#")[0])]
         if not names:

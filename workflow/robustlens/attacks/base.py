@@ -25,7 +25,7 @@ class Attack(ABC):
         for name, value in vars(self).items():
             if name in ("eps", "steps", "step_size") and value is not None:
                 kind = int if name == "steps" else int | float
-                if not (isinstance(value, kind) and 0 <= value < math.inf):  # type: ignore[arg-type,operator]
+                if not (isinstance(value, kind) and 0 <= value < math.inf):
                     raise RobustlensError(f"{name} must be a number of at least 0, not {value!r}.")
 
     def __call__(

@@ -10,6 +10,8 @@ from robustlens.specs import Attack, Comparison, Extraction, Model
 
 EXAMPLE_IMAGES = 4
 
+Cells = list[str | Accuracy | None]
+
 
 @figure("Adversarial examples of each threat model")
 def fig8(study: Study) -> Grid:
@@ -57,8 +59,8 @@ def table2(study: Study) -> Rows:
         "adv_train": "Adv. train",
         "adv_val": "Adv. val.",
     }
-    standard = ["none", *_accuracies(study, study.model(), None), None, None]
-    robust = [
+    standard: Cells = ["none", *_accuracies(study, study.model(), None), None, None]
+    robust: list[Cells] = [
         [threat, *_accuracies(study, study.model(threat), study.attack(threat))]
         for threat in study.threats
     ]
@@ -76,7 +78,7 @@ def table3(study: Study) -> Rows:
         "robust_adv_train": "Robust adv. train",
         "robust_adv_val": "Robust adv. val.",
     }
-    rows = [
+    rows: list[Cells] = [
         [
             str(width),
             *_accuracies(study, study.model(None, study.wrn(width)), None),
@@ -94,7 +96,7 @@ def robustness_gain(study: Study) -> Rows:
     def attacked(model: Model, threat: str) -> Accuracy:
         return Accuracy(study.evaluation(model, study.attack(threat)), attacked=True)
 
-    rows: list[list[str | Accuracy]] = [
+    rows: list[Cells] = [
         [threat, attacked(study.model(), threat), attacked(study.model(threat), threat)]
         for threat in study.threats
     ]

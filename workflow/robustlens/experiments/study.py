@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from robustlens.datasets.sources import ARCHIVES, identify, locate
 from robustlens.errors import RobustlensError
+from robustlens.models.names import RESNET
 from robustlens.settings import Settings, Threat
 from robustlens.specs import (
     OFFICIAL,
@@ -67,8 +68,11 @@ class Study:
     ) -> Model:
         """Trained against `threat` at `factor` times its budget, or ordinarily without one."""
         training = self.settings.training
+        if arch and RESNET.fullmatch(arch):
+            changes = self.settings.resnet_training.model_dump(exclude_none=True)
+            training = training.model_copy(update=changes)
         recipe = Recipe(
-            training.epochs if dataset == CIFAR10 else self.settings.large_images.epochs,
+            training.epochs,
             training.batch_size,
             training.schedule,
             training.learning_rate,

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
 PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has to be shrunk
 FOOTER_CHARACTERS_PER_INCH = 18
 MOST_BLOCKS = 12  # more boundaries than this would hide the data
-STYLE: dict[str, Any] = {
+STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
     "axes.titlepad": 3,
@@ -94,13 +94,13 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
         start = end
     if not 1 < len(blocks) <= MOST_BLOCKS:
         if len(layers) <= MOST_BLOCKS:
-            axis.set_ticks(range(len(layers)), layers, rotation=90 * (axis.axis_name == "x"))
+            axis.set_ticks(range(len(layers)), layers, rotation=90 * (isinstance(axis, XAxis)))
         return
     names = [name.replace("block", "B").replace("layer", "L") for name, _, _ in blocks]
     axis.set_ticks([(low + high) / 2 for _, low, high in blocks], names)
     axis.set_tick_params(length=0)
     assert axis.axes is not None
-    line = axis.axes.axvline if axis.axis_name == "x" else axis.axes.axhline
+    line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
     for edge in sorted({edge for _, *edges in blocks for edge in edges}):
         line(edge, color=colour, linewidth=0.4, alpha=0.8)
 

@@ -6,7 +6,7 @@ import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis
+from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
@@ -94,7 +94,7 @@ def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index) -> None:
         return
     axis.set_label_text(name)
     if panel.along == "member":
-        upright = axis.axis_name == "x" and max(map(len, ticks)) > 2
+        upright = isinstance(axis, XAxis) and max(map(len, ticks)) > 2
         axis.set_ticks(range(len(ticks)), list(ticks), rotation=90 * upright)
     else:
         epochs = MaxNLocator(5, integer=True).tick_values(ticks[0], ticks[-1])

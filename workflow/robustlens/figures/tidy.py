@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,9 +59,9 @@ def accuracy(cell: Accuracy) -> tuple[float, str]:
         return 100 * float(correct.mean()), f"{len(correct):,} {file.attrs['split']}"
 
 
-def _ticks(axis: Axis, panel: Heatmap) -> pd.Index:
-    ticks = axis[panel.along].tolist()
-    return pd.Index([panel.ticks[member] for member in ticks] if panel.along == "member" else ticks)
+def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
+    ticks: list[Any] = axis[panel.along].tolist()
+    return [panel.ticks[member] for member in ticks] if panel.along == "member" else ticks
 
 
 def _diagonal(series: Series) -> Points:

@@ -28,12 +28,9 @@ def undefined_taps(
     values: Floats, rows: Sequence[str], columns: Sequence[str], sides: tuple[str, str]
 ) -> tuple[str, ...]:
     """Names such as "model_a relu", of the rows and columns that hold no number."""
-    missing = np.isnan(values)
     return tuple(
         f"{side} {name}"
-        for side, names, empty in zip(
-            sides, (rows, columns), (missing.all(1), missing.all(0)), strict=True
-        )
-        for name, is_empty in zip(names, empty, strict=True)
-        if is_empty
+        for side, names, lines in zip(sides, (rows, columns), (values, values.T), strict=True)
+        for name, line in zip(names, lines, strict=True)
+        if np.isnan(line).all()
     )

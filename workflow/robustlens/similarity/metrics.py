@@ -35,8 +35,8 @@ def same_class_share(x: Any, labels: Any) -> float:
     x, column = _matrices(x, labels, 2)
     if column.shape[1] != 1:
         raise RobustlensError("Labels must be one class index per sample.")
-    triangle = _triangle(x)
-    return _defined(layer_class_share([(triangle, triangle, column[:, 0])]).item())
+    triangle, classes = _triangle(x), np.unique(column[:, 0], return_inverse=True)[1]
+    return _defined(layer_class_share([(triangle, triangle, classes)]).item())
 
 
 def cca(x: Any, y: Any) -> float:
@@ -85,7 +85,7 @@ def _cka_in_feature_space(x: Floats, y: Floats, debiased: bool) -> float:
 
 def _centred(features: Floats) -> Floats:
     """In float64 and at norm 1, or all zero if the features are constant to within rounding."""
-    centred = features.astype(np.float64) - features[0]
+    centred: Floats = features.astype(np.float64) - features[0]
     centred -= centred.mean(0)
     norm = np.linalg.norm(centred)
     noise = ROUNDING * np.finfo(features.dtype).eps * np.linalg.norm(features.astype(np.float64))

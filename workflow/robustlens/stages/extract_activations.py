@@ -1,4 +1,4 @@
-"""One model's Gram triangles, and on request its activations, on clean or stored attacked images."""
+"""One model's Gram triangles, and on request activations, on clean or stored attacked images."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path

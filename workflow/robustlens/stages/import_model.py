@@ -46,4 +46,10 @@ def _checkpoint(spec: ImportedModel, data_dir: Path | None) -> Path:
             return folder / relative
     home = f"DIR/models/{relative}, then add --config data_dir=DIR"
     # RobustBench publishes no checksums: the accuracy check stands in for one.
-    return download(DRIVE_URL.format(spec.drive_id), None, RESULTS / "downloads" / relative, home)
+    path = download(DRIVE_URL.format(spec.drive_id), None, RESULTS / "downloads" / relative, home)
+    try:
+        read_checkpoint(path, spec.arch)
+    except RobustlensError:
+        path.unlink()  # over its quota, Drive sends a web page, which must not block the next try
+        raise
+    return path

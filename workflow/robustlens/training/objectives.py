@@ -35,7 +35,7 @@ def standard(
 def pgd(
     objective: Objective, network: nn.Module, images: Tensor, labels: Tensor, generator: Generator
 ) -> tuple[Tensor, Tensor]:
-    """Madry et al. 2018, mixed with the clean loss. The attack sees the network in training mode."""
+    """Madry et al. 2018, mixed with the clean loss. The network stays in training mode."""
     attack = training_attack(objective)
     assert attack is not None
     with constant_weights(network):

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+CORES ?= all
+BIN := .venv/bin
+
+.PHONY: demo test slow-test lint
+
+demo: .venv/installed
+	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
+
+test: .venv/installed
+	$(BIN)/pytest -n 2 --dist loadgroup
+
+slow-test: .venv/installed
+	$(BIN)/pytest -m slow
+
+lint: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[lint]"
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	$(BIN)/snakefmt --check Snakefile workflow/rules
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[test]"
+	touch $@

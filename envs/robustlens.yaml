@@ -1,0 +1,25 @@
+# conda env create --file envs/robustlens.yaml
+# conda activate robustlens && pip install --editable .
+name: robustlens
+channels:
+  - conda-forge
+dependencies:
+  - python=3.12
+  - h5py>=3.11
+  - matplotlib-base>=3.9
+  - numpy>=2.0
+  - pandas>=2.2
+  - pillow>=10.3
+  - pip
+  - pooch>=1.8
+  - pydantic>=2.7
+  - pytorch>=2.11
+  - pyyaml>=6.0
+  - safetensors>=0.4
+  - scikit-learn>=1.5
+  - torchvision>=0.26
+  - tqdm>=4.66
+  - typer>=0.12
+  - pip: # conda-forge has neither
+      - pyautoattack==0.2.0
+      - snakemake>=9.27
