@@ -8,12 +8,14 @@ threats:
   jpeg:
     training: { steps: 2, step_size: 3.2 }
   gabor:
+    eps: 40 # the paper's Gabor and Snow budgets hide a digit from so briefly trained a network
     training: { steps: 2, step_size: 0.16 }
   snow:
+    eps: 0.15
     training: { steps: 2 } # a longer step would make heavier snow, not only a stronger search
 
 datasets:
-  digits: 1600
+  digits: 1280
   allow_samples: true
 
 large_images:
@@ -30,16 +32,15 @@ networks:
   resnets: [resnet-18-w16, resnet-50-w8]
 
 training:
-  epochs: 5
-  batch_size: 32
+  epochs: 4
+  batch_size: 16
   schedule: one-cycle
   weight_decay: 0.0005
-  clean_weight: 0
-  clean_start: 0.4
-  validation_images: 128
+  clean_start: 0.5
+  validation_images: 64
 
 resnet_training:
-  epochs: 10
+  epochs: 6
   learning_rate: 0.03
 
 evaluation:

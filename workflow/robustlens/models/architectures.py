@@ -6,7 +6,7 @@ from torch import nn
 
 from robustlens.models.layers import Standardize
 from robustlens.models.names import RESNET, WIDE_RESNET, check_architecture
-from robustlens.models.resnet import ResNet
+from robustlens.models.resnet import PUBLISHED_WIDTH, ResNet
 from robustlens.models.wide_resnet import WideResNet
 
 DEEPMIND_MEAN = (0.4914, 0.4822, 0.4465)
@@ -23,7 +23,8 @@ def build(
     standardize = Standardize(mean or [0.0], std or [1.0]) if mean or std else None
     name = check_architecture(arch)
     if match := RESNET.fullmatch(name):
-        return ResNet(int(match["depth"]), int(match["width"] or 64), classes, standardize)
+        width = int(match["width"] or PUBLISHED_WIDTH)
+        return ResNet(int(match["depth"]), width, classes, standardize)
     match = WIDE_RESNET.fullmatch(name)
     assert match is not None
     deepmind = bool(match["deepmind"])

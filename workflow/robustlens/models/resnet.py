@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from robustlens.models.layers import Standardize, initialize_convolutions
 
+PUBLISHED_WIDTH = 64
 UNITS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
 
 
@@ -50,7 +51,7 @@ class ResNet(nn.Module):
     """`width` is the stem's channel count, which each later stage doubles."""
 
     def __init__(
-        self, depth: int, width: int = 64, classes: int = 10, standardize: Standardize | None = None
+        self, depth: int, width: int, classes: int = 10, standardize: Standardize | None = None
     ) -> None:
         super().__init__()
         self.standardize = standardize
@@ -70,6 +71,11 @@ class ResNet(nn.Module):
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.fc = nn.Linear(channels, classes)
         initialize_convolutions(self)
+        if width < PUBLISHED_WIDTH:
+            # Units that start as the identity learn within a short schedule (Goyal et al. 2017).
+            for unit in self.modules():
+                if isinstance(unit, Unit):
+                    nn.init.zeros_(getattr(unit, f"bn{unit.depth}").weight)
 
     def forward(self, images: Tensor) -> Tensor:
         if self.standardize is not None:
