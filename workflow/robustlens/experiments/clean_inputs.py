@@ -10,7 +10,7 @@ from robustlens.specs import Comparison, Model
 STAND_IN_NOTE = "Stand-ins: trained locally, in place of RobustBench's checkpoints."
 
 
-@figure("Robust networks stay similar across distant layers")
+@figure("Layer against layer in standard and robust networks")
 def fig2(study: Study) -> Grid:
     models = [study.model(threat) for threat in (None, "linf", "l2")]
     alone = [

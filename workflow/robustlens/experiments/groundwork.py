@@ -27,7 +27,7 @@ def fig8(study: Study) -> Grid:
         for attack in attacks
     ]
     clean = Examples("Clean", attacked[0].evaluation, data, EXAMPLE_IMAGES, attacked=False)
-    return Grid([[clean, *attacked]], "The first test images, with the standard network's answers.")
+    return Grid([[clean, *attacked]], "Test images, with the standard network's answers.")
 
 
 @figure("Standard deviation of CKA over training seeds")

@@ -102,7 +102,7 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     assert axis.axes is not None
     line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
     for edge in sorted({edge for _, *edges in blocks for edge in edges}):
-        line(edge, color=colour, linewidth=0.4, alpha=0.8)
+        line(edge, color=colour, linewidth=0.5)
 
 
 def image_note(counts: Iterable[int | None]) -> list[str]:

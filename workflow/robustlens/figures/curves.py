@@ -16,6 +16,7 @@ from robustlens.layouts import Curves, Series
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 RIGHT_AXIS_DASHES = (":", "--")
+MARKERS = "s^oD"
 MOST_MARKERS = 20
 
 
@@ -52,10 +53,10 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
 def _plot_left(axes: Axes, panel: Curves, points: Mapping[Series, Points]) -> dict[str, Artist]:
     lines: dict[str, Artist] = {}
     shown = {series: found for series, found in points.items() if not series.right_axis}
-    for (series, found), colour in zip(shown.items(), cycle(COLOURS)):
-        marker = "o" if len(found.values) <= MOST_MARKERS else ""
+    for (series, found), colour, shape in zip(shown.items(), cycle(COLOURS), cycle(MARKERS)):
+        marker = shape if len(found.values) <= MOST_MARKERS else ""
         (lines[series.label],) = axes.plot(
-            found.values, color=colour, linewidth=1.1, marker=marker, markersize=2.5
+            found.values, color=colour, linewidth=1.1, marker=marker, markersize=3
         )
     axes.set_title(panel.title)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))

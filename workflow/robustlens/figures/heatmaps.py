@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 import matplotlib
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
@@ -20,7 +19,7 @@ from robustlens.layouts import Heatmap
 from robustlens.similarity.kinds import Metric
 
 UNDEFINED_COLOUR = "0.6"
-BOUNDARY_COLOUR = "#4dd0e1"
+BOUNDARY_COLOUR = "#00b8d4"
 
 
 def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
@@ -58,32 +57,33 @@ def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], color
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
         figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
-    for place in panels:
-        _label(axes[place], place, panels, cells)
+    for place, panel in panels.items():
+        axes[place].set_box_aspect(1)
+        axes[place].set_title(panel.title)
+        _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index)
+        _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns)
+    _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
+    _drop_repeats({place: one.xaxis for place, one in axes.items()}, towards=(1, 0))
     return figure
 
 
-def _label(
-    axes: Axes, place: Place, panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells]
-) -> None:
-    """An axis goes unlabelled only if it is the very same as its left or lower neighbour's."""
-    panel, frame = panels[place], cells[place].frame
-    axes.set_box_aspect(1)
-    axes.set_title(panel.title)
-    left, below = (place[0], place[1] - 1), (place[0] + 1, place[1])
-    _label_axis(axes.yaxis, panel, panel.rows, frame.index)
-    _label_axis(axes.xaxis, panel, panel.columns, frame.columns)
-    if left in panels and panels[left].rows == panel.rows:
-        axes.set_ylabel("")
-        axes.tick_params(labelleft=_tick_names(cells[left].frame.index) != _tick_names(frame.index))
-    if below in panels and panels[below].columns == panel.columns:
-        axes.set_xlabel("")
-        theirs = cells[below].frame.columns
-        axes.tick_params(labelbottom=_tick_names(theirs) != _tick_names(frame.columns))
+def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
+    """Keep only the outer labels, if every inner one says the same as its neighbour."""
+    neighbours = {
+        axis: axes[row + towards[0], column + towards[1]]
+        for (row, column), axis in axes.items()
+        if (row + towards[0], column + towards[1]) in axes
+    }
 
+    def ticks(axis: Axis) -> list[str]:
+        return [label.get_text() for label in axis.get_ticklabels()]
 
-def _tick_names(ticks: pd.Index) -> list[str]:
-    return [str(tick).split(".layer")[0] for tick in ticks]
+    if all(ticks(one) == ticks(other) for one, other in neighbours.items()):
+        for axis in neighbours:
+            axis.set_tick_params(label1On=False)
+    if all(one.get_label_text() == other.get_label_text() for one, other in neighbours.items()):
+        for axis in neighbours:
+            axis.set_label_text("")
 
 
 def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index) -> None:
