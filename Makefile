@@ -24,4 +24,6 @@ lint: .venv/installed
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[test]"
+	@# An oracle for the tests, kept apart because its own requirements would downgrade others'.
+	$(BIN)/pip install --no-deps --upgrade --target .venv/oracles torchattacks==3.5.1
 	touch $@

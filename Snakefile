@@ -42,4 +42,5 @@ rule all:
 include: "workflow/rules/datasets.smk"
 include: "workflow/rules/models.smk"
 include: "workflow/rules/measurements.smk"
+include: "workflow/rules/bottleneck.smk"
 include: "workflow/rules/figures.smk"

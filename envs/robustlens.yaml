@@ -17,6 +17,7 @@ dependencies:
   - pyyaml>=6.0
   - safetensors>=0.4
   - scikit-learn>=1.5
+  - scipy>=1.13
   - torchvision>=0.26
   - tqdm>=4.66
   - typer>=0.12

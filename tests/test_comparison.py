@@ -5,13 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
+from support import plain_cka
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import robustlens as rl
 from robustlens.sampling import deal_batches
 from robustlens.similarity import subspaces
-from support import plain_cka
 
 
 class Affine(nn.Module):

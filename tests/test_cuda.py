@@ -5,17 +5,18 @@ import copy
 import numpy as np
 import pytest
 import torch
+from support import noise_images, quick_attack, tiny_model
 
 import robustlens as rl
 from robustlens.models.architectures import build
 from robustlens.specs import Attack, Objective
 from robustlens.training import trainer as trainers
-from support import noise_images, tiny_model
 
 pytestmark = pytest.mark.cuda
 GPU = torch.device("cuda", 0)
 OBJECTIVES = {
     "standard": Objective(),
+    "mart": Objective("mart", Attack("pgd", 0.03, 2), divergence_weight=6, evaluation_mode=True),
     "trades": Objective("trades", Attack("linf", 0.03, 2), divergence_weight=6),
 } | {
     name: Objective("pgd", Attack(name, eps, 2), clean_weight=0.5, clean_start=0.3)
@@ -67,7 +68,7 @@ def test_an_attack_reaches_the_cpus_loss(name):
         torch.rand(16, 3, 32, 32),
         torch.arange(16) % 10,
     )
-    attack, losses = rl.attacks.make(name), []
+    attack, losses = quick_attack(name), []
     for network in (model, copy.deepcopy(model).to(GPU)):
         found = attack(network, images, labels, torch.Generator().manual_seed(0))
         losses.append(torch.nn.functional.cross_entropy(model(found), labels).item())

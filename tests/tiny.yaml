@@ -18,3 +18,13 @@ evaluation: { test_images: 48, train_images: 20, apgd_steps: 4 }
 similarity:
   { batch_size: 24, subspace_images: 64, dynamics_images: 24, dynamics_batch_size: 24 }
 sweeps: { budget_factors: [0.5, 1], repeats: 2, freeze_epochs: [1, 2] }
+bottleneck:
+  networks: [vgg-16-w4, ib-wrn-10-1]
+  methods: [pgd, mart]
+  betas: [0.03, 3]
+  steps: 30
+  images: 24
+  attack_images: 24
+  inversion_steps: 2
+  training: { epochs: 2, validation_images: 16 }
+  attacks: { pgd_steps: 3, auto_steps: 2, square_queries: 4, cw_steps: 4, c_sweep: [0.1, 10] }

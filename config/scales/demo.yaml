@@ -61,3 +61,27 @@ sweeps:
 
 robustbench:
   stand_ins: true
+
+bottleneck:
+  datasets: [cifar10]
+  networks: [vgg-16-w8, ib-wrn-10-1]
+  betas: [0.03, 0.3, 3]
+  images: 128
+  attack_images: 48
+  inversion_steps: 128
+  training:
+    epochs: 6
+    batch_size: 32
+    schedule: one-cycle
+    learning_rate: 0.05
+    momentum: 0.9
+    weight_decay: 0.0005
+    standard_weight_decay: 0.0005
+    attack_steps: 2
+    clean_start: 0.5
+    validation_images: 64
+  attacks:
+    auto_steps: 10
+    square_queries: 100
+    cw_steps: 50
+    c_sweep: [0.1, 1, 10]

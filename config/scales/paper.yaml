@@ -1,5 +1,5 @@
-# The settings of Cianfarani et al. 2022, and the base that the other scales change.
-# docs/deviations.md names those that the paper does not state.
+# The papers' settings, and the base that the other scales change. docs/deviations.md and
+# docs/bottleneck.md name those that the papers do not state.
 
 # eps is the budget; each attack takes `steps` steps of `step_size`.
 threats:
@@ -48,7 +48,7 @@ networks:
 training:
   epochs: 100
   batch_size: 128
-  schedule: cosine # or one-cycle
+  schedule: cosine # or one-cycle, or thirds
   learning_rate: 0.1
   momentum: 0.9
   weight_decay: 0.0001
@@ -83,6 +83,43 @@ sweeps:
 
 robustbench:
   stand_ins: false # train local networks instead of importing those of robustbench.yaml
+
+# Kim et al. 2021: the targets whose names start with ib_.
+bottleneck:
+  eps: 0.03 # of every l-inf attack, in training too
+  datasets: [cifar10, svhn, tiny-imagenet] # of the tables, the controls and the beta sweeps
+  networks: [vgg-16, ib-wrn-28-10] # the first serves t-SNE, the inversions and ib_nrf
+  methods: [pgd, trades, mart] # of ib_attacks; the authors' variants are kim-trades and kim-mart
+  beta: # weight of the information loss
+    vgg: { cifar10: 0.3, svhn: 0.3, tiny_imagenet: 0.3 }
+    wrn: { cifar10: 0.5, svhn: 1, tiny_imagenet: 0.3 }
+  betas: [0.01, 0.03, 0.1, 0.3, 0.5, 1, 3, 10, 30] # ib_fig2, ib_beta
+  steps: 200 # of a distillation
+  images: 10000 # test images that are distilled
+  attack_images: 10000 # ib_attacks, ib_nrf
+  embedded_images: 1000 # t-SNE
+  inversion_steps: 512
+  training:
+    epochs: 60
+    batch_size: 100
+    schedule: thirds # times 0.2 after each third of the run
+    learning_rate: 0.01
+    momentum: 0
+    weight_decay: 0.01
+    standard_momentum: 0.9 # these two are for standard training
+    standard_weight_decay: 0
+    attack_steps: 10
+    divergence_weight: 6 # TRADES and MART
+    clean_start: 0
+    validation_images: 1000
+  attacks:
+    pgd_steps: 10
+    auto_steps: 100 # APGD and FAB, also inside AutoAttack
+    square_queries: 5000
+    cw_steps: 200 # also the NRF family's
+    c: 0.1 # weight of the margin
+    c_sweep: [0.1, 0.3, 1, 3, 10] # ib_nrf
+    push: 0.1 # NRF's lambda
 
 plot:
   colormap: inferno

@@ -59,3 +59,20 @@ sweeps:
 
 robustbench:
   stand_ins: true
+
+bottleneck:
+  datasets: [cifar10]
+  networks: [vgg-16-w16, ib-wrn-16-1]
+  images: 1000
+  attack_images: 256
+  training:
+    epochs: 4
+    batch_size: 128
+    schedule: one-cycle
+    learning_rate: 0.1
+    momentum: 0.9
+    weight_decay: 0.0005
+    standard_weight_decay: 0.0005
+    attack_steps: 2
+    clean_start: 0.25
+    validation_images: 512

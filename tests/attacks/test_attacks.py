@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from support import quick_attack
 from torch import nn
 
 from robustlens import RobustlensError, attacks
@@ -71,9 +72,10 @@ def test_an_attack_is_repeatable_and_leaves_everything_as_found(name):
     model = build("wrn-10-1").train()
     model.bn1.eval()
     before = copy.deepcopy(model.state_dict())
-    images, labels = torch.rand(4, 3, 32, 32), torch.arange(4)
+    images = torch.rand(4, 3, 32, 32)
+    labels = copy.deepcopy(model).eval()(images).argmax(1)
     original, random_state = images.clone(), torch.get_rng_state()
-    attack = attacks.make(name, **({} if name == "fgsm" else {"steps": 2}))
+    attack = quick_attack(name)
 
     with torch.no_grad():
         found = attack(model, images, labels, seeded())

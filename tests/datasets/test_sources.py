@@ -1,8 +1,11 @@
 import hashlib
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.io import savemat
+from support import build, cifar_files, jpeg, write_archive, write_folder
 
 from robustlens import RobustlensError
 from robustlens.configuration import load_settings
@@ -11,7 +14,6 @@ from robustlens.datasets.images import read_images
 from robustlens.datasets.sources import ARCHIVES, read_members
 from robustlens.experiments.study import Study
 from robustlens.specs import OFFICIAL
-from support import build, cifar_files, jpeg, write_archive, write_folder
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 ARCHIVE = "cifar-10-binary.tar.gz"
@@ -101,6 +103,42 @@ def test_imagenette_takes_greyscale_and_either_case_and_names_an_unreadable_imag
     assert contents.train[1].tolist() == [0, 1]
     with pytest.raises(RobustlensError, match=r"val/n1/c\.JPEG is not a readable"):
         imagenette.parse(members | {"val/n1/c.JPEG": b""}, 224)
+
+
+def test_svhn_has_its_image_index_last_and_labels_zero_as_ten(tmp_path):
+    pixels = np.random.RandomState(0).randint(0, 256, (32, 32, 3, 3), np.uint8)
+    for split, labels in (("train", [[1], [2], [3]]), ("test", [[10], [1], [9]])):
+        savemat(tmp_path / f"{split}_32x32.mat", {"X": pixels, "y": labels})
+    test = read_images(build(dataset(tmp_path, "svhn"), tmp_path), "test")
+    assert (test.labels.tolist(), test.mirror) == ([0, 1, 9], False)
+    np.testing.assert_array_equal(test.pixels[1], pixels[..., 1])
+    whole = (tmp_path / "test_32x32.mat").read_bytes()
+    for content in (whole[:3000], b"<html>", b"<html>" * 100):
+        (tmp_path / "test_32x32.mat").write_bytes(content)
+        with pytest.raises(RobustlensError, match=r"test_32x32\.mat is cut short"):
+            build(dataset(tmp_path, "svhn"), tmp_path)
+
+
+def test_tiny_imagenet_is_labelled_by_its_annotations_in_sorted_class_order(tmp_path):
+    files = {
+        "tiny-imagenet-200/words.txt": b"n2\tgoldfish, Carassius\nn1\tbee\n",
+        "tiny-imagenet-200/train/n2/images/n2_0.JPEG": jpeg((200, 0, 0), (64, 64)),
+        "tiny-imagenet-200/train/n1/images/n1_0.JPEG": jpeg((0, 0, 200), (64, 64)),
+        "tiny-imagenet-200/val/images/val_0.JPEG": jpeg((90, 90, 90), (64, 64), "L"),
+        "tiny-imagenet-200/val/images/val_1.JPEG": jpeg((0, 200, 0), (64, 64)),
+        "tiny-imagenet-200/val/val_annotations.txt": b"val_0.JPEG\tn2\t0\r\nval_1.JPEG\tn1\t0\r\n",
+        "tiny-imagenet-200/test/images/test_0.JPEG": jpeg((0, 0, 0), (64, 64)),
+    }
+    folder = write_folder(tmp_path / "a", files)
+    shutil.make_archive(tmp_path / "tiny-imagenet-200", "zip", folder)
+    spec = dataset(tmp_path, "tiny-imagenet")
+    assert spec == dataset(folder, "tiny-imagenet")
+    test = read_images(build(spec, tmp_path), "test")
+    assert (test.classes, test.labels.tolist()) == (("bee", "goldfish"), [1, 0])
+    np.testing.assert_allclose(test.pixels[:, 63, 63], [(90, 90, 90), (0, 200, 0)], atol=3)
+    (folder / "tiny-imagenet-200/val/images/val_1.JPEG").unlink()
+    with pytest.raises(RobustlensError, match=r"val_1\.JPEG is missing"):
+        build(dataset(folder, "tiny-imagenet"), folder)
 
 
 def test_digits_are_repeatable_and_never_mirrored():

@@ -1,13 +1,21 @@
 from dataclasses import replace
 
 import pytest
+from support import cifar_files, write_folder
 from typer.testing import CliRunner
 
 from robustlens.cli import app
 from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.specs import Attack, Evaluation, Extraction, ImportedModel, Model, with_upstream
-from support import cifar_files, write_folder
+from robustlens.specs import (
+    Attack,
+    Distillation,
+    Evaluation,
+    Extraction,
+    ImportedModel,
+    Model,
+    with_upstream,
+)
 
 PAPER = Catalogue(load_settings({"scale": "paper"}))
 TARGETS = [*(f"fig{number}" for number in (2, *range(6, 37))), "table2", "table3"]
@@ -36,7 +44,7 @@ def test_no_target_is_a_copy_of_another(scale):
 
 
 def test_every_paper_model_follows_the_published_recipe():
-    for model in specs(" ".join(ENTRIES), Model):
+    for model in specs(" ".join(TARGETS), Model):
         recipe, objective = model.recipe, model.objective
         assert (recipe.epochs, recipe.batch_size, recipe.schedule) == (100, 128, "cosine")
         assert (recipe.learning_rate, recipe.momentum, recipe.weight_decay) == (0.1, 0.9, 1e-4)
@@ -108,3 +116,44 @@ def test_stand_ins_samples_and_our_own_list_are_marked(tmp_path):
     )
     assert all(panel.title.startswith("Stand-in") for panel in small.layout("fig18").panels[0])
     assert "CIFAR-10 (sample)" in small.layout("fig2").provenance
+
+
+def test_the_bottleneck_papers_training_is_the_appendixs():
+    models = specs("ib_attacks ib_fig2", Model)
+    assert {(model.dataset.name, model.dataset.size) for model in models} == {
+        ("cifar10", 32),
+        ("svhn", 32),
+        ("tiny-imagenet", 64),
+    }
+    assert {model.arch for model in models} == {"vgg-16", "ib-wrn-28-10"}
+    assert {model.objective.name for model in models} == {"standard", "pgd", "trades", "mart"}
+    for model in models:
+        recipe, objective = model.recipe, model.objective
+        assert (recipe.epochs, recipe.batch_size, recipe.schedule) == (60, 100, "thirds")
+        assert (recipe.learning_rate, objective.clean_weight, objective.clean_start) == (0.01, 0, 0)
+        assert (recipe.momentum, recipe.weight_decay) == (
+            (0, 0.01) if objective.attack else (0.9, 0)
+        )
+        assert (objective.attack, objective.evaluation_mode) in [
+            (None, False),
+            (Attack("pgd", 0.03, 10), True),
+        ]
+
+
+def test_the_bottleneck_papers_betas_and_attacks_are_the_appendixs():
+    found = {
+        (one.evaluation.model.arch, one.evaluation.model.dataset.name, one.beta, one.steps)
+        for one in specs("ib_features", Distillation)
+    }
+    wrn = {"cifar10": 0.5, "svhn": 1, "tiny-imagenet": 0.3}
+    assert found == {("vgg-16", name, 0.3, 200) for name in wrn} | {
+        ("ib-wrn-28-10", name, beta, 200) for name, beta in wrn.items()
+    }
+    used = {
+        (one.attack.name, one.attack.eps, one.attack.steps, one.attack.c)
+        for one in specs("ib_attacks", Evaluation)
+    }
+    steps = {"fgsm": None, "bim": None, "pgd": 10, "apgd-ce": 100, "fab": 100, "autoattack": 100}
+    assert used == {(name, 0.03, count, None) for name, count in steps.items()} | {
+        (name, None, 200, 0.1) for name in ("cw", "nrf", "nrf2", "rf", "rf2")
+    }

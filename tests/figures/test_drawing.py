@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from robustlens.figures import curves, heatmaps, text, tidy
-from robustlens.layouts import Accuracy, Curves, Heatmap, Series, Stored, Table
+from robustlens.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
 from robustlens.stages import write_table
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -40,7 +40,7 @@ def test_an_undefined_layer_is_named_and_left_empty():
     values[2] = np.nan
     drawing = heatmaps.draw({(0, 0): Heatmap((matrix("a", values),), "First", "Second")}, "inferno")
     assert "Undefined, being constant: block1.b (First)." in drawing.notes
-    assert "block1.b,fc,CKA,\n" in text.to_csv(drawing.numbers, "%g")
+    assert "block1.b,fc,CKA,\n" in text.to_csv(drawing.numbers)
 
 
 def test_several_sources_give_the_sample_standard_deviation():
@@ -71,7 +71,12 @@ def test_a_table_counts_correct_images_and_keeps_text_as_text():
         file.attrs["split"] = "test"
         file["labels"] = [0, 1, 2, 3]
         file["final/clean_prediction"], file["final/adversarial_prediction"] = [0, 1, 2, 9], [0] * 4
-    row = ("a_b & 5%", Accuracy(Stored("a")), Accuracy(Stored("a"), attacked=True), None)
+    row = (
+        "a_b & 5%",
+        Statistic("clean_accuracy", (Stored("a"),)),
+        Statistic("accuracy", (Stored("a"),)),
+        None,
+    )
     table = Table("t", "Title", r"\input{x}", tuple("abcd"), tuple("ABCD"), (row,))
     write_table.run(table)
     assert table.path.read_text() == "a,b,c,d\na_b & 5%,75.00,25.00,\n"

@@ -43,6 +43,25 @@ def test_resnets_compute_what_torchvisions_do(depth):
     torch.testing.assert_close(ours(images), theirs(images))
 
 
+def test_vgg_computes_what_torchvisions_convolutions_do():
+    ours, theirs = (
+        build("vgg-16").eval(),
+        torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"], True).eval(),
+    )
+    theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=False)))
+    images = torch.rand(2, 3, 64, 64)
+    torch.testing.assert_close(ours(images), ours.fc(theirs((images - 0.5) / 0.25).mean((2, 3))))
+
+
+def test_the_bottleneck_papers_wrn_standardises_and_drops_out():
+    theirs, plain = build("ib-wrn-10-1").eval(), build("wrn-10-1").eval()
+    plain.load_state_dict(theirs.state_dict())
+    images = torch.rand(2, 3, 32, 32)
+    torch.testing.assert_close(theirs(images), plain((images - 0.5) / 0.25))
+    assert not torch.equal(theirs.train()(images), theirs(images))
+    assert torch.equal(plain.train()(images), plain(images))
+
+
 def test_load_model_is_strict_and_names_what_is_wrong(tmp_path):
     path, network = tmp_path / "weights.safetensors", build("wrn-16-1").eval()
     save_file(network.state_dict(), path)

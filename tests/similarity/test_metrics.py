@@ -3,10 +3,10 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from support import plain_cka
 
 from robustlens import RobustlensError, similarity
 from robustlens.similarity import subspaces
-from support import plain_cka
 
 METRICS = {
     "cka": similarity.cka,

@@ -5,13 +5,13 @@ from dataclasses import replace
 import pytest
 import torch
 import torch.nn.functional as F
+from support import DIGITS, build
 
 import robustlens as rl
 from robustlens.datasets.images import read_images
 from robustlens.runtime import to_float_images
 from robustlens.specs import ImportedModel
 from robustlens.stages import import_model
-from support import DIGITS, build
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

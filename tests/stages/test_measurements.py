@@ -7,16 +7,18 @@ import h5py
 import numpy as np
 import pytest
 import torch
+from support import DIGITS, build, plain_cka, tiny_model
 
 import robustlens as rl
 from robustlens.activations.matrices import read_matrix
 from robustlens.activations.taps import tap
 from robustlens.datasets.images import read_images
+from robustlens.evaluation.accuracy import evaluate_batch
 from robustlens.runtime import to_float_images
 from robustlens.sampling import deal_batches
 from robustlens.specs import Attack, Comparison, Evaluation, Extraction
+from robustlens.stages import evaluate_attack
 from robustlens.storage import snapshot_path
-from support import DIGITS, build, plain_cka, tiny_model
 
 MODEL, OTHER = tiny_model(), tiny_model(seed=1)
 ATTACK = Attack("linf", 8 / 255, 2)
@@ -58,6 +60,31 @@ def test_an_evaluation_holds_each_images_own_result():
     change = (stored_images(evaluation) - clean_images()).flatten(1)
     np.testing.assert_allclose(columns["linf"], 8 / 255, rtol=1e-5)
     np.testing.assert_allclose(columns["l2"], change.norm(dim=1), rtol=1e-5)
+
+
+def test_an_interrupted_evaluation_resumes_to_the_same_result(monkeypatch):
+    evaluation, starts, interrupted = Evaluation(MODEL, 300, Attack("snow", 1, 1)), [], [256]
+    with h5py.File(build(evaluation)) as file:
+        expected = file["final/images"][:]
+    evaluation.path.unlink()
+
+    def counted(network, data, rows, *arguments, **options):
+        if rows.start in interrupted:
+            raise KeyboardInterrupt
+        starts.append(rows.start)
+        return evaluate_batch(network, data, rows, *arguments, **options)
+
+    monkeypatch.setattr(evaluate_attack, "evaluate_batch", counted)
+    with pytest.raises(KeyboardInterrupt):
+        build(evaluation)
+    assert not evaluation.path.exists()
+    interrupted.clear()
+    build(replace(evaluation, attack=Attack("snow", 2, 1)))
+    assert starts == [0, 0, 256]  # another budget took up nothing
+    with h5py.File(build(evaluation)) as file:
+        np.testing.assert_array_equal(file["final/images"], expected)
+    assert starts[3:] == [256]
+    assert not list(evaluation.path.parent.glob("*.unfinished"))
 
 
 def test_cka_through_the_stores_is_within_a_millionth_of_plain_float64():

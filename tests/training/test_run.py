@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from support import noise_images, tiny_model
 
 from robustlens import RobustlensError
 from robustlens.models.tensor_files import read_tensors
@@ -10,7 +11,6 @@ from robustlens.specs import Attack, Freeze, Objective
 from robustlens.storage import snapshot_path
 from robustlens.training.run import train
 from robustlens.training.trainer import Trainer
-from support import noise_images, tiny_model
 
 DATA, VALIDATION = noise_images(32), noise_images(8)
 ROBUST = tiny_model(Objective("pgd", Attack("linf", 8 / 255, 1), clean_weight=0.5), epochs=3)

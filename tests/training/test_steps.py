@@ -3,6 +3,7 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
+from support import noise_images, tiny_model
 from torch import nn
 
 from robustlens.activations.reductions import gram_triangle
@@ -14,7 +15,6 @@ from robustlens.training import objectives
 from robustlens.training.augmentation import padded_crop, resized_crop
 from robustlens.training.schedules import learning_rate
 from robustlens.training.trainer import Trainer
-from support import noise_images, tiny_model
 
 CPU = torch.device("cpu")
 
@@ -70,6 +70,38 @@ def test_trades_adds_beta_times_the_divergence_that_its_attack_raised(batch):
     assert extra_loss(5) > 100 * extra_loss(0)
 
 
+@pytest.mark.parametrize(("name", "weight"), [("mart", 6), ("kim-mart", 0.5), ("kim-trades", 0.5)])
+def test_mart_and_the_bottleneck_papers_variants(batch, name, weight):
+    network, images, labels = batch
+    objective = Objective(name, Attack("pgd", 0.03, 2), divergence_weight=weight)
+    loss, logits = objectives.LOSSES[name](objective, *batch, seeded())
+    expected = 0
+    for p, q, label in zip(network(images).softmax(1), logits.softmax(1), labels, strict=True):
+        divergence = (p * (p / q).log()).sum()
+        expected -= q[label].log()
+        if name == "kim-trades":
+            expected += weight * divergence
+        else:
+            rival = max(share for other, share in enumerate(q) if other != label)
+            expected += weight * (1 - p[label]) * divergence - (1.0001 - rival).log()
+    torch.testing.assert_close(loss, expected / 8)
+    assert F.cross_entropy(logits, labels) > F.cross_entropy(network(images), labels) + 0.5
+
+
+@pytest.mark.parametrize(("evaluation_mode", "updates"), [(True, 1), (False, 3)])
+def test_attacks_update_batch_norm_only_in_training_mode(batch, evaluation_mode, updates):
+    network = nn.Sequential(nn.BatchNorm2d(3), batch[0])
+    objective = Objective("pgd", Attack("pgd", 0.03, 2), evaluation_mode=evaluation_mode)
+    objectives.pgd(objective, network, *batch[1:], seeded())
+    assert network[0].num_batches_tracked == updates
+
+
+def test_the_bottleneck_papers_rate_falls_after_epochs_20_and_40():
+    recipe = Recipe(60, 100, "thirds", 0.01, 0, 0.01, 8)
+    rates = [learning_rate(recipe, step, 60 * 500) for step in (9999, 10000, 19999, 20000, 29999)]
+    assert rates == pytest.approx([0.01, 0.002, 0.002, 0.0004, 0.0004])
+
+
 def test_augmix_adds_the_jensen_shannon_divergence_of_three_views(batch):
     network, images, labels = batch
     seen = []
@@ -117,10 +149,10 @@ def test_each_paper_size_network_takes_a_training_step_and_an_extraction(arch, s
         Objective("pgd", Attack("linf", 0.03, 1)),
     )
     spec = tiny_model(robust, arch=arch, dataset=Dataset("noise", size=size), recipe=recipe)
-    trainer = Trainer(spec, noise_images(4, 32 if size == 32 else 255), CPU)
-    first = trainer.network.conv1.weight.detach().clone()
+    trainer = Trainer(spec, noise_images(4, 255 if size == 224 else size), CPU)
+    first = next(trainer.network.parameters()).detach().clone()
     assert 0 < trainer.train_epoch(1, lambda: None)["train_loss"] < 20
-    assert not torch.equal(trainer.network.conv1.weight, first)
+    assert not torch.equal(next(trainer.network.parameters()), first)
     triangles = tap(trainer.network, torch.rand(4, 3, size, size), None, gram_triangle)
-    assert len(triangles) >= 60
+    assert len(triangles) >= 46
     assert all(triangle.shape == (10,) and triangle[0] > 0 for triangle in triangles.values())

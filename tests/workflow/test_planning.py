@@ -1,5 +1,4 @@
 import pytest
-
 from checkout import Checkout
 
 
@@ -7,11 +6,13 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
     jobs = Checkout(tmp_path).run("all", "--dry-run", "--config", "scale=paper", tiny=False)
     widths, other_threats, trades, seeds, frozen = 2 * 10, 4, 1, 2 * 2, 9
     budgets = 5 * 4 + 2 * 4  # every threat at width 10, and l-inf at widths 1 and 5
+    bottleneck = 3 * 2 * 4  # datasets, networks, and standard, PGD, TRADES and MART training
     resnets = 2 + 2 * 2 * 2  # CIFAR-10, then two depths on two datasets
     assert (
-        jobs["train_model"] == widths + other_threats + trades + seeds + frozen + budgets + resnets
+        jobs["train_model"]
+        == widths + other_threats + trades + seeds + frozen + budgets + resnets + bottleneck
     )
-    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (3, 9, 32)
+    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 42)
 
 
 @pytest.mark.parametrize(

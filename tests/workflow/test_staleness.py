@@ -2,7 +2,6 @@
 
 import pandas as pd
 import pytest
-
 from checkout import Checkout
 
 pytestmark = pytest.mark.xdist_group("staleness")  # one worker, so that the figure is built once

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 import pytest
-
 from checkout import Checkout
+
 from robustlens.experiments.catalogue import ENTRIES
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]
@@ -39,6 +39,19 @@ CONVERGENCE = {
     "fig27": [(4, 2)] * 3,
     "fig28": [(2, 0)],
 }
+# Rows of each bottleneck target's CSV, where they do not depend on which images are fooled.
+BOTTLENECK = {
+    "ib_fig1": 3 * 4 * 24,
+    "ib_fig2": 2 * 10 * 2,
+    "ib_beta": 2 * 10 * 2,
+    "ib_fig6": 2 * 12,
+    "ib_controls": 2 * 13,
+    "ib_taylor": 2 * 2 * 5,
+    "ib_nrf": 4 * (2 + 21),
+    "ib_features": 2 * 4,
+    "ib_agreement": 2 * 3,
+    "ib_attacks": 2 * 2 * 14,
+} | dict.fromkeys(["ib_fig3", "ib_fig4", "ib_fig5"])
 TABLES = {"table2": (6, 5), "table3": (2, 7), "robustness_gain": (5, 3)}
 
 
@@ -58,10 +71,11 @@ def panels(checkout, name):
 
 
 def test_every_target_is_checked_below_and_none_repeats_another(built):
-    others = {"fig8", "fig9", "fig10", "fig19", "fig29"}
+    others = {"fig8", "fig9", "fig10", "fig19", "fig29"} | set(BOTTLENECK)
     assert {*HEATMAPS, *CONVERGENCE, *TABLES, *others} == set(ENTRIES)
-    last_columns = {numbers(built, name).iloc[:, -1].to_numpy().tobytes() for name in ENTRIES}
-    assert len(last_columns) == len(ENTRIES)
+    contents = {numbers(built, name).to_csv() for name in ENTRIES if name in BOTTLENECK}
+    contents |= {numbers(built, name).iloc[:, -1].to_csv() for name in ENTRIES.keys() - BOTTLENECK}
+    assert len(contents) == len(ENTRIES)
     assert built.run("all") == {}
 
 
@@ -150,3 +164,44 @@ def test_the_dag_runs_on_imagenette_and_imagewoof(tmp_path, real_data):
         "Imagewoof",
     ]
     np.testing.assert_allclose(found.query("x == y")["value"], [1] * 2 * RESNET_18, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", BOTTLENECK)
+def test_bottleneck_targets_have_their_rows_and_intervals_hold_their_values(built, name):
+    found = numbers(built, name)
+    if BOTTLENECK[name]:
+        assert len(found) == BOTTLENECK[name]
+    else:
+        assert found.groupby("panel_row").size().unique().tolist() == [8]
+        assert found["attack"].unique().tolist() == ["FGSM", "PGD", "CW", "NRF"]
+    for column in [column.removesuffix("_low") for column in found if column.endswith("_low")]:
+        low, value, high = found[[f"{column}_low", column, f"{column}_high"]].dropna().to_numpy().T
+        assert ((low >= 0) & (low <= value) & (value <= high) & (high <= 100)).all()
+    if "value" in found:
+        assert found["value"].between(0, 100).all()
+
+
+def test_the_worst_case_is_no_better_than_any_attack_and_budgets_hold(built):
+    for _, rows in numbers(built, "ib_attacks").groupby(["network", "training"]):
+        table = rows.set_index("attack")
+        bounded = table.loc["fgsm":"autoattack"]
+        assert table.loc["worst-linf", "accuracy"] <= bounded["accuracy"].min()
+        assert table.loc["worst", "accuracy"] == table["accuracy"].min()
+        assert bounded["linf"].max() == pytest.approx(0.03)
+        assert table.loc["autoattack", "attacks_run"] == "apgd-ce apgd-t fab-t square"
+
+
+def test_the_two_kinds_of_channel_add_up(built):
+    counts = numbers(built, "ib_beta").query("measure == 'Channels'")
+    assert counts.groupby(["panel_row", "x"])["value"].sum().tolist() == pytest.approx(
+        [32, 32, 64, 64]
+    )
+
+
+def test_the_dag_runs_on_svhn_and_tiny_imagenet(tmp_path, real_data):
+    checkout = Checkout(tmp_path)
+    settings = "scale=small", f"data_dir={real_data}", "datasets={digits: null}"
+    jobs = checkout.run(ENTRIES["ib_fig4"].target, ENTRIES["ib_fig5"].target, "--config", *settings)
+    assert (jobs["download_dataset"], jobs["train_model"], jobs["invert_features"]) == (3, 2, 2)
+    assert numbers(checkout, "ib_fig4")["label"].between(0, 9).all()
+    assert numbers(checkout, "ib_fig5")["label"].str.fullmatch(r"\D+").all()

@@ -11,12 +11,25 @@ from robustlens.version import __version__
 
 if TYPE_CHECKING:
     from robustlens import attacks, similarity
+    from robustlens.bottleneck.distillation import distill
     from robustlens.comparison import compare
     from robustlens.models.checkpoints import load_model
 
-__all__ = ["RobustlensError", "__version__", "attacks", "compare", "load_model", "similarity"]
+__all__ = [
+    "RobustlensError",
+    "__version__",
+    "attacks",
+    "compare",
+    "distill",
+    "load_model",
+    "similarity",
+]
 
-_HOMES = {"compare": "robustlens.comparison", "load_model": "robustlens.models.checkpoints"}
+_HOMES = {
+    "distill": "robustlens.bottleneck.distillation",
+    "compare": "robustlens.comparison",
+    "load_model": "robustlens.models.checkpoints",
+}
 
 
 def __getattr__(name: str) -> Any:

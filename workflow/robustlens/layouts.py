@@ -39,17 +39,31 @@ class Heatmap(Spec):
 
 
 @dataclass(frozen=True)
+class Statistic(Spec):
+    """A number that figures/statistics.py knows by `name`. Several attacks give their worst case.
+
+    `mask` chooses among a distillation's masks, and `limit` is the largest RMS change that counts.
+    """
+
+    name: str
+    sources: tuple[Result, ...]
+    mask: str = ""
+    limit: float | None = None
+
+
+@dataclass(frozen=True)
 class Series(Spec):
     """A curve. `kind` names its reader in figures/tidy.py, and `key` a layer or a metrics column.
 
-    With `x`, each source gives one point.
+    With `x`, each source gives one point, or else each of `y` does.
     """
 
     label: str
     kind: str
     sources: tuple[Result, ...]
     key: str = ""
-    x: tuple[int, ...] = ()
+    x: tuple[float | Statistic, ...] = ()
+    y: tuple[Statistic, ...] = ()
     right_axis: bool = False
 
 
@@ -61,6 +75,7 @@ class Curves(Spec):
     y_label: str
     right_label: str = ""
     unit_range: bool = True
+    log_axes: str = ""  # "x", "y" or both
 
 
 @dataclass(frozen=True)
@@ -75,9 +90,42 @@ class Examples(Spec):
 
 
 @dataclass(frozen=True)
-class Accuracy(Spec):
-    evaluation: Result
-    attacked: bool = False
+class Tiles(Spec):
+    """A sheet of inversions. `stacked` puts the attacked tiles below the clean ones."""
+
+    source: Result
+    dataset: Result
+    attacks: tuple[str, ...]
+    blends: tuple[str, ...]
+    stacked: bool = False
+
+
+@dataclass(frozen=True)
+class Scatter(Spec):
+    """One `part` of an embedding. `row` names its row of panels."""
+
+    title: str
+    row: str
+    source: Result
+    part: str
+    dataset: Result
+
+
+@dataclass(frozen=True)
+class Bar(Spec):
+    label: str
+    group: str
+    value: Statistic
+
+
+@dataclass(frozen=True)
+class Bars(Spec):
+    title: str
+    bars: tuple[Bar, ...]
+    x_label: str
+
+
+Panel = Heatmap | Curves | Examples | Tiles | Scatter | Bars | None
 
 
 class Layout(Result):
@@ -102,7 +150,7 @@ class Figure(Layout):
     name: str
     title: str
     provenance: str
-    panels: tuple[tuple[Heatmap | Curves | Examples | None, ...], ...]
+    panels: tuple[tuple[Panel, ...], ...]
     colormap: str
 
     @property
@@ -119,7 +167,8 @@ class Table(Layout):
     provenance: str
     columns: tuple[str, ...]
     headings: tuple[str, ...]
-    rows: tuple[tuple[str | Accuracy | None, ...], ...]
+    rows: tuple[tuple[str | Statistic | None, ...], ...]
+    intervals: bool = False
 
     @property
     def path(self) -> Path:

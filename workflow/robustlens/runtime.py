@@ -37,20 +37,28 @@ def to_float_images(pixels: Tensor) -> Tensor:
 
 
 @contextmanager
-def measuring(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa."""
+def evaluation_mode(network: nn.Module) -> Iterator[None]:
     modes = [(module, module.training) for module in network.modules()]
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
-    precisions = [backend.fp32_precision for backend in backends]
     try:
         network.eval()
-        for backend in backends:
-            backend.fp32_precision = "ieee"
-        with torch.autocast(device_of(network, torch.device("cpu")).type, enabled=False):
-            yield
+        yield
     finally:
         for module, mode in modes:
             module.training = mode
+
+
+@contextmanager
+def measuring(network: nn.Module) -> Iterator[None]:
+    """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa."""
+    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    precisions = [backend.fp32_precision for backend in backends]
+    try:
+        for backend in backends:
+            backend.fp32_precision = "ieee"
+        device = device_of(network, torch.device("cpu"))
+        with evaluation_mode(network), torch.autocast(device.type, enabled=False):
+            yield
+    finally:
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
 

@@ -60,6 +60,7 @@ class Dataset(Result):
     size: int = 32
     train_images: int | None = None
     seed: int = 0
+    test_source: Source | None = None  # where the test set is a download of its own
 
     @property
     def path(self) -> Path:
@@ -67,7 +68,7 @@ class Dataset(Result):
 
     @property
     def needs(self) -> tuple[Result, ...]:
-        return (self.source,) if self.source else ()
+        return tuple(filter(None, (self.source, self.test_source)))
 
 
 @dataclass(frozen=True)
@@ -75,10 +76,15 @@ class Attack(Spec):
     """Arguments of `attacks.make`. None leaves one to the attack's default."""
 
     name: str
-    eps: float
+    eps: float | None = None
     steps: int | None = None
     step_size: float | None = None
     variant: str | None = None
+    queries: int | None = None
+    c: float | None = None
+    push: float | None = None
+    beta: float | None = None
+    mask_steps: int | None = None
 
 
 @dataclass(frozen=True)
@@ -93,17 +99,19 @@ class Recipe(Spec):
     weight_decay: float
     validation_images: int
     branch_epochs: tuple[int, ...] = field(default=(), metadata=NOT_IN_DIGEST)
+    snapshots: bool = True  # of the weights after every epoch
 
 
 @dataclass(frozen=True)
 class Objective(Spec):
-    """The loss: standard, pgd, trades or augmix. `clean_start` is a share of all steps."""
+    """A loss of training/objectives.py. `clean_start` is a share of all steps."""
 
     name: str = "standard"
     attack: Attack | None = None
     clean_weight: float = 0.0
     divergence_weight: float = 0.0
     clean_start: float = 0.0
+    evaluation_mode: bool = False  # the network's mode while it is attacked
 
 
 @dataclass(frozen=True)
@@ -249,3 +257,58 @@ class Comparison(Result):
     @property
     def needs(self) -> tuple[Result, ...]:
         return tuple(dict.fromkeys(self.left + self.right))
+
+
+@dataclass(frozen=True)
+class Distillation(Result):
+    """Channel masks for an evaluation's images. `masks` are methods of bottleneck/masks.py."""
+
+    evaluation: Evaluation
+    beta: float
+    steps: int
+    masks: tuple[str, ...] = ("true_label",)
+    after_relu: bool = False
+    untrained: bool = False
+    taylor_scales: tuple[float, ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "distillations" / f"{self.evaluation.model.arch}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return self.evaluation, *self.evaluation.needs
+
+
+@dataclass(frozen=True)
+class Inversion(Result):
+    """Examples under each attack. A blend is the weights of the robust and the non-robust part."""
+
+    clean: Distillation
+    attacked: tuple[Distillation, ...]
+    blends: tuple[tuple[float, float], ...]
+    steps: int
+    failures: bool = True  # whether each attack also shows an image that withstood it
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "inversions" / f"{self.clean.evaluation.model.arch}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        sources = self.clean, *self.attacked
+        return *sources, *dict.fromkeys(need for source in sources for need in source.needs)
+
+
+@dataclass(frozen=True)
+class Embedding(Result):
+    distillation: Distillation
+    images: int
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "embeddings" / f"tsne-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.distillation,)

@@ -9,22 +9,19 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from robustlens.checks import check_images, check_labels, count_classes
 from robustlens.errors import RobustlensError
 from robustlens.runtime import constant_weights, device_of, measuring
-
-RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 
 
 @dataclass(frozen=True)
 class Attack(ABC):
-    eps: float
-
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if name in ("eps", "steps", "step_size") and value is not None:
-                kind = int if name == "steps" else int | float
+            if name not in ("variant", "layer") and value is not None:
+                kind = int if name.endswith(("steps", "queries")) else int | float
                 if not (isinstance(value, kind) and 0 <= value < math.inf):
                     raise RobustlensError(f"{name} must be a number of at least 0, not {value!r}.")
 
@@ -39,11 +36,11 @@ class Attack(ABC):
             generator = Generator()
             generator.seed()
         device = device_of(model, images.device)
-        _check_images(images)
+        check_images(images)
         with measuring(model), constant_weights(model), torch.inference_mode(False):
             inputs = images.detach().to(device).clamp(0, 1)
             targets = labels.to(device).clone()
-            _check_labels(model, inputs, targets)
+            check_labels(targets, len(inputs), count_classes(model, inputs))
             return self.perturb(model, inputs, targets.long(), generator).to(images.device)
 
     @abstractmethod
@@ -66,6 +63,7 @@ class Search:
 class IterativeAttack(Attack):
     """Nothing here waits for the device, so that training can record it in a CUDA graph."""
 
+    eps: float
     steps: int
 
     @abstractmethod
@@ -90,32 +88,3 @@ def ascend(search: Search, loss: Loss, steps: int) -> Tensor:
             (gradient,) = torch.autograd.grad(loss(search.render(variable)), variable)
         latent = search.step(latent, gradient)
     return search.render(latent)
-
-
-def _check_images(images: Tensor) -> None:
-    if images.ndim != 4 or not len(images) or not images.is_floating_point():
-        raise RobustlensError(
-            f"Images must be a float tensor (N, C, H, W), not {images.dtype} "
-            f"{tuple(images.shape)}. Divide 8-bit pixels by 255."
-        )
-    low, high = (float(value) for value in images.detach().aminmax())
-    if not (low >= -RANGE_TOLERANCE and high <= 1 + RANGE_TOLERANCE):
-        raise RobustlensError(
-            f"Images must lie in [0, 1], but range over [{low:.3g}, {high:.3g}]. "
-            "Standardise them inside the model, not beforehand."
-        )
-
-
-def _check_labels(model: nn.Module, images: Tensor, labels: Tensor) -> None:
-    if labels.shape != (len(images),) or labels.is_floating_point():
-        raise RobustlensError(
-            f"Labels must be one class index per image: got {labels.dtype} "
-            f"{tuple(labels.shape)} for {len(images)} images."
-        )
-    with torch.no_grad():
-        classes = model(images[:1]).shape[1]
-    if labels.min() < 0 or labels.max() >= classes:
-        raise RobustlensError(
-            f"Labels range over {int(labels.min())}..{int(labels.max())}, but the model's "
-            f"classes are 0..{classes - 1}."
-        )

@@ -38,14 +38,17 @@ class Linf(LinfBounded, IterativeAttack):
         return self.search_from(images + offset, images)
 
     def search_from(self, start: Tensor, images: Tensor) -> Search:
-        default = self.eps * max(0.25, 1.25 / max(self.steps, 1))
-        size = default if self.step_size is None else self.step_size
+        size = self._default_step if self.step_size is None else self.step_size
         low, high = (images - self.eps).clamp_min(0), (images + self.eps).clamp_max(1)
         return Search(
             start=torch.clamp(start, low, high),
             render=lambda pixels: pixels,
             step=lambda pixels, gradient: torch.clamp(pixels + size * gradient.sign(), low, high),
         )
+
+    @property
+    def _default_step(self) -> float:
+        return self.eps * max(0.25, 1.25 / max(self.steps, 1))
 
 
 @dataclass(frozen=True)
@@ -85,3 +88,31 @@ class Fgsm(LinfBounded):
     ) -> Tensor:
         one_step = _FromCleanImage(self.eps, steps=1, step_size=self.eps)
         return one_step.perturb(model, images, labels, generator)
+
+
+@dataclass(frozen=True)
+class Pgd(Linf):
+    """`Linf` with the defaults of Kim et al. 2021, whose steps add up to 2.3 eps."""
+
+    eps: float = 0.03
+    steps: int = 10
+
+    @property
+    def _default_step(self) -> float:
+        return 2.3 * self.eps / max(self.steps, 1)
+
+
+@dataclass(frozen=True)
+class Bim(LinfBounded):
+    """Sign steps from the clean image, by default as many as Kurakin et al. 2017 take."""
+
+    steps: int | None = None
+    step_size: float = 1 / 255
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        levels = 255 * self.eps
+        steps = max(int(min(levels + 4, 1.25 * levels)), 1) if self.steps is None else self.steps
+        walk = _FromCleanImage(self.eps, steps, self.step_size)
+        return walk.perturb(model, images, labels, generator)

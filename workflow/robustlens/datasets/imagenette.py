@@ -28,14 +28,14 @@ def parse(files: Mapping[str, bytes], size: int) -> Contents:
     def split(folder: str, kept: int) -> Split:
         names = [name for name in files if name.startswith(f"{folder}/")]
         centre = slice((side - kept) // 2, (side - kept) // 2 + kept)
-        pixels = [_central_square(name, files[name], side)[centre, centre] for name in names]
+        pixels = [central_square(name, files[name], side)[centre, centre] for name in names]
         labels = [train_classes.index(name.split("/")[1]) for name in names]
         return np.stack(pixels), np.array(labels, np.int64)
 
     return Contents(split("train", side), split("val", size), tuple(train_classes))
 
 
-def _central_square(name: str, content: bytes, side: int) -> NDArray[np.uint8]:
+def central_square(name: str, content: bytes, side: int) -> NDArray[np.uint8]:
     try:
         image = Image.open(io.BytesIO(content)).convert("RGB")
     except OSError as error:

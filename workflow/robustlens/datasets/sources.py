@@ -2,6 +2,7 @@
 
 import hashlib
 import tarfile
+import zipfile
 import zlib
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -13,12 +14,15 @@ from robustlens.specs import OFFICIAL
 
 @dataclass(frozen=True)
 class Archive:
-    """`members` are lower-case patterns of the files that matter, below the archive's `folder`."""
+    """`members` are lower-case patterns of the files that matter, below the archive's `folder`.
+
+    A download without members is a plain file.
+    """
 
     url: str
     checksum: str  # "algorithm:hex digits" of the archive
-    folder: str
-    members: tuple[str, ...]
+    folder: str = ""
+    members: tuple[str, ...] = ()
     official_members: str | None = None  # hash of those files, to recognise an unpacked copy
 
     @property
@@ -43,6 +47,20 @@ ARCHIVES = {
     "imagenette2-320": _fastai("imagenette2-320", "3df6f0d01a2c9592104656642f5e78a3"),
     "imagewoof2-160": _fastai("imagewoof2-160", "3d200a7be99704a0d7509be2a9fbfe15"),
     "imagewoof2-320": _fastai("imagewoof2-320", "0f46d997ec2264e97609196c95897a44"),
+    "svhn-train": Archive(
+        "http://ufldl.stanford.edu/housenumbers/train_32x32.mat",
+        "sha256:435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
+    ),
+    "svhn-test": Archive(
+        "http://ufldl.stanford.edu/housenumbers/test_32x32.mat",
+        "sha256:cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
+    ),
+    "tiny-imagenet": Archive(
+        "https://cs231n.stanford.edu/tiny-imagenet-200.zip",
+        "sha256:6198c8ae015e2b3e007c7841da39ec069199b9aa3bfa943a462022fe5e43c821",
+        "tiny-imagenet-200",
+        ("train/*/images/*.jp*g", "val/images/*.jp*g", "val/val_annotations.txt", "words.txt"),
+    ),
 }
 
 
@@ -50,9 +68,9 @@ def locate(archive: Archive, folder: Path | None) -> Path | None:
     """The archive or its unpacked folder, inside `folder` or `folder` itself."""
     if folder is None:
         return None
-    candidates = [folder / archive.file_name, folder / archive.folder]
-    if folder.name == archive.folder:
-        candidates.append(folder)
+    candidates = [folder / archive.file_name]
+    if archive.folder:
+        candidates.append(folder if folder.name == archive.folder else folder / archive.folder)
     return next((path for path in candidates if path.exists()), None)
 
 
@@ -81,6 +99,8 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
                 return "/".join(parts)
         return None
 
+    if not archive.members:
+        return {archive.file_name: copy.read_bytes()}
     files = {}
     try:
         if copy.is_dir():
@@ -88,13 +108,18 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
                 for path in copy.glob("*/" * levels + "*"):
                     if name := wanted(PurePosixPath(path.relative_to(copy).as_posix())):
                         files[name] = path.read_bytes()
+        elif copy.suffix == ".zip":
+            with zipfile.ZipFile(copy) as zipped:
+                for entry in zipped.namelist():
+                    if name := wanted(PurePosixPath(entry)):
+                        files[name] = zipped.read(entry)
         else:
             with tarfile.open(copy) as packed:
                 for member in packed:
                     name = wanted(PurePosixPath(member.name)) if member.isfile() else None
                     if name and (file := packed.extractfile(member)):
                         files[name] = file.read()
-    except (OSError, EOFError, tarfile.TarError, zlib.error) as error:
+    except (OSError, EOFError, tarfile.TarError, zipfile.BadZipFile, zlib.error) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise RobustlensError(
             f"Cannot read {copy} ({reason}). Replace it with a whole copy of {archive.url}."

@@ -1,6 +1,6 @@
-"""Per-image predictions and losses, clean and under attack, in float32."""
+"""Per-image predictions, losses and distortions, clean and under attack, in float32."""
 
-from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,37 +16,40 @@ from robustlens.runtime import device_of, measuring, to_float_images
 # The same on every device, since Snow draws one set of streaks for each batch.
 BATCH_PIXELS = 256 * 32 * 32
 
+Columns = dict[str, NDArray[Any]]  # one row per image
 
-def evaluate(
-    network: nn.Module,
-    data: Images,
-    attack: Attack | None,
-    on_batch: Callable[[slice, Tensor], None] | None = None,
-) -> dict[str, NDArray[np.generic]]:
-    """Columns of one value per image. `on_batch` receives the rows and their attacked images."""
-    device = device_of(network, torch.device("cpu"))
-    generator = torch.Generator().manual_seed(0)
+
+def batches_of(data: Images) -> list[slice]:
     count, height, width, _ = data.pixels.shape
-    batch_size = max(BATCH_PIXELS // (height * width), 32)
-    batches = []
+    size = max(BATCH_PIXELS // (height * width), 32)
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def evaluate(network: nn.Module, data: Images, attack: Attack | None) -> Columns:
+    batches = [evaluate_batch(network, data, rows, attack) for rows in batches_of(data)]
+    return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
+
+
+def evaluate_batch(
+    network: nn.Module, data: Images, rows: slice, attack: Attack | None, keep_images: bool = False
+) -> Columns:
+    """Each batch has a seed of its own, so an evaluation can resume at any of them."""
+    device = device_of(network, torch.device("cpu"))
+    images = to_float_images(torch.from_numpy(data.pixels[rows]).to(device))
+    labels = torch.from_numpy(data.labels[rows]).to(device)
     with measuring(network):
-        for start in range(0, count, batch_size):
-            rows = slice(start, min(start + batch_size, count))
-            images = to_float_images(torch.from_numpy(data.pixels[rows]).to(device))
-            labels = torch.from_numpy(data.labels[rows]).to(device)
-            columns = _predict(network, images, labels, "clean")
-            if attack:
-                adversarial = attack(network, images, labels, generator)
-                change = (adversarial - images).flatten(1)
-                columns |= _predict(network, adversarial, labels, "adversarial")
-                columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}
-                if on_batch:
-                    on_batch(rows, adversarial)
-            batches.append(columns)
-    outcome = {name: torch.cat([batch[name] for batch in batches]).cpu() for name in batches[0]}
-    if not all(column.isfinite().all() for column in outcome.values()):
+        columns = _predict(network, images, labels, "clean")
+        if attack:
+            adversarial = attack(network, images, labels, torch.Generator().manual_seed(rows.start))
+            change = (adversarial - images).flatten(1)
+            columns |= _predict(network, adversarial, labels, "adversarial")
+            columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}
+            columns["rms"] = change.square().mean(1).sqrt()
+            if keep_images:  # in float32: rounding would undo part of the attack
+                columns["images"] = adversarial.permute(0, 2, 3, 1)
+    if not all(column.isfinite().all() for column in columns.values()):
         raise RobustlensError("The network's outputs are not finite. Check its weights.")
-    return {name: column.numpy() for name, column in outcome.items()}
+    return {name: column.cpu().numpy() for name, column in columns.items()}
 
 
 @torch.no_grad()

@@ -7,6 +7,9 @@ from pathlib import Path
 from robustlens.errors import RobustlensError, unknown_name
 from robustlens.experiments import (
     attacked_inputs,
+    bottleneck_attacks,
+    bottleneck_channels,
+    bottleneck_pictures,
     clean_inputs,
     dynamics,
     groundwork,
@@ -18,12 +21,15 @@ from robustlens.layouts import Layout
 from robustlens.settings import Settings
 from robustlens.specs import Result, with_upstream
 
-SECTIONS = (groundwork, clean_inputs, attacked_inputs, dynamics, threat_models)
+SECTIONS = (
+    *(groundwork, clean_inputs, attacked_inputs, dynamics, threat_models),
+    *(bottleneck_channels, bottleneck_pictures, bottleneck_attacks),
+)
 
 
-def _in_paper_order(entry: Entry) -> tuple[bool, float]:
+def _in_paper_order(entry: Entry) -> tuple[bool, bool, float]:
     number = re.search(r"\d+$", entry.name)
-    return entry.is_table, int(number[0]) if number else float("inf")
+    return entry.name.startswith("ib_"), entry.is_table, int(number[0]) if number else float("inf")
 
 
 ENTRIES = {

@@ -1,9 +1,9 @@
 """Cianfarani et al. 2022, Section 3 and Appendix B: representations of clean images."""
 
-from robustlens.experiments.entries import Grid, Panel, figure, layer_map, wrapped
+from robustlens.experiments.entries import Grid, figure, layer_map, wrapped
 from robustlens.experiments.labels import dataset_name, robustness_name
 from robustlens.experiments.study import CIFAR10, LARGE_DATASETS, Study
-from robustlens.layouts import Curves, Heatmap, Series
+from robustlens.layouts import Curves, Heatmap, Panel, Series
 from robustlens.models.names import display_name
 from robustlens.specs import Comparison, Model
 

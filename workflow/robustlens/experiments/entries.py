@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 from robustlens.experiments.labels import provenance, robustness_name
 from robustlens.experiments.study import Study
-from robustlens.layouts import Accuracy, Curves, Examples, Figure, Heatmap, Layout, Table
+from robustlens.layouts import Figure, Heatmap, Layout, Panel, Statistic, Table
 from robustlens.specs import Comparison, Extraction, Model
 
-Panel = Heatmap | Curves | Examples | None
+Cells = list[str | Statistic | None]
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,9 @@ class Rows:
     """A table's cells. `columns` maps the CSV's column names to printed headings."""
 
     columns: dict[str, str]
-    cells: Sequence[Sequence[str | Accuracy | None]]
+    cells: Sequence[Cells]
     note: str = ""
+    intervals: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,7 +47,7 @@ class Entry:
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
-            layout = Table(self.name, self.title, "", names, headings, rows)
+            layout = Table(self.name, self.title, "", names, headings, rows, content.intervals)
         else:
             panels = tuple(map(tuple, content.panels))
             layout = Figure(self.name, self.title, "", panels, study.settings.plot.colormap)

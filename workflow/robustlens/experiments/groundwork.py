@@ -2,15 +2,13 @@
 
 from collections.abc import Iterable
 
-from robustlens.experiments.entries import Grid, Rows, figure, table
+from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
 from robustlens.experiments.labels import NAMES, budget, robustness_name
 from robustlens.experiments.study import Study
-from robustlens.layouts import Accuracy, Examples, Heatmap
+from robustlens.layouts import Examples, Heatmap, Statistic
 from robustlens.specs import Attack, Comparison, Extraction, Model
 
 EXAMPLE_IMAGES = 4
-
-Cells = list[str | Accuracy | None]
 
 
 @figure("Adversarial examples of each threat model")
@@ -27,7 +25,7 @@ def fig8(study: Study) -> Grid:
         for attack in attacks
     ]
     clean = Examples("Clean", attacked[0].evaluation, data, EXAMPLE_IMAGES, attacked=False)
-    return Grid([[clean, *attacked]], "Test images, with the standard network's answers.")
+    return Grid([[clean, *attacked]], "The network is the standard one.")
 
 
 @figure("Standard deviation of CKA over training seeds")
@@ -93,8 +91,8 @@ def table3(study: Study) -> Rows:
 def robustness_gain(study: Study) -> Rows:
     columns = {"threat": "Attack", "standard_adv_val": "Standard", "robust_adv_val": "Robust"}
 
-    def attacked(model: Model, threat: str) -> Accuracy:
-        return Accuracy(study.evaluation(model, study.attack(threat)), attacked=True)
+    def attacked(model: Model, threat: str) -> Statistic:
+        return Statistic("accuracy", (study.evaluation(model, study.attack(threat)),))
 
     rows: list[Cells] = [
         [threat, attacked(study.model(), threat), attacked(study.model(threat), threat)]
@@ -110,8 +108,8 @@ def _spread(repeats: Iterable[Extraction]) -> Heatmap:
     return Heatmap(comparisons, "", "", robustness_name(stores[0].model))
 
 
-def _accuracies(study: Study, model: Model, attack: Attack | None) -> list[Accuracy]:
+def _accuracies(study: Study, model: Model, attack: Attack | None) -> list[Statistic]:
     """Clean on the training and test images; then, with an attack, the same under it."""
     evaluations = [study.evaluation(model, attack, split) for split in ("train", "test")]
-    kinds = (False, True) if attack else (False,)
-    return [Accuracy(evaluation, attacked) for attacked in kinds for evaluation in evaluations]
+    names = ("clean_accuracy", "accuracy") if attack else ("clean_accuracy",)
+    return [Statistic(name, (evaluation,)) for name in names for evaluation in evaluations]

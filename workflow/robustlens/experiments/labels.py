@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from operator import attrgetter
 from pathlib import Path
 
 from robustlens.models.names import display_name
@@ -9,6 +10,7 @@ from robustlens.specs import (
     OFFICIAL,
     Attack,
     Dataset,
+    Distillation,
     Evaluation,
     Extraction,
     Model,
@@ -26,22 +28,36 @@ NAMES = {
     "snow": "Snow",
     "fgsm": "FGSM",
     "apgd-ce": "APGD-CE",
+    "autoattack": "AutoAttack",
+    **{name: name.upper() for name in ("bim", "pgd", "fab", "cw", "nrf", "nrf2", "rf", "rf2")},
+    "worst-linf": "Worst ℓ∞",  # noqa: RUF001
+    "worst": "Worst of all",
+    "standard": "Standard",
+    "trades": "TRADES",
+    "mart": "MART",
+    "kim-trades": "Kim's TRADES",
+    "kim-mart": "Kim's MART",
+    "augmix": "AugMix",
+    "svhn": "SVHN",
+    "tiny-imagenet": "Tiny-ImageNet",
     "cifar10": "CIFAR-10",
     "imagenette": "Imagenette",
     "imagewoof": "Imagewoof",
 }
+OWN_UNITS = ("l2", "jpeg", "gabor", "snow")  # the other budgets are changes of a pixel
 
 
 def budget(attack: Attack) -> str:
+    assert attack.eps is not None
     levels = attack.eps * 255
-    in_levels = attack.name in ("linf", "fgsm", "apgd-ce") and math.isclose(levels, round(levels))
+    in_levels = attack.name not in OWN_UNITS and math.isclose(levels, round(levels))
     return f"{round(levels)}/255" if in_levels else f"{attack.eps:.4g}"
 
 
 def training_name(model: Model, with_budget: bool = False) -> str:
     attack = model.objective.attack
     if model.objective.name != "pgd" or attack is None:
-        return {"trades": "TRADES", "augmix": "AugMix"}.get(model.objective.name, "Standard")
+        return NAMES[model.objective.name]
     return f"{NAMES[attack.name]} ε={budget(attack)}" if with_budget else NAMES[attack.name]
 
 
@@ -53,7 +69,9 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
     """`role` is the dataset that digits stand in for."""
     if dataset.source is None:
         return f"Digits for {NAMES[role]}" if role else "generated digits (a stand-in)"
-    return NAMES[dataset.name] + ("" if dataset.source.contents == OFFICIAL else " (sample)")
+    sources = filter(None, (dataset.source, dataset.test_source))
+    official = all(source.contents == OFFICIAL for source in sources)
+    return NAMES[dataset.name] + ("" if official else " (sample)")
 
 
 def provenance(scale: str, results: Iterable[Result]) -> str:
@@ -63,21 +81,28 @@ def provenance(scale: str, results: Iterable[Result]) -> str:
     networks = [spec for spec in specs if isinstance(spec, Network)]
     attacks = [spec.objective.attack for spec in specs if isinstance(spec, Model)]
     attacks += [spec.attack for spec in specs if isinstance(spec, Evaluation | Extraction)]
-    budgets: dict[str, set[Attack]] = {}
-    for attack in filter(None, attacks):
-        name = NAMES[attack.name] + (f" ({attack.variant})" if attack.variant else "")
-        budgets.setdefault(name, set()).add(attack)
+    distillations = [spec for spec in specs if isinstance(spec, Distillation)]
     facts = {
         "Scale": scale,
         "Data": _listed(dataset_name(network.dataset) for network in networks),
         "Networks": _listed(display_name(network.arch) for network in networks),
         "Epochs": _listed(str(spec.recipe.epochs) for spec in specs if isinstance(spec, Model)),
-        "ε": "; ".join(
-            f"{name} {_listed(map(budget, sorted(found, key=lambda attack: attack.eps)))}"
-            for name, found in budgets.items()
-        ),
+        "ε": _budgets(filter(None, attacks)),
+        "β": _listed(f"{beta:g}" for beta in sorted(spec.beta for spec in distillations)),
     }
     return " ".join(f"{key}: {value}." for key, value in facts.items() if value)
+
+
+def _budgets(attacks: Iterable[Attack]) -> str:
+    found: dict[str, list[Attack]] = {}
+    for attack in attacks:
+        if attack.eps is not None:
+            name = NAMES[attack.name] + (f" ({attack.variant})" if attack.variant else "")
+            found.setdefault(name, []).append(attack)
+    return "; ".join(
+        f"{name} {_listed(map(budget, sorted(same, key=attrgetter('eps'))))}"
+        for name, same in found.items()
+    )
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -24,6 +24,7 @@ from robustlens.specs import (
 
 CIFAR10 = "cifar10"
 LARGE_DATASETS = ("imagenette", "imagewoof")
+DATASETS = (CIFAR10, *LARGE_DATASETS, "svhn", "tiny-imagenet")
 
 
 class Study:
@@ -37,13 +38,18 @@ class Study:
         """Looked up on first use, so a copy that no target needs is neither read nor refused."""
         if name not in self._datasets:
             large = self.settings.large_images
-            size = 32 if name == CIFAR10 else large.size
+            size = large.size if name in LARGE_DATASETS else 32
             if digits := self.settings.datasets.digits:
-                seed = (CIFAR10, *LARGE_DATASETS).index(name)
-                self._datasets[name] = Dataset("digits", None, size, digits, seed)
+                found = Dataset("digits", None, size, digits, seed=DATASETS.index(name))
+            elif name == "svhn":
+                found = Dataset(
+                    name, self._source("svhn-train"), test_source=self._source("svhn-test")
+                )
+            elif name in LARGE_DATASETS:
+                found = Dataset(name, self._source(f"{name}2-{large.archive}"), size)
             else:
-                archive = name if name == CIFAR10 else f"{name}2-{large.archive}"
-                self._datasets[name] = Dataset(name, self._source(archive), size)
+                found = Dataset(name, self._source(name), 64 if name == "tiny-imagenet" else size)
+            self._datasets[name] = found
         return self._datasets[name]
 
     def attack(

@@ -1,7 +1,7 @@
 """What all plot kinds share: the page, its style, the grid of axes and the footer."""
 
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, TypeVar
@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has to be shrunk
 FOOTER_CHARACTERS_PER_INCH = 18
 MOST_BLOCKS = 12  # more boundaries than this would hide the data
+# Okabe and Ito's colours, which stay apart under colour blindness.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 STYLE: dict[Any, Any] = {
     "font.size": 8,
     "axes.titlesize": 8,
@@ -75,6 +77,13 @@ def grid(
         axes[LEGEND] = figure.add_subplot(cells[-1, :])
         axes[LEGEND].set_axis_off()
     return figure, axes
+
+
+def add_legend(axes: Mapping[Place, Axes], handles: Mapping[str, Any]) -> None:
+    columns = max(2, 60 // (max(map(len, handles)) + 2))
+    axes[LEGEND].legend(
+        handles.values(), handles, loc="center", ncols=min(columns, 5), borderaxespad=0
+    )
 
 
 def caption(figure: Figure, title: str, footer: str) -> None:

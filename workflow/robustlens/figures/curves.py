@@ -6,15 +6,13 @@ from itertools import cycle
 import pandas as pd
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from robustlens.figures import canvas
 from robustlens.figures.canvas import Drawing, Place
 from robustlens.figures.tidy import Points, series_points
 from robustlens.layouts import Curves, Series
 
-# Okabe and Ito's colours, which stay apart under colour blindness.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 RIGHT_AXIS_DASHES = (":", "--")
 MARKERS = "s^oD"
 MOST_MARKERS = 20
@@ -34,8 +32,9 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
             lines |= _plot_right(twins[-1], points)
             twins[-1].set_ylabel(panel.right_label if place[1] == last_column else "")
             twins[-1].tick_params(labelright=place[1] == last_column)
+        left = panels.get((place[0], place[1] - 1))
         axes[place].set_xlabel(panel.x_label if place[0] == last_row else "")
-        axes[place].set_ylabel(panel.y_label if place[1] == 0 else "")
+        axes[place].set_ylabel("" if left and left.y_label == panel.y_label else panel.y_label)
         axes[place].tick_params(labelleft=place[1] == 0 or not panel.unit_range)
         for series, found in points.items():
             numbers.append(_numbers(place, panel, series, found))
@@ -45,7 +44,7 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     highest_loss = max((twin.get_ylim()[1] for twin in twins), default=0)
     for twin in twins:
         twin.set_ylim(0, highest_loss)
-    _add_legend(axes[canvas.LEGEND], lines)
+    canvas.add_legend(axes, lines)
     notes = canvas.image_note(counts) + canvas.undefined_note(undefined)
     return Drawing(figure, pd.concat(numbers), notes)
 
@@ -53,13 +52,16 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
 def _plot_left(axes: Axes, panel: Curves, points: Mapping[Series, Points]) -> dict[str, Artist]:
     lines: dict[str, Artist] = {}
     shown = {series: found for series, found in points.items() if not series.right_axis}
-    for (series, found), colour, shape in zip(shown.items(), cycle(COLOURS), cycle(MARKERS)):
+    for (series, found), colour, shape in zip(shown.items(), cycle(canvas.COLOURS), cycle(MARKERS)):
         marker = shape if len(found.values) <= MOST_MARKERS else ""
         (lines[series.label],) = axes.plot(
             found.values, color=colour, linewidth=1.1, marker=marker, markersize=3
         )
     axes.set_title(panel.title)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set(**{f"{axis}scale": "log" for axis in panel.log_axes})
+    for axis in panel.log_axes:  # the default labels are written as mathematics
+        getattr(axes, f"{axis}axis").set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if layers := next(iter(shown.values())).layers:
         canvas.mark_blocks(axes.xaxis, layers, "0.6")
     if panel.unit_range:
@@ -74,11 +76,6 @@ def _plot_right(axes: Axes, points: Mapping[Series, Points]) -> dict[str, Artist
         series.label: axes.plot(points[series].values, dashes, color="0.3", linewidth=1)[0]
         for series, dashes in zip(shown, RIGHT_AXIS_DASHES, strict=False)
     }
-
-
-def _add_legend(strip: Axes, lines: Mapping[str, Artist]) -> None:
-    columns = 2 if max(map(len, lines)) > 16 else 3
-    strip.legend(lines.values(), lines, loc="center", ncols=columns, borderaxespad=0)
 
 
 def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.DataFrame:

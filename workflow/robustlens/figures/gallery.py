@@ -1,50 +1,101 @@
-"""Example images, one column per panel, each with the network's answer."""
+"""Sheets of small images, each with the network's answer below it."""
 
+import textwrap
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from robustlens.datasets.images import read_rows
 from robustlens.figures import canvas
 from robustlens.figures.canvas import Drawing, Place
-from robustlens.layouts import Examples
+from robustlens.layouts import Examples, Tiles
 from robustlens.storage import open_hdf5, snapshot_group
 
 WRONG_COLOUR = "#c62828"
+CHARACTERS_PER_ROW = 90  # of answers, across the page
 
 
-def draw(panels: Mapping[Place, Examples]) -> Drawing:
-    places = [(row, column) for (_, column), panel in panels.items() for row in range(panel.count)]
-    figure, axes = canvas.grid(places, aspect=1, headroom=0.2)
-    numbers = []
-    for place, panel in panels.items():
-        images, outcomes = _examples(panel)
-        numbers.append(pd.DataFrame(canvas.locate(place, panel.title) | outcomes))
-        axes[0, place[1]].set_title(panel.title.replace(" ", "\n"))
-        for row, image in enumerate(images):
-            label, answer = outcomes["label"][row], outcomes["prediction"][row]
-            tile = axes[row, place[1]]
-            tile.imshow(image, interpolation="none")
-            tile.set(xticks=[], yticks=[], ylabel="" if place[1] else f"True: {label}")
-            mark, colour = ("✓", "black") if answer == label else ("✗", WRONG_COLOUR)
-            tile.set_xlabel(f"{answer} {mark}", color=colour, fontsize=7)
-    return Drawing(figure, pd.concat(numbers))
+@dataclass(frozen=True)
+class Tile:
+    """`pixels` are None for an empty mask. `facts` go to the CSV, with `label` and `prediction`."""
+
+    pixels: NDArray[Any] | None
+    row_title: str
+    column_title: str
+    facts: dict[str, Any]
 
 
-def _examples(panel: Examples) -> tuple[NDArray[Any], dict[str, Any]]:
-    first = slice(panel.count)
-    with open_hdf5(panel.evaluation.path) as file, open_hdf5(panel.dataset.path) as dataset:
-        stored, classes = file[snapshot_group(None)], dataset.attrs["classes"]
-        ids = file["ids"][first]
-        kind = "adversarial" if panel.attacked else "clean"
-        outcomes = {
-            "image": ids,
-            "label": classes[file["labels"][first]],
-            "prediction": classes[stored[f"{kind}_prediction"][first]],
-        } | {norm: stored[norm][first] if panel.attacked else 0.0 for norm in ("linf", "l2")}
-        images = (
-            stored["images"][first] if panel.attacked else read_rows(dataset["test/pixels"], ids)
+def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
+    tiles = {}
+    for (_, column), panel in panels.items():
+        with open_hdf5(panel.evaluation.path) as file, open_hdf5(panel.dataset.path) as dataset:
+            stored, classes = file[snapshot_group(None)], dataset.attrs["classes"]
+            clean = read_rows(dataset["test/pixels"], file["ids"][: panel.count])
+            answers = stored["adversarial_prediction" if panel.attacked else "clean_prediction"]
+            for row, image in enumerate(clean):
+                facts = {
+                    "image": file["ids"][row],
+                    "label": classes[file["labels"][row]],
+                    "prediction": classes[answers[row]],
+                } | {norm: stored[norm][row] * panel.attacked for norm in ("linf", "l2")}
+                pixels = stored["images"][row] if panel.attacked else image
+                tiles[row, column] = Tile(pixels, f"True: {facts['label']}", panel.title, facts)
+    return _sheet(tiles)
+
+
+def draw_inversions(panel: Tiles) -> Drawing:
+    with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
+        found, classes = (
+            {name: column[:] for name, column in file.items()},
+            dataset.attrs["classes"],
         )
-    return images, outcomes
+    tiles = {}
+    for index in np.ndindex(found["empty"].shape):
+        example, side, position = index
+        attack = panel.attacks[found["attack"][example]]
+        inputs = ("Clean", attack if panel.stacked else "Attacked")[side]
+        facts = {
+            "attack": attack,
+            "input": ("clean", "attacked")[side],
+            "image": found["ids"][example],
+            "label": classes[found["labels"][example]],
+            "empty": found["empty"][index],
+            "prediction": classes[found["prediction"][index]],
+        }
+        if panel.stacked:
+            place, titles = (2 * example + side, position), (inputs, "Image")
+        else:
+            outcome = "fools" if found["fooled"][example] else "fails"
+            place = example, side * found["empty"].shape[2] + position
+            titles = f"{attack}\n{outcome}", inputs
+        pixels = None if facts["empty"] else found["tiles"][index]
+        tiles[place] = Tile(pixels, titles[0], (titles[1], *panel.blends)[position], facts)
+    return _sheet(tiles)
+
+
+def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
+    room = CHARACTERS_PER_ROW // (max(column for _, column in tiles) + 1)
+    answers = {place: _answer(tile, room) for place, tile in tiles.items()}
+    lines = max(len(answer.splitlines()) for answer in answers.values())
+    figure, axes = canvas.grid(tiles, aspect=1, headroom=0.08 + 0.1 * lines)
+    for place, tile in tiles.items():
+        if tile.pixels is None:
+            axes[place].imshow(np.full((1, 1, 3), 0.9))
+            axes[place].text(0, 0, "empty", ha="center", va="center", fontsize=6)
+        else:
+            axes[place].imshow(tile.pixels, interpolation="none")
+        axes[place].set(xticks=[], yticks=[], ylabel="" if place[1] else tile.row_title)
+        axes[place].set_title("" if place[0] else tile.column_title.replace(" ", "\n"), fontsize=7)
+        correct = tile.facts["prediction"] == tile.facts["label"]
+        axes[place].set_xlabel(answers[place], color="black" if correct else WRONG_COLOUR, size=6)
+    rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
+    return Drawing(figure, pd.DataFrame(rows), ["Below each tile, its answer: ✗ is wrong."])
+
+
+def _answer(tile: Tile, room: int) -> str:
+    wrong = tile.facts["prediction"] != tile.facts["label"]
+    return textwrap.fill("✗" * wrong + tile.facts["prediction"], room, max_lines=2, placeholder="…")

@@ -1,45 +1,74 @@
-"""Tables of accuracies, as numbers and as LaTeX for the booktabs package."""
+"""Tables as numbers, and as LaTeX for the booktabs package."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 from robustlens.experiments.labels import NAMES
+from robustlens.figures.statistics import Estimate, estimate
 from robustlens.figures.text import to_latex
-from robustlens.figures.tidy import accuracy
-from robustlens.layouts import Accuracy, Table
+from robustlens.layouts import Statistic, Table
+
+Cell = str | Estimate | None
 
 
 def tabulate(table: Table) -> tuple[pd.DataFrame, str]:
-    measured = {
-        cell: accuracy(cell) for row in table.rows for cell in row if isinstance(cell, Accuracy)
-    }
-    rows = [
-        [measured[cell][0] if isinstance(cell, Accuracy) else cell for cell in row]
+    rows: list[list[Cell]] = [
+        [estimate(cell) if isinstance(cell, Statistic) else cell for cell in row]
         for row in table.rows
     ]
-    images = ", ".join(dict.fromkeys(counted for _, counted in measured.values()))
-    caption = f"{table.title}, in percent. {table.provenance} Images: {images}."
+    return _numbers(table, rows), _latex(table, rows)
+
+
+def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
+    columns = {}
+    for name, cells in zip(table.columns, zip(*rows, strict=True), strict=True):
+        columns[name] = [_text(cell) for cell in cells]
+        bounds = [cell.interval if isinstance(cell, Estimate) else None for cell in cells]
+        if table.intervals and any(bounds):
+            for side, suffix in enumerate(("low", "high")):
+                columns[f"{name}_{suffix}"] = [_number(one[side]) if one else "" for one in bounds]
+    return pd.DataFrame(columns)
+
+
+def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
+    def written(cell: Cell) -> str:
+        text = _text(cell)
+        if table.intervals and text and isinstance(cell, Estimate) and cell.interval:
+            low, high = (bound - float(cell.value) for bound in cell.interval)
+            return f"${text}_{{{low:+.1f}}}^{{{high:+.1f}}}$"
+        return to_latex(NAMES.get(text, text) if isinstance(cell, str) else text) or "--"
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    estimates = (cell for row in rows for cell in row if isinstance(cell, Estimate))
+    images = ", ".join(dict.fromkeys(f"{cell.images:,} {cell.split}" for cell in estimates))
+    unit = "Shares are in percent" + (", with 95% intervals" if table.intervals else "")
+    caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
+    alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
     lines = [
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{to_latex(caption)}}}",
-        rf"\begin{{tabular}}{{l{'r' * (len(table.columns) - 1)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        _line(table.headings),
+        line(map(to_latex, table.headings)),
         r"\midrule",
-        *map(_line, rows),
+        *(line(map(written, row)) for row in rows),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",
     ]
-    return pd.DataFrame(rows, columns=list(table.columns)), "\n".join(lines) + "\n"
+    return "\n".join(lines) + "\n"
 
 
-def _line(cells: Sequence[str | float | None]) -> str:
-    def written(cell: str | float | None) -> str:
-        if isinstance(cell, str):
-            return to_latex(NAMES.get(cell, cell))
-        return "--" if cell is None else f"{cell:.2f}"
+def _text(cell: Cell) -> str:
+    if not isinstance(cell, Estimate):
+        return cell or ""
+    return cell.value if isinstance(cell.value, str) else _number(cell.value, cell.decimals)
 
-    return " & ".join(map(written, cells)) + r" \\"
+
+def _number(value: float, decimals: int = 2) -> str:
+    return "" if math.isnan(value) else f"{value:.{decimals}f}"

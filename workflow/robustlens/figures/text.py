@@ -4,11 +4,13 @@ import re
 
 import pandas as pd
 
-ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "\n": ", "}  # noqa: RUF001
+ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
 LATEX = {
     "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
     "ℓ₂": r"$\ell_2$",
     "ε": r"$\epsilon$",
+    "β": r"$\beta$",
+    "≤": r"$\le$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -19,7 +21,7 @@ def to_latex(text: str) -> str:
     return re.sub("|".join(map(re.escape, LATEX)), lambda found: LATEX[found[0]], text)
 
 
-def to_csv(numbers: pd.DataFrame, float_format: str) -> str:
+def to_csv(numbers: pd.DataFrame) -> str:
     """Symbols are spelt out, so that rows are easy to select. An undefined value is left empty."""
     spelt = numbers.replace(ASCII, regex=True)
-    return spelt.to_csv(index=False, float_format=float_format, lineterminator="\n")
+    return spelt.to_csv(index=False, float_format="%.8g", lineterminator="\n")

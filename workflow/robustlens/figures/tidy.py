@@ -1,4 +1,4 @@
-"""From stored results to the numbers that a panel or a table cell shows."""
+"""From stored results to the numbers that a heatmap or a curve shows."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from robustlens.activations.matrices import Axis, read_matrix
-from robustlens.layouts import Accuracy, Heatmap, Series
+from robustlens.figures.statistics import estimate
+from robustlens.layouts import Heatmap, Series, Statistic
 from robustlens.similarity.kinds import METRICS
-from robustlens.storage import METRICS_TABLE, open_hdf5, snapshot_group
+from robustlens.storage import METRICS_TABLE, open_hdf5
 
 
 @dataclass(frozen=True)
@@ -51,14 +52,6 @@ def series_points(series: Series) -> Points:
     return READERS[series.kind](series)
 
 
-def accuracy(cell: Accuracy) -> tuple[float, str]:
-    """In percent, and the images that it was measured on."""
-    column = "adversarial_prediction" if cell.attacked else "clean_prediction"
-    with open_hdf5(cell.evaluation.path) as file:
-        correct = file[snapshot_group(None)][column][:] == file["labels"][:]
-        return 100 * float(correct.mean()), f"{len(correct):,} {file.attrs['split']}"
-
-
 def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
     ticks: list[Any] = axis[panel.along].tolist()
     return [panel.ticks[member] for member in ticks] if panel.along == "member" else ticks
@@ -84,7 +77,20 @@ def _history(series: Series) -> Points:
 def _best(series: Series) -> Points:
     """The highest value after each x, since a frozen run shares the epochs up to x."""
     runs = zip(series.x, _histories(series), strict=True)
-    return Points(pd.Series({x: history.loc[x + 1 :].max() for x, history in runs}))
+    return Points(pd.Series({x: history[history.index > x].max() for x, history in runs}))
+
+
+def _statistics(series: Series) -> Points:
+    x = [estimate(one).value if isinstance(one, Statistic) else one for one in series.x]
+    y = [estimate(one) for one in series.y]
+    return Points(pd.Series([float(one.value) for one in y], x), images=y[0].images)
+
+
+def _taylor(series: Series) -> Points:
+    """`key` is the order of the expansion."""
+    with open_hdf5(series.sources[0].path) as file:
+        errors = file["taylor_errors"][:, :, int(series.key)]
+        return Points(pd.Series(errors.mean(0), file.attrs["taylor_scales"]), images=len(errors))
 
 
 def _histories(series: Series) -> "list[pd.Series[float]]":
@@ -97,4 +103,6 @@ READERS: dict[str, Callable[[Series], Points]] = {
     "to_final": _to_final,
     "history": _history,
     "best": _best,
+    "statistics": _statistics,
+    "taylor": _taylor,
 }

@@ -4,6 +4,8 @@ Layer names are those of Cianfarani et al. 2022, which RobustBench's plain WideR
 """
 
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -23,8 +25,11 @@ def _activation(deepmind: bool) -> nn.Module:
 
 
 class Unit(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int, deepmind: bool) -> None:
+    def __init__(
+        self, inputs: int, outputs: int, stride: int, deepmind: bool, dropout: float
+    ) -> None:
         super().__init__()
+        self.dropout = dropout
         self.bn1 = nn.BatchNorm2d(inputs)
         self.relu1 = _activation(deepmind)
         self.conv1 = (
@@ -41,15 +46,10 @@ class Unit(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         activated = self.relu1(self.bn1(features))
-        residual: Tensor = self.conv2(self.relu2(self.bn2(self.conv1(activated))))
+        inner = self.relu2(self.bn2(self.conv1(activated)))
+        residual: Tensor = self.conv2(F.dropout(inner, self.dropout, self.training))
         shortcut: Tensor = features if self.convShortcut is None else self.convShortcut(activated)
         return shortcut + residual
-
-
-def _block(units: int, inputs: int, outputs: int, stride: int, deepmind: bool) -> nn.Module:
-    rest = (Unit(outputs, outputs, 1, deepmind) for _ in range(units - 1))
-    layer = nn.Sequential(Unit(inputs, outputs, stride, deepmind), *rest)
-    return nn.Sequential(OrderedDict(layer=layer))
 
 
 class WideResNet(nn.Module):
@@ -62,14 +62,21 @@ class WideResNet(nn.Module):
         classes: int = 10,
         deepmind: bool = False,
         standardize: Standardize | None = None,
+        dropout: float = 0.0,
     ) -> None:
         super().__init__()
-        units = (depth - 4) // 6
+        unit = partial(Unit, deepmind=deepmind, dropout=dropout)
+
+        def block(inputs: int, outputs: int, stride: int) -> nn.Module:
+            rest = (unit(outputs, outputs, 1) for _ in range((depth - 4) // 6 - 1))
+            layer = nn.Sequential(unit(inputs, outputs, stride), *rest)
+            return nn.Sequential(OrderedDict(layer=layer))
+
         self.standardize = standardize
         self.conv1 = nn.Conv2d(3, 16, 3, padding=1, bias=False)
-        self.block1 = _block(units, 16, 16 * width, 1, deepmind)
-        self.block2 = _block(units, 16 * width, 32 * width, 2, deepmind)
-        self.block3 = _block(units, 32 * width, 64 * width, 2, deepmind)
+        self.block1 = block(16, 16 * width, 1)
+        self.block2 = block(16 * width, 32 * width, 2)
+        self.block3 = block(32 * width, 64 * width, 2)
         self.bn1 = nn.BatchNorm2d(64 * width)
         self.relu = _activation(deepmind)
         self.avgpool = nn.AdaptiveAvgPool2d(1)
@@ -83,3 +90,14 @@ class WideResNet(nn.Module):
         features = self.block3(self.block2(self.block1(self.conv1(images))))
         logits: Tensor = self.fc(self.avgpool(self.relu(self.bn1(features))).flatten(1))
         return logits
+
+    @property
+    def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
+        """The rest of the network after these layers, for `bottleneck.split`."""
+        activate = F.silu if isinstance(self.relu, nn.SiLU) else F.relu  # not in place
+
+        def classify(features: Tensor) -> Tensor:
+            logits: Tensor = self.fc(features.mean((2, 3)))
+            return logits
+
+        return {"bn1": lambda features: classify(activate(features)), "relu": classify}

@@ -1,38 +1,70 @@
-"""Per-image results of one attack on one model. Adversarial test images are kept for extraction."""
+"""Per-image results of one attack on one model. Adversarial test images are kept for later stages.
 
+Finished batches wait in a folder beside the output, so an interrupted evaluation resumes.
+"""
+
+import shutil
 from dataclasses import asdict
+from pathlib import Path
 
-import numpy as np
-from torch import Tensor
+import h5py
 
 from robustlens import attacks
-from robustlens.datasets.images import read_images
-from robustlens.evaluation.accuracy import evaluate
+from robustlens.attacks.autoattack import AutoAttack
+from robustlens.datasets.images import Images, read_images
+from robustlens.encoding import short_hash
+from robustlens.evaluation.accuracy import batches_of, evaluate_batch
+from robustlens.fingerprint import fingerprint
 from robustlens.models.checkpoints import load_model
 from robustlens.progress import Progress
 from robustlens.runtime import best_device, channels_last
 from robustlens.specs import Evaluation
-from robustlens.storage import create_hdf5, snapshot_group, snapshot_path
+from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
 
 
 def run(spec: Evaluation) -> None:
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
     attack = attacks.make(**asdict(spec.attack)) if spec.attack else None
-    epochs = spec.epochs or (None,)
+    epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
+    parts = {epoch: _finish(spec, data, attack, epoch, folder, progress) for epoch in epochs}
+    ran = [spec.attack.name] if spec.attack else []
+    if isinstance(attack, AutoAttack):
+        ran = list(attack.parts(len(data.classes)))
     with create_hdf5(spec.path, spec.to_json()) as file:
-        file.attrs.update(dataset_checksum=data.checksum, split=spec.split)
+        file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
         file.update(ids=data.ids, labels=data.labels)
+        for epoch, paths in parts.items():
+            _join(paths, data, file.create_group(snapshot_group(epoch)))
+    shutil.rmtree(folder)
 
-        def keep(rows: slice, adversarial: Tensor) -> None:
-            if (
-                spec.split == "test"
-            ):  # float32 channels-last: rounding would undo part of the attack
-                stored = group.require_dataset("images", data.pixels.shape, np.float32)
-                stored[rows] = adversarial.permute(0, 2, 3, 1).cpu().numpy()
-            progress.advance(len(adversarial))
 
-        for epoch in epochs:
-            network = load_model(snapshot_path(spec.model.folder, epoch))
-            group = file.create_group(snapshot_group(epoch))
-            group.update(evaluate(channels_last(network, best_device()), data, attack, keep))
+def _finish(
+    spec: Evaluation,
+    data: Images,
+    attack: attacks.Attack | None,
+    epoch: int | None,
+    folder: Path,
+    progress: Progress,
+) -> list[Path]:
+    weights = snapshot_path(spec.model.folder, epoch)
+    network = channels_last(load_model(weights), best_device())
+    # Batches made by other code, weights or images get other names, and are never taken up.
+    origin = short_hash(f"{fingerprint(__name__)}{data.checksum}".encode() + weights.read_bytes())
+    paths = []
+    for rows in batches_of(data):
+        paths.append(folder / f"{origin}-{rows.start}.h5")
+        if not paths[-1].exists():
+            columns = evaluate_batch(network, data, rows, attack, keep_images=spec.split == "test")
+            with create_hdf5(paths[-1], spec.to_json()) as part:
+                part.update(columns)
+        progress.advance(rows.stop - rows.start)
+    return paths
+
+
+def _join(paths: list[Path], data: Images, group: h5py.Group) -> None:
+    for rows, path in zip(batches_of(data), paths, strict=True):
+        with open_hdf5(path) as part:
+            for name, column in part.items():
+                shape = len(data.ids), *column.shape[1:]
+                group.require_dataset(name, shape, column.dtype)[rows] = column[:]

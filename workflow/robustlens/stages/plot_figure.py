@@ -2,9 +2,9 @@
 
 import matplotlib.style
 
-from robustlens.figures import canvas, curves, gallery, heatmaps
+from robustlens.figures import bars, canvas, curves, gallery, heatmaps, scatter
 from robustlens.figures.text import to_csv
-from robustlens.layouts import Curves, Examples, Figure, Heatmap
+from robustlens.layouts import Bars, Curves, Examples, Figure, Heatmap, Scatter, Tiles
 from robustlens.storage import atomic, write_text
 
 PNG_DPI = 200
@@ -14,7 +14,7 @@ def run(spec: Figure) -> None:
     with matplotlib.style.context(["default", canvas.STYLE]):
         drawing = _draw(spec)
         canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
-        write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers, "%.8g"))
+        write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers))
         # Without a date, the same numbers give the same bytes.
         for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
             with atomic(spec.path.with_suffix(f".{kind}")) as scratch:
@@ -28,4 +28,10 @@ def _draw(spec: Figure) -> canvas.Drawing:
         return heatmaps.draw(maps, spec.colormap)
     if plots := canvas.placed(spec.panels, Curves):
         return curves.draw(plots)
-    return gallery.draw(canvas.placed(spec.panels, Examples))
+    if charts := canvas.placed(spec.panels, Bars):
+        return bars.draw(charts)
+    if clouds := canvas.placed(spec.panels, Scatter):
+        return scatter.draw(clouds)
+    if sheets := canvas.placed(spec.panels, Tiles):
+        return gallery.draw_inversions(sheets[0, 0])
+    return gallery.draw_examples(canvas.placed(spec.panels, Examples))

@@ -9,4 +9,4 @@ from robustlens.storage import write_text
 def run(spec: Table) -> None:
     numbers, latex = tabulate(spec)
     write_text(spec.path.with_suffix(".tex"), latex)
-    write_text(spec.path, to_csv(numbers, "%.2f"))
+    write_text(spec.path, to_csv(numbers))

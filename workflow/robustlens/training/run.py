@@ -105,7 +105,8 @@ def _run_epoch(
 def _save_epoch(trainer: Trainer, folder: Path, history: History, metadata: dict[str, str]) -> None:
     """The resume state comes last, so an epoch counts as finished only with all its files."""
     epoch = len(history)
-    write_tensors(snapshot_path(folder, epoch), trainer.network.state_dict(), metadata)
+    if trainer.spec.recipe.snapshots:
+        write_tensors(snapshot_path(folder, epoch), trainer.network.state_dict(), metadata)
     rows = [",".join(f"{value:.6g}" for value in row.values()) for row in history]
     write_text(folder / METRICS_TABLE, "\n".join([",".join(history[0]), *rows, ""]))
     resumable = metadata | {"history": json.dumps(history)}

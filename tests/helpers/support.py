@@ -2,16 +2,17 @@
 
 import io
 import tarfile
+from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
-from robustlens import specs
+from robustlens import attacks, specs
 from robustlens.datasets.images import Images
 
-ROOT = Path(__file__).parents[1]
+ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"
 DIGITS = specs.Dataset("digits", train_images=48)
 RULES = {
@@ -21,6 +22,8 @@ RULES = {
     specs.Evaluation: "evaluate_attack",
     specs.Extraction: "extract_activations",
     specs.Comparison: "compare_layers",
+    specs.Distillation: "distill_features",
+    specs.Inversion: "invert_features",
 }
 
 
@@ -41,6 +44,12 @@ def plain_cka(x, y, batches):
     return mean_hsic(x, y) / np.sqrt(mean_hsic(x, x) * mean_hsic(y, y))
 
 
+def quick_attack(name, **settings):
+    few = {"steps": 3, "queries": 3, "mask_steps": 3}
+    known = {field.name for field in fields(attacks.ATTACKS[name])}
+    return attacks.make(name, **{key: few[key] for key in few.keys() & known} | settings)
+
+
 def noise_images(count, side=32):
     random = np.random.RandomState(0)
     pixels = random.randint(0, 256, (count, side, side, 3), np.uint8)
@@ -49,8 +58,8 @@ def noise_images(count, side=32):
 
 def tiny_model(objective=None, epochs=2, **changes):
     recipe = specs.Recipe(epochs, 16, "one-cycle", 0.1, 0.9, 5e-4, 8, branch_epochs=(1,))
-    fields = {"dataset": DIGITS, "arch": "wrn-10-1", "recipe": recipe, "revision": 1}
-    return specs.Model(objective=objective or specs.Objective(), **fields | changes)
+    usual = {"dataset": DIGITS, "arch": "wrn-10-1", "recipe": recipe, "revision": 1}
+    return specs.Model(objective=objective or specs.Objective(), **usual | changes)
 
 
 def build(result, data_dir=None):

@@ -1,39 +1,28 @@
 """The typed configuration. Every default lives in config/scales, where each key is explained."""
 
-from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    field_validator,
-    model_validator,
-)
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from robustlens.errors import unknown_name
 from robustlens.models.names import check_architecture
-from robustlens.sampling import SMALLEST_BATCH
-
-
-def _fraction(value: Any) -> Any:
-    """Reads "8/255" and "1e-3", which YAML and Snakemake's command line leave as text."""
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    if not isinstance(value, str):
-        return value
-    numerator, _, denominator = value.partition("/")
-    try:
-        return float(Fraction(numerator) / Fraction(denominator or 1))
-    except (ValueError, ZeroDivisionError):
-        raise ValueError("must be a number such as 0.5 or 8/255") from None
-
-
-def _ascending(values: tuple[Any, ...]) -> tuple[Any, ...]:
-    return tuple(sorted(set(values)))
+from robustlens.settings.bottleneck import Bottleneck
+from robustlens.settings.fields import (
+    Architecture,
+    Architectures,
+    Count,
+    Counts,
+    Number,
+    PixelChange,
+    Positive,
+    Positives,
+    Samples,
+    Schedule,
+    Section,
+    Share,
+    read_fraction,
+)
 
 
 def _folder(path: Path) -> Path:
@@ -50,27 +39,8 @@ def _colormap(name: str) -> str:
     return name
 
 
-Number = Annotated[float, BeforeValidator(_fraction), Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[Number, Field(gt=0)]
-Share = Annotated[Number, Field(lt=1)]
-Count = Annotated[int, Field(ge=1)]
-Samples = Annotated[int, Field(ge=SMALLEST_BATCH)]
-Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_ascending)]
-Architecture = Annotated[str, AfterValidator(check_architecture)]
 Channels = tuple[Number, Number, Number]
 Scale = Literal["demo", "small", "paper"]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _refuse_unknown_keys(cls, values: Any) -> Any:
-        for key in values if isinstance(values, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown_name("setting", str(key), cls.model_fields)
-        return values
 
 
 class Steps(Section):
@@ -105,12 +75,7 @@ class NormBall(Threat):
 
 
 class Linf(NormBall):
-    @field_validator("eps")
-    @classmethod
-    def _on_the_unit_scale(cls, eps: float) -> float:
-        if eps >= 1:
-            raise ValueError(f"pixels range over [0, 1], so write {eps:g} levels as {eps:g}/255")
-        return eps
+    eps: PixelChange
 
 
 class Gabor(Threat):
@@ -137,7 +102,7 @@ class Datasets(Section):
 
 
 class LargeImages(Section):
-    archive: Annotated[Literal[160, 320], BeforeValidator(_fraction)]
+    archive: Annotated[Literal[160, 320], BeforeValidator(read_fraction)]
     size: Annotated[int, Field(ge=32, le=320)]
     linf: Linf
 
@@ -153,7 +118,7 @@ class Networks(Section):
     method_width: Count
     all_widths: Counts
     shown_widths: Counts
-    resnets: Annotated[tuple[Architecture, ...], Field(min_length=1)]
+    resnets: Architectures
 
     @model_validator(mode="after")
     def _depth_exists(self) -> Self:
@@ -164,7 +129,7 @@ class Networks(Section):
 class Training(Section):
     epochs: Count
     batch_size: Annotated[int, Field(ge=2)]  # batch norm needs two
-    schedule: Literal["cosine", "one-cycle"]
+    schedule: Schedule
     learning_rate: Positive
     momentum: Share
     weight_decay: Number
@@ -191,7 +156,7 @@ class Similarity(Section):
 
 
 class Sweeps(Section):
-    budget_factors: Annotated[tuple[Positive, ...], Field(min_length=1), AfterValidator(_ascending)]
+    budget_factors: Positives
     repeats: Annotated[int, Field(ge=2)]
     freeze_epochs: Counts
 
@@ -238,4 +203,5 @@ class Settings(Section):
     similarity: Similarity
     sweeps: Sweeps
     robustbench: RobustBench
+    bottleneck: Bottleneck
     plot: Plot

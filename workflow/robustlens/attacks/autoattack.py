@@ -1,0 +1,123 @@
+"""APGD, FAB and their ensemble with Square (Croce and Hein 2020), through pyautoattack.
+
+Its driver is not used: it fails on few classes, overwrites the global seed, and returns the clean
+image where an attack fails, which would pass clean activations off as adversarial ones.
+"""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
+from pyautoattack.fab_pt import FABAttack_PT
+from pyautoattack.square import SquareAttack
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.norm_balls import LinfBounded
+from robustlens.checks import count_classes
+from robustlens.errors import RobustlensError
+
+STANDARD_PARTS = ("apgd-ce", "apgd-t", "fab-t", "square")
+MOST_TARGETS = 9
+
+
+@dataclass(frozen=True)
+class _Wrapped(LinfBounded):
+    steps: int = 100
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.steps < 1:
+            raise RobustlensError("APGD and FAB need at least one step.")
+
+    @contextmanager
+    def _options(
+        self, model: nn.Module, images: Tensor, generator: Generator
+    ) -> Iterator[dict[str, Any]]:
+        """The arguments that all parts share. Inside, the global generators are ours to seed."""
+        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.no_grad():
+            torch.manual_seed(seed)
+            if not torch.allclose(model(images[:2]), model(images[:2]), rtol=1e-4, atol=1e-5):
+                message = "The model is random, so this attack overstates its robustness."
+                warnings.warn(message, stacklevel=5)
+            yield {"norm": "Linf", "eps": self.eps, "seed": seed, "device": images.device}
+
+    def _apgd(self, model: nn.Module, images: Tensor, labels: Tensor, **options: Any) -> Tensor:
+        apgd = APGDAttack(model, self.steps, loss="ce", **options)
+        apgd.init_hyperparam(images)
+        highest_loss, withstood, _, misclassified = apgd.attack_single_run(images, labels)
+        return torch.where(withstood.bool().view(-1, 1, 1, 1), highest_loss, misclassified).detach()
+
+
+class ApgdCe(_Wrapped):
+    """Returns a misclassified iterate if there was one, and else the one of highest loss."""
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        with self._options(model, images, generator) as options:
+            return self._apgd(model, images, labels, **options)
+
+
+class Fab(_Wrapped):
+    """The closest misclassified point found. One beyond the budget is drawn in to its edge."""
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        with self._options(model, images, generator) as options:
+            fab = FABAttack_PT(model, n_iter=self.steps, **options)
+            offset: Tensor = fab.attack_single_run(images.contiguous(), labels) - images
+        distance = offset.abs().amax((1, 2, 3), keepdim=True)
+        shrink = torch.where(distance > self.eps, self.eps / distance, 1)
+        return (images + shrink * offset).clamp(0, 1)
+
+
+@dataclass(frozen=True)
+class AutoAttack(_Wrapped):
+    """The standard ensemble. An image that withstands it gets APGD-CE's highest-loss iterate."""
+
+    queries: int = 5000
+
+    @staticmethod
+    def parts(classes: int) -> tuple[str, ...]:
+        """The attacks that run. The DLR loss needs three classes, and four if it is targeted."""
+        second = {2: (), 3: ("apgd-dlr",)}.get(classes, ("apgd-t",))
+        return "apgd-ce", *second, "fab-t", "square"
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        classes, images = count_classes(model, images), images.contiguous()
+        if (parts := self.parts(classes)) != STANDARD_PARTS:
+            message = f"With {classes} classes, AutoAttack runs {', '.join(parts)}."
+            warnings.warn(message, stacklevel=3)
+        result = images.clone()
+        with self._options(model, images, generator) as options:
+            standing = model(images).argmax(1) == labels
+            for part in parts:
+                (rows,) = torch.where(standing)
+                if not len(rows):
+                    break
+                if part == "apgd-ce":
+                    found = result[rows] = self._apgd(model, images[rows], labels[rows], **options)
+                else:
+                    attack = self._part(part, model, min(classes - 1, MOST_TARGETS), options)
+                    found = attack.perturb(images[rows], labels[rows])
+                fooled = model(found).argmax(1) != labels[rows]
+                result[rows[fooled]], standing[rows[fooled]] = found[fooled], False
+        return result
+
+    def _part(self, name: str, model: nn.Module, targets: int, options: dict[str, Any]) -> Any:
+        if name == "square":
+            return SquareAttack(model, n_queries=self.queries, resc_schedule=False, **options)
+        options = options | {"n_iter": self.steps}
+        if name == "fab-t":
+            return FABAttack_PT(model, targeted=True, n_target_classes=targets, **options)
+        if name == "apgd-t":
+            return APGDAttack_targeted(model, n_target_classes=targets, **options)
+        return APGDAttack(model, loss="dlr", **options)

@@ -1,0 +1,131 @@
+"""The l2 attack of Carlini and Wagner 2017 at one fixed weight, and Kim et al.'s NRF family.
+
+Neither has a budget. Nothing stops early, so every image gets the same effort in any batch.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.base import Attack
+from robustlens.attacks.geometry import direction
+from robustlens.bottleneck.controls import highest
+from robustlens.bottleneck.distillation import STEPS, distill, noise_for
+from robustlens.bottleneck.split import Split
+from robustlens.errors import unknown_name
+
+LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
+VARIANTS = ("per-image", "coupled", "random-mask", "all-channels")
+
+Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and the summed cost
+
+
+@dataclass(frozen=True)
+class CarliniWagner(Attack):
+    """Returns each image's closest misclassified iterate, or the clean image if there was none."""
+
+    c: float = 0.1
+    steps: int = 200
+    step_size: float = 0.1
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        result = images.clone()
+        with torch.no_grad():
+            correct = model(images).argmax(1) == labels  # the others are their own closest
+        if correct.any():
+            images, labels = images[correct], labels[correct]
+            result[correct] = self._minimise(images, labels, self._cost(model, images, labels))
+        return result
+
+    def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
+        def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
+            logits = model(candidates)
+            return logits, self.c * _margins(logits, labels).sum()
+
+        return cost
+
+    def _minimise(self, images: Tensor, labels: Tensor, cost: Cost) -> Tensor:
+        latent = (2 * images - 1).clamp(-LARGEST_TANH, LARGEST_TANH).atanh().requires_grad_()
+        adam = torch.optim.Adam([latent], self.step_size)
+        best, closest = images, images.new_full((len(images),), torch.inf)
+        for _ in range(self.steps):
+            with torch.enable_grad():
+                candidates = (latent.tanh() + 1) / 2
+                distances = (candidates - images).square().sum((1, 2, 3))
+                logits, extra = cost(candidates)
+                (latent.grad,) = torch.autograd.grad(distances.sum() + extra, latent)
+            adam.step()
+            better = (logits.argmax(1) != labels) & (distances < closest)
+            closest = torch.where(better, distances.detach(), closest)
+            best = torch.where(better.view(-1, 1, 1, 1), candidates.detach(), best)
+        return best
+
+
+@dataclass(frozen=True)
+class Nrf(CarliniWagner):
+    """CW with a unit push, times `push`, along the margin's gradient on the non-robust channels.
+
+    "coupled" shares one unit among the batch, as the authors' code does (with push=1).
+    "random-mask" (of the same size) and "all-channels" are controls.
+    """
+
+    push: float = 0.1
+    beta: float = 0.3
+    mask_steps: int = STEPS
+    layer: str | None = None
+    variant: str = "per-image"
+
+    on_robust: ClassVar[bool] = False
+    sign: ClassVar[int] = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.variant not in VARIANTS:
+            raise unknown_name("NRF variant", self.variant, VARIANTS)
+
+    def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
+        split = Split.at(model, self.layer)
+        mask = self._channels(split, images, labels)[..., None, None]
+
+        def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
+            features, logits = split.run(candidates)
+            margin = _margins(logits, labels).sum()
+            slope = mask * torch.autograd.grad(margin, features, retain_graph=True)[0]
+            unit = direction(slope[None])[0] if self.variant == "coupled" else direction(slope)
+            return logits, self.c * margin + self.sign * self.push * (unit * features).sum()
+
+        return cost
+
+    def _channels(self, split: Split, images: Tensor, labels: Tensor) -> Tensor:
+        """Fitted once, to the clean image."""
+        if self.variant == "all-channels":
+            return images.new_ones(1, 1)
+        fitted = distill(
+            split.network, split.layer, images, labels, self.beta, steps=self.mask_steps
+        )
+        chosen = (fitted.robust == self.on_robust).to(images.device)
+        if self.variant == "random-mask":
+            return highest(noise_for(images, chosen.shape[1], 1, seed=-1)[0], chosen.sum(1))
+        return chosen
+
+
+class Nrf2(Nrf):
+    sign = -1
+
+
+class Rf(Nrf):
+    on_robust = True
+
+
+class Rf2(Nrf):
+    on_robust, sign = True, -1
+
+
+def _margins(logits: Tensor, labels: Tensor) -> Tensor:
+    rivals = logits.scatter(1, labels[:, None], -torch.inf).amax(1)
+    return (logits.gather(1, labels[:, None])[:, 0] - rivals).relu()

@@ -1,0 +1,121 @@
+"""Algorithm 1 of Kim et al. 2021, for many images at once and each on its own."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from robustlens.bottleneck.split import Head, Split
+from robustlens.checks import check_images, check_labels, count_classes
+from robustlens.errors import RobustlensError
+from robustlens.runtime import constant_weights, device_of, measuring, private_random_state
+
+STEPS = 200
+LEARNING_RATE = 0.1
+TINY = 1e-10  # keeps the divergence finite for a channel without variance
+BATCH_SIZE = 256
+
+
+@dataclass(frozen=True)
+class Distilled:
+    """CPU tensors, (N, C) or (N,). The mask was fitted to the labels, and so reveals them."""
+
+    robust: Tensor  # bool
+    sigma: Tensor  # the noise that each channel tolerates
+    variance: Tensor  # of each channel over its positions
+    prediction: Tensor
+    robust_prediction: Tensor  # with the non-robust channels set to zero
+    non_robust_prediction: Tensor
+
+
+def distill(
+    model: nn.Module,
+    layer: str | None,
+    images: Tensor,
+    labels: Tensor,
+    beta: float = 0.3,
+    seed: int = 0,
+    *,
+    steps: int = STEPS,
+    batch_size: int = BATCH_SIZE,
+    shared_threshold: bool = False,
+) -> Distilled:
+    """Split the channels of `layer` into robust and non-robust ones, for each image.
+
+    An image's noise follows from its pixels and `seed`, so its result does not depend on the other
+    images. Only `shared_threshold` couples a batch, as the authors' code does at batch_size=100.
+    """
+    if not (beta >= 0 and steps >= 1 and batch_size >= 1):
+        raise RobustlensError("beta must be at least 0, and steps and batch_size at least 1.")
+    check_images(images)
+    split, device = Split.at(model, layer), device_of(model, images.device)
+    parts = []
+    with (
+        measuring(model),
+        constant_weights(model),
+        private_random_state(device),
+        torch.inference_mode(False),
+        torch.no_grad(),
+    ):
+        check_labels(labels, len(images), count_classes(model, images))
+        for batch, targets in _batches(images, labels, batch_size, device):
+            features, logits = split.run(batch)
+            if not features.isfinite().all():
+                raise RobustlensError(f"Layer '{split.layer}' is not finite. Check the weights.")
+            head, variance = split.head(batch), features.var((2, 3))
+            noise = noise_for(batch, features.shape[1], steps, seed)
+            sigma = fit_sigma(features, head, targets, beta, noise)
+            threshold = variance.max() if shared_threshold else variance.amax(1, keepdim=True)
+            robust = sigma**2 > threshold
+            answers = (predict_from(features, mask, head) for mask in (robust, ~robust))
+            parts.append(
+                [part.cpu() for part in (robust, sigma, variance, logits.argmax(1), *answers)]
+            )
+    return Distilled(*map(torch.cat, zip(*parts, strict=True)))
+
+
+def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: Tensor) -> Tensor:
+    """`noise` is (steps, N, C): one draw for each channel, shared by its positions."""
+    variance = features.var((2, 3))
+    raw = torch.zeros_like(variance, requires_grad=True)
+    adam = torch.optim.Adam([raw], LEARNING_RATE)
+    with torch.enable_grad():
+        for draw in noise:
+            sigma = F.softplus(raw)
+            logits = head(features + (sigma * draw)[..., None, None])
+            # Summed over images, so that Adam sees each one's own gradient.
+            loss = F.cross_entropy(logits, labels, reduction="sum")
+            loss = loss + beta * information_loss(variance, sigma).mean(1).sum()
+            (raw.grad,) = torch.autograd.grad(loss, raw)
+            adam.step()
+    return F.softplus(raw.detach())
+
+
+def information_loss(variance: Tensor, sigma: Tensor) -> Tensor:
+    """KL(N(0, variance) || N(0, sigma^2)) of each channel."""
+    tolerated = sigma**2 + TINY
+    return 0.5 * (variance / tolerated + (tolerated / (variance + TINY)).log() - 1)
+
+
+def predict_from(features: Tensor, mask: Tensor, head: Head) -> Tensor:
+    return head(features * mask[..., None, None]).argmax(1)
+
+
+def noise_for(images: Tensor, channels: int, steps: int, seed: int) -> Tensor:
+    """Standard normal (steps, N, C), drawn on the CPU so that every device gets the same."""
+    draws = []
+    for image in images.detach().float().cpu():
+        digest = hashlib.blake2b(f"{seed}".encode() + image.numpy().tobytes(), digest_size=8)
+        generator = torch.Generator().manual_seed(int.from_bytes(digest.digest()))
+        draws.append(torch.randn(steps, channels, generator=generator))
+    return torch.stack(draws, dim=1).to(images)
+
+
+def _batches(
+    images: Tensor, labels: Tensor, size: int, device: torch.device
+) -> Iterator[tuple[Tensor, Tensor]]:
+    for batch, targets in zip(images.split(size), labels.split(size), strict=True):
+        yield batch.detach().to(device).clamp(0, 1), targets.to(device, torch.long, copy=True)

@@ -1,0 +1,92 @@
+"""Kim et al. 2021, Section 4: NRF beside other attacks, and against CW at equal distortion."""
+
+from dataclasses import replace
+
+from robustlens.experiments.bottleneck_study import L2_ATTACKS, LINF_ATTACKS, main_subject, subjects
+from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
+from robustlens.experiments.study import Study
+from robustlens.layouts import Curves, Series, Statistic
+from robustlens.specs import Evaluation
+
+PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
+RMS_LIMITS = tuple(step / 500 for step in range(21))
+
+
+@table("Accuracy and distortion under each attack")
+def ib_attacks(study: Study) -> Rows:
+    settings = study.settings.bottleneck
+    columns = {
+        "dataset": "Data",
+        "network": "Network",
+        "training": "Training",
+        "attack": "Attack",
+        "accuracy": "Accuracy",
+        "accuracy_within_rms": f"RMS ≤ {PAPER_RMS}",
+        "rms": "RMS",
+        "linf": "Largest change",
+        "attacks_run": "Attacks run",
+    }
+
+    def measured(*sources: Evaluation) -> Cells:
+        distortions = [
+            Statistic(name, sources) if len(sources) == 1 else None for name in ("rms", "linf")
+        ]
+        return [
+            Statistic("accuracy", sources),
+            Statistic("accuracy", sources, limit=PAPER_RMS),
+            *distortions,
+            Statistic("attacks_run", sources) if len(sources) == 1 else None,
+        ]
+
+    rows: list[Cells] = []
+    for subject in (
+        replace(one, method=name) for one in subjects(study) for name in settings.methods
+    ):
+        results = {
+            attack: subject.evaluation(attack, settings.attack_images)
+            for attack in (*LINF_ATTACKS, *L2_ATTACKS)
+        }
+        clean = Statistic("clean_accuracy", (results["fgsm"],))
+        rows.append([*subject.names, "none", clean, None, None, None, None])
+        rows += [[*subject.names, attack, *measured(result)] for attack, result in results.items()]
+        for name, attacks in (("worst-linf", LINF_ATTACKS), ("worst", results)):
+            rows.append([*subject.names, name, *measured(*(results[attack] for attack in attacks))])
+    chosen = settings.attacks
+    note = (
+        f"Steps: PGD {chosen.pgd_steps}; APGD and FAB {chosen.auto_steps}; Square "
+        f"{chosen.square_queries}; CW and the NRF family {chosen.cw_steps}, with c = {chosen.c:g}. "
+        "RMS pools all images, and a failure of CW or the NRF family counts as zero."
+    )
+    return Rows(columns, rows, note, intervals=True)
+
+
+@figure("NRF against CW at equal distortion")
+def ib_nrf(study: Study) -> Grid:
+    settings, subject = study.settings.bottleneck, main_subject(study)
+    attacks = {
+        "CW": ("cw", None),
+        "NRF": ("nrf", None),
+        "NRF, random mask": ("nrf", "random-mask"),
+        "NRF, all channels": ("nrf", "all-channels"),
+    }
+    by_weight, by_limit = [], []
+    for label, (name, variant) in attacks.items():
+        sweep = tuple(
+            subject.evaluation(name, settings.attack_images, c=c, variant=variant)
+            for c in settings.attacks.c_sweep
+        )
+        rms, accuracy = (
+            tuple(Statistic(key, (one,)) for one in sweep) for key in ("rms", "accuracy")
+        )
+        by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
+        within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
+        by_limit.append(Series(label, "statistics", (), x=RMS_LIMITS, y=within))
+    panels = [
+        Curves(title, tuple(series), x_label, "Accuracy (%)", unit_range=False)
+        for title, series, x_label in (
+            ("One point for each c", by_weight, "RMS change, pooled"),
+            ("Each image's closest success", by_limit, "RMS change allowed"),
+        )
+    ]
+    weights = ", ".join(f"{c:g}" for c in settings.attacks.c_sweep)
+    return Grid([panels], f"c: {weights}. Steps: {settings.attacks.cw_steps}. Lower is stronger.")

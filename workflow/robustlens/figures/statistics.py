@@ -1,0 +1,99 @@
+"""Single numbers from per-image results. A share is in percent, with Wilson's 95% interval."""
+
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.layouts import Statistic
+from robustlens.storage import open_hdf5
+
+Z_95 = 1.959964
+
+Values = NDArray[Any]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """`value` is NaN if no image qualifies. `images` counts all that were measured, of `split`."""
+
+    value: float | str
+    images: int
+    split: str
+    interval: tuple[float, float] | None = None
+    decimals: int = 2
+
+
+def estimate(statistic: Statistic) -> Estimate:
+    with ExitStack() as stack:
+        files = [stack.enter_context(open_hdf5(source.path)) for source in statistic.sources]
+        file, name = files[0], statistic.name
+        origin = len(file["labels"]), file.attrs["split"]
+        if name == "attacks_run":
+            return Estimate(file.attrs["attacks"], *origin)
+        if name in DISTORTIONS:
+            return Estimate(float(DISTORTIONS[name](file["final"][name][:])), *origin, decimals=5)
+        if name == "clean_accuracy":
+            values = file["final/clean_prediction"][:] == file["labels"][:]
+        elif name == "accuracy":
+            values = np.all([_withstood(one, statistic.limit) for one in files], axis=0)
+        else:
+            values = _of_mask(file, name, statistic.mask)
+    if not len(values):
+        return Estimate(math.nan, *origin, (math.nan, math.nan))
+    if values.dtype == bool:
+        return Estimate(100 * float(values.mean()), *origin, wilson(int(values.sum()), len(values)))
+    return Estimate(float(values.mean()), *origin)
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    centre = (successes + Z_95**2 / 2) / (trials + Z_95**2)
+    spread = successes * (trials - successes) / trials + Z_95**2 / 4
+    radius = Z_95 * math.sqrt(spread) / (trials + Z_95**2)
+    return 100 * max(centre - radius, 0), 100 * min(centre + radius, 1)
+
+
+def _withstood(file: h5py.File, limit: float | None) -> Values:
+    """A change of more than `limit` in RMS does not count: the clean image stands in its place."""
+    final = file["final"]
+    answers = final["adversarial_prediction"][:]
+    if limit is not None:
+        answers = np.where(final["rms"][:] <= limit, answers, final["clean_prediction"][:])
+    correct: Values = answers == file["labels"][:]
+    return correct
+
+
+def _of_mask(file: h5py.File, name: str, mask_name: str) -> Values:
+    mask = {key: column[:] for key, column in file["masks"][mask_name].items()}
+    labels, answers, runner_up = (file[key][:] for key in ("labels", "prediction", "runner_up"))
+    robust, paper = mask["robust"], file["masks/true_label/robust"][:]
+    fooled = (file["clean_prediction"][:] == labels) & (answers != labels)
+    everyone = mask.get("valid", np.ones(len(labels), bool))
+    union = (robust | paper).sum(1)
+    values, among = {
+        "accuracy_of_all": (answers == labels, everyone),
+        "robust_accuracy": (mask["robust_prediction"] == labels, everyone),
+        "non_robust_accuracy": (mask["non_robust_prediction"] == labels, everyone),
+        "follows_target": (mask["robust_prediction"] == mask.get("target", labels), everyone),
+        "robust_channels": (robust.sum(1), everyone),
+        "non_robust_channels": ((~robust).sum(1), everyone),
+        "empty": (~robust.any(1), everyone),
+        "overlap": (100 * (robust & paper).sum(1) / union.clip(1), union > 0),
+        "agreement": (mask["non_robust_prediction"] == answers, everyone),
+        "agreement_fooled": (mask["non_robust_prediction"] == answers, fooled),
+        "runner_up_agreement": (mask["non_robust_prediction"] == runner_up, everyone),
+        "attack_hits_runner_up": (answers == runner_up, fooled),
+    }[name]
+    chosen: Values = values[among]
+    return chosen
+
+
+DISTORTIONS: dict[str, Callable[[Values], Any]] = {
+    "rms": lambda each: np.sqrt(np.square(each).mean()),
+    "linf": np.max,
+}

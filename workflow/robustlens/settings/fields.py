@@ -1,0 +1,60 @@
+"""The kinds of value that settings have, and the base of every section of them."""
+
+from fractions import Fraction
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+
+from robustlens.errors import unknown_name
+from robustlens.models.names import check_architecture
+from robustlens.sampling import SMALLEST_BATCH
+
+
+def read_fraction(value: Any) -> Any:
+    """Reads "8/255" and "1e-3", which YAML and Snakemake's command line leave as text."""
+    if isinstance(value, bool):
+        raise ValueError("must be a number")
+    if not isinstance(value, str):
+        return value
+    numerator, _, denominator = value.partition("/")
+    try:
+        return float(Fraction(numerator) / Fraction(denominator or 1))
+    except (ValueError, ZeroDivisionError):
+        raise ValueError("must be a number such as 0.5 or 8/255") from None
+
+
+def _ascending(values: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(sorted(set(values)))
+
+
+Number = Annotated[float, BeforeValidator(read_fraction), Field(ge=0, allow_inf_nan=False)]
+Positive = Annotated[Number, Field(gt=0)]
+Share = Annotated[Number, Field(lt=1)]
+Count = Annotated[int, Field(ge=1)]
+Samples = Annotated[int, Field(ge=SMALLEST_BATCH)]
+Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_ascending)]
+Architecture = Annotated[str, AfterValidator(check_architecture)]
+Positives = Annotated[tuple[Positive, ...], Field(min_length=1), AfterValidator(_ascending)]
+Architectures = Annotated[tuple[Architecture, ...], Field(min_length=1)]
+Schedule = Literal["cosine", "one-cycle", "thirds"]
+
+
+def _on_the_unit_scale(eps: float) -> float:
+    if eps >= 1:
+        raise ValueError(f"pixels range over [0, 1], so write {eps:g} levels as {eps:g}/255")
+    return eps
+
+
+PixelChange = Annotated[Positive, AfterValidator(_on_the_unit_scale)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _refuse_unknown_keys(cls, values: Any) -> Any:
+        for key in values if isinstance(values, dict) else ():
+            if key not in cls.model_fields:
+                raise unknown_name("setting", str(key), cls.model_fields)
+        return values

@@ -1,0 +1,48 @@
+DISTILLATION = "results/distillations/{name}.h5"
+INVERSION = "results/inversions/{name}.h5"
+EMBEDDING = "results/embeddings/{name}.h5"
+
+
+rule distill_features:
+    input:
+        wiring.inputs(DISTILLATION),
+    output:
+        DISTILLATION,
+    log:
+        "results/logs/distill_features/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(DISTILLATION),
+        code=wiring.code("distill_features"),
+    shell:
+        STAGE
+
+
+rule invert_features:
+    input:
+        wiring.inputs(INVERSION),
+    output:
+        INVERSION,
+    log:
+        "results/logs/invert_features/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(INVERSION),
+        code=wiring.code("invert_features"),
+    shell:
+        STAGE
+
+
+rule embed_features:
+    input:
+        wiring.inputs(EMBEDDING),
+    output:
+        EMBEDDING,
+    log:
+        "results/logs/embed_features/{name}.log",
+    threads: THREADS
+    params:
+        spec=wiring.spec(EMBEDDING),
+        code=wiring.code("embed_features"),
+    shell:
+        STAGE
