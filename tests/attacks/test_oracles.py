@@ -2,6 +2,7 @@
 
 import copy
 import warnings
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,7 +12,8 @@ from safetensors.torch import load_file
 from support import quick_attack
 from torch import nn
 
-from robustlens import attacks, distill
+from robustlens import attacks
+from robustlens.attacks import carlini_wagner
 
 BOUNDED = ["linf", "fgsm", "bim", "pgd", "apgd-ce", "fab", "autoattack"]
 
@@ -128,11 +130,14 @@ def test_without_its_push_the_nrf_family_is_cw(task, name):
 @pytest.mark.parametrize(
     ("name", "sign", "robust"), [("nrf", 1, 0), ("nrf2", -1, 0), ("rf", 1, 1), ("rf2", -1, 1)]
 )
-def test_the_nrf_family_reweighs_its_channels_in_cws_gradient(task, name, sign, robust):
+def test_the_nrf_family_reweighs_its_channels_in_cws_gradient(
+    task, name, sign, robust, monkeypatch
+):
     """The weight on the chosen channels goes from c to c + sign * push / |their gradient|."""
     model, images, labels = (part[:1] if isinstance(part, torch.Tensor) else part for part in task)
-    mask = (distill(model, "1", images, labels, steps=20).robust == robust)[..., None, None]
-    assert 0 < mask.sum() < 8
+    fitted = SimpleNamespace(robust=torch.arange(8)[None] < 3)
+    monkeypatch.setattr(carlini_wagner, "distill", lambda *_, **__: fitted)
+    mask = (fitted.robust == robust)[..., None, None]
     images = images.clone().requires_grad_()
     features = model[:2](images)
     first, second = model[2:](features).topk(2).values[0]

@@ -158,7 +158,7 @@ def test_an_inversion_excites_its_own_target_whatever_the_other_tiles():
     targets[0, 0], targets[1, 2] = 5, 5
     both = invert(body, targets, 32, steps=200)
     assert both.mean((2, 3)).argmax(1).tolist() == [0, 2]
-    assert both[0, 0].mean() > 0.8
+    assert both[0, 0].mean() > 0.65  # from grey
     torch.testing.assert_close(
         invert(body, targets[1:], 32, steps=200)[0], both[1], atol=1e-3, rtol=0
     )

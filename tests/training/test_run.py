@@ -87,6 +87,15 @@ def test_a_branch_carries_the_optimiser_and_the_schedule(tmp_path):
     torch.testing.assert_close(branch, parent, rtol=0, atol=0)
 
 
+def test_networks_of_different_objectives_start_independently():
+    first, again, other = (
+        Trainer(spec, DATA, torch.device("cpu")).network.conv1.weight
+        for spec in (ROBUST, ROBUST, replace(ROBUST, objective=Objective()))
+    )
+    assert torch.equal(first, again)
+    assert not torch.equal(first, other)
+
+
 def test_a_diverged_run_stores_no_model(tmp_path):
     spec = replace(ROBUST, recipe=replace(ROBUST.recipe, learning_rate=1e30))
     with pytest.raises(RobustlensError, match=r"Lower training\.learning_rate"):

@@ -6,7 +6,7 @@ Each network's adversarial images are made against that network.
 from collections.abc import Callable
 
 from robustlens.experiments.entries import Grid, figure, layer_map, wrapped
-from robustlens.experiments.labels import NAMES, robustness_name
+from robustlens.experiments.labels import robustness_name
 from robustlens.experiments.study import Study
 from robustlens.layouts import Heatmap
 from robustlens.models.names import display_name
@@ -53,10 +53,10 @@ def fig21(study: Study) -> Grid:
     )
 
 
-@figure("Clean against adversarial inputs, by threat model")
+@figure("Clean against adversarial inputs, each network under its own attack")
 def fig22(study: Study) -> Grid:
     panels = [
-        _clean_against(study, study.model(threat), study.attack(threat), f"{NAMES[threat]} attack")
+        _clean_against(study, study.model(threat), study.attack(threat), "attacked")
         for threat in study.threats
     ]
     return Grid(wrapped(panels, 3))

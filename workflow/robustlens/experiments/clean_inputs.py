@@ -101,7 +101,7 @@ def fig19(study: Study) -> Grid:
             share = Comparison(stores, stores, "same-class")
             series.append(Series(robustness_name(model), "diagonal", (share,)))
         title = f"{dataset_name(study.dataset(dataset), dataset)}\n{display_name(arch)}"
-        return Curves(title, tuple(series), "Layer", "Same-class share of CKA")
+        return Curves(title, tuple(series), "Layer", "Same-class share")
 
     return Grid([[panel(dataset) for dataset in (CIFAR10, *LARGE_DATASETS)]])
 

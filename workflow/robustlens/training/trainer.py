@@ -110,7 +110,9 @@ class Trainer:
         }
 
     def _seed(self, epoch: int) -> None:
-        seed = int(np.random.SeedSequence([self.spec.seed, epoch]).generate_state(1)[0])
+        """Each objective has its own stream: networks that began as one would look too alike."""
+        entropy = [self.spec.seed, int(self.spec.objective.digest, 16), epoch]
+        seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
         torch.default_generator.manual_seed(seed)
         self._generator.manual_seed(seed)
 
