@@ -64,7 +64,7 @@ robustbench:
 
 bottleneck:
   datasets: [cifar10]
-  networks: [vgg-16-w8, ib-wrn-10-1]
+  networks: [vgg-16-w8, ib-wrn-16-1]
   betas: [0.03, 0.3, 3]
   images: 128
   attack_images: 48
