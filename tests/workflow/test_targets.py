@@ -1,11 +1,17 @@
 """Every target, built for real at a tiny size, and the numbers in its CSV."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from checkout import Checkout
+from support import TINY, build
 
-from robustlens.experiments.catalogue import ENTRIES
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.specs import Distillation, Evaluation, Extraction, Model, with_upstream
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]
 
@@ -58,6 +64,16 @@ TABLES = {"table2": (6, 5), "table3": (2, 7), "robustness_gain": (5, 3)}
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     checkout = Checkout(tmp_path_factory.mktemp("targets"))
+    # These stages run here, since hundreds of jobs would each wait seconds for torch to load.
+    catalogue, seen = Catalogue(load_settings(yaml.safe_load(TINY.read_bytes()))), set()
+    with contextlib.chdir(checkout.folder):
+        for name in ENTRIES:
+            for spec in with_upstream(catalogue.layout(name), seen):
+                if (
+                    isinstance(spec, Model | Evaluation | Extraction | Distillation)
+                    and not spec.path.exists()
+                ):
+                    build(spec)
     checkout.run("all")
     return checkout
 

@@ -74,7 +74,7 @@ class Curves(Spec):
     x_label: str
     y_label: str
     right_label: str = ""
-    unit_range: bool = True
+    top: float | None = 1.0  # of the y axis, which then starts at zero
     log_axes: str = ""  # "x", "y" or both
 
 

@@ -53,10 +53,10 @@ def fig21(study: Study) -> Grid:
     )
 
 
-@figure("Clean against adversarial inputs, each network under its own attack")
+@figure("Clean against adversarial inputs, by threat model")
 def fig22(study: Study) -> Grid:
     panels = [
-        _clean_against(study, study.model(threat), study.attack(threat), "attacked")
+        _clean_against(study, study.model(threat), study.attack(threat), "own attack")
         for threat in study.threats
     ]
     return Grid(wrapped(panels, 3))

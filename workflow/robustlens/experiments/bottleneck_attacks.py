@@ -27,17 +27,6 @@ def ib_attacks(study: Study) -> Rows:
         "attacks_run": "Attacks run",
     }
 
-    def measured(*sources: Evaluation) -> Cells:
-        distortions = [
-            Statistic(name, sources) if len(sources) == 1 else None for name in ("rms", "linf")
-        ]
-        return [
-            Statistic("accuracy", sources),
-            Statistic("accuracy", sources, limit=PAPER_RMS),
-            *distortions,
-            Statistic("attacks_run", sources) if len(sources) == 1 else None,
-        ]
-
     rows: list[Cells] = []
     for subject in (
         replace(one, method=name) for one in subjects(study) for name in settings.methods
@@ -48,9 +37,13 @@ def ib_attacks(study: Study) -> Rows:
         }
         clean = Statistic("clean_accuracy", (results["fgsm"],))
         rows.append([*subject.names, "none", clean, None, None, None, None])
-        rows += [[*subject.names, attack, *measured(result)] for attack, result in results.items()]
+        rows += [
+            [*subject.names, attack, *_measured(attack, result)]
+            for attack, result in results.items()
+        ]
         for name, attacks in (("worst-linf", LINF_ATTACKS), ("worst", results)):
-            rows.append([*subject.names, name, *measured(*(results[attack] for attack in attacks))])
+            worst = Statistic("accuracy", tuple(results[attack] for attack in attacks))
+            rows.append([*subject.names, name, worst, None, None, None, None])
     chosen = settings.attacks
     note = (
         f"Steps: PGD {chosen.pgd_steps}; APGD and FAB {chosen.auto_steps}; Square "
@@ -82,7 +75,7 @@ def ib_nrf(study: Study) -> Grid:
         within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
         by_limit.append(Series(label, "statistics", (), x=RMS_LIMITS, y=within))
     panels = [
-        Curves(title, tuple(series), x_label, "Accuracy (%)", unit_range=False)
+        Curves(title, tuple(series), x_label, "Accuracy (%)", top=None)
         for title, series, x_label in (
             ("One point for each c", by_weight, "RMS change, pooled"),
             ("Each image's closest success", by_limit, "RMS change allowed"),
@@ -90,3 +83,10 @@ def ib_nrf(study: Study) -> Grid:
     ]
     weights = ", ".join(f"{c:g}" for c in settings.attacks.c_sweep)
     return Grid([panels], f"c: {weights}. Steps: {settings.attacks.cw_steps}. Lower is stronger.")
+
+
+def _measured(attack: str, result: Evaluation) -> Cells:
+    # An l-inf attack spends its whole budget, so a limit on its RMS would say nothing.
+    within = Statistic("accuracy", (result,), limit=PAPER_RMS) if attack in L2_ATTACKS else None
+    rest = (Statistic(name, (result,)) for name in ("rms", "linf", "attacks_run"))
+    return [Statistic("accuracy", (result,)), within, *rest]

@@ -46,7 +46,7 @@ def ib_agreement(study: Study) -> Rows:
     return _by_attack(study, ("fgsm", "pgd", "cw"), columns, note)
 
 
-@figure("Accuracy from masked channels under PGD, and what the label alone gives")
+@figure("Accuracy from masked channels under PGD, with controls")
 def ib_controls(study: Study) -> Grid:
     def panel(subject: Subject) -> Bars:
         fitted = subject.distillation("pgd")
@@ -80,17 +80,17 @@ def ib_controls(study: Study) -> Grid:
     return Grid(wrapped(list(map(panel, subjects(study))), per_row), f"95% intervals. {LEAK}")
 
 
-@figure("Robust and non-robust channels against beta, after standard training")
+@figure("Channels against beta, after standard training")
 def ib_fig2(study: Study) -> Grid:
     return Grid([_beta_sweep(study, subject) for subject in subjects(study, "standard")], LEAK)
 
 
-@figure("Robust and non-robust channels against beta, after adversarial training")
+@figure("Channels against beta, after adversarial training")
 def ib_beta(study: Study) -> Grid:
     return Grid([_beta_sweep(study, subject) for subject in subjects(study)], LEAK)
 
 
-@figure("Error of the Taylor expansion in the non-robust noise (equation 11)")
+@figure("Error of the Taylor expansion in the non-robust noise")
 def ib_taylor(study: Study) -> Grid:
     def panel(arch: str) -> Curves:
         subject = Subject(study, CIFAR10, arch)
@@ -100,7 +100,7 @@ def ib_taylor(study: Study) -> Grid:
             Series("Without its first-order term", "taylor", (source,), "0"),
         )
         labels = "Scale of the non-robust noise", "Mean error of the logits"
-        return Curves(display_name(arch), series, *labels, unit_range=False, log_axes="xy")
+        return Curves(display_name(arch), series, *labels, top=None, log_axes="xy")
 
     return Grid([list(map(panel, study.settings.bottleneck.networks))], "1 is the fitted noise.")
 
@@ -139,7 +139,8 @@ def _beta_sweep(study: Study, subject: Subject) -> list[Curves]:
             for label, (name, mask) in curves.items()
         )
         title = f"{subject.names[0]}, {NAMES[attack] if attack else 'clean'}\n{subject.names[1]}"
-        return Curves(title, series, "β", y_label, unit_range=False, log_axes="x")
+        top = 100 if "%" in y_label else None
+        return Curves(title, series, "β", y_label, top=top, log_axes="x")
 
     accuracies = {
         "Robust channels": ("robust_accuracy", "true_label"),

@@ -80,7 +80,7 @@ def fig29(study: Study) -> Grid:
         Series("Never frozen", "best", (model,) * len(epochs), column, epochs),
     )
     labels = "Last epoch that trains block 1", "Best later adversarial accuracy (%)"
-    panel = Curves(robustness_name(model), series, *labels, unit_range=False)
+    panel = Curves(robustness_name(model), series, *labels, top=None)
     note = f"Validation: the training attack, on up to {model.recipe.validation_images:,} images."
     return Grid([[panel]], note)
 

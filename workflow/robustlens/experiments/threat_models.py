@@ -13,7 +13,7 @@ def fig7(study: Study) -> Grid:
     return Grid(wrapped([_pair(study, study.model("linf"), other) for other in others], 2))
 
 
-@figure("Budget against budget at the last feature layer, for each threat model")
+@figure("Budget against budget at the last feature layer")
 def fig30(study: Study) -> Grid:
     factors = study.settings.sweeps.budget_factors
 

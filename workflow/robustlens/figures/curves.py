@@ -35,7 +35,7 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
         left = panels.get((place[0], place[1] - 1))
         axes[place].set_xlabel(panel.x_label if place[0] == last_row else "")
         axes[place].set_ylabel("" if left and left.y_label == panel.y_label else panel.y_label)
-        axes[place].tick_params(labelleft=place[1] == 0 or not panel.unit_range)
+        axes[place].tick_params(labelleft=place[1] == 0 or panel.top != 1)
         for series, found in points.items():
             numbers.append(_numbers(place, panel, series, found))
             counts.append(found.images)
@@ -64,8 +64,8 @@ def _plot_left(axes: Axes, panel: Curves, points: Mapping[Series, Points]) -> di
         getattr(axes, f"{axis}axis").set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if layers := next(iter(shown.values())).layers:
         canvas.mark_blocks(axes.xaxis, layers, "0.6")
-    if panel.unit_range:
-        axes.set_ylim(-0.03, 1.03)
+    if panel.top:
+        axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
     return lines
 
 
