@@ -18,7 +18,7 @@ MOST_BLOCKS = 12  # more boundaries than this would hide the data
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 STYLE: dict[Any, Any] = {
     "font.size": 8,
-    "axes.titlesize": 8,
+    "axes.titlesize": 7,
     "axes.titlepad": 3,
     "axes.labelpad": 2,
     "axes.linewidth": 0.5,

@@ -89,7 +89,7 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
         else:
             axes[place].imshow(tile.pixels, interpolation="none")
         axes[place].set(xticks=[], yticks=[], ylabel="" if place[1] else tile.row_title)
-        axes[place].set_title("" if place[0] else tile.column_title.replace(" ", "\n"), fontsize=7)
+        axes[place].set_title("" if place[0] else tile.column_title.replace(" ", "\n"))
         correct = tile.facts["prediction"] == tile.facts["label"]
         axes[place].set_xlabel(answers[place], color="black" if correct else WRONG_COLOUR, size=6)
     rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]

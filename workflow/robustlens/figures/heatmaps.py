@@ -1,5 +1,6 @@
 """Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
 
+import textwrap
 from collections.abc import Iterator, Mapping
 
 import matplotlib
@@ -19,6 +20,7 @@ from robustlens.layouts import Heatmap
 from robustlens.similarity.kinds import Metric
 
 UNDEFINED_COLOUR = "0.6"
+TITLE_CHARACTERS_PER_ROW = 80
 BOUNDARY_COLOUR = "#00b8d4"
 
 
@@ -43,7 +45,12 @@ def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], color
     if colormap not in matplotlib.colormaps:
         raise unknown_name("colormap", colormap, matplotlib.colormaps)
     colours = matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
-    title_lines = max(len(panel.title.splitlines()) for panel in panels.values())
+    room = TITLE_CHARACTERS_PER_ROW // (max(column for _, column in panels) + 1)
+    titles = {
+        place: [part for line in panel.title.splitlines() for part in textwrap.wrap(line, room)]
+        for place, panel in panels.items()
+    }
+    title_lines = max(map(len, titles.values()))
     figure, axes = canvas.grid(panels, 1, 0.16 * title_lines)
     for measure in dict.fromkeys(found.measure for found in cells.values()):
         shown = {place: found for place, found in cells.items() if found.measure == measure}
@@ -59,7 +66,7 @@ def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], color
         figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
     for place, panel in panels.items():
         axes[place].set_box_aspect(1)
-        axes[place].set_title(panel.title)
+        axes[place].set_title("\n".join(titles[place]))
         _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index)
         _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns)
     _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
