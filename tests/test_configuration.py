@@ -17,6 +17,10 @@ def test_text_from_the_command_line_means_what_the_numbers_do():
     assert load_settings(typed).threats.linf.training == load_settings().threats.linf.training
 
 
+def test_null_from_the_command_line_is_no_value():
+    assert load_settings({"datasets": {"digits": "null"}}).datasets.digits is None
+
+
 def test_a_section_with_every_key_commented_out_changes_nothing():
     assert load_settings({"threats": {"snow": None}, "plot": None}) == load_settings()
 

@@ -131,7 +131,8 @@ def test_convergence_curves(built, name):
 
 
 def test_examples(built):
-    clean, linf, l2, *_ = found = panels(built, "fig8")
+    found = [column for _, column in numbers(built, "fig8").groupby("panel_column")]
+    clean, linf, l2, *_ = found
     assert [panel["image"].tolist() for panel in found] == [clean["image"].tolist()] * 6
     assert clean["l2"].tolist() == [0] * 4
     np.testing.assert_allclose(linf["linf"], 8 / 255, rtol=1e-5)

@@ -34,7 +34,8 @@ def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
 
 def _merged(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
-    for key, value in overlay.items():
+    for key, given in overlay.items():
+        value = None if given == "null" else given  # --config leaves nested values as text
         if not isinstance(base.get(key), Mapping):
             merged[key] = value
         elif value is not None:  # None is a section whose keys are all commented out
