@@ -17,7 +17,8 @@ configfile: Path(workflow.snakefile).parent / "config" / "config.yaml"
 wiring = Wiring(config)
 
 # Editing this makes every job stale. Finished models are still not trained again.
-STAGE = "{sys.executable:q} -m robustlens.stages {rule} {params.spec:q} --log {log:q}"
+# The spec is piped, since a large table's is longer than one argument may be.
+STAGE = "printf %s {params.spec:q} | {sys.executable:q} -m robustlens.stages {rule} --log {log:q}"
 # data_dir is no parameter: a dataset is known by its contents, wherever it lies.
 DATA_DIR = [f"--data-dir={wiring.settings.data_dir}"] if wiring.settings.data_dir else []
 # Narrow networks run faster side by side than on many threads each.

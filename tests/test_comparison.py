@@ -132,6 +132,13 @@ def test_the_models_and_the_random_state_are_left_as_found(x):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_a_float64_array_gives_the_tensors_result(x):
+    a, b = network(), network()
+    np.testing.assert_array_equal(
+        rl.compare(a, b, x.double().numpy()).values, rl.compare(a, b, x).values
+    )
+
+
 def test_plot_shows_the_values_from_the_bottom_left(x, tmp_path):
     result = rl.compare(network(), network(), x, layers=["0", "2"])
     (image,) = result.plot(tmp_path / "map.png").axes[0].images

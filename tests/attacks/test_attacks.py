@@ -1,5 +1,6 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -111,6 +112,14 @@ def test_a_zero_gradient_gives_no_nan(linear, name):
 def test_bad_settings_are_named(name, settings, message):
     with pytest.raises(RobustlensError, match=message):
         attacks.make(name, **settings)
+
+
+def test_numpy_numbers_and_arrays_are_taken(linear):
+    model, images, labels, ascent = linear
+    attack = attacks.make("linf", eps=np.float32(0.01), steps=np.int64(20))
+    torch.testing.assert_close(
+        attack(model, images.numpy(), labels.numpy()), images + 0.01 * ascent.sign()
+    )
 
 
 def test_bad_inputs_are_named(linear):

@@ -28,7 +28,7 @@ def network(arch="wrn-10-1"):
         module.momentum = 1
     model(torch.rand(16, 3, 32, 32))
     nn.init.normal_(model.fc.weight, std=0.5)
-    nn.init.constant_(model.get_submodule(next(iter(model.heads))).weight, 0.3)
+    nn.init.constant_(model.get_submodule(next(iter(model.heads_after))).weight, 0.3)
     return model.eval()
 
 
@@ -90,7 +90,7 @@ def test_only_the_head_runs_inside_the_loop_and_agrees_with_whole_passes(images)
 @pytest.mark.parametrize("arch", ["vgg-16-w4", "ib-wrn-10-1", "dm-wrn-10-1"])
 def test_head_of_body_is_the_network(arch, images):
     model = network(arch)
-    for layer in model.heads:
+    for layer in model.heads_after:
         split = Split.at(model, layer)
         torch.testing.assert_close(split.head(images)(split.body(images)), model(images))
     assert Split.at(model, None).body(images).min() < 0  # before the ReLU, and not overwritten

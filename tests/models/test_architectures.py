@@ -76,6 +76,9 @@ def test_load_model_is_strict_and_names_what_is_wrong(tmp_path):
     ]:
         with pytest.raises(rl.RobustlensError, match=message):
             rl.load_model(path, arch)
+    save_file(network.state_dict(), path, {"arch": "ib-wrn-16-1"})
+    with pytest.raises(rl.RobustlensError, match="holds ib-wrn-16-1, not wrn-16-1"):
+        rl.load_model(path, "wrn-16-1")
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(rl.RobustlensError, match="Cannot read"):
         rl.load_model(path, "wrn-16-1")

@@ -73,7 +73,7 @@ def checkpoint(tmp_path):
         path.parent.mkdir(parents=True)
         torch.save(alter(weights), path)
         arch, standardize = ("dm-wrn-10-2", ()) if deepmind else ("wrn-10-2", (MEAN, STD))
-        spec = ImportedModel(DIGITS, arch, "Key", "Linf", "id", accuracy, *standardize)
+        spec = ImportedModel(DIGITS, arch, "Key", "Linf", accuracy, *standardize, drive_id="id")
         return spec, path, images, logits
 
     return write

@@ -16,7 +16,7 @@ from robustlens.datasets.images import read_images
 from robustlens.evaluation.accuracy import evaluate_batch
 from robustlens.runtime import to_float_images
 from robustlens.sampling import deal_batches
-from robustlens.specs import Attack, Comparison, Evaluation, Extraction
+from robustlens.specs import Attack, Comparison, Evaluation, Extraction, Freeze
 from robustlens.stages import evaluate_attack
 from robustlens.storage import snapshot_path
 
@@ -48,6 +48,15 @@ def stored_images(evaluation):
 
 def compared(left, right, **options):
     return read_matrix(build(Comparison((left,), (right,), **options)))
+
+
+def test_a_frozen_run_does_not_outlive_its_parents_training():
+    parent = replace(MODEL, seed=2)
+    frozen = replace(parent, freeze=Freeze("block1", 1))
+    build(frozen), build(frozen)
+    parent.folder.rename("moved away")
+    with pytest.raises(rl.RobustlensError, match="continues an earlier training"):
+        build(frozen)
 
 
 def test_an_evaluation_holds_each_images_own_result():

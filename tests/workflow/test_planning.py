@@ -1,5 +1,9 @@
 import pytest
 from checkout import Checkout
+from support import write_folder
+
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import Catalogue
 
 
 def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
@@ -28,3 +32,13 @@ def test_a_typo_gets_a_short_error(tmp_path, arguments, message):
     assert failed.returncode
     assert message in failed.stdout
     assert "Traceback" not in failed.stdout
+
+
+def test_the_largest_spec_reaches_its_stage(tmp_path):
+    """It is longer than one command-line argument may be, which no dry run would show."""
+    table = Catalogue(load_settings({"scale": "paper"})).layout("ib_attacks")
+    assert len(table.to_json()) > 2**17
+    write_folder(tmp_path, {need.path: b"" for need in table.needs})
+    options = "--allowed-rules", "write_table", "--config", "scale=paper"
+    failed = Checkout(tmp_path).attempt(str(table.path), *options, tiny=False)
+    assert f"robustlens: Cannot read {table.needs[0].path}" in failed.stdout

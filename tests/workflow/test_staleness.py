@@ -65,6 +65,10 @@ def test_comments_and_docstrings_rerun_nothing(built):
     assert built.run(FIGURE) == {}
 
 
+def test_another_figures_sweep_and_a_data_dir_rerun_nothing(built):
+    assert built.run(FIGURE, "--config", "sweeps={freeze_epochs: [1]}", "data_dir=.") == {}
+
+
 def test_ckas_code_reruns_comparisons_but_no_training(built, original):
     built.edit("similarity/alignment.py", "cross / scale", "cross / scale / 2")
     assert built.run(FIGURE) == {"compare_layers": 15, "plot_figure": 1}

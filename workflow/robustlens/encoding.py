@@ -23,12 +23,13 @@ class Spec:
     def digest(self) -> str:
         """Hash of the fields that are not at their default, so a new field renames nothing."""
         if "_digest" not in self.__dict__:
-            fields = _changed_fields(self, lambda spec: spec.digest, for_digest=True)
+            fields = _changed_fields(self, lambda spec: spec.digest, whole=False)
             self.__dict__["_digest"] = short_hash(_canonical(fields).encode())
         return str(self.__dict__["_digest"])
 
-    def to_json(self) -> str:
-        return _canonical(_nested(self))
+    def to_json(self, whole: bool = True) -> str:
+        """Unless `whole`, without the fields that are no part of the digest."""
+        return _canonical(_nested(self, whole))
 
 
 def from_json(text: str) -> Any:
@@ -47,11 +48,11 @@ def _canonical(fields: dict[str, Any]) -> str:
     return json.dumps(fields, sort_keys=True, separators=(",", ":"))
 
 
-def _nested(spec: Spec) -> dict[str, Any]:
-    return _changed_fields(spec, _nested, for_digest=False)
+def _nested(spec: Spec, whole: bool) -> dict[str, Any]:
+    return _changed_fields(spec, lambda child: _nested(child, whole), whole)
 
 
-def _changed_fields(spec: Spec, child: Callable[[Spec], Any], for_digest: bool) -> dict[str, Any]:
+def _changed_fields(spec: Spec, child: Callable[[Spec], Any], whole: bool) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, Spec):
             return child(value)
@@ -65,8 +66,7 @@ def _changed_fields(spec: Spec, child: Callable[[Spec], Any], for_digest: bool) 
     return {"type": type(spec).__name__} | {
         field.name: plain(getattr(spec, field.name))
         for field in dataclasses.fields(spec)
-        if getattr(spec, field.name) != field.default
-        and not (for_digest and field.metadata == NOT_IN_DIGEST)
+        if getattr(spec, field.name) != field.default and (whole or field.metadata != NOT_IN_DIGEST)
     }
 
 

@@ -139,8 +139,8 @@ class Layout(Result):
     def needs(self) -> tuple[Result, ...]:
         return tuple({result.path: result for result in _results_in(self)}.values())
 
-    def to_json(self) -> str:
-        return Spec.to_json(_by_path(self))
+    def to_json(self, whole: bool = True) -> str:
+        return Spec.to_json(_by_path(self), whole)
 
 
 @dataclass(frozen=True)

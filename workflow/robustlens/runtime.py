@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import chain
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -50,7 +51,8 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
 @contextmanager
 def measuring(network: nn.Module) -> Iterator[None]:
     """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa."""
-    backends = torch.backends.cuda.matmul, torch.backends.cudnn.conv  # type: ignore[attr-defined]
+    cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
+    backends = torch.backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv
     precisions = [backend.fp32_precision for backend in backends]
     try:
         for backend in backends:

@@ -177,10 +177,10 @@ class ImportedModel(Network):
     arch: str
     key: str
     threat: str
-    drive_id: str = field(metadata=NOT_IN_DIGEST)
     clean_accuracy: float  # published, in percent
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
+    drive_id: str = field(default="", metadata=NOT_IN_DIGEST)
 
     @property
     def folder(self) -> Path:

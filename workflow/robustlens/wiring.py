@@ -16,7 +16,7 @@ Wildcards = Mapping[str, str]
 
 
 class Wiring:
-    """Every function here takes wildcards alone: Snakemake tracks no other kind of parameter."""
+    """Snakemake tracks a parameter only if its function takes wildcards alone."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
         with _short_errors():
@@ -28,7 +28,11 @@ class Wiring:
         return lambda wildcards: [str(need.path) for need in self._spec(output, wildcards).needs]
 
     def spec(self, output: str) -> Callable[[Wildcards], str]:
-        return lambda wildcards: self._spec(output, wildcards).to_json()
+        return lambda wildcards: self._spec(output, wildcards).to_json(whole=False)
+
+    def untracked_spec(self, output: str) -> Callable[[Wildcards, Any], str]:
+        """For a network, whose path says all that matters. The rest must rerun nothing."""
+        return lambda wildcards, input: self._spec(output, wildcards).to_json()
 
     def code(self, stage: str) -> str:
         return fingerprint(f"robustlens.stages.{stage}")

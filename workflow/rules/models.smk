@@ -14,7 +14,7 @@ rule train_model:
     priority: 1
     threads: THREADS
     params:
-        spec=wiring.spec(MODEL),
+        spec=wiring.untracked_spec(MODEL),
     shell:
         STAGE
 
@@ -28,7 +28,7 @@ rule import_model:
         "results/logs/import_model/{dataset}/{arch}/{name}.log",
     threads: THREADS
     params:
-        spec=wiring.spec(IMPORTED),
+        spec=wiring.untracked_spec(IMPORTED),
         code=wiring.code("import_model"),
     shell:
         STAGE + " {DATA_DIR:q}"

@@ -44,8 +44,9 @@ def tap(
     with ExitStack() as hooks, measuring(network), torch.no_grad():
         for name, module in _chosen_modules(network, layers).items():
             hooks.enter_context(module.register_forward_hook(partial(record, name)))
+        dtype = next(network.parameters(), images).dtype
         # A copy, since a network that starts with an in-place layer would alter the images.
-        network(images.to(device_of(network, images.device), copy=True))
+        network(images.to(device_of(network, images.device), dtype, copy=True))
     for pattern in layers or ["*"]:
         if not any(_matches(label, pattern) for label in taps):
             raise RobustlensError(f"The forward pass never calls '{pattern}'. Choose other layers.")

@@ -4,6 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -21,9 +23,11 @@ class Attack(ABC):
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if name not in ("variant", "layer") and value is not None:
-                kind = int if name.endswith(("steps", "queries")) else int | float
+                whole = name.endswith(("steps", "queries"))
+                kind: Any = Integral if whole else Real
                 if not (isinstance(value, kind) and 0 <= value < math.inf):
-                    raise RobustlensError(f"{name} must be a number of at least 0, not {value!r}.")
+                    number = "whole number" if whole else "number"
+                    raise RobustlensError(f"{name} must be a {number} of at least 0: {value!r}.")
 
     def __call__(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator | None = None
@@ -35,6 +39,7 @@ class Attack(ABC):
         if generator is None:
             generator = Generator()
             generator.seed()
+        images, labels = torch.as_tensor(images), torch.as_tensor(labels)
         device = device_of(model, images.device)
         check_images(images)
         with measuring(model), constant_weights(model), torch.inference_mode(False):

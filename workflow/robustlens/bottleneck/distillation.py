@@ -50,6 +50,7 @@ def distill(
     """
     if not (beta >= 0 and steps >= 1 and batch_size >= 1):
         raise RobustlensError("beta must be at least 0, and steps and batch_size at least 1.")
+    images, labels = torch.as_tensor(images), torch.as_tensor(labels)
     check_images(images)
     split, device = Split.at(model, layer), device_of(model, images.device)
     parts = []

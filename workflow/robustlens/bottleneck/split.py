@@ -11,17 +11,20 @@ from robustlens.errors import RobustlensError, unknown_name
 Head = Callable[[Tensor], Tensor]  # a feature map to logits
 
 
+def own_heads(network: nn.Module) -> dict[str, Head]:
+    """The functions that run the rest of one of our networks, by the layer that they follow."""
+    return getattr(network, "heads_after", {})
+
+
 @dataclass(frozen=True)
 class Split:
-    """A network may offer `heads`, a mapping from layer names to functions that run its rest."""
-
     network: nn.Module
     layer: str
 
     @classmethod
     def at(cls, network: nn.Module, layer: str | None) -> "Split":
         """None is the paper's layer: the last batch norm, before its ReLU."""
-        layer = layer or next(iter(getattr(network, "heads", ())), None)
+        layer = layer or next(iter(own_heads(network)), None)
         if layer is None:
             raise RobustlensError("Name the layer whose channels are to be split, as layer='bn1'.")
         names = [name for name, _ in network.named_modules() if name]
@@ -58,5 +61,5 @@ class Split:
 
     def head(self, images: Tensor) -> Head:
         """Without a head of the network's own, each call is a whole pass over `images`."""
-        own: Head | None = getattr(self.network, "heads", {}).get(self.layer)
+        own = own_heads(self.network).get(self.layer)
         return own or (lambda features: self.run(images, features)[1])

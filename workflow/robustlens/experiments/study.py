@@ -111,10 +111,10 @@ class Study:
             entry.arch,
             key,
             entry.threat,
-            entry.drive_id,
             entry.clean_accuracy,
             entry.mean,
             entry.std,
+            entry.drive_id,
         )
 
     def evaluation(self, model: Network, attack: Attack | None, split: str = "test") -> Evaluation:

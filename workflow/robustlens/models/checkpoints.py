@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
 from robustlens.models.architectures import build
+from robustlens.models.names import check_architecture
 from robustlens.models.tensor_files import read_tensors
 
 
@@ -18,7 +19,11 @@ def load_model(path: str | Path, arch: str | None = None) -> nn.Module:
     `arch`, such as "wrn-16-1", may be left out for weights that robustlens wrote.
     """
     weights, metadata = read_tensors(Path(path))
-    arch = arch or metadata.get("arch")
+    stored = metadata.get("arch")
+    if arch and stored and check_architecture(arch) != stored:
+        # The forms of WRN have the same tensors, so strict loading would not notice.
+        raise RobustlensError(f"{path} holds {stored}, not {arch}. Leave arch out.")
+    arch = arch or stored
     if arch is None:
         raise RobustlensError(f"{path} does not name its architecture. Pass arch='wrn-28-10', say.")
     mean, std = json.loads(metadata.get("standardize", "[null, null]"))

@@ -48,7 +48,7 @@ class Vgg(nn.Module):
         return logits
 
     @property
-    def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def heads_after(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """The rest of the network after these layers, for `bottleneck.split`."""
 
         def classify(features: Tensor) -> Tensor:

@@ -92,7 +92,7 @@ class WideResNet(nn.Module):
         return logits
 
     @property
-    def heads(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def heads_after(self) -> dict[str, Callable[[Tensor], Tensor]]:
         """The rest of the network after these layers, for `bottleneck.split`."""
         activate = F.silu if isinstance(self.relu, nn.SiLU) else F.relu  # not in place
 

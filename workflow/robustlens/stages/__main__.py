@@ -15,7 +15,6 @@ READS_DATA_DIR = ("download_dataset", "prepare_dataset", "import_model")
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m robustlens.stages")
     parser.add_argument("rule")
-    parser.add_argument("spec", type=from_json)
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--log", type=Path, help="gets a copy of all that is printed")
     arguments = parser.parse_args()
@@ -23,7 +22,7 @@ def main() -> None:
     stage = import_module(f"robustlens.stages.{arguments.rule}")
     extras = [arguments.data_dir] if arguments.rule in READS_DATA_DIR else []
     try:
-        stage.run(arguments.spec, *extras)
+        stage.run(from_json(sys.stdin.read()), *extras)
     except (RobustlensError, OSError) as error:
         logger.error("robustlens: %s", error)
         sys.exit(1)

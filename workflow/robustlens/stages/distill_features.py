@@ -7,7 +7,7 @@ from torch import Tensor
 
 from robustlens.bottleneck.distillation import BATCH_SIZE, noise_for, predict_from
 from robustlens.bottleneck.masks import Mask, Masks
-from robustlens.bottleneck.split import Split
+from robustlens.bottleneck.split import Split, own_heads
 from robustlens.bottleneck.taylor import expansion_errors
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.stored import clean_and_attacked
@@ -22,7 +22,7 @@ def run(spec: Distillation) -> None:
     model = spec.evaluation.model
     network = load_model(snapshot_path(model.folder, 0 if spec.untrained else None))
     network = channels_last(network, best_device())
-    before_relu, after_relu = getattr(network, "heads")  # noqa: B009  (not every module has them)
+    before_relu, after_relu = own_heads(network)
     split = Split.at(network, after_relu if spec.after_relu else before_relu)
     clean, images = clean_and_attacked(spec.evaluation.path, model.dataset.path)
     with open_hdf5(spec.evaluation.path) as file:

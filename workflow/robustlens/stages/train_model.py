@@ -1,20 +1,34 @@
 """Train a model unless its folder already holds whole weights. The output is only a receipt."""
 
 from robustlens.datasets.images import dataset_checksum, read_images
+from robustlens.encoding import short_hash
 from robustlens.errors import RobustlensError
 from robustlens.progress import logger
 from robustlens.specs import Model
-from robustlens.storage import WEIGHTS, read_metadata, write_receipt
+from robustlens.storage import WEIGHTS, branch_path, read_metadata, write_receipt, write_text
 
 
 def run(spec: Model) -> None:
     weights = spec.folder / WEIGHTS
+    _check_parent(spec)
     if weights.exists():
         _check_finished(spec)
         logger.info("%s is already trained.", spec.folder)
     else:
         _train(spec)
     write_receipt(spec.path, spec.to_json())
+
+
+def _check_parent(spec: Model) -> None:
+    """A frozen run belongs to one training of its parent, and notes which before it starts."""
+    if spec.freeze and (branch := branch_path(spec.unfrozen.folder, spec.freeze.epoch)).exists():
+        note, found = spec.folder / "parent.txt", short_hash(branch.read_bytes())
+        if note.exists() and note.read_text() != found:
+            raise RobustlensError(
+                f"{spec.folder} continues an earlier training of {spec.unfrozen.folder}. "
+                "Move it away to train it anew."
+            )
+        write_text(note, found)
 
 
 def _check_finished(spec: Model) -> None:
