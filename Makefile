@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test slow-test lint
+.PHONY: demo test slow-test slurm-test lint
 
 demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
@@ -12,6 +12,10 @@ test: .venv/installed
 
 slow-test: .venv/installed
 	$(BIN)/pytest -m slow
+
+slurm-test: .venv/installed
+	tests/slurm/with-cluster $(BIN)/pytest -m slurm tests/slurm
+	tests/slurm/with-cluster --accounting $(BIN)/pytest -m slurm tests/slurm
 
 lint: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[lint]"

@@ -14,19 +14,23 @@ min_version("9.27")
 configfile: Path(workflow.snakefile).parent / "config" / "config.yaml"
 
 
-wiring = Wiring(config)
+wiring = Wiring(workflow)
 
 # Editing this makes every job stale. Finished models are still not trained again.
 # The spec is piped, since a large table's is longer than one argument may be.
-STAGE = "printf %s {params.spec:q} | {sys.executable:q} -m robustlens.stages {rule} --log {log:q}"
-# data_dir is no parameter: a dataset is known by its contents, wherever it lies.
-DATA_DIR = [f"--data-dir={wiring.settings.data_dir}"] if wiring.settings.data_dir else []
-# Narrow networks run faster side by side than on many threads each.
-THREADS = max(1, (workflow.resource_settings.cores or 1) // 4)
+STAGE = (
+    "printf %s {params.spec:q} | {sys.executable:q} -m robustlens.stages --log {log:q} {OPTIONS:q}"
+)
+OPTIONS = wiring.options
+THREADS = wiring.threads
 
 
 wildcard_constraints:
     name="[^/]+",
+
+
+onstart:
+    wiring.check_limits()
 
 
 rule figure_31:
@@ -45,3 +49,6 @@ include: "workflow/rules/models.smk"
 include: "workflow/rules/measurements.smk"
 include: "workflow/rules/bottleneck.smk"
 include: "workflow/rules/figures.smk"
+
+
+wiring.check_targets()

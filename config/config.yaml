@@ -6,6 +6,12 @@ scale: demo # demo, small or paper
 # A folder with dataset archives or unpacked datasets, which are used before any download.
 # data_dir: ~/datasets
 
+# For workflow/profiles/slurm.
+# cluster:
+#   partition: cpu
+#   gpu_partition: gpu
+#   account: my-group
+
 # threats:
 #   snow:
 #     eps: 1

@@ -12,6 +12,7 @@ dependencies:
   - pillow>=10.3
   - pip
   - pooch>=1.8
+  - psutil>=5.9
   - pydantic>=2.7
   - pytorch>=2.11
   - pyyaml>=6.0
@@ -21,6 +22,7 @@ dependencies:
   - torchvision>=0.26
   - tqdm>=4.66
   - typer>=0.12
-  - pip: # conda-forge has neither
+  - pip: # not on conda-forge
       - pyautoattack==0.2.0
       - snakemake>=9.27
+      - snakemake-executor-plugin-slurm>=2.8

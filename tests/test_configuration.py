@@ -2,6 +2,7 @@ import pytest
 
 from robustlens import RobustlensError
 from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import Catalogue
 
 
 def test_text_from_the_command_line_means_what_the_numbers_do():
@@ -15,6 +16,32 @@ def test_text_from_the_command_line_means_what_the_numbers_do():
     }
     assert load_settings(typed) == load_settings(numbers)
     assert load_settings(typed).threats.linf.training == load_settings().threats.linf.training
+
+
+@pytest.mark.parametrize(
+    ("typed", "clean"),
+    [
+        ({"threats": {"Linf": {"EPS": "4 / 255"}}}, {"threats": {"linf": {"eps": 4 / 255}}}),
+        ({"threats": {"l-inf": {"eps": "1e-2"}}}, {"threats": {"linf": {"eps": 0.01}}}),
+        ({"threats": {"L2": {"eps": "1.0"}}}, {"threats": {"l2": {"eps": 1}}}),
+        ({"Scale": "Small"}, {"scale": "small"}),
+        ({"robustbench": {"stand-ins": "false"}}, {"robustbench": {"stand_ins": False}}),
+        (
+            {"scale": "small", "bottleneck": {"datasets": ["CIFAR-10", "Tiny_ImageNet"]}},
+            {"scale": "small", "bottleneck": {"datasets": ["cifar10", "tiny-imagenet"]}},
+        ),
+        ({"networks": {"resnets": ["ResNet18"]}}, {"networks": {"resnets": ["resnet-18"]}}),
+        ({"training": {"schedule": "OneCycle"}}, {"training": {"schedule": "one-cycle"}}),
+    ],
+)
+def test_another_spelling_gives_the_same_digests(typed, clean):
+    def digests(overrides):
+        catalogue = Catalogue(load_settings(overrides))
+        return [
+            catalogue.layout(name).digest for name in ("fig12", "fig15", "table2", "ib_features")
+        ]
+
+    assert digests(typed) == digests(clean)
 
 
 def test_null_from_the_command_line_is_no_value():
@@ -35,12 +62,15 @@ def test_small_keeps_the_papers_budgets_and_evaluation_attacks():
     ("overrides", "message"),
     [
         ({"scale": "papr"}, "Did you mean 'paper'"),
-        ({"datadir": "."}, "Did you mean 'data_dir'"),
+        ({"data_dri": "."}, "Did you mean 'data_dir'"),
         ({"data_dir": "no such folder"}, "data_dir.*existing folder"),
         ({"threats": {"snow": {"epss": 1}}}, "threats.snow.*Did you mean 'eps'"),
         ({"threats": {"snow": {"eps": "0,5"}}}, "threats.snow.eps = '0,5'.*0.5 or 8/255"),
         ({"threats": {"snow": 2}}, "this is a section"),
         ({"threats": {"linf": {"eps": 8}}}, "threats.linf.eps = 8.*8/255"),
+        ({"threats": {"l2": {"eps": "-1/2"}}}, "threats.l2.eps.*cannot be negative"),
+        ({"threats": {"lnf": {"eps": 0.01}}}, "Did you mean 'linf'"),
+        ({"bottleneck": {"datasets": ["cifar1"]}}, "Did you mean 'cifar10'"),
         ({"threats": {"l2": {"eps": 5}}}, "cannot reach eps=5"),
         ({"plot": {"colormap": "virdis"}}, "Did you mean 'viridis'"),
         ({"networks": {"depth": 17}}, "Use a depth of"),

@@ -1,5 +1,7 @@
 # Generated digits for every dataset, to see the pipeline work in minutes. It is no evidence.
 
+device: auto
+
 threats:
   linf:
     training: { steps: 2, step_size: null } # null follows eps

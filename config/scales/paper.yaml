@@ -1,6 +1,22 @@
 # The papers' settings, and the base that the other scales change. docs/deviations.md and
 # docs/bottleneck.md name those that the papers do not state.
 
+device: cuda # cuda stops where there is no GPU, auto then uses the CPU, and cpu never uses a GPU
+
+# For workflow/profiles/slurm. null leaves the choice to the cluster.
+cluster:
+  partition: null
+  gpu_partition: null # for jobs with a GPU, if it is not `partition`
+  gpu_model: null
+  account: null
+  cores: 4 # of each job that runs a network or compares layers
+  longest_hours: 24 # the most that a job asks for; longer trainings resume in another job
+
+# Work that would not fit is refused. null is this host's memory, and the disk's free space.
+limits:
+  memory_gb: null # of one job
+  disk_gb: null # of all that one run writes
+
 # eps is the budget; each attack takes `steps` steps of `step_size`.
 threats:
   linf: # largest change of a value in [0, 1]

@@ -1,5 +1,7 @@
 # Real data, the paper's budgets and its evaluation attacks, on narrow networks and short schedules.
 
+device: auto
+
 threats:
   linf:
     training: { steps: 2, step_size: null } # null follows eps

@@ -58,11 +58,21 @@ def test_damaged_copies_are_named(tmp_path):
             dataset(tmp_path)
 
 
+def test_no_member_of_an_archive_is_written_anywhere(tmp_path):
+    hostile = {"../escaped/data_batch_1.bin": b"", f"{tmp_path}/absolute/test_batch.bin": b""}
+    (tmp_path / "data").mkdir()
+    write_archive(tmp_path / "data" / ARCHIVE, hostile | cifar_files())
+    build(dataset(tmp_path / "data"), tmp_path / "data")
+    assert not list(tmp_path.parent.rglob("escaped"))
+    assert not list(tmp_path.rglob("*.bin"))
+
+
 @pytest.fixture
 def served(server, monkeypatch):
     archive = write_archive(server.folder / ARCHIVE, cifar_files())
     checksum = f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"
-    local = replace(ARCHIVES["cifar10"], url=f"{server.url}/{ARCHIVE}", checksum=checksum)
+    url = f"{server.url}/{ARCHIVE}"
+    local = replace(ARCHIVES["cifar10"], url=url, checksum=checksum, mirrors=())
     monkeypatch.setitem(ARCHIVES, "cifar10", local)
     return archive
 

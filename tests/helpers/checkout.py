@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 from support import ROOT, TINY
 
@@ -21,15 +22,20 @@ class Checkout:
             shutil.copytree(ROOT / name, folder / name)
 
     def attempt(self, *arguments, tiny=True):
-        command = [sys.executable, "-m", "snakemake", *arguments, "--cores", "2"]
-        return subprocess.run(
-            command + ["--configfile", str(TINY)] * tiny,
-            cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": str(self.folder / "workflow")},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            encoding="utf-8",
-        )
+        command = ["snakemake", *arguments, "--cores", "2", *["--configfile", str(TINY)] * tiny]
+        return self._launch(subprocess.run, command, subprocess.PIPE)
+
+    def start(self, *arguments):
+        """Snakemake in the background. `output` is what it has printed."""
+        with (self.folder / "output.txt").open("w") as output:
+            command = ["snakemake", *arguments, "--configfile", str(TINY)]
+            return self._launch(subprocess.Popen, command, output)
+
+    def output(self):
+        return (self.folder / "output.txt").read_text(encoding="utf-8")[-8000:]
+
+    def robustlens(self, *arguments):
+        return self._launch(subprocess.run, ["robustlens", *arguments], subprocess.PIPE).stdout
 
     def run(self, *arguments, tiny=True):
         """The number of jobs that each rule ran."""
@@ -47,3 +53,13 @@ class Checkout:
         """When each model's final weights were written."""
         paths = self.folder.glob("results/models/**/weights.safetensors")
         return {path.parent: path.stat().st_mtime_ns for path in paths}
+
+    def _launch(self, how, command, output):
+        return how(
+            [Path(sys.executable).with_name(command[0]), *command[1:]],
+            cwd=self.folder,
+            env=os.environ | {"PYTHONPATH": str(self.folder / "workflow")},
+            stdout=output,
+            stderr=subprocess.STDOUT,
+            encoding="utf-8",
+        )

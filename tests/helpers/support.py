@@ -15,16 +15,6 @@ from robustlens.datasets.images import Images
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"
 DIGITS = specs.Dataset("digits", train_images=48)
-RULES = {
-    specs.Source: "download_dataset",
-    specs.Dataset: "prepare_dataset",
-    specs.Model: "train_model",
-    specs.Evaluation: "evaluate_attack",
-    specs.Extraction: "extract_activations",
-    specs.Comparison: "compare_layers",
-    specs.Distillation: "distill_features",
-    specs.Inversion: "invert_features",
-}
 
 
 def plain_hsic(x, y):
@@ -68,7 +58,7 @@ def build(result, data_dir=None):
         if not needed.path.exists():
             build(needed, data_dir)
     extras = [data_dir] if isinstance(result, specs.Source | specs.Dataset) else []
-    import_module(f"robustlens.stages.{RULES[type(result)]}").run(result, *extras)
+    import_module(f"robustlens.stages.{result.rule}").run(result, *extras)
     return result.path
 
 

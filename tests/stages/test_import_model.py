@@ -11,7 +11,7 @@ import robustlens as rl
 from robustlens.datasets.images import read_images
 from robustlens.runtime import to_float_images
 from robustlens.specs import ImportedModel
-from robustlens.stages import import_model
+from robustlens.stages import download_checkpoint, import_model
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -113,7 +113,7 @@ def test_a_stray_tensor_or_a_web_page_is_refused(checkpoint, tmp_path):
 
 def test_an_absent_checkpoint_is_downloaded_by_its_id(checkpoint, server, monkeypatch):
     spec, path, _, _ = checkpoint()
-    monkeypatch.setattr(import_model, "DRIVE_URL", server.url + "/{}")
+    monkeypatch.setattr(download_checkpoint, "DRIVE_URL", server.url + "/{}")
     (server.folder / "id").write_text("<!DOCTYPE html><p>Quota exceeded")
     with pytest.raises(rl.RobustlensError, match="web page"):
         import_model.run(spec, None)

@@ -22,7 +22,7 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["results/figures/fig_31.pdf"], "Did you mean 'fig31'?"),
+        (["results/figures/fig_31.pdf"], "Did you mean results/figures/fig31.pdf?"),
         (["results/figures/table2.pdf"], "Did you mean results/tables/table2.csv?"),
         (["--config", "threats={snw: {eps: 1}}"], "Did you mean 'snow'?"),
     ],

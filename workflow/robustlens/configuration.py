@@ -1,45 +1,76 @@
 """From the shipped scales and a user's overrides to checked settings."""
 
-from collections.abc import Mapping
+import argparse
+from collections.abc import Mapping, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import Any, get_args
 
 import yaml
 from pydantic import ValidationError
 
-from robustlens.errors import RobustlensError, unknown_name
+from robustlens.errors import RobustlensError, respell, unknown_name
 from robustlens.settings import Scale, Settings
 
+SCALES: tuple[str, ...] = get_args(Scale)
 
-def shipped_config() -> Path:
-    """The checkout's config folder, or else the copy inside an installed wheel."""
+Layer = Mapping[str, Any]
+
+
+def snakefile() -> Path:
+    """The checkout's, or else the copy inside an installed wheel. `config/` lies beside it."""
     package = Path(__file__).resolve().parent
     checkout = package.parents[1]
-    return (checkout if (checkout / "Snakefile").exists() else package / "bundle") / "config"
+    return (checkout if (checkout / "Snakefile").exists() else package / "bundle") / "Snakefile"
 
 
-def load_settings(overrides: Mapping[str, Any] | None = None) -> Settings:
-    """`overrides` is a nested mapping, such as Snakemake's `config`."""
-    scale = str((overrides or {}).get("scale", "demo"))
-    if scale not in get_args(Scale):
-        raise unknown_name("scale", scale, get_args(Scale))
-    values: dict[str, Any] = {"scale": scale}
-    for name in ("robustbench", "scales/paper", f"scales/{scale}"):
-        values = _merged(values, yaml.safe_load((shipped_config() / f"{name}.yaml").read_bytes()))
+def load_settings(*overrides: Layer) -> Settings:
+    """Each of `overrides` is a nested mapping, such as Snakemake's `config`. The last one wins."""
+    scale = respell(str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
+    if scale not in SCALES:
+        raise unknown_name("scale", scale, SCALES)
+    shipped = [_shipped(name) for name in ("robustbench", "scales/paper", f"scales/{scale}")]
+    unset: dict[str, Any] = {"scale": None, "data_dir": None}
     try:
-        return Settings.model_validate(_merged(values, overrides or {}))
+        values = reduce(_merged, [*shipped, *overrides, {"scale": scale}], unset)
+        return Settings.model_validate(values)
     except ValidationError as error:
         raise RobustlensError(_describe(error)) from None
 
 
+def read_command_line(arguments: Sequence[str]) -> tuple[list[str], list[str], list[Layer]]:
+    """The targets, Snakemake's options for the rest, and the overrides that it would see."""
+    from snakemake.cli import parse_config
+    from snakemake.common.configfile import load_configfile
+    from snakemake.exceptions import WorkflowError
+
+    parser = argparse.ArgumentParser(prog="robustlens", usage=argparse.SUPPRESS, add_help=False)
+    parser.add_argument("targets", nargs="*")
+    parser.add_argument("--config", "-C", nargs="+", default=[])
+    parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
+    given = parser.parse_args(arguments)
+    try:
+        files = [load_configfile(path) for path in given.configfile]
+        layers = [_shipped("config"), *files, parse_config(given.config)]
+    except (WorkflowError, ValueError) as error:
+        raise RobustlensError(str(error)) from None
+    options = [["--configfile", *given.configfile], ["--config", *given.config]]
+    return given.targets, [word for words in options if words[1:] for word in words], layers
+
+
+def _shipped(name: str) -> Layer:
+    return yaml.safe_load((snakefile().parent / "config" / f"{name}.yaml").read_bytes()) or {}
+
+
 def _merged(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
-    for key, given in overlay.items():
+    for typed, given in overlay.items():
+        key = respell(str(typed), base)
         value = None if given == "null" else given  # --config leaves nested values as text
-        if not isinstance(base.get(key), Mapping):
+        if not isinstance(merged.get(key), Mapping):
             merged[key] = value
         elif value is not None:  # None is a section whose keys are all commented out
-            merged[key] = _merged(base[key], value) if isinstance(value, Mapping) else value
+            merged[key] = _merged(merged[key], value) if isinstance(value, Mapping) else value
     return merged
 
 

@@ -1,20 +1,40 @@
 """Files from the network. Pooch keeps a file only once it is whole and its checksum is right."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pooch
 
 from robustlens.errors import RobustlensError
+from robustlens.storage import reporting_a_full_disk
+
+RETRIES = 2  # for each address
 
 
-def download(url: str, checksum: str | None, target: Path, offline_home: str) -> Path:
-    """`offline_home` tells users where to put the file if they fetch it by other means."""
-    try:
-        pooch.retrieve(url, checksum, target.name, target.parent, progressbar=True)
-    except (OSError, ValueError) as error:  # what requests raises is an OSError
-        reason = "wrong checksum" if "hash of downloaded" in str(error) else type(error).__name__
-        raise RobustlensError(
-            f"Could not download {url} ({reason}). Try again, or fetch it elsewhere and save it "
-            f"as {offline_home}."
-        ) from error
-    return target
+def download(urls: Sequence[str], checksum: str | None, target: Path, offline_home: str) -> Path:
+    """From the first of `urls` that works. `offline_home` is where users may put it themselves."""
+    failures = []
+    for url in urls:
+        registry, address = {target.name: checksum}, {target.name: url}
+        fetcher = pooch.Pooch(target.parent, "", registry, address, retry_if_failed=RETRIES)
+        try:
+            with reporting_a_full_disk(target):
+                fetcher.fetch(target.name, progressbar=True)
+        except RobustlensError:
+            raise
+        except (OSError, ValueError) as error:  # what requests raises is an OSError
+            failures.append(f"{url} ({_reason(error)})")
+        else:
+            return target
+    raise RobustlensError(
+        f"Could not download {' or '.join(failures)}. Try again, or fetch it elsewhere and save "
+        f"it as {offline_home}."
+    )
+
+
+def _reason(error: Exception) -> str:
+    if "IncompleteRead" in str(error):
+        return "cut short"
+    if (response := getattr(error, "response", None)) is not None:
+        return f"HTTP {response.status_code}"
+    return "wrong checksum" if "hash of downloaded" in str(error) else "no connection"

@@ -10,7 +10,10 @@ from robustlens.encoding import short_hash
 
 PACKAGE = Path(__file__).parent
 # What these hold cannot change a number. Specs act through paths and parameters instead.
-IGNORED = {f"robustlens.{name}" for name in ("errors", "progress", "specs", "version")}
+IGNORED = {
+    f"robustlens.{name}"
+    for name in ("errors", "progress", "provenance", "specs", "training.activity", "version")
+}
 
 
 @cache

@@ -147,6 +147,8 @@ class Layout(Result):
 class Figure(Layout):
     """A grid of panels of one kind. None leaves a place empty."""
 
+    rule = "plot_figure"
+
     name: str
     title: str
     provenance: str
@@ -161,6 +163,8 @@ class Figure(Layout):
 @dataclass(frozen=True)
 class Table(Layout):
     """`columns` name the CSV's columns, and `headings` the LaTeX table's."""
+
+    rule = "write_table"
 
     name: str
     title: str

@@ -20,8 +20,14 @@ class Progress:
         if time.monotonic() - self._reported >= INTERVAL:
             self.report()
 
+    @property
+    def seconds_left(self) -> float | None:
+        if self._done == self._first:
+            return None
+        pace = (time.monotonic() - self._started) / (self._done - self._first)
+        return pace * (self._total - self._done)
+
     def report(self, detail: str = "") -> None:
         self._reported, done = time.monotonic(), self._done
-        pace = (self._reported - self._started) / max(done - self._first, 1)
-        left = timedelta(seconds=round(pace * (self._total - done)))
+        left = timedelta(seconds=round(self.seconds_left or 0))
         logger.info("%s: %s%d%% done, %s left", self._title, detail, 100 * done / self._total, left)

@@ -6,6 +6,7 @@ A default here is part of the stored format: changing one would give old results
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from robustlens.encoding import NOT_IN_DIGEST, Spec
 
@@ -19,6 +20,8 @@ TRAINING_REVISION = 1
 
 class Result(Spec):
     """A spec that one job turns into one file."""
+
+    rule: ClassVar[str]  # the name of the job's rule, and of its module in stages/
 
     @property
     def path(self) -> Path:
@@ -39,9 +42,15 @@ def with_upstream(result: Result, seen: set[Path]) -> Iterator[Result]:
             yield from with_upstream(needed, seen)
 
 
+class Download(Result):
+    """Files from elsewhere. The job's output is a receipt, since they may lie in `data_dir`."""
+
+
 @dataclass(frozen=True)
-class Source(Result):
+class Source(Download):
     """A dataset's raw files. `contents` is a hash of them unless they are the official ones."""
+
+    rule = "download_dataset"
 
     name: str
     contents: str = OFFICIAL
@@ -52,8 +61,26 @@ class Source(Result):
 
 
 @dataclass(frozen=True)
+class Checkpoint(Download):
+    """The file of an `ImportedModel`."""
+
+    rule = "download_checkpoint"
+
+    key: str
+    threat: str
+    arch: str
+    drive_id: str = field(default="", metadata=NOT_IN_DIGEST)
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "downloads" / "checkpoints" / f"{self.key}-{self.digest}.json"
+
+
+@dataclass(frozen=True)
 class Dataset(Result):
     """Images of side `size`. Without a source they are digits, drawn from `seed`."""
+
+    rule = "prepare_dataset"
 
     name: str
     source: Source | None = None
@@ -139,6 +166,8 @@ class Network(Result):
 
 @dataclass(frozen=True)
 class Model(Network):
+    rule = "train_model"
+
     dataset: Dataset
     arch: str
     recipe: Recipe
@@ -173,6 +202,8 @@ class Model(Network):
 class ImportedModel(Network):
     """A RobustBench checkpoint. It is used only if it reaches the published accuracy."""
 
+    rule = "import_model"
+
     dataset: Dataset
     arch: str
     key: str
@@ -187,13 +218,19 @@ class ImportedModel(Network):
         return RESULTS / "imported" / self.dataset.name / self.arch / f"{self.key}-{self.digest}"
 
     @property
+    def checkpoint(self) -> Checkpoint:
+        return Checkpoint(self.key, self.threat, self.arch, self.drive_id)
+
+    @property
     def needs(self) -> tuple[Result, ...]:
-        return (self.dataset,)
+        return self.dataset, self.checkpoint
 
 
 @dataclass(frozen=True)
 class Evaluation(Result):
     """Per-image predictions, clean and attacked: of the final weights, or of each of `epochs`."""
+
+    rule = "evaluate_attack"
 
     model: Network
     images: int
@@ -214,6 +251,8 @@ class Evaluation(Result):
 @dataclass(frozen=True)
 class Extraction(Result):
     """Gram triangles of test images; `activations` ("raw" or "pooled") keeps those as well."""
+
+    rule = "extract_activations"
 
     model: Network
     images: int
@@ -245,6 +284,8 @@ class Extraction(Result):
 class Comparison(Result):
     """Every tap of the `left` stores against every tap of the `right` ones, or only `layers`."""
 
+    rule = "compare_layers"
+
     left: tuple[Extraction, ...]
     right: tuple[Extraction, ...]
     metric: str = "cka"
@@ -262,6 +303,8 @@ class Comparison(Result):
 @dataclass(frozen=True)
 class Distillation(Result):
     """Channel masks for an evaluation's images. `masks` are methods of bottleneck/masks.py."""
+
+    rule = "distill_features"
 
     evaluation: Evaluation
     beta: float
@@ -284,6 +327,8 @@ class Distillation(Result):
 class Inversion(Result):
     """Examples under each attack. A blend is the weights of the robust and the non-robust part."""
 
+    rule = "invert_features"
+
     clean: Distillation
     attacked: tuple[Distillation, ...]
     blends: tuple[tuple[float, float], ...]
@@ -302,6 +347,8 @@ class Inversion(Result):
 
 @dataclass(frozen=True)
 class Embedding(Result):
+    rule = "embed_features"
+
     distillation: Distillation
     images: int
 

@@ -1,7 +1,11 @@
 """How every result reaches the disk: whole or not at all, and stamped with what it is."""
 
+import errno
+import glob
 import json
 import os
+import re
+import secrets
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +15,7 @@ import h5py
 from safetensors import SafetensorError, safe_open
 
 from robustlens.errors import RobustlensError
+from robustlens.provenance import provenance
 from robustlens.version import __version__
 
 FORMAT_VERSION = 1
@@ -19,6 +24,9 @@ FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
 METRICS_TABLE = "metrics.csv"
 RESUME_STATE = "resume.safetensors"
+RECEIPT = "receipt.json"
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def snapshot_path(folder: Path, epoch: int | None) -> Path:
@@ -40,7 +48,7 @@ def stamp(spec_json: str) -> dict[str, str]:
         "format_version": str(FORMAT_VERSION),
         "package_version": __version__,
         "spec": spec_json,
-    }
+    } | provenance()
 
 
 def check_format(path: Path, metadata: Mapping[str, Any]) -> None:
@@ -52,15 +60,36 @@ def check_format(path: Path, metadata: Mapping[str, Any]) -> None:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path, which becomes `path` only if the block finishes."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    scratch = path.with_name(f".{path.name}.partial")
+def reporting_a_full_disk(path: Path) -> Iterator[None]:
     try:
-        yield scratch
-        with scratch.open("rb+") as written:
-            os.fsync(written.fileno())
-        scratch.replace(path)
+        yield
+    except (OSError, RuntimeError) as error:
+        in_text = re.search(r"errno = (\d+)", str(error))  # as HDF5 gives it
+        number = int(in_text[1]) if in_text else getattr(error, "errno", None)
+        if number not in NO_ROOM:
+            raise
+        raise RobustlensError(
+            f"Cannot write {path}: {os.strerror(number)}. Free some space (`robustlens clean` "
+            "lists unused results) and run again. Finished work is kept."
+        ) from error
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A scratch path, which becomes `path` only if the block finishes.
+
+    No two writers share one. An earlier writer's is removed, for it was killed or is superseded.
+    """
+    scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+    try:
+        with reporting_a_full_disk(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            for earlier in path.parent.glob(f".{glob.escape(path.name)}.*.partial"):
+                earlier.unlink(missing_ok=True)
+            yield scratch
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
     finally:
         scratch.unlink(missing_ok=True)
 
@@ -76,9 +105,13 @@ def write_receipt(path: Path, spec_json: str) -> None:
 
 @contextmanager
 def create_hdf5(path: Path, spec_json: str) -> Iterator[h5py.File]:
-    with atomic(path) as scratch, h5py.File(scratch, "w") as file:
-        file.attrs.update(stamp(spec_json))
+    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    access.set_file_locking(False, ignore_when_disabled=True)
+    # Buffered values are written when an object is collected, and a failure there is not raised.
+    access.set_sieve_buf_size(0)
+    with atomic(path) as scratch, h5py.File(h5py.h5f.create(bytes(scratch), fapl=access)) as file:
         yield file
+        file.attrs.update(stamp(spec_json) | dict(file.attrs))
 
 
 @contextmanager
@@ -101,9 +134,12 @@ def open_tensors(path: Path, framework: str) -> Iterator[Any]:
     try:
         file = safe_open(path, framework)
     except (OSError, SafetensorError) as error:
-        raise RobustlensError(
-            f"Cannot read {path} as safetensors ({error}). Check the path, or restore the file."
-        ) from error
+        remedy = "Check the path, or restore the file"
+        if path.name == RESUME_STATE:
+            remedy = "Restore it, or delete it to start this training over"
+        elif path.name == WEIGHTS and path.with_name(METRICS_TABLE).exists():
+            remedy = "Restore it, or move its folder away to train anew"
+        raise RobustlensError(f"Cannot read {path} as safetensors ({error}). {remedy}.") from error
     with file:
         check_format(path, file.metadata() or {})
         yield file

@@ -1,31 +1,65 @@
-"""What the Snakemake rules ask of the catalogue: each job's inputs and its one parameter."""
+"""What the Snakemake rules ask of the catalogue: each job's inputs, spec and resources."""
 
+import secrets
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from snakemake.io import ancient
+
 from robustlens.configuration import load_settings
 from robustlens.errors import RobustlensError
-from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.experiments.catalogue import ENTRIES, Catalogue, unknown_target
 from robustlens.fingerprint import fingerprint
-from robustlens.specs import Result
+from robustlens.freshness import Freshness
+from robustlens.layouts import Layout
+from robustlens.operations import resources
+from robustlens.operations.limits import check_limits
+from robustlens.specs import Network, Result
 
 Wildcards = Mapping[str, str]
+
+# An input of every job, whose age counts only for results that their own record shows to be stale.
+ALARM = Path(".snakemake", "robustlens-alarm")
 
 
 class Wiring:
     """Snakemake tracks a parameter only if its function takes wildcards alone."""
 
-    def __init__(self, config: Mapping[str, Any]) -> None:
+    def __init__(self, workflow: Any) -> None:
+        self._workflow = workflow
         with _short_errors():
-            self.settings = load_settings(config)
-        self._catalogue = Catalogue(self.settings)
+            # Laid over again, since Snakemake takes `Linf` and `linf` for two keys.
+            overrides = workflow.config_settings.overwrite_config
+            self.settings = load_settings(workflow.config, overrides)
+        self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
+        self._alarm_raised = False
         self.targets = [entry.target for entry in ENTRIES.values()]
+        if not ALARM.exists():
+            ALARM.parent.mkdir(exist_ok=True)
+            ALARM.touch()
+
+    @property
+    def options(self) -> list[str]:
+        """Of every stage. They say where it runs, so they are no parameter and rerun nothing."""
+        options = [f"--device={self.settings.device}"]
+        if self.settings.data_dir:
+            options.append(f"--data-dir={self.settings.data_dir}")
+        if self._cards:
+            options.append(f"--cards={self._cards}")
+        return options
+
+    @property
+    def threads(self) -> int:
+        """Narrow networks run faster side by side than on many threads each."""
+        if not self._on_this_host:
+            return self.settings.cluster.cores
+        return max(1, int(self._workflow.resource_settings.cores or 1) // max(4, self._cards))
 
     def inputs(self, output: str) -> Callable[[Wildcards], list[str]]:
-        return lambda wildcards: [str(need.path) for need in self._spec(output, wildcards).needs]
+        return lambda wildcards: self._inputs(self._spec(output, wildcards))
 
     def spec(self, output: str) -> Callable[[Wildcards], str]:
         return lambda wildcards: self._spec(output, wildcards).to_json(whole=False)
@@ -36,6 +70,70 @@ class Wiring:
 
     def code(self, stage: str) -> str:
         return fingerprint(f"robustlens.stages.{stage}")
+
+    def resources(self, output: str) -> dict[str, Any]:
+        settings, cluster = self.settings, self.settings.cluster
+
+        def sized(rule: Callable[..., int]) -> Callable[[Wildcards, int], int]:
+            return lambda wildcards, attempt: rule(self._spec(output, wildcards), settings, attempt)
+
+        def by_device(on_gpu: Any, on_cpu: Any) -> Callable[[Wildcards], Any]:
+            return lambda wildcards: (
+                on_gpu if resources.gpus(self._spec(output, wildcards), settings) else on_cpu
+            )
+
+        asked: dict[str, Any] = {
+            "gpu": by_device(1, 0),
+            "mem_mb": sized(resources.memory_mb),
+            "runtime": sized(resources.minutes),
+        }
+        # What the config leaves out is left to --default-resources, and then to the cluster.
+        if partition := cluster.gpu_partition or cluster.partition:
+            asked["slurm_partition"] = by_device(partition, cluster.partition or "")
+        if cluster.gpu_model:
+            asked["gpu_model"] = by_device(cluster.gpu_model, "")
+        if cluster.account:
+            asked["slurm_account"] = cluster.account
+        return asked
+
+    def check_targets(self) -> None:
+        """Snakemake would only say that no rule makes a misspelt one."""
+        rules, asked = self._workflow.rules, self._workflow.dag_settings
+        with _short_errors():
+            for target in asked.targets if asked else ():
+                if not any(rule.name == target or rule.is_producer(target) for rule in rules):
+                    raise unknown_target(str(target))
+
+    def check_limits(self) -> None:
+        outputs = (job.output[0] for job in self._workflow.dag.needrun_jobs() if job.output)
+        pending = [self._catalogue.result_at(Path(output)) for output in outputs]
+        with _short_errors():
+            check_limits(pending, self.settings, self._on_this_host)
+
+    @property
+    def _on_this_host(self) -> bool:
+        return bool(self._workflow.is_main_process and not self._workflow.non_local_exec)
+
+    @property
+    def _cards(self) -> int:
+        """How many GPU jobs may run at once on this host, if the user or a profile says so."""
+        cards = self._workflow.resource_settings.resources.get("gpu")
+        return int(cards.value or 0) if self._on_this_host else 0
+
+    def _inputs(self, result: Result) -> list[str]:
+        """Where a result's own record settles the matter, it overrules modification times."""
+        paths = [str(need.path) for need in result.needs]
+        verdict, asked = self._freshness.of(result), self._workflow.dag_settings
+        if verdict.fault:
+            if not self._alarm_raised:
+                ALARM.write_text(secrets.token_hex())
+                self._alarm_raised = True
+            return [*paths, str(ALARM)]
+        # A network's job checks its images, and a figure also reads class names from them.
+        settled = verdict.current and not isinstance(result, Network | Layout)
+        if settled and not (asked and asked.forcerun):
+            paths = [ancient(path) for path in paths]
+        return [*paths, ancient(str(ALARM))]
 
     def _spec(self, output: str, wildcards: Wildcards) -> Result:
         with _short_errors():

@@ -10,7 +10,11 @@ rule distill_features:
         DISTILLATION,
     log:
         "results/logs/distill_features/{name}.log",
+    benchmark:
+        "results/benchmarks/distill_features/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(DISTILLATION),
     params:
         spec=wiring.spec(DISTILLATION),
         code=wiring.code("distill_features"),
@@ -25,7 +29,11 @@ rule invert_features:
         INVERSION,
     log:
         "results/logs/invert_features/{name}.log",
+    benchmark:
+        "results/benchmarks/invert_features/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(INVERSION),
     params:
         spec=wiring.spec(INVERSION),
         code=wiring.code("invert_features"),
@@ -40,7 +48,11 @@ rule embed_features:
         EMBEDDING,
     log:
         "results/logs/embed_features/{name}.log",
+    benchmark:
+        "results/benchmarks/embed_features/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(EMBEDDING),
     params:
         spec=wiring.spec(EMBEDDING),
         code=wiring.code("embed_features"),

@@ -7,10 +7,13 @@ rule download_dataset:
         SOURCE,
     log:
         "results/logs/download_dataset/{name}.log",
+    benchmark:
+        "results/benchmarks/download_dataset/{name}.tsv"
+    localrule: True
     params:
         spec=wiring.spec(SOURCE),
     shell:
-        STAGE + " {DATA_DIR:q}"
+        STAGE
 
 
 rule prepare_dataset:
@@ -20,8 +23,12 @@ rule prepare_dataset:
         DATASET,
     log:
         "results/logs/prepare_dataset/{name}.log",
+    benchmark:
+        "results/benchmarks/prepare_dataset/{name}.tsv"
+    resources:
+        **wiring.resources(DATASET),
     params:
         spec=wiring.spec(DATASET),
         code=wiring.code("prepare_dataset"),
     shell:
-        STAGE + " {DATA_DIR:q}"
+        STAGE

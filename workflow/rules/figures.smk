@@ -2,18 +2,16 @@ FIGURE = "results/figures/{name}.pdf"
 TABLE = "results/tables/{name}.csv"
 
 
-localrules:
-    plot_figure,
-    write_table,
-
-
 rule plot_figure:
     input:
         wiring.inputs(FIGURE),
     output:
-        multiext("results/figures/{name}", ".pdf", ".png", ".csv"),
+        multiext("results/figures/{name}", ".pdf", ".png", ".csv", ".json"),
     log:
         "results/logs/plot_figure/{name}.log",
+    benchmark:
+        "results/benchmarks/plot_figure/{name}.tsv"
+    localrule: True
     params:
         spec=wiring.spec(FIGURE),
         code=wiring.code("plot_figure"),
@@ -25,9 +23,12 @@ rule write_table:
     input:
         wiring.inputs(TABLE),
     output:
-        multiext("results/tables/{name}", ".csv", ".tex"),
+        multiext("results/tables/{name}", ".csv", ".tex", ".json"),
     log:
         "results/logs/write_table/{name}.log",
+    benchmark:
+        "results/benchmarks/write_table/{name}.tsv"
+    localrule: True
     params:
         spec=wiring.spec(TABLE),
         code=wiring.code("write_table"),

@@ -10,7 +10,11 @@ rule evaluate_attack:
         EVALUATION,
     log:
         "results/logs/evaluate_attack/{name}.log",
+    benchmark:
+        "results/benchmarks/evaluate_attack/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(EVALUATION),
     params:
         spec=wiring.spec(EVALUATION),
         code=wiring.code("evaluate_attack"),
@@ -25,7 +29,11 @@ rule extract_activations:
         ACTIVATIONS,
     log:
         "results/logs/extract_activations/{name}.log",
+    benchmark:
+        "results/benchmarks/extract_activations/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(ACTIVATIONS),
     params:
         spec=wiring.spec(ACTIVATIONS),
         code=wiring.code("extract_activations"),
@@ -40,7 +48,11 @@ rule compare_layers:
         COMPARISON,
     log:
         "results/logs/compare_layers/{name}.log",
+    benchmark:
+        "results/benchmarks/compare_layers/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(COMPARISON),
     params:
         spec=wiring.spec(COMPARISON),
         code=wiring.code("compare_layers"),

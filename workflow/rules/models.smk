@@ -1,5 +1,6 @@
 # Only receipts are outputs, because Snakemake deletes a job's outputs before it reruns the job.
 MODEL = "results/models/{dataset}/{arch}/{name}/receipt.json"
+CHECKPOINT = "results/downloads/checkpoints/{name}.json"
 IMPORTED = "results/imported/{dataset}/{arch}/{name}/receipt.json"
 
 
@@ -11,10 +12,28 @@ rule train_model:
         MODEL,
     log:
         "results/logs/train_model/{dataset}/{arch}/{name}.log",
+    benchmark:
+        "results/benchmarks/train_model/{dataset}/{arch}/{name}.tsv"
     priority: 1
     threads: THREADS
+    resources:
+        **wiring.resources(MODEL),
     params:
         spec=wiring.untracked_spec(MODEL),
+    shell:
+        STAGE
+
+
+rule download_checkpoint:
+    output:
+        CHECKPOINT,
+    log:
+        "results/logs/download_checkpoint/{name}.log",
+    benchmark:
+        "results/benchmarks/download_checkpoint/{name}.tsv"
+    localrule: True
+    params:
+        spec=wiring.untracked_spec(CHECKPOINT),
     shell:
         STAGE
 
@@ -26,9 +45,13 @@ rule import_model:
         IMPORTED,
     log:
         "results/logs/import_model/{dataset}/{arch}/{name}.log",
+    benchmark:
+        "results/benchmarks/import_model/{dataset}/{arch}/{name}.tsv"
     threads: THREADS
+    resources:
+        **wiring.resources(IMPORTED),
     params:
         spec=wiring.untracked_spec(IMPORTED),
         code=wiring.code("import_model"),
     shell:
-        STAGE + " {DATA_DIR:q}"
+        STAGE

@@ -10,7 +10,7 @@ from robustlens.attacks.gabor import Gabor
 from robustlens.attacks.jpeg import Jpeg
 from robustlens.attacks.norm_balls import L2, Bim, Fgsm, Linf, Pgd
 from robustlens.attacks.snow import Snow
-from robustlens.errors import RobustlensError, unknown_name
+from robustlens.errors import RobustlensError, respell, unknown_name
 
 __all__ = ["ATTACKS", "Attack", "make"]
 
@@ -39,7 +39,7 @@ def make(name: str, **settings: Any) -> Attack:
 
     docs/library.md lists each attack's settings. One that is left out, or None, takes its default.
     """
-    kind = ATTACKS.get(name.lower())
+    kind = ATTACKS.get(respell(name, ATTACKS))
     if kind is None:
         raise unknown_name("attack", name, ATTACKS)
     given = {key: value for key, value in settings.items() if value is not None}

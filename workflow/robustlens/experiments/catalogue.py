@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from robustlens.errors import RobustlensError, unknown_name
+from robustlens.errors import RobustlensError, nearest_name, respell, unknown_name
 from robustlens.experiments import (
     attacked_inputs,
     bottleneck_attacks,
@@ -41,6 +41,19 @@ ENTRIES = {
 }
 
 
+def target_path(name: str) -> str:
+    """A target's path for its short name. Anything else is left for Snakemake to judge."""
+    entry = ENTRIES.get(respell(name, ENTRIES))
+    return entry.target if entry else name
+
+
+def unknown_target(target: str) -> RobustlensError:
+    names = [*ENTRIES, "all"]
+    if nearest := nearest_name(Path(target).stem, names):
+        return RobustlensError(f"There is no {target}. Did you mean {target_path(nearest)}?")
+    return RobustlensError(f"There is no {target}. `robustlens list` prints every target.")
+
+
 class Catalogue:
     """Entries are described on demand, so one target is never held up by another's dataset."""
 
@@ -58,9 +71,10 @@ class Catalogue:
             self._results |= {spec.path: spec for spec in with_upstream(layout, self._seen)}
         return self._layouts[name]
 
-    def result_at(self, path: Path) -> Result:
+    def result_at(self, path: Path, any_format: bool = False) -> Result:
+        """With `any_format`, `path` may be any of a figure's or a table's files."""
         if path.parent.name in ("figures", "tables"):
-            if (layout := self.layout(path.stem)).path != path:
+            if (layout := self.layout(path.stem)).path != path and not any_format:
                 raise RobustlensError(f"There is no {path}. Did you mean {layout.path}?")
             return layout
         for name in ENTRIES:

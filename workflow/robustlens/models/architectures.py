@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from torch import nn
 
 from robustlens.models.layers import Standardize
-from robustlens.models.names import RESNET, VGG, WIDE_RESNET, check_architecture
-from robustlens.models.resnet import PUBLISHED_WIDTH, ResNet
+from robustlens.models.names import PUBLISHED_WIDTH, RESNET, VGG, WIDE_RESNET, check_architecture
+from robustlens.models.resnet import ResNet
 from robustlens.models.vgg import Vgg
 from robustlens.models.wide_resnet import WideResNet
 

@@ -6,9 +6,7 @@ Unlike torchvision's, these can be narrowed, which the smaller scales need.
 from torch import Tensor, nn
 
 from robustlens.models.layers import Standardize, initialize_convolutions
-
-PUBLISHED_WIDTH = 64
-UNITS_PER_STAGE = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}
+from robustlens.models.names import PUBLISHED_WIDTH, RESNET_STAGES
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
@@ -60,7 +58,7 @@ class ResNet(nn.Module):
         self.relu = nn.ReLU(inplace=True)
         self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
         channels, stages = width, []
-        for stage, count in enumerate(UNITS_PER_STAGE[depth]):
+        for stage, count in enumerate(RESNET_STAGES[depth]):
             units = []
             for index in range(count):
                 stride = 2 if stage and not index else 1

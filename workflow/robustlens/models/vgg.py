@@ -7,8 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.models.layers import Standardize, initialize_convolutions
-
-BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))  # convolutions, and channels over the first's
+from robustlens.models.names import VGG_BLOCKS
 
 
 def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
@@ -31,7 +30,7 @@ class Vgg(nn.Module):
         super().__init__()
         self.standardize = standardize
         channels, blocks = 3, []
-        for convolutions, factor in BLOCKS:
+        for convolutions, factor in VGG_BLOCKS:
             blocks.append(_block(convolutions, channels, factor * width))
             channels = factor * width
         self.block1, self.block2, self.block3, self.block4, self.block5 = blocks

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from robustlens.errors import unknown_name
+from robustlens.errors import respell, unknown_name
 from robustlens.models.names import check_architecture
 from robustlens.settings.bottleneck import Bottleneck
 from robustlens.settings.fields import (
@@ -13,6 +13,7 @@ from robustlens.settings.fields import (
     Architectures,
     Count,
     Counts,
+    Epochs,
     Number,
     PixelChange,
     Positive,
@@ -21,6 +22,7 @@ from robustlens.settings.fields import (
     Schedule,
     Section,
     Share,
+    one_of,
     read_fraction,
 )
 
@@ -34,7 +36,7 @@ def _folder(path: Path) -> Path:
 def _colormap(name: str) -> str:
     from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
 
-    if name not in colormaps:
+    if (name := respell(name, colormaps)) not in colormaps:
         raise unknown_name("colormap", name, colormaps)
     return name
 
@@ -79,11 +81,11 @@ class Linf(NormBall):
 
 
 class Gabor(Threat):
-    variant: Literal["reference", "sparse"] = "reference"
+    variant: Annotated[str, one_of("variant", "reference", "sparse")] = "reference"
 
 
 class Snow(Threat):
-    variant: Literal["reference", "projected"] = "reference"
+    variant: Annotated[str, one_of("variant", "reference", "projected")] = "reference"
 
 
 class Threats(Section):
@@ -108,7 +110,7 @@ class LargeImages(Section):
 
 
 class ResNetTraining(Section):
-    epochs: Count | None
+    epochs: Epochs | None
     learning_rate: Positive | None
 
 
@@ -127,7 +129,7 @@ class Networks(Section):
 
 
 class Training(Section):
-    epochs: Count
+    epochs: Epochs
     batch_size: Annotated[int, Field(ge=2)]  # batch norm needs two
     schedule: Schedule
     learning_rate: Positive
@@ -163,7 +165,7 @@ class Sweeps(Section):
 
 class Checkpoint(Section):
     arch: Architecture
-    threat: Literal["Linf", "L2", "corruptions"] = "Linf"
+    threat: Annotated[str, one_of("threat model", "Linf", "L2", "corruptions")] = "Linf"
     drive_id: str
     clean_accuracy: Number
     robust_accuracy: Number
@@ -190,8 +192,27 @@ class Plot(Section):
     colormap: Annotated[str, AfterValidator(_colormap)]
 
 
+class Cluster(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # accounts are often numbers
+
+    partition: str | None
+    gpu_partition: str | None
+    gpu_model: str | None
+    account: str | None
+    cores: Count
+    longest_hours: Positive
+
+
+class Limits(Section):
+    memory_gb: Positive | None
+    disk_gb: Positive | None
+
+
 class Settings(Section):
     scale: Scale
+    device: Annotated[str, one_of("device", "auto", "cpu", "cuda")]
+    cluster: Cluster
+    limits: Limits
     data_dir: Annotated[Path, AfterValidator(_folder)] | None = None
     threats: Threats
     datasets: Datasets

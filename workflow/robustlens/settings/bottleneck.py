@@ -1,6 +1,6 @@
 """The settings of Kim et al. 2021."""
 
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import Field, field_validator
 
@@ -8,6 +8,7 @@ from robustlens.models.names import RESNET
 from robustlens.settings.fields import (
     Architectures,
     Count,
+    Epochs,
     Number,
     PixelChange,
     Positive,
@@ -16,10 +17,11 @@ from robustlens.settings.fields import (
     Schedule,
     Section,
     Share,
+    one_of,
 )
 
-DatasetName = Literal["cifar10", "svhn", "tiny-imagenet"]
-Method = Literal["pgd", "trades", "mart", "kim-trades", "kim-mart"]
+DatasetName = Annotated[str, one_of("dataset", "cifar10", "svhn", "tiny-imagenet")]
+Method = Annotated[str, one_of("method", "pgd", "trades", "mart", "kim-trades", "kim-mart")]
 
 
 class BetaByDataset(Section):
@@ -34,7 +36,7 @@ class Beta(Section):
 
 
 class Training(Section):
-    epochs: Count
+    epochs: Epochs
     batch_size: Annotated[int, Field(ge=2)]
     schedule: Schedule
     learning_rate: Positive

@@ -1,36 +1,30 @@
 import argparse
 import logging
+import os
 import sys
-from importlib import import_module
 from pathlib import Path
 
-import robustlens.layouts  # noqa: F401  (defines the last of the spec types that JSON can name)
 from robustlens.encoding import from_json
-from robustlens.errors import RobustlensError
 from robustlens.progress import logger
-
-READS_DATA_DIR = ("download_dataset", "prepare_dataset", "import_model")
+from robustlens.stages import job
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m robustlens.stages")
-    parser.add_argument("rule")
     parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    parser.add_argument("--cards", type=int, default=0, help="how many GPU jobs share this host")
     parser.add_argument("--log", type=Path, help="gets a copy of all that is printed")
     arguments = parser.parse_args()
     _start_logging(arguments.log)
-    stage = import_module(f"robustlens.stages.{arguments.rule}")
-    extras = [arguments.data_dir] if arguments.rule in READS_DATA_DIR else []
+    spec = from_json(sys.stdin.read())
     try:
-        stage.run(from_json(sys.stdin.read()), *extras)
-    except (RobustlensError, OSError) as error:
-        logger.error("robustlens: %s", error)
-        sys.exit(1)
+        job.run(spec, arguments.data_dir, arguments.device, arguments.cards)
     except KeyboardInterrupt:
         sys.exit(130)
-    except Exception:
-        logger.exception("robustlens: this is a bug. Please report it.")
-        sys.exit(1)
+    except Exception as error:
+        job.report(spec, error)
+        os._exit(1)  # after a failed write, HDF5's own clean-up prints errors or crashes
 
 
 def _start_logging(log: Path | None) -> None:
@@ -39,6 +33,7 @@ def _start_logging(log: Path | None) -> None:
         handlers.append(logging.FileHandler(log, encoding="utf-8"))
     logging.basicConfig(format="%(message)s", handlers=handlers)
     logging.captureWarnings(True)
+    logging.raiseExceptions = False  # a full disk is reported once, by the write that needs it
     logger.setLevel(logging.INFO)
 
 

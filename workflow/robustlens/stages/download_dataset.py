@@ -17,7 +17,7 @@ def run(spec: Source, data_dir: Path | None) -> None:
 def obtain(spec: Source, data_dir: Path | None) -> Path:
     archive = ARCHIVES[spec.name]
     copy = locate(archive, data_dir) or download(
-        archive.url,
+        [archive.url, *archive.mirrors],
         archive.checksum,
         spec.path.with_name(archive.file_name),
         offline_home=f"DIR/{archive.file_name}, then add --config data_dir=DIR",

@@ -4,6 +4,7 @@ Finished batches wait in a folder beside the output, so an interrupted evaluatio
 """
 
 import shutil
+import time
 from dataclasses import asdict
 from pathlib import Path
 
@@ -34,8 +35,9 @@ def run(spec: Evaluation) -> None:
     with create_hdf5(spec.path, spec.to_json()) as file:
         file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
         file.update(ids=data.ids, labels=data.labels)
-        for epoch, paths in parts.items():
-            _join(paths, data, file.create_group(snapshot_group(epoch)))
+        groups = {epoch: file.create_group(snapshot_group(epoch)) for epoch in parts}
+        seconds = sum(_join(paths, data, groups[epoch]) for epoch, paths in parts.items())
+        file.attrs["seconds"] = f"{seconds:.2f}"
     shutil.rmtree(folder)
 
 
@@ -55,16 +57,22 @@ def _finish(
     for rows in batches_of(data):
         paths.append(folder / f"{origin}-{rows.start}.h5")
         if not paths[-1].exists():
+            started = time.monotonic()
             columns = evaluate_batch(network, data, rows, attack, keep_images=spec.split == "test")
             with create_hdf5(paths[-1], spec.to_json()) as part:
                 part.update(columns)
+                part.attrs["seconds"] = time.monotonic() - started
         progress.advance(rows.stop - rows.start)
     return paths
 
 
-def _join(paths: list[Path], data: Images, group: h5py.Group) -> None:
+def _join(paths: list[Path], data: Images, group: h5py.Group) -> float:
+    """Returns the seconds that the batches took, in this job or an interrupted one."""
+    seconds = 0.0
     for rows, path in zip(batches_of(data), paths, strict=True):
         with open_hdf5(path) as part:
             for name, column in part.items():
                 shape = len(data.ids), *column.shape[1:]
                 group.require_dataset(name, shape, column.dtype)[rows] = column[:]
+            seconds += part.attrs["seconds"]
+    return seconds

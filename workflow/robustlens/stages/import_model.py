@@ -4,22 +4,21 @@ import json
 from pathlib import Path
 
 from robustlens.datasets.images import read_images
-from robustlens.downloads import download
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import evaluate
 from robustlens.models.checkpoints import network_from
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.runtime import best_device, channels_last
-from robustlens.specs import RESULTS, ImportedModel
+from robustlens.specs import ImportedModel
+from robustlens.stages.download_checkpoint import obtain
 from robustlens.storage import WEIGHTS, stamp, write_receipt
 
-DRIVE_URL = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
 TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
 
 
 def run(spec: ImportedModel, data_dir: Path | None) -> None:
-    path = _checkpoint(spec, data_dir)
+    path = obtain(spec.checkpoint, data_dir)
     network = network_from(read_checkpoint(path, spec.arch), spec.arch, spec.mean, spec.std, path)
     test = read_images(spec.dataset.path, "test")
     outcome = evaluate(channels_last(network, best_device()), test, None)
@@ -37,19 +36,3 @@ def run(spec: ImportedModel, data_dir: Path | None) -> None:
     }
     write_tensors(spec.folder / WEIGHTS, network.state_dict(), metadata)
     write_receipt(spec.path, spec.to_json())
-
-
-def _checkpoint(spec: ImportedModel, data_dir: Path | None) -> Path:
-    relative = Path("cifar10", spec.threat, f"{spec.key}.pt")
-    for folder in (data_dir, data_dir / "models") if data_dir else ():
-        if (folder / relative).exists():
-            return folder / relative
-    home = f"DIR/models/{relative}, then add --config data_dir=DIR"
-    # RobustBench publishes no checksums: the accuracy check stands in for one.
-    path = download(DRIVE_URL.format(spec.drive_id), None, RESULTS / "downloads" / relative, home)
-    try:
-        read_checkpoint(path, spec.arch)
-    except RobustlensError:
-        path.unlink()  # over its quota, Drive sends a web page, which must not block the next try
-        raise
-    return path

@@ -5,18 +5,28 @@ from robustlens.encoding import short_hash
 from robustlens.errors import RobustlensError
 from robustlens.progress import logger
 from robustlens.specs import Model
-from robustlens.storage import WEIGHTS, branch_path, read_metadata, write_receipt, write_text
+from robustlens.storage import (
+    RESUME_STATE,
+    WEIGHTS,
+    branch_path,
+    read_metadata,
+    write_receipt,
+    write_text,
+)
+from robustlens.training.activity import exclusive
 
 
 def run(spec: Model) -> None:
     weights = spec.folder / WEIGHTS
-    _check_parent(spec)
-    if weights.exists():
-        _check_finished(spec)
-        logger.info("%s is already trained.", spec.folder)
-    else:
-        _train(spec)
-    write_receipt(spec.path, spec.to_json())
+    with exclusive(spec.folder):
+        _check_parent(spec)
+        if weights.exists():
+            _check_finished(spec)
+            (spec.folder / RESUME_STATE).unlink(missing_ok=True)
+            logger.info("%s is already trained.", spec.folder)
+        else:
+            _train(spec)
+        write_receipt(spec.path, spec.to_json())
 
 
 def _check_parent(spec: Model) -> None:

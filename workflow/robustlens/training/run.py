@@ -11,7 +11,8 @@ from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import evaluate
 from robustlens.models.tensor_files import read_tensors, write_tensors
-from robustlens.progress import Progress
+from robustlens.progress import Progress, logger
+from robustlens.provenance import provenance
 from robustlens.runtime import private_random_state
 from robustlens.specs import Model
 from robustlens.storage import (
@@ -22,6 +23,7 @@ from robustlens.storage import (
     stamp,
     write_text,
 )
+from robustlens.training.activity import heartbeat
 from robustlens.training.objectives import training_attack
 from robustlens.training.trainer import Trainer
 
@@ -61,12 +63,21 @@ def train(
             write_tensors(snapshot_path(folder, 0), trainer.network.state_dict(), metadata)
 
         title = f"{spec.dataset.name} {spec.arch} {spec.label}"
+        if history:
+            logger.info("%s: resuming after epoch %d", title, len(history))
         progress = Progress(title, trainer.steps, len(history) * trainer.steps_per_epoch)
-        for epoch in range(len(history) + 1, spec.recipe.epochs + 1):
-            history.append(_run_epoch(trainer, epoch, validation, progress))
-            _save_epoch(trainer, folder, history, metadata)
+        with heartbeat(folder, progress, spec.recipe.epochs):
+            for epoch in range(len(history) + 1, spec.recipe.epochs + 1):
+                history.append(_run_epoch(trainer, epoch, validation, progress))
+                _save_epoch(trainer, folder, history, _brought_up_to_date(metadata, history))
+        metadata = _brought_up_to_date(metadata, history)
         write_tensors(snapshot_path(folder, None), trainer.network.state_dict(), metadata)
         (folder / RESUME_STATE).unlink(missing_ok=True)
+
+
+def _brought_up_to_date(metadata: dict[str, str], history: History) -> dict[str, str]:
+    """The duration is that of all epochs, however many jobs it took to train them."""
+    return metadata | provenance() | {"seconds": f"{sum(row['seconds'] for row in history):.2f}"}
 
 
 def _resume(trainer: Trainer, path: Path, digest: str, dataset_checksum: str) -> History:
@@ -88,7 +99,7 @@ def _run_epoch(
     if not math.isfinite(row["train_loss"]):
         raise RobustlensError(
             f"The loss of {spec.arch} ({spec.label}) became {row['train_loss']} in epoch {epoch}. "
-            "Lower training.learning_rate."
+            "Lower training.learning_rate (for ib_ targets, bottleneck.training.learning_rate)."
         )
     attack = training_attack(spec.objective)
     outcome = evaluate(trainer.network, validation, attack)

@@ -1,0 +1,91 @@
+"""Estimates against what real networks and stages take, and the requests that follow from them."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from support import build as build_result
+from support import tiny_model
+from torch.utils.flop_counter import FlopCounterMode
+
+from robustlens import RobustlensError
+from robustlens.activations.taps import tap
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.experiments.study import Study
+from robustlens.models.architectures import build
+from robustlens.models.geometry import geometry
+from robustlens.operations import resources
+from robustlens.operations.costs import cost_of
+from robustlens.operations.limits import check_limits
+from robustlens.operations.unused import size_of
+from robustlens.specs import Attack, Evaluation, Extraction, with_upstream
+
+pytestmark = pytest.mark.usefixtures("in_empty_folder")
+PAPER = load_settings({"scale": "paper"})
+
+
+@pytest.mark.parametrize(
+    ("arch", "side"),
+    [
+        *(("wrn-16-2", 32), ("dm-wrn-10-2", 32), ("ib-wrn-16-1", 64), ("vgg-16-w16", 32)),
+        *(("resnet-18-w16", 32), ("resnet-50-w8", 224)),
+    ],
+)
+def test_a_networks_size_is_known_without_building_it(arch, side):
+    network, image, shape = build(arch), torch.rand(1, 3, side, side), geometry(arch, side)
+    with FlopCounterMode(display=False) as counter:
+        sizes = tap(network, image, None, torch.numel)
+    assert shape.flops == pytest.approx(counter.get_total_flops(), rel=0.05)
+    assert shape.weights == pytest.approx(sum(map(torch.numel, network.parameters())), rel=0.05)
+    assert shape.taps == pytest.approx(len(sizes), rel=0.1)
+    assert shape.values == pytest.approx(sum(sizes.values()), rel=0.15)
+    assert shape.widest == max(sizes.values())
+
+
+def test_disk_estimates_are_near_what_is_written():
+    model = tiny_model()
+    stored = (
+        Evaluation(model, 100, Attack("fgsm", 0.01)),
+        Extraction(model, 200, 100, passes=2),
+        Extraction(model, 16, 16, activations="raw"),
+    )
+    for spec in (model, *stored):
+        expected, written = cost_of(spec).disk, build_result(spec)
+        assert size_of(model.folder if spec is model else written) == pytest.approx(expected, 0.25)
+    assert not resources.gpus(model, PAPER)  # finished, so its job only confirms it
+
+
+def test_requests_grow_with_the_job_and_on_retry_within_the_clusters_limit():
+    study = Study(PAPER)
+    narrow, wide, robust = study.model(None, "wrn-28-1"), study.model(), study.model("linf")
+    minutes = [resources.minutes(model, PAPER, 1) for model in (narrow, wide, robust)]
+    assert minutes[0] < minutes[1] < minutes[2] == 60 * PAPER.cluster.longest_hours
+    assert resources.minutes(narrow, PAPER, 2) == pytest.approx(2 * minutes[0], abs=1)
+    store = study.activations(wide)
+    first = resources.memory_mb(store, PAPER, 1)
+    assert first < resources.memory_mb(store, PAPER, 2)
+    assert first < resources.memory_mb(replace(store, batch_size=2048), PAPER, 1)
+
+
+def test_the_whole_paper_fits_a_modest_node():
+    limits = {"memory_gb": 64, "disk_gb": 4000}
+    settings, seen = load_settings({"scale": "paper", "limits": limits}), set()
+    catalogue = Catalogue(settings)
+    jobs = [job for name in ENTRIES for job in with_upstream(catalogue.layout(name), seen)]
+    check_limits(jobs, settings, on_this_host=False)
+    assert max(resources.memory_mb(job, PAPER, 1) for job in jobs) < 64_000
+
+
+@pytest.mark.parametrize(
+    ("similarity", "limits", "message"),
+    [
+        ({"batch_size": 10_000}, {"memory_gb": 32}, r"h5 would need .* GB of memory.*batch_size"),
+        ({"passes": 3000}, {"disk_gb": 1000}, r"room for 1,000\.0 GB.*activations/.*passes"),
+    ],
+)
+def test_a_store_that_cannot_fit_is_refused(similarity, limits, message):
+    settings = load_settings({"scale": "paper", "similarity": similarity, "limits": limits})
+    jobs = list(with_upstream(Catalogue(settings).layout("fig31"), set()))
+    with pytest.raises(RobustlensError, match=message):
+        check_limits(jobs, settings, on_this_host=False)

@@ -1,0 +1,102 @@
+"""What a run would do, why, and at what cost. Snakemake itself says which jobs are due."""
+
+import subprocess
+import sys
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustlens.configuration import snakefile
+from robustlens.errors import RobustlensError
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.freshness import Freshness
+from robustlens.operations.costs import GB, cost_of, is_trained
+from robustlens.operations.resources import wants_gpu
+from robustlens.operations.status import finished_epochs
+from robustlens.specs import Model, Result
+
+REASONS = {
+    "missing": "not built yet",
+    "updated input files": "an input is newer",
+    "rule implementation changed": "its rule changed",
+    "set of input files changed": "it has other inputs now",
+    "params changed": "its settings or code changed",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    result: Result
+    reason: str
+
+
+@dataclass(frozen=True)
+class Estimate:
+    rule: str
+    reason: str
+    jobs: int
+    hours: float
+    gigabytes: float
+
+
+def due_steps(arguments: Sequence[str], catalogue: Catalogue) -> list[Step]:
+    """`arguments` are Snakemake's: targets, then any configuration. Upstream steps come first."""
+    options = "--snakefile", str(snakefile()), "--summary", "--rerun-incomplete", "--cores", "1"
+    command = [sys.executable, "-m", "snakemake", *arguments, *options]
+    summary = subprocess.run(command, capture_output=True, text=True)
+    if summary.returncode:
+        raise RobustlensError(summary.stderr.split("robustlens: ")[-1].strip())
+    rows = [line.split("\t") for line in summary.stdout.splitlines()]
+    freshness, steps = Freshness(), {}
+    for row in rows:
+        if row[-1] == "update pending":
+            result = catalogue.result_at(Path(row[0]), any_format=True)
+            steps.setdefault(result.path, Step(result, _reason(result, row[-2], freshness)))
+    return sorted(steps.values(), key=lambda step: (_depth(step.result), step.result.rule))
+
+
+def estimate(steps: Sequence[Step], device_name: str) -> tuple[list[Estimate], str]:
+    """A row for each rule and reason, and the hardware that the hours are for."""
+    # Imported here, since a plan with nothing to do should not wait for torch.
+    import torch
+
+    from robustlens.operations.speed import seconds_each, seconds_to_start
+    from robustlens.provenance import hardware
+    from robustlens.runtime import best_device
+
+    cpu = torch.device("cpu")
+    groups: defaultdict[tuple[str, str], list[tuple[float, float]]] = defaultdict(list)
+    for step in steps:
+        cost, with_torch = cost_of(step.result), wants_gpu(step.result)
+        device = best_device() if with_torch and device_name != "cpu" else cpu
+        seconds = sum(count * seconds_each(one, device) for one, count in cost.work.items())
+        left = _share_left(step.result)
+        written = 0 if step.result.path.exists() else left * cost.disk
+        groups[step.result.rule, step.reason].append(
+            (left * seconds + seconds_to_start(with_torch), written)
+        )
+    rows = [
+        Estimate(*key, len(jobs), sum(s for s, _ in jobs) / 3600, sum(b for _, b in jobs) / GB)
+        for key, jobs in groups.items()
+    ]
+    return rows, f"{hardware()}, {torch.get_num_threads()} threads"
+
+
+def _reason(result: Result, status: str, freshness: Freshness) -> str:
+    if is_trained(result):
+        return "already trained, so only confirmed"
+    if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
+        return f"resumes after epoch {epochs}"
+    return freshness.of(result).fault or REASONS.get(status, "an input is rebuilt")
+
+
+def _share_left(result: Result) -> float:
+    if not isinstance(result, Model):
+        return 1
+    first, last = result.freeze.epoch if result.freeze else 0, result.recipe.epochs
+    return (last - max(finished_epochs(result.folder), first)) / max(last - first, 1)
+
+
+def _depth(result: Result) -> int:
+    return 1 + max(map(_depth, result.needs), default=0)

@@ -1,0 +1,62 @@
+"""What surrounds every stage: its device, the record of how its result was made, and its errors."""
+
+import os
+import sys
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+
+from robustlens.cards import VISIBLE, own_card
+from robustlens.errors import RobustlensError
+from robustlens.freshness import lineage_now, record_path
+from robustlens.layouts import Layout
+from robustlens.operations.resources import wants_gpu
+from robustlens.progress import logger
+from robustlens.provenance import recording
+from robustlens.specs import Dataset, Download, ImportedModel, Result
+from robustlens.storage import write_receipt
+
+OUT_OF_MEMORY = (
+    "it ran out of memory. Run fewer jobs at once (--profile workflow/profiles/local gives each "
+    "its own GPU), or lower its batch_size."
+)
+
+
+def run(spec: Result, data_dir: Path | None = None, device: str = "auto", cards: int = 0) -> None:
+    """With `cards`, this is one of that many jobs that share this host's GPUs."""
+    stage = import_module(f"robustlens.stages.{spec.rule}")
+    extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel) else []
+    with ExitStack() as held:
+        if device == "cpu":
+            os.environ[VISIBLE] = ""
+        elif wants_gpu(spec):
+            if cards:
+                held.enter_context(own_card(cards))
+            if device == "cuda":
+                _require_gpu()
+        with recording(lineage_now(spec)):
+            stage.run(spec, *extras)
+            if isinstance(spec, Layout):
+                write_receipt(record_path(spec.path), spec.to_json())
+
+
+def report(spec: Result, error: Exception) -> None:
+    torch = sys.modules.get("torch")
+    exhausted = isinstance(error, MemoryError) or "can't allocate memory" in str(error)
+    if exhausted or (torch and isinstance(error, torch.OutOfMemoryError)):
+        logger.error("robustlens: %s failed: %s", spec.path, OUT_OF_MEMORY)
+    elif isinstance(error, RobustlensError | OSError):
+        logger.error("robustlens: %s failed: %s", spec.path, error)
+    else:
+        logger.error("robustlens: this is a bug. Please report it.", exc_info=error)
+
+
+def _require_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RobustlensError(
+            "PyTorch finds no GPU here, and device=cuda (the default at scale=paper) needs one. "
+            "Check the job's partition and that PyTorch has CUDA, or add --config device=cpu to "
+            "accept days on the CPU."
+        )
