@@ -55,7 +55,7 @@ def test_every_job_leaves_a_log_and_a_benchmark(original):
 
 def test_a_copy_trains_and_measures_nothing_again(copied, original):
     before = copied.weights()
-    assert copied.run(FIGURE).keys() <= {"train_model", "plot_figure"}
+    assert copied.run(FIGURE).keys() <= {"plot_figure"}
     assert copied.weights() == before
     assert numbers(copied) == numbers(original)
     assert copied.run(FIGURE) == {}
@@ -75,15 +75,30 @@ def test_touching_every_result_trains_and_measures_nothing_again(built):
         for path in (built.folder / "results" / stage).rglob("*"):
             path.touch()
     before = built.weights()
-    assert built.run(FIGURE).keys() <= {"train_model", "plot_figure"}
+    assert built.run(FIGURE).keys() <= {"plot_figure"}
     assert built.weights() == before
 
 
 def test_what_rests_on_a_model_is_rebuilt_when_it_is_trained_anew(built):
-    shutil.rmtree(next(built.folder.glob("results/models/*/*/l2-*")))
+    folder = next(built.folder.glob("results/models/*/*/l2-*"))
+    shutil.rmtree(folder)
+    assert built.run(FIGURE) == {}
     built.edit("training/trainer.py", "self.spec.seed,", "self.spec.seed + 1,")
+    assert built.run(str(folder.relative_to(built.folder) / "receipt.json")) == {"train_model": 1}
+    shutil.rmtree(built.folder / ".snakemake")
+    for path in built.folder.glob("results/models/**/*"):
+        os.utime(path, (1e9, 1e9))
     jobs = built.run(FIGURE)
-    assert (jobs["train_model"], jobs["extract_activations"], jobs["plot_figure"]) == (1, 1, 1)
+    assert (jobs["train_model"], jobs["extract_activations"], jobs["plot_figure"]) == (0, 1, 1)
+
+
+def test_a_missing_figure_is_built_while_a_job_far_above_it_reruns(built):
+    (built.folder / FIGURE).unlink()
+    before = built.weights()
+    built.edit("datasets/digits.py", "opacity", "coverage")
+    assert built.run(FIGURE)["plot_figure"] == 1
+    assert built.weights() == before
+    assert built.run(FIGURE) == {}
 
 
 def test_a_job_that_was_queued_under_other_settings_writes_no_model(built):

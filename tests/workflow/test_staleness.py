@@ -85,7 +85,7 @@ def test_another_scale_and_back_retrains_nothing(built, original):
 def test_touching_the_dataset_retrains_nothing(built):
     before = built.weights()
     next(built.folder.glob("results/datasets/*.h5")).touch()
-    assert built.run(FIGURE, "--until", "train_model")["train_model"] == 5
+    assert built.run(FIGURE).keys() <= {"plot_figure"}
     assert built.weights() == before
 
 

@@ -6,7 +6,8 @@ each result keeps a lineage: a hash of its spec and code, and the identity of ea
 
 import json
 import os
-from dataclasses import dataclass
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,23 +15,15 @@ from robustlens.encoding import short_hash
 from robustlens.errors import RobustlensError
 from robustlens.fingerprint import fingerprint
 from robustlens.layouts import Layout
-from robustlens.specs import RESULTS, Dataset, Download, Network, Result
+from robustlens.specs import Download, Model, Result
 from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5
 
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
 
 
-@dataclass(frozen=True)
-class Verdict:
-    """With neither `current` nor a `fault`, there is too little on the disk to tell."""
-
-    current: bool = False
-    fault: str = ""
-
-
 def lineage_now(result: Result) -> str:
     """What a job that makes `result` at this moment records."""
-    inputs = {path.as_posix(): _identity(path) for path in _measured_inputs(result)}
+    inputs = {need.path.as_posix(): _identity(need.path) for need in _identified_needs(result)}
     return json.dumps(_own_part(result) | {"inputs": inputs}, sort_keys=True)
 
 
@@ -53,56 +46,79 @@ class Freshness:
     """Each file is read once, so an instance serves one look at the disk."""
 
     def __init__(self) -> None:
-        self._verdicts: dict[Path, Verdict] = {}
-        self._identities: dict[Path, str | None] = {}
+        self._faults: dict[Path, str] = {}
+        self._redated: set[Path] = set()
+        self._stamp, self._identity = cache(_stored_stamp), cache(_identity)
 
-    def of(self, result: Result) -> Verdict:
-        if result.path not in self._verdicts:
-            self._verdicts[result.path] = self._judge(result)
-        return self._verdicts[result.path]
+    def fault(self, result: Result) -> str:
+        """Why `result` is stale. Empty if it is current, or if the disk has too little to tell."""
+        if result.path not in self._faults:
+            self._faults[result.path] = self._judge(result)
+        return self._faults[result.path]
 
-    def _judge(self, result: Result) -> Verdict:
-        if isinstance(result, Network):
-            return Verdict(current=(result.folder / WEIGHTS).exists())
+    def redate(self, result: Result) -> None:
+        """Make a current result as new as the inputs that it was made from, as it was at first.
+
+        Snakemake's `ancient` would write nothing, but it hides stale jobs: those below a job that
+        reruns are never examined, and an ancient input does not pass the rerun on to them.
+        """
+        if result.path in self._redated or isinstance(result, Download):
+            return
+        self._redated.add(result.path)
+        for need in result.needs:
+            self.redate(need)
+        recorded = self._lineage(result)
+        if not recorded or self.fault(result) or isinstance(result, Layout):
+            return
+        known = [
+            need.path
+            for need in result.needs
+            if need.path.exists() and (isinstance(need, Download) or self._identity(need.path))
+        ]
+        newest = max((path.stat().st_mtime_ns for path in known), default=0)
+        if newest > result.path.stat().st_mtime_ns:
+            with suppress(OSError):  # someone else's file, which Snakemake then judges by its age
+                os.utime(result.path, ns=(newest, newest))
+
+    def _lineage(self, result: Result) -> dict[str, Any]:
+        return dict(json.loads(self._stamp(result.path).get("lineage", "{}")))
+
+    def _judge(self, result: Result) -> str:
         if isinstance(result, Download) or not result.path.exists():
-            return Verdict()
-        if not (lineage := _stored_stamp(result.path).get("lineage")):
-            return Verdict(fault="its record is missing" if isinstance(result, Layout) else "")
-        recorded = json.loads(lineage)
+            return ""
+        if not (recorded := self._lineage(result)):
+            return "its record is missing" if isinstance(result, Layout) else ""
         for part, expected in _own_part(result).items():
             if recorded[part] != expected:
-                return Verdict(fault=f"its {part} changed")
-        needs = [need for need in result.needs if not isinstance(need, Dataset | Download)]
-        for need in needs:
-            if self.of(need).fault:
-                return Verdict(fault="an input is stale")
-            if need.path not in self._identities:
-                self._identities[need.path] = _identity(need.path)
-            if self._identities[need.path] not in (None, recorded["inputs"][need.path.as_posix()]):
-                return Verdict(fault="an input was made anew")
-        whole = all(self.of(need).current and self._identities[need.path] for need in needs)
-        return Verdict(current=whole)
+                return f"its {part} changed"
+        for need in _identified_needs(result):
+            if self.fault(need):
+                return "an input is stale"
+            if self._identity(need.path) not in (None, recorded["inputs"][need.path.as_posix()]):
+                return "an input was made anew"
+        return ""
 
 
 def _own_part(result: Result) -> dict[str, str]:
     """A layout's path says nothing of its settings. Every other path ends in their digest."""
     settings = result.to_json(whole=False) if isinstance(result, Layout) else result.digest
-    return {
-        "settings": short_hash(settings.encode()),
-        "code": fingerprint(f"robustlens.stages.{result.rule}"),
-    }
+    part = {"settings": short_hash(settings.encode())}
+    if isinstance(result, Model):  # its digest holds the revision of the training code
+        return part
+    return part | {"code": fingerprint(f"robustlens.stages.{result.rule}")}
 
 
-def _measured_inputs(result: Result) -> list[Path]:
-    """Not datasets: a model refuses other images than those that it was trained on."""
-    raw = RESULTS / "datasets", RESULTS / "downloads"
-    return [need.path for need in result.needs if need.path.parent not in raw]
+def _identified_needs(result: Result) -> list[Result]:
+    """A download is known by its name alone, which holds its checksum."""
+    return [need for need in result.needs if not isinstance(need, Download)]
 
 
 def _identity(path: Path) -> str | None:
+    """A dataset's pixels, a network's weights, or any other result's lineage."""
     if path.name != RECEIPT:
-        lineage = _stored_stamp(path).get("lineage")
-        return short_hash(lineage.encode()) if lineage else None
+        stamp = _stored_stamp(path)
+        known_by = stamp.get("checksum") or stamp.get("lineage")
+        return short_hash(known_by.encode()) if known_by else None
     if not (weights := path.with_name(WEIGHTS)).exists():
         return None
     with weights.open("rb") as file:
@@ -116,6 +132,7 @@ def _stored_stamp(path: Path) -> dict[str, Any]:
         if path.suffix != ".h5":
             return dict(json.loads(record_path(path).read_bytes())) if path.exists() else {}
         with open_hdf5(path) as file:
-            return {name: file.attrs[name] for name in ("lineage", "spec") if name in file.attrs}
+            names = {"lineage", "spec", "checksum"} & file.attrs.keys()
+            return {name: file.attrs[name] for name in names}
     except (RobustlensError, OSError, json.JSONDecodeError):
         return {}

@@ -14,10 +14,9 @@ from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import ENTRIES, Catalogue, unknown_target
 from robustlens.fingerprint import fingerprint
 from robustlens.freshness import Freshness
-from robustlens.layouts import Layout
 from robustlens.operations import resources
 from robustlens.operations.limits import check_limits
-from robustlens.specs import Network, Result
+from robustlens.specs import Result
 
 Wildcards = Mapping[str, str]
 
@@ -123,16 +122,13 @@ class Wiring:
     def _inputs(self, result: Result) -> list[str]:
         """Where a result's own record settles the matter, it overrules modification times."""
         paths = [str(need.path) for need in result.needs]
-        verdict, asked = self._freshness.of(result), self._workflow.dag_settings
-        if verdict.fault:
+        if self._workflow.is_main_process:
+            self._freshness.redate(result)
+        if self._freshness.fault(result):
             if not self._alarm_raised:
                 ALARM.write_text(secrets.token_hex())
                 self._alarm_raised = True
             return [*paths, str(ALARM)]
-        # A network's job checks its images, and a figure also reads class names from them.
-        settled = verdict.current and not isinstance(result, Network | Layout)
-        if settled and not (asked and asked.forcerun):
-            paths = [ancient(path) for path in paths]
         return [*paths, ancient(str(ALARM))]
 
     def _spec(self, output: str, wildcards: Wildcards) -> Result:

@@ -48,7 +48,8 @@ def due_steps(arguments: Sequence[str], catalogue: Catalogue) -> list[Step]:
     if summary.returncode:
         raise RobustlensError(summary.stderr.split("robustlens: ")[-1].strip())
     rows = [line.split("\t") for line in summary.stdout.splitlines()]
-    freshness, steps = Freshness(), {}
+    freshness = Freshness()
+    steps: dict[Path, Step] = {}
     for row in rows:
         if row[-1] == "update pending":
             result = catalogue.result_at(Path(row[0]), any_format=True)
@@ -88,7 +89,7 @@ def _reason(result: Result, status: str, freshness: Freshness) -> str:
         return "already trained, so only confirmed"
     if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
         return f"resumes after epoch {epochs}"
-    return freshness.of(result).fault or REASONS.get(status, "an input is rebuilt")
+    return freshness.fault(result) or REASONS.get(status, "an input is rebuilt")
 
 
 def _share_left(result: Result) -> float:
