@@ -32,7 +32,7 @@ def copied(original, tmp_path, request):
     """Only `results/`, with modification times that say nothing, as after `cp -r` or `touch`."""
     checkout = Checkout(tmp_path)
     shutil.copytree(original.folder / "results", tmp_path / "results")
-    stages = ["datasets", "models", "activations", "comparisons", "figures"]
+    stages = ["datasets", "models", "activations", "comparisons", "figures", "benchmarks"]
     for age, stage in enumerate(stages if request.param == "inputs newest" else stages[::-1]):
         for path in (tmp_path / "results" / stage).rglob("*"):
             os.utime(path, (2e9 - 3e8 - 60 * age,) * 2)

@@ -15,7 +15,7 @@ from robustlens.encoding import short_hash
 from robustlens.errors import RobustlensError
 from robustlens.fingerprint import fingerprint
 from robustlens.layouts import Layout
-from robustlens.specs import Download, Model, Result
+from robustlens.specs import RESULTS, Download, Model, Network, Result
 from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5
 
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
@@ -76,9 +76,11 @@ class Freshness:
             if need.path.exists() and (isinstance(need, Download) or self._identity(need.path))
         ]
         newest = max((path.stat().st_mtime_ns for path in known), default=0)
-        if newest > result.path.stat().st_mtime_ns:
-            with suppress(OSError):  # someone else's file, which Snakemake then judges by its age
-                os.utime(result.path, ns=(newest, newest))
+        # Snakemake dates a job by its output or its benchmark file, whichever is older.
+        for path in (result.path, _benchmark_path(result)):
+            with suppress(OSError):  # missing, or someone else's and then judged by its age
+                if newest > path.stat().st_mtime_ns:
+                    os.utime(path, ns=(newest, newest))
 
     def _lineage(self, result: Result) -> dict[str, Any]:
         return dict(json.loads(self._stamp(result.path).get("lineage", "{}")))
@@ -97,6 +99,11 @@ class Freshness:
             if self._identity(need.path) not in (None, recorded["inputs"][need.path.as_posix()]):
                 return "an input was made anew"
         return ""
+
+
+def _benchmark_path(result: Result) -> Path:
+    name = result.folder.parts[-3:] if isinstance(result, Network) else (result.path.stem,)
+    return RESULTS.joinpath("benchmarks", result.rule, *name[:-1], f"{name[-1]}.tsv")
 
 
 def _own_part(result: Result) -> dict[str, str]:
