@@ -6,42 +6,46 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
+from robustlens.configuration import user_config
 from robustlens.wiring import Wiring
 
 min_version("9.27")
 
 
-configfile: Path(workflow.snakefile).parent / "config" / "config.yaml"
+IS_MAIN = Path(workflow.snakefile).resolve() == Path(workflow.main_snakefile).resolve()
+
+if IS_MAIN:
+
+    configfile: user_config()
 
 
-wiring = Wiring(workflow)
+# Under another Snakefile, these settings may be one section of its config.
+wiring = Wiring(workflow, config.get("robustlens", config), IS_MAIN)
 
 # Editing this makes every job stale. Finished models are still not trained again.
-# The spec is piped, since a large table's is longer than one argument may be.
+# The spec is piped, since a large table's is longer than one argument may be. With -P, no file in
+# the working directory is imported in place of a package.
 STAGE = (
-    "printf %s {params.spec:q} | {sys.executable:q} -m robustlens.stages --log {log:q} {OPTIONS:q}"
+    "printf %s {params.spec:q} | "
+    "{sys.executable:q} -P -m robustlens.stages --log {log:q} {OPTIONS:q}"
 )
 OPTIONS = wiring.options
 THREADS = wiring.threads
+DIGESTED = "[^/]+-[0-9a-f]+"  # so that no rule claims a file of a workflow that includes this one
 
 
-wildcard_constraints:
-    name="[^/]+",
+if IS_MAIN:
 
+    onstart:
+        wiring.check_limits()
 
-onstart:
-    wiring.check_limits()
+    rule figure_31:
+        input:
+            "results/figures/fig31.pdf",
 
-
-rule figure_31:
-    default_target: True
-    input:
-        "results/figures/fig31.pdf",
-
-
-rule all:
-    input:
-        wiring.targets,
+    rule all:
+        input:
+            wiring.targets,
 
 
 include: "workflow/rules/datasets.smk"
@@ -51,4 +55,5 @@ include: "workflow/rules/bottleneck.smk"
 include: "workflow/rules/figures.smk"
 
 
-wiring.check_targets()
+if IS_MAIN:
+    wiring.check_targets()

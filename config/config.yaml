@@ -18,3 +18,24 @@ scale: demo # demo, small or paper
 
 # plot:
 #   colormap: viridis
+
+# Your own models and images. Each figure becomes a target: `robustlens run my_figure`. Paths start
+# at the folder that you run in. docs/own-models.md explains every key.
+# own:
+#   datasets:
+#     pets: { path: pets, size: 32 } # SPLIT/CLASS/ or CLASS/ folders, or an .npz file
+#   models:
+#     robust: { checkpoint: robust.pt, arch: wrn-16-1 }
+#     resnet:
+#       checkpoint: resnet.pt
+#       factory: torchvision.models:resnet18
+#       arguments: { num_classes: 2 }
+#       mean: [0.485, 0.456, 0.406]
+#       std: [0.229, 0.224, 0.225]
+#   figures:
+#     my_figure:
+#       kind: heatmap # or curves, bars, examples, channels, scatter, inversions
+#       dataset: pets
+#       panels:
+#         - { rows: robust, columns: resnet }
+#         - { rows: robust, columns: { model: robust, attack: linf } }

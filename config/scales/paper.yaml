@@ -139,3 +139,9 @@ bottleneck:
 
 plot:
   colormap: inferno
+
+# Your own, by name. docs/own-models.md explains them.
+own:
+  datasets: {}
+  models: {}
+  figures: {}

@@ -7,12 +7,11 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
-from safetensors.torch import load_file
+from cifar_networks import STANDARDS
 from support import quick_attack
 from torch import nn
 
-from robustlens import attacks
+from robustlens import attacks, load_model
 from robustlens.attacks import carlini_wagner
 
 BOUNDED = ["linf", "fgsm", "bim", "pgd", "apgd-ce", "fab", "autoattack"]
@@ -86,13 +85,6 @@ def test_every_image_stays_within_the_budget_and_the_range(task, name, eps):
     assert 0 <= found.min() <= found.max() <= 1
 
 
-def test_a_random_model_is_flagged(task):
-    model, images, labels = task
-    model.register_forward_hook(lambda _module, _inputs, logits: logits + torch.randn_like(logits))
-    with pytest.warns(UserWarning, match="model is random"):
-        quick_attack("autoattack")(model, images, labels)
-
-
 def test_fgsm_and_bim_are_torchattacks(task, torchattacks):
     model, images, labels = task
     oracles = {
@@ -161,25 +153,6 @@ def test_cw_and_nrf_do_not_depend_on_the_batch(task, name, settings):
     torch.testing.assert_close(attack(model, images[order], labels[order]), whole[order])
 
 
-def resnet2b(weights):
-    """The adversarially trained network of alpha-beta-CROWN."""
-    mean, std = torch.tensor([[0.4914, 0.4822, 0.4465], [0.2471, 0.2435, 0.2616]])[..., None, None]
-
-    def convolve(x, name, stride=1, padding=1):
-        return F.conv2d(x, weights[f"{name}.weight"], weights[f"{name}.bias"], stride, padding)
-
-    class Network(nn.Module):
-        def forward(self, images):
-            x = convolve((images - mean) / std, "conv1", 2).relu()
-            inner = convolve(convolve(x, "layer1.0.conv1", 2).relu(), "layer1.0.conv2")
-            x = (inner + convolve(x, "layer1.0.shortcut.0", 2, 0)).relu()
-            x = (x + convolve(convolve(x, "layer1.1.conv1").relu(), "layer1.1.conv2")).relu()
-            x = F.linear(x.flatten(1), weights["linear1.weight"], weights["linear1.bias"]).relu()
-            return F.linear(x, weights["linear2.weight"], weights["linear2.bias"])
-
-    return Network()
-
-
 @pytest.mark.parametrize(
     ("name", "settings", "expected"),
     [
@@ -188,7 +161,8 @@ def resnet2b(weights):
     ],
 )
 def test_robust_counts_of_resnet2b(real_data, name, settings, expected):
-    model = resnet2b(load_file(real_data / "checkpoints" / "resnet2b_adv.safetensors"))
+    weights = real_data / "checkpoints" / "resnet2b_adv.safetensors"
+    model = load_model(weights, factory="cifar_networks:ResNet2b", **STANDARDS["resnet2b"])
     records = np.fromfile(
         real_data / "cifar-10-batches-bin" / "test_batch.bin", np.uint8, 500 * 3073
     )

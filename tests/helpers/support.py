@@ -57,7 +57,7 @@ def build(result, data_dir=None):
     for needed in result.needs:
         if not needed.path.exists():
             build(needed, data_dir)
-    extras = [data_dir] if isinstance(result, specs.Source | specs.Dataset) else []
+    extras = [data_dir] if isinstance(result, specs.Source | specs.Dataset | specs.OwnModel) else []
     import_module(f"robustlens.stages.{result.rule}").run(result, *extras)
     return result.path
 

@@ -11,8 +11,11 @@ from robustlens.version import __version__
 
 if TYPE_CHECKING:
     from robustlens import attacks, similarity
-    from robustlens.bottleneck.distillation import distill
-    from robustlens.comparison import compare
+    from robustlens.analyses.comparison import compare
+    from robustlens.analyses.distillation import distill
+    from robustlens.analyses.evaluation import evaluate
+    from robustlens.analyses.loading import load_images
+    from robustlens.configuration import snakefile
     from robustlens.models.checkpoints import load_model
 
 __all__ = [
@@ -21,14 +24,20 @@ __all__ = [
     "attacks",
     "compare",
     "distill",
+    "evaluate",
+    "load_images",
     "load_model",
     "similarity",
+    "snakefile",
 ]
 
 _HOMES = {
-    "distill": "robustlens.bottleneck.distillation",
-    "compare": "robustlens.comparison",
+    "compare": "robustlens.analyses.comparison",
+    "distill": "robustlens.analyses.distillation",
+    "evaluate": "robustlens.analyses.evaluation",
+    "load_images": "robustlens.analyses.loading",
     "load_model": "robustlens.models.checkpoints",
+    "snakefile": "robustlens.configuration",
 }
 
 

@@ -1,10 +1,15 @@
 """Checks of a user's images and labels, made before any work starts."""
 
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
 import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime import device_of
+from robustlens.outputs import logits_of
+from robustlens.runtime import device_of, measuring, private_random_state
 
 RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
 
@@ -36,6 +41,48 @@ def check_labels(labels: Tensor, images: int, classes: int) -> None:
         )
 
 
+def check_class_count(named: int, outputs: int) -> None:
+    if named != outputs:
+        raise RobustlensError(
+            f"The images have {named} classes but the model has {outputs}, so their labels do not "
+            "correspond. Give each class's output under `classes`."
+        )
+
+
+@torch.no_grad()
+def check_takes(model: nn.Module, images: Tensor, name: str) -> None:
+    try:
+        with measuring(model):
+            model(images[:2].to(device_of(model, images.device), copy=True))
+    except (RuntimeError, ValueError, TypeError, AssertionError) as error:
+        raise RobustlensError(
+            f"{name} fails on images of shape {tuple(images.shape[1:])}: {error}. Give the size "
+            "that it was made for."
+        ) from error
+
+
 @torch.no_grad()
 def count_classes(model: nn.Module, images: Tensor) -> int:
-    return int(model(images[:1].to(device_of(model, images.device), copy=True)).shape[1])
+    with measuring(model):
+        return logits_of(model(images[:1].to(device_of(model, images.device), copy=True))).shape[1]
+
+
+@contextmanager
+def classifying(model: nn.Module, images: Tensor, labels: Tensor) -> Iterator[int]:
+    """Inside, the model is `measuring` and returns bare logits. Gives the number of classes."""
+    device = device_of(model, images.device)
+    with measuring(model), private_random_state(device), ExitStack() as hooks:
+        with torch.no_grad():
+            first, again = (model(images[:2].to(device, copy=True)) for _ in range(2))
+        logits = logits_of(first)
+        check_labels(labels, len(images), logits.shape[1])
+        if (logits - logits_of(again)).abs().max() > 1e-5 + 1e-4 * logits.abs().max():
+            message = "The model is random, so an attack overstates its robustness."
+            warnings.warn(message, stacklevel=1)
+        if logits.min() >= 0 and (logits.sum(1) - 1).abs().max() < 1e-4:
+            message = "The model returns probabilities, which weakens attacks. Drop its softmax."
+            warnings.warn(message, stacklevel=1)
+        if logits is not first:
+            hook = model.register_forward_hook(lambda _module, _inputs, output: logits_of(output))
+            hooks.enter_context(hook)
+        yield logits.shape[1]

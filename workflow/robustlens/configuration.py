@@ -13,6 +13,7 @@ from robustlens.errors import RobustlensError, respell, unknown_name
 from robustlens.settings import Scale, Settings
 
 SCALES: tuple[str, ...] = get_args(Scale)
+USER_CONFIG = Path("config", "config.yaml")
 
 Layer = Mapping[str, Any]
 
@@ -22,6 +23,11 @@ def snakefile() -> Path:
     package = Path(__file__).resolve().parent
     checkout = package.parents[1]
     return (checkout if (checkout / "Snakefile").exists() else package / "bundle") / "Snakefile"
+
+
+def user_config() -> Path:
+    """The working directory's, or else the shipped one."""
+    return USER_CONFIG if USER_CONFIG.exists() else snakefile().parent / USER_CONFIG
 
 
 def load_settings(*overrides: Layer) -> Settings:
@@ -38,20 +44,24 @@ def load_settings(*overrides: Layer) -> Settings:
         raise RobustlensError(_describe(error)) from None
 
 
-def read_command_line(arguments: Sequence[str]) -> tuple[list[str], list[str], list[Layer]]:
+def read_command_line(
+    arguments: Sequence[str], strict: bool = True
+) -> tuple[list[str], list[str], list[Layer]]:
     """The targets, Snakemake's options for the rest, and the overrides that it would see."""
     from snakemake.cli import parse_config
     from snakemake.common.configfile import load_configfile
     from snakemake.exceptions import WorkflowError
 
-    parser = argparse.ArgumentParser(prog="robustlens", usage=argparse.SUPPRESS, add_help=False)
+    parser = argparse.ArgumentParser(
+        prog="robustlens", usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False
+    )
     parser.add_argument("targets", nargs="*")
     parser.add_argument("--config", "-C", nargs="+", default=[])
     parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
-    given = parser.parse_args(arguments)
+    given = parser.parse_args(arguments) if strict else parser.parse_known_args(arguments)[0]
     try:
-        files = [load_configfile(path) for path in given.configfile]
-        layers = [_shipped("config"), *files, parse_config(given.config)]
+        files = [load_configfile(path) for path in (user_config(), *given.configfile)]
+        layers = [*files, parse_config(given.config)]
     except (WorkflowError, ValueError) as error:
         raise RobustlensError(str(error)) from None
     options = [["--configfile", *given.configfile], ["--config", *given.config]]

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar
 
 DIGEST_LENGTH = 10  # hex digits
@@ -42,6 +43,11 @@ def from_json(text: str) -> Any:
 
 def short_hash(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:DIGEST_LENGTH]
+
+
+def file_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def _canonical(fields: dict[str, Any]) -> str:

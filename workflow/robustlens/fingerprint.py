@@ -24,7 +24,7 @@ def fingerprint(module: str) -> str:
         new = set(_imports(_tree(waiting.pop()))) - found - IGNORED
         found |= new
         waiting += new
-    return short_hash(repr([_essence(_tree(name)) for name in sorted(found)]).encode())
+    return short_hash(repr([essence(_tree(name)) for name in sorted(found)]).encode())
 
 
 def _file(module: str) -> Path | None:
@@ -49,14 +49,14 @@ def _imports(tree: ast.Module) -> Iterator[str]:
                 yield submodule if _file(submodule) else str(node.module)
 
 
-def _essence(node: Any) -> Any:
+def essence(node: Any) -> Any:
     """Unlike `ast.dump`, this omits empty fields, which each Python version adds more of."""
     if isinstance(node, list):
-        return [_essence(item) for item in node if not _is_docstring(item)]
+        return [essence(item) for item in node if not _is_docstring(item)]
     if not isinstance(node, ast.AST):
         return node
     fields = [(name, value) for name, value in ast.iter_fields(node) if value not in (None, [])]
-    return type(node).__name__, [(name, _essence(value)) for name, value in fields]
+    return type(node).__name__, [(name, essence(value)) for name, value in fields]
 
 
 def _is_docstring(node: Any) -> bool:

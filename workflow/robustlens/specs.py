@@ -77,8 +77,22 @@ class Checkpoint(Download):
 
 
 @dataclass(frozen=True)
+class OwnImages(Spec):
+    """A user's class folders or .npz file, known by the hash `contents` wherever they lie."""
+
+    contents: str
+    classes: tuple[tuple[str, int], ...] = ()  # names and outputs, if the user gave any
+    complete: bool = True  # whether a model must have these classes and no others
+    mirror: bool = True
+    split: str = field(default="test", metadata=NOT_IN_DIGEST)
+    resized: bool = field(default=True, metadata=NOT_IN_DIGEST)
+    counts: tuple[int, int] = field(default=(0, 0), metadata=NOT_IN_DIGEST)  # training and test
+    location: str = field(default="", metadata=NOT_IN_DIGEST)
+
+
+@dataclass(frozen=True)
 class Dataset(Result):
-    """Images of side `size`. Without a source they are digits, drawn from `seed`."""
+    """Images of side `size`. From no source, and not `own`, they are digits drawn from `seed`."""
 
     rule = "prepare_dataset"
 
@@ -88,6 +102,7 @@ class Dataset(Result):
     train_images: int | None = None
     seed: int = 0
     test_source: Source | None = None  # where the test set is a download of its own
+    own: OwnImages | None = None
 
     @property
     def path(self) -> Path:
@@ -112,6 +127,7 @@ class Attack(Spec):
     push: float | None = None
     beta: float | None = None
     mask_steps: int | None = None
+    layer: str | None = None
 
 
 @dataclass(frozen=True)
@@ -227,6 +243,32 @@ class ImportedModel(Network):
 
 
 @dataclass(frozen=True)
+class OwnModel(Network):
+    """A user's network. `contents` is a hash of its checkpoint, and `code` of its factory."""
+
+    rule = "import_model"
+
+    dataset: Dataset
+    arch: str
+    name: str
+    contents: str
+    factory: str | None = None
+    arguments: str = "{}"  # JSON
+    code: str = ""
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    location: str = field(default="", metadata=NOT_IN_DIGEST)
+
+    @property
+    def folder(self) -> Path:
+        return RESULTS / "imported" / self.dataset.name / self.arch / f"{self.name}-{self.digest}"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.dataset,)
+
+
+@dataclass(frozen=True)
 class Evaluation(Result):
     """Per-image predictions, clean and attacked: of the final weights, or of each of `epochs`."""
 
@@ -313,6 +355,7 @@ class Distillation(Result):
     after_relu: bool = False
     untrained: bool = False
     taylor_scales: tuple[float, ...] = ()
+    layer: str | None = None  # None is the last batch norm of our VGG and WRNs
 
     @property
     def path(self) -> Path:

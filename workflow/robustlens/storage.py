@@ -134,7 +134,7 @@ def open_tensors(path: Path, framework: str) -> Iterator[Any]:
     try:
         file = safe_open(path, framework)
     except (OSError, SafetensorError) as error:
-        remedy = "Check the path, or restore the file"
+        remedy = "It may be cut short, or a web page saved in its place: restore it"
         if path.name == RESUME_STATE:
             remedy = "Restore it, or delete it to start this training over"
         elif path.name == WEIGHTS and path.with_name(METRICS_TABLE).exists():

@@ -1,5 +1,6 @@
 """What the Snakemake rules ask of the catalogue: each job's inputs, spec and resources."""
 
+import re
 import secrets
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -11,7 +12,7 @@ from snakemake.io import ancient
 
 from robustlens.configuration import load_settings
 from robustlens.errors import RobustlensError
-from robustlens.experiments.catalogue import ENTRIES, Catalogue, unknown_target
+from robustlens.experiments.catalogue import Catalogue
 from robustlens.fingerprint import fingerprint
 from robustlens.freshness import Freshness
 from robustlens.operations import resources
@@ -27,15 +28,15 @@ ALARM = Path(".snakemake", "robustlens-alarm")
 class Wiring:
     """Snakemake tracks a parameter only if its function takes wildcards alone."""
 
-    def __init__(self, workflow: Any) -> None:
+    def __init__(self, workflow: Any, config: Mapping[str, Any], is_main: bool) -> None:
         self._workflow = workflow
         with _short_errors():
             # Laid over again, since Snakemake takes `Linf` and `linf` for two keys.
-            overrides = workflow.config_settings.overwrite_config
-            self.settings = load_settings(workflow.config, overrides)
-        self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
+            overrides = workflow.config_settings.overwrite_config if is_main else {}
+            self.settings = load_settings(config, overrides)
+            self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
         self._alarm_raised = False
-        self.targets = [entry.target for entry in ENTRIES.values()]
+        self.targets = [entry.target for entry in self._catalogue.entries.values()]
         if not ALARM.exists():
             ALARM.parent.mkdir(exist_ok=True)
             ALARM.touch()
@@ -57,6 +58,11 @@ class Wiring:
             return self.settings.cluster.cores
         return max(1, int(self._workflow.resource_settings.cores or 1) // max(4, self._cards))
 
+    def names(self, tables: bool) -> str:
+        """A pattern for the names of all tables, or of all figures."""
+        entries = self._catalogue.entries.values()
+        return "|".join(re.escape(entry.name) for entry in entries if entry.is_table == tables)
+
     def inputs(self, output: str) -> Callable[[Wildcards], list[str]]:
         return lambda wildcards: self._inputs(self._spec(output, wildcards))
 
@@ -64,7 +70,7 @@ class Wiring:
         return lambda wildcards: self._spec(output, wildcards).to_json(whole=False)
 
     def untracked_spec(self, output: str) -> Callable[[Wildcards, Any], str]:
-        """For a network, whose path says all that matters. The rest must rerun nothing."""
+        """For a result whose path says all that matters. The rest must rerun nothing."""
         return lambda wildcards, input: self._spec(output, wildcards).to_json()
 
     def code(self, stage: str) -> str:
@@ -101,7 +107,7 @@ class Wiring:
         with _short_errors():
             for target in asked.targets if asked else ():
                 if not any(rule.name == target or rule.is_producer(target) for rule in rules):
-                    raise unknown_target(str(target))
+                    raise self._catalogue.unknown_target(str(target))
 
     def check_limits(self) -> None:
         outputs = (job.output[0] for job in self._workflow.dag.needrun_jobs() if job.output)

@@ -12,6 +12,8 @@ rule distill_features:
         "results/logs/distill_features/{name}.log",
     benchmark:
         "results/benchmarks/distill_features/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(DISTILLATION),
@@ -31,6 +33,8 @@ rule invert_features:
         "results/logs/invert_features/{name}.log",
     benchmark:
         "results/benchmarks/invert_features/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(INVERSION),
@@ -50,6 +54,8 @@ rule embed_features:
         "results/logs/embed_features/{name}.log",
     benchmark:
         "results/benchmarks/embed_features/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(EMBEDDING),

@@ -9,6 +9,8 @@ rule download_dataset:
         "results/logs/download_dataset/{name}.log",
     benchmark:
         "results/benchmarks/download_dataset/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     localrule: True
     params:
         spec=wiring.spec(SOURCE),
@@ -25,10 +27,12 @@ rule prepare_dataset:
         "results/logs/prepare_dataset/{name}.log",
     benchmark:
         "results/benchmarks/prepare_dataset/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     resources:
         **wiring.resources(DATASET),
     params:
-        spec=wiring.spec(DATASET),
+        spec=wiring.untracked_spec(DATASET),
         code=wiring.code("prepare_dataset"),
     shell:
         STAGE

@@ -11,6 +11,8 @@ rule plot_figure:
         "results/logs/plot_figure/{name}.log",
     benchmark:
         "results/benchmarks/plot_figure/{name}.tsv"
+    wildcard_constraints:
+        name=wiring.names(tables=False),
     localrule: True
     params:
         spec=wiring.spec(FIGURE),
@@ -28,6 +30,8 @@ rule write_table:
         "results/logs/write_table/{name}.log",
     benchmark:
         "results/benchmarks/write_table/{name}.tsv"
+    wildcard_constraints:
+        name=wiring.names(tables=True),
     localrule: True
     params:
         spec=wiring.spec(TABLE),

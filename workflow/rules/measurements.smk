@@ -12,6 +12,8 @@ rule evaluate_attack:
         "results/logs/evaluate_attack/{name}.log",
     benchmark:
         "results/benchmarks/evaluate_attack/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(EVALUATION),
@@ -31,6 +33,8 @@ rule extract_activations:
         "results/logs/extract_activations/{name}.log",
     benchmark:
         "results/benchmarks/extract_activations/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(ACTIVATIONS),
@@ -50,6 +54,8 @@ rule compare_layers:
         "results/logs/compare_layers/{name}.log",
     benchmark:
         "results/benchmarks/compare_layers/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(COMPARISON),

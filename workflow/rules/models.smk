@@ -14,6 +14,8 @@ rule train_model:
         "results/logs/train_model/{dataset}/{arch}/{name}.log",
     benchmark:
         "results/benchmarks/train_model/{dataset}/{arch}/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     priority: 1
     threads: THREADS
     resources:
@@ -31,6 +33,8 @@ rule download_checkpoint:
         "results/logs/download_checkpoint/{name}.log",
     benchmark:
         "results/benchmarks/download_checkpoint/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     localrule: True
     params:
         spec=wiring.untracked_spec(CHECKPOINT),
@@ -47,6 +51,8 @@ rule import_model:
         "results/logs/import_model/{dataset}/{arch}/{name}.log",
     benchmark:
         "results/benchmarks/import_model/{dataset}/{arch}/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
     threads: THREADS
     resources:
         **wiring.resources(IMPORTED),

@@ -1,6 +1,6 @@
 """Chosen rows of a user's images, be they a tensor, a Dataset or a DataLoader."""
 
-from collections.abc import Iterator, Sequence, Sized
+from collections.abc import Iterator, Mapping, Sequence, Sized
 from typing import Any, cast
 
 import numpy as np
@@ -11,50 +11,89 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset
 
 from robustlens.errors import RobustlensError
 
+IMAGE_KEYS = ("pixel_values", "image", "images", "img")
+LABEL_KEYS = ("label", "labels", "target")
+
 
 class ImageSource:
     """A DataLoader lends its dataset, sampler and workers, but not its order or batch size.
 
     So two loaders stay paired even if they shuffle. A stream can only be read whole, into memory.
+    `labels`, one for each image, replace any that the images come with.
     """
 
-    def __init__(self, images: Any) -> None:
+    def __init__(self, images: Any, labels: Any = None) -> None:
         self._options: dict[str, Any] = {}
         dataset = images.dataset if isinstance(images, DataLoader) else images
         if isinstance(dataset, IterableDataset):
-            loader = images if isinstance(images, DataLoader) else DataLoader(dataset)
-            images = dataset = torch.cat([_images_of(batch) for batch in loader])
+            batches = list(images if isinstance(images, DataLoader) else DataLoader(dataset))
+            images = dataset = torch.cat([_images_of(batch) for batch in batches])
+            own_labels = [one for batch in batches if (one := _labels_of(batch)) is not None]
+            labels = torch.cat(own_labels) if labels is None and own_labels else labels
         elif isinstance(dataset, np.ndarray):
             images = dataset = torch.tensor(dataset)
         self._dataset: Any = dataset
-        if not isinstance(dataset, Tensor | Dataset | Sequence) or isinstance(dataset, str):
+        indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, str | Mapping)
+        if not (isinstance(dataset, Sized) and (indexed or isinstance(dataset, Dataset))):
             raise RobustlensError(
-                f"Images must be a tensor, a Dataset or a DataLoader, not {type(images).__name__}."
+                f"Images must be a tensor, a Dataset or a DataLoader, not {type(images).__name__}. "
+                "robustlens.load_images reads a folder."
             )
-        self._indices: Sequence[int] = range(len(cast(Sized, dataset)))
+        self._indices: Sequence[int] = range(len(cast(Sized, self._dataset)))
         if isinstance(images, DataLoader):
             self._options = {"collate_fn": images.collate_fn, "num_workers": images.num_workers}
             if images.batch_sampler is None:
                 raise RobustlensError("The DataLoader needs a batch_size. Or pass its dataset.")
             batched = images.batch_sampler if images.batch_size is None else [images.sampler]
             self._indices = sorted(int(index) for batch in batched for index in batch)
+        self._labels = None if labels is None else torch.as_tensor(labels)
+        if self._labels is not None and self._labels.shape != (len(self),):
+            raise RobustlensError(
+                f"Labels must be one class index per image: got {tuple(self._labels.shape)} for "
+                f"{len(self)} images."
+            )
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def batches(self, positions: Sequence[NDArray[np.int64]]) -> Iterator[Tensor]:
+        return map(_images_of, self._read(positions))
+
+    def labelled_batches(self, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """All images, in order."""
+        if not (len(self) and size >= 1):
+            raise RobustlensError("There must be at least one image, and batch_size at least 1.")
+        positions = np.split(np.arange(len(self)), range(size, len(self), size))
+        for rows, batch in zip(positions, self._read(positions), strict=True):
+            labels = _labels_of(batch) if self._labels is None else self._labels[rows]
+            if labels is None:
+                raise RobustlensError("These images come without labels. Pass `labels`.")
+            yield _images_of(batch), labels
+
+    def _read(self, positions: Sequence[NDArray[np.int64]]) -> Iterator[Any]:
         indices = [[self._indices[position] for position in batch] for batch in positions]
         if isinstance(self._dataset, Tensor) and not self._options:
-            return (_images_of(self._dataset[batch]) for batch in indices)
-        return map(_images_of, DataLoader(self._dataset, batch_sampler=indices, **self._options))
+            return (self._dataset[batch] for batch in indices)
+        return iter(DataLoader(self._dataset, batch_sampler=indices, **self._options))
 
 
 def _images_of(batch: Any) -> Tensor:
-    images = batch[0] if isinstance(batch, list | tuple) else batch
+    images = _part_of(batch, 0, IMAGE_KEYS) if isinstance(batch, list | tuple | Mapping) else batch
     if not (isinstance(images, Tensor) and images.is_floating_point()):
         found = images.dtype if isinstance(images, Tensor) else type(images).__name__
         raise RobustlensError(
-            f"Images must be float tensors, alone or first in a tuple, not {found}. "
-            "Divide 8-bit pixels by 255."
+            "Images must be float tensors: alone, first in a tuple, or in a dict as "
+            f"'pixel_values' or 'image'; not {found}. Divide 8-bit pixels by 255."
         )
     return images
+
+
+def _labels_of(batch: Any) -> Tensor | None:
+    labels = _part_of(batch, 1, LABEL_KEYS)
+    return labels if isinstance(labels, Tensor) else None
+
+
+def _part_of(batch: Any, place: int, keys: Sequence[str]) -> Any:
+    if isinstance(batch, Mapping):
+        return next((batch[key] for key in keys if key in batch), None)
+    return batch[place] if isinstance(batch, list | tuple) and len(batch) > place else None

@@ -26,8 +26,9 @@ def raw(output: Tensor) -> Floats:
 
 
 def pooled(output: Tensor) -> Floats:
-    """(N, C): the mean over space of a feature map."""
-    return raw(_at_least_float32(output).mean((2, 3)) if output.ndim == 4 else output)
+    """(N, C): the mean of a feature map (N, C, H, W) over space, or of tokens (N, L, C)."""
+    axes = {4: (2, 3), 3: (1,)}.get(output.ndim)
+    return raw(_at_least_float32(output).mean(axes) if axes else output)
 
 
 def _at_least_float32(output: Tensor) -> Tensor:

@@ -1,71 +1,131 @@
 """A tap is the output of one call of a module. A second call of `relu` is named `relu#2`."""
 
+import warnings
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
-from fnmatch import fnmatchcase
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
-from robustlens.errors import RobustlensError, unknown_name
+from robustlens.activations.selection import Layers, chosen_modules, selector_name, selects
+from robustlens.errors import RobustlensError
+from robustlens.outputs import is_channels_last, main_tensor
 from robustlens.runtime import device_of, measuring
 
 Reduced = TypeVar("Reduced")
 
 
+class _UnusualOutputError(Exception):
+    """An output that is not plainly a vector or a feature map for each image."""
+
+
 def tap(
-    network: nn.Module,
-    images: Tensor,
-    layers: Sequence[str] | None,
-    reduce: Callable[[Tensor], Reduced],
+    network: nn.Module, images: Tensor, layers: Layers, reduce: Callable[[Tensor], Reduced]
 ) -> dict[str, Reduced]:
     """`reduce` of each output, in execution order, from one pass in evaluation mode.
 
-    `layers` are names or globs; None means every module that has no children. `reduce` runs at
-    once, before an in-place ReLU can overwrite its argument, and must not keep that tensor.
+    `reduce` gets one row per image. It runs at once, before an in-place ReLU can overwrite its
+    argument, and must not keep that tensor.
     """
-    calls: Counter[str] = Counter()
     taps: dict[str, Reduced] = {}
+    axes: dict[str, int | None] | None = None
 
-    def record(name: str, _module: nn.Module, _inputs: Any, output: Any) -> None:
-        calls[name] += 1
-        label = name if calls[name] == 1 else f"{name}#{calls[name]}"
-        if layers is None or any(_matches(label, p) or _matches(name, p) for p in layers):
-            if not isinstance(output, Tensor) or output.shape[:1] != images.shape[:1]:
-                raise RobustlensError(
-                    f"Layer '{label}' does not return a tensor with one row per image. "
-                    "Leave it out, by listing the others in `layers`."
-                )
-            taps[label] = reduce(output)
+    def record(label: str, output: Tensor | None) -> None:
+        if axes is None:
+            if output is None or output.ndim not in (2, 4) or len(output) != len(images):
+                raise _UnusualOutputError
+        elif output is None or (axis := axes.get(label)) is None:
+            return
+        else:
+            output = _by_image(output, axis, len(images))
+        channels_first = output.permute(0, 3, 1, 2) if is_channels_last(output, images) else output
+        taps[label] = reduce(channels_first)
 
-    with ExitStack() as hooks, measuring(network), torch.no_grad():
-        for name, module in _chosen_modules(network, layers).items():
-            hooks.enter_context(module.register_forward_hook(partial(record, name)))
-        dtype = next(network.parameters(), images).dtype
-        # A copy, since a network that starts with an in-place layer would alter the images.
-        network(images.to(device_of(network, images.device), dtype, copy=True))
-    for pattern in layers or ["*"]:
-        if not any(_matches(label, pattern) for label in taps):
-            raise RobustlensError(f"The forward pass never calls '{pattern}'. Choose other layers.")
+    with suppress(_UnusualOutputError):
+        _visit(network, images, layers, record)
+        return taps
+    axes = _image_axes(network, images, layers)
+    _report_left_out([label for label, axis in axes.items() if axis is None], axes, layers)
+    taps.clear()
+    _visit(network, images, layers, record)
     return taps
 
 
-def _chosen_modules(network: nn.Module, layers: Sequence[str] | None) -> dict[str, nn.Module]:
-    modules = {name: module for name, module in network.named_modules() if name}
-    modules = modules or {"output": network}
-    if layers is None:
-        return {name: module for name, module in modules.items() if not list(module.children())}
-    chosen: dict[str, nn.Module] = {}
-    for pattern in layers:
-        names = [name for name in modules if _matches(name, pattern.partition("#")[0])]
-        if not names:
-            raise unknown_name("layer", pattern, modules)
-        chosen |= {name: modules[name] for name in names}
-    return chosen
+def _visit(
+    network: nn.Module, images: Tensor, layers: Layers, visit: Callable[[str, Tensor | None], None]
+) -> None:
+    calls: Counter[str] = Counter()
+    wanted = ["*"] if layers is None else layers
+    unseen = dict.fromkeys(wanted)
+
+    def hook(name: str, module: nn.Module, _inputs: Any, output: Any) -> None:
+        calls[name] += 1
+        label = name if calls[name] == 1 else f"{name}#{calls[name]}"
+        if matching := [selector for selector in wanted if selects(selector, label, module)]:
+            for selector in matching:
+                unseen.pop(selector, None)
+            visit(label, main_tensor(output))
+
+    with ExitStack() as hooks, measuring(network), torch.no_grad():
+        for name, module in chosen_modules(network, layers).items():
+            if isinstance(module, torch.jit.ScriptModule):
+                raise RobustlensError("TorchScript hides a network's layers. Pass it unscripted.")
+            hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+        dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
+        # A copy, since a network that starts with an in-place layer would alter the images.
+        network(images.to(device_of(network, images.device), dtype, copy=True))
+    for selector in unseen:
+        raise RobustlensError(
+            f"The forward pass never calls '{selector_name(selector)}'. Choose other layers."
+        )
 
 
-def _matches(name: str, pattern: str) -> bool:
-    return name == pattern or fnmatchcase(name, pattern)
+def _image_axes(network: nn.Module, images: Tensor, layers: Layers) -> dict[str, int | None]:
+    """The axis that grows from two images to three, since a size may equal the batch's by chance.
+
+    Tokens may come first (L, N, D), and windows of an image may be rows of their own (N * W, L, D).
+    """
+
+    def outputs(count: int) -> dict[str, Tensor | None]:
+        found: dict[str, Tensor | None] = {}
+
+        def keep(label: str, output: Tensor | None) -> None:
+            found[label] = None if output is None else output.clone()
+
+        _visit(network, images[torch.arange(count) % len(images)], layers, keep)
+        return found
+
+    def axis_of(two: Tensor | None, three: Tensor | None) -> int | None:
+        if two is None or three is None or two.ndim != three.ndim:
+            return None
+        grown = [axis for axis in range(two.ndim) if two.shape[axis] != three.shape[axis]]
+        if len(grown) != 1 or 3 * two.shape[grown[0]] != 2 * three.shape[grown[0]]:
+            return None
+        first, again = _by_image(two, grown[0], 2).float(), _by_image(three, grown[0], 3).float()
+        consecutive = (first - again[:2]).norm() <= 0.01 * first.norm()  # not dealt out in turn
+        return grown[0] if two.shape[grown[0]] == 2 or consecutive else None
+
+    two, three = outputs(2), outputs(3)
+    return {label: axis_of(output, three.get(label)) for label, output in two.items()}
+
+
+def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
+    rows = output.movedim(axis, 0)
+    if len(rows) == images:
+        return rows
+    return rows.reshape(images, -1, rows.shape[-1] if rows.ndim > 1 else 1)
+
+
+def _report_left_out(left_out: list[str], axes: dict[str, Any], layers: Layers) -> None:
+    named = [label for label in left_out if label in (layers or ())]
+    if named or len(left_out) == len(axes):
+        raise RobustlensError(
+            f"Layer '{(named or left_out)[0]}' does not return a tensor with one row per image. "
+            "Choose other layers."
+        )
+    if left_out:
+        message = f"Left out, having no row per image: {', '.join(left_out)}."
+        warnings.warn(message, stacklevel=2)

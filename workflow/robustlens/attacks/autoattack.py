@@ -34,16 +34,11 @@ class _Wrapped(LinfBounded):
             raise RobustlensError("APGD and FAB need at least one step.")
 
     @contextmanager
-    def _options(
-        self, model: nn.Module, images: Tensor, generator: Generator
-    ) -> Iterator[dict[str, Any]]:
+    def _options(self, images: Tensor, generator: Generator) -> Iterator[dict[str, Any]]:
         """The arguments that all parts share. Inside, the global generators are ours to seed."""
         seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
         with torch.random.fork_rng(range(torch.cuda.device_count())), torch.no_grad():
             torch.manual_seed(seed)
-            if not torch.allclose(model(images[:2]), model(images[:2]), rtol=1e-4, atol=1e-5):
-                message = "The model is random, so this attack overstates its robustness."
-                warnings.warn(message, stacklevel=5)
             yield {"norm": "Linf", "eps": self.eps, "seed": seed, "device": images.device}
 
     def _apgd(self, model: nn.Module, images: Tensor, labels: Tensor, **options: Any) -> Tensor:
@@ -59,7 +54,7 @@ class ApgdCe(_Wrapped):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        with self._options(model, images, generator) as options:
+        with self._options(images, generator) as options:
             return self._apgd(model, images, labels, **options)
 
 
@@ -69,7 +64,7 @@ class Fab(_Wrapped):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        with self._options(model, images, generator) as options:
+        with self._options(images, generator) as options:
             fab = FABAttack_PT(model, n_iter=self.steps, **options)
             offset: Tensor = fab.attack_single_run(images.contiguous(), labels) - images
         distance = offset.abs().amax((1, 2, 3), keepdim=True)
@@ -97,7 +92,7 @@ class AutoAttack(_Wrapped):
             message = f"With {classes} classes, AutoAttack runs {', '.join(parts)}."
             warnings.warn(message, stacklevel=3)
         result = images.clone()
-        with self._options(model, images, generator) as options:
+        with self._options(images, generator) as options:
             standing = model(images).argmax(1) == labels
             for part in parts:
                 (rows,) = torch.where(standing)

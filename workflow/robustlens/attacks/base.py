@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.checks import check_images, check_labels, count_classes
+from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
-from robustlens.runtime import constant_weights, device_of, measuring
+from robustlens.runtime import constant_weights, device_of
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 
@@ -42,11 +42,11 @@ class Attack(ABC):
         images, labels = torch.as_tensor(images), torch.as_tensor(labels)
         device = device_of(model, images.device)
         check_images(images)
-        with measuring(model), constant_weights(model), torch.inference_mode(False):
+        with constant_weights(model), torch.inference_mode(False):
             inputs = images.detach().to(device).clamp(0, 1)
             targets = labels.to(device).clone()
-            check_labels(targets, len(inputs), count_classes(model, inputs))
-            return self.perturb(model, inputs, targets.long(), generator).to(images.device)
+            with classifying(model, inputs, targets):
+                return self.perturb(model, inputs, targets.long(), generator).to(images.device)
 
     @abstractmethod
     def perturb(

@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.bottleneck.split import Head, Split
-from robustlens.checks import check_images, check_labels, count_classes
+from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
-from robustlens.runtime import constant_weights, device_of, measuring, private_random_state
+from robustlens.runtime import constant_weights, device_of
 
 STEPS = 200
 LEARNING_RATE = 0.1
@@ -38,16 +38,12 @@ def distill(
     labels: Tensor,
     beta: float = 0.3,
     seed: int = 0,
+    shared_threshold: bool = False,
     *,
     steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
-    shared_threshold: bool = False,
 ) -> Distilled:
-    """Split the channels of `layer` into robust and non-robust ones, for each image.
-
-    An image's noise follows from its pixels and `seed`, so its result does not depend on the other
-    images. Only `shared_threshold` couples a batch, as the authors' code does at batch_size=100.
-    """
+    """The core of `robustlens.distill`, which explains the arguments."""
     if not (beta >= 0 and steps >= 1 and batch_size >= 1):
         raise RobustlensError("beta must be at least 0, and steps and batch_size at least 1.")
     images, labels = torch.as_tensor(images), torch.as_tensor(labels)
@@ -55,13 +51,11 @@ def distill(
     split, device = Split.at(model, layer), device_of(model, images.device)
     parts = []
     with (
-        measuring(model),
+        classifying(model, images, labels),
         constant_weights(model),
-        private_random_state(device),
         torch.inference_mode(False),
         torch.no_grad(),
     ):
-        check_labels(labels, len(images), count_classes(model, images))
         for batch, targets in _batches(images, labels, batch_size, device):
             features, logits = split.run(batch)
             if not features.isfinite().all():

@@ -10,6 +10,7 @@ from torch import Tensor
 from robustlens.bottleneck import controls
 from robustlens.bottleneck.distillation import Distilled, distill
 from robustlens.bottleneck.split import Split
+from robustlens.checks import count_classes
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Masks:
 
     def wrong_label(self) -> Mask:
         generator = torch.Generator().manual_seed(0)
-        return self._for(controls.wrong_labels(self.labels, len(self._classifier), generator))
+        classes = count_classes(self.split.network, self.images)
+        return self._for(controls.wrong_labels(self.labels, classes, generator))
 
     def predicted_label(self) -> Mask:
         """The only fitted mask that a defence could use."""

@@ -1,13 +1,11 @@
 """Imagenette and Imagewoof (fast.ai): ten ImageNet classes each. `val` serves as the test set."""
 
-import io
 from collections.abc import Mapping
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image, ImageOps
 
 from robustlens.datasets.images import Contents, Split
+from robustlens.datasets.pictures import central_square, decode
 from robustlens.errors import RobustlensError
 
 MARGIN = 255 / 224  # the short side is resized to 255 pixels, and the central 224 are tested
@@ -28,16 +26,8 @@ def parse(files: Mapping[str, bytes], size: int) -> Contents:
     def split(folder: str, kept: int) -> Split:
         names = [name for name in files if name.startswith(f"{folder}/")]
         centre = slice((side - kept) // 2, (side - kept) // 2 + kept)
-        pixels = [central_square(name, files[name], side)[centre, centre] for name in names]
+        pixels = [central_square(decode(name, files[name]), side)[centre, centre] for name in names]
         labels = [train_classes.index(name.split("/")[1]) for name in names]
         return np.stack(pixels), np.array(labels, np.int64)
 
     return Contents(split("train", side), split("val", size), tuple(train_classes))
-
-
-def central_square(name: str, content: bytes, side: int) -> NDArray[np.uint8]:
-    try:
-        image = Image.open(io.BytesIO(content)).convert("RGB")
-    except OSError as error:
-        raise RobustlensError(f"{name} is not a readable image. Replace or remove it.") from error
-    return np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))

@@ -41,7 +41,7 @@ def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
         for split, arrays in (("train", contents.train), ("test", contents.test)):
             for name, array in zip(("pixels", "labels"), arrays, strict=True):
                 file[f"{split}/{name}"] = array
-                checksum.update(np.ascontiguousarray(array).data)
+                checksum.update(np.asarray(array).ravel().data)
         file.attrs.update(
             classes=contents.classes, mirror=contents.mirror, checksum=checksum.hexdigest()
         )
@@ -65,6 +65,13 @@ def read_images(path: Path, split: str, count: int | None = None) -> Images:
 def read_rows(stored: h5py.Dataset, rows: NDArray[np.int64]) -> NDArray[Any]:
     """One read per row: HDF5 is far slower to select a long list of rows at once."""
     return np.stack([stored[row] for row in rows])
+
+
+def class_names(file: h5py.File, *answers: NDArray[Any]) -> NDArray[Any]:
+    """Where `answers` go beyond the dataset's classes, a number stands for the name."""
+    names = list(file.attrs["classes"])
+    beyond = range(len(names), max(int(one.max()) for one in answers) + 1)
+    return np.array([*names, *map(str, beyond)], object)
 
 
 def dataset_checksum(path: Path) -> str:

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from robustlens.datasets.imagenette import central_square
 from robustlens.datasets.images import Contents, Split
+from robustlens.datasets.pictures import central_square, decode
 from robustlens.errors import RobustlensError
 
 SIDE = 64
@@ -24,7 +24,7 @@ def parse(files: Mapping[str, bytes]) -> Contents:
         )
 
     def split(members: Mapping[str, str]) -> Split:
-        pixels = [central_square(name, files[name], SIDE) for name in members]
+        pixels = [central_square(decode(name, files[name]), SIDE) for name in members]
         return np.stack(pixels), np.array([wnids[wnid] for wnid in members.values()], np.int64)
 
     classes = tuple(words.get(wnid, wnid).split(",")[0] for wnid in wnids)

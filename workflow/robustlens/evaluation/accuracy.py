@@ -6,12 +6,13 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
+from robustlens.checks import classifying
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
-from robustlens.runtime import device_of, measuring, to_float_images
+from robustlens.runtime import device_of, to_float_images
 
 # The same on every device, since Snow draws one set of streaks for each batch.
 BATCH_PIXELS = 256 * 32 * 32
@@ -37,24 +38,35 @@ def evaluate_batch(
     device = device_of(network, torch.device("cpu"))
     images = to_float_images(torch.from_numpy(data.pixels[rows]).to(device))
     labels = torch.from_numpy(data.labels[rows]).to(device)
-    with measuring(network):
-        columns = _predict(network, images, labels, "clean")
-        if attack:
-            adversarial = attack(network, images, labels, torch.Generator().manual_seed(rows.start))
-            change = (adversarial - images).flatten(1)
-            columns |= _predict(network, adversarial, labels, "adversarial")
-            columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}
-            columns["rms"] = change.square().mean(1).sqrt()
-            if keep_images:  # in float32: rounding would undo part of the attack
-                columns["images"] = adversarial.permute(0, 2, 3, 1)
+    with classifying(network, images, labels):
+        columns = measure(
+            network, images, labels, attack, torch.Generator().manual_seed(rows.start)
+        )
+    if not keep_images:
+        columns.pop("images", None)
+    return {name: column.cpu().numpy() for name, column in columns.items()}
+
+
+def measure(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: Attack | None, generator: Generator
+) -> dict[str, Tensor]:
+    """Of a network that is `classifying`."""
+    columns = _predict(network, images, labels, "clean")
+    if attack:
+        adversarial = attack(network, images, labels, generator)
+        change = (adversarial - images).flatten(1)
+        columns |= _predict(network, adversarial, labels, "adversarial")
+        columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}
+        columns["rms"] = change.square().mean(1).sqrt()
+        columns["images"] = adversarial.permute(0, 2, 3, 1)  # rounding would undo part of it
     if not all(column.isfinite().all() for column in columns.values()):
         raise RobustlensError("The network's outputs are not finite. Check its weights.")
-    return {name: column.cpu().numpy() for name, column in columns.items()}
+    return columns
 
 
 @torch.no_grad()
 def _predict(network: nn.Module, images: Tensor, labels: Tensor, kind: str) -> dict[str, Tensor]:
-    logits = network(images)
+    logits = network(images.clone())  # its first layer may work in place
     return {
         f"{kind}_prediction": logits.argmax(1),
         f"{kind}_loss": F.cross_entropy(logits, labels, reduction="none"),

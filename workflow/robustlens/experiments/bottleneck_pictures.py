@@ -1,11 +1,13 @@
 """Kim et al. 2021, Appendices D and E: t-SNE and inversions of the two kinds of channel."""
 
+from collections.abc import Mapping
+
 from robustlens.experiments.bottleneck_study import main_subject
 from robustlens.experiments.entries import Grid, figure
 from robustlens.experiments.labels import NAMES
 from robustlens.experiments.study import CIFAR10, Study
 from robustlens.layouts import Scatter, Tiles
-from robustlens.specs import Embedding, Inversion
+from robustlens.specs import Distillation, Embedding, Inversion
 
 ATTACKS = ("fgsm", "pgd", "cw", "nrf")
 PARTS = {"All": (1.0, 1.0), "Robust": (1.0, 0.0), "Non-robust": (0.0, 1.0)}
@@ -15,17 +17,7 @@ FITTED = "Masks are fitted to the true label."
 @figure("t-SNE of attacked images' robust and non-robust channels")
 def ib_fig1(study: Study) -> Grid:
     subject, images = main_subject(study), study.settings.bottleneck.embedded_images
-    sources = {attack: Embedding(subject.distillation(attack), images) for attack in ATTACKS}
-    rows = {"robust": "Robust", "non_robust": "Non-robust", "wrong_label": "Control"}
-    panels = [
-        [
-            Scatter(NAMES[attack], label, source, part, study.dataset())
-            for attack, source in sources.items()
-        ]
-        for part, label in rows.items()
-    ]
-    note = "The control is the robust part of a mask fitted to a wrong label, and coloured by that."
-    return Grid(panels, f"{FITTED} {note}")
+    return embeddings({NAMES[attack]: subject.distillation(attack) for attack in ATTACKS}, images)
 
 
 @figure("Inversions of robust and non-robust channels: CIFAR-10")
@@ -52,6 +44,20 @@ def ib_fig6(study: Study) -> Grid:
     inversion = Inversion(*sources, blends, steps, failures=False)
     titles = tuple(f"{share:g}" for share in shares)
     return Grid([[Tiles(inversion, study.dataset(), ("PGD",), titles, stacked=True)]], FITTED)
+
+
+def embeddings(sources: Mapping[str, Distillation], images: int) -> Grid:
+    """A column for each of `sources`, under its key."""
+    rows = {"robust": "Robust", "non_robust": "Non-robust", "wrong_label": "Control"}
+    panels = [
+        [
+            Scatter(title, label, Embedding(source, images), part, source.evaluation.model.dataset)
+            for title, source in sources.items()
+        ]
+        for part, label in rows.items()
+    ]
+    note = "The control is the robust part of a mask fitted to a wrong label, and coloured by that."
+    return Grid(panels, f"{FITTED} {note}")
 
 
 def _inversions(study: Study, dataset: str) -> Grid:

@@ -16,6 +16,7 @@ from robustlens.experiments import (
     threat_models,
 )
 from robustlens.experiments.entries import Entry
+from robustlens.experiments.own_figures import own_entries
 from robustlens.experiments.study import Study
 from robustlens.layouts import Layout
 from robustlens.settings import Settings
@@ -41,33 +42,40 @@ ENTRIES = {
 }
 
 
-def target_path(name: str) -> str:
-    """A target's path for its short name. Anything else is left for Snakemake to judge."""
-    entry = ENTRIES.get(respell(name, ENTRIES))
-    return entry.target if entry else name
-
-
-def unknown_target(target: str) -> RobustlensError:
-    names = [*ENTRIES, "all"]
-    if nearest := nearest_name(Path(target).stem, names):
-        return RobustlensError(f"There is no {target}. Did you mean {target_path(nearest)}?")
-    return RobustlensError(f"There is no {target}. `robustlens list` prints every target.")
+BUILT_IN = (*ENTRIES, "all")
 
 
 class Catalogue:
     """Entries are described on demand, so one target is never held up by another's dataset."""
 
     def __init__(self, settings: Settings) -> None:
+        own = {entry.name: entry for entry in own_entries(settings)}
+        if taken := [name for name in own if respell(name, BUILT_IN) in BUILT_IN]:
+            raise RobustlensError(
+                f"own.figures.{taken[0]} has a built-in target's name. Rename it."
+            )
+        self.entries = ENTRIES | own
         self._study = Study(settings)
         self._layouts: dict[str, Layout] = {}
         self._results: dict[Path, Result] = {}
         self._seen: set[Path] = set()
 
+    def target_path(self, name: str) -> str:
+        """A target's path for its short name. Anything else is left for Snakemake to judge."""
+        entry = self.entries.get(respell(name, self.entries))
+        return entry.target if entry else name
+
+    def unknown_target(self, target: str) -> RobustlensError:
+        remedy = "`robustlens list` prints every target."
+        if nearest := nearest_name(Path(target).stem, [*self.entries, "all"]):
+            remedy = f"Did you mean {self.target_path(nearest)}?"
+        return RobustlensError(f"There is no {target}. {remedy}")
+
     def layout(self, name: str) -> Layout:
-        if name not in ENTRIES:
-            raise unknown_name("target", name, ENTRIES)
+        if name not in self.entries:
+            raise unknown_name("target", name, self.entries)
         if name not in self._layouts:
-            layout = self._layouts[name] = ENTRIES[name].layout(self._study)
+            layout = self._layouts[name] = self.entries[name].layout(self._study)
             self._results |= {spec.path: spec for spec in with_upstream(layout, self._seen)}
         return self._layouts[name]
 
@@ -77,7 +85,7 @@ class Catalogue:
             if (layout := self.layout(path.stem)).path != path and not any_format:
                 raise RobustlensError(f"There is no {path}. Did you mean {layout.path}?")
             return layout
-        for name in ENTRIES:
+        for name in self.entries:
             if path in self._results:
                 break
             with suppress(RobustlensError):  # raised again if that target itself is asked for

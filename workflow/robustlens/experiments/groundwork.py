@@ -1,31 +1,20 @@
 """Cianfarani et al. 2022, Appendix A: the threat models, accuracies, and how stable CKA is."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
-from robustlens.experiments.labels import NAMES, budget, robustness_name
+from robustlens.experiments.labels import attack_name, robustness_name
 from robustlens.experiments.study import Study
 from robustlens.layouts import Examples, Heatmap, Statistic
-from robustlens.specs import Attack, Comparison, Extraction, Model
+from robustlens.specs import Attack, Comparison, Evaluation, Extraction, Model
 
 EXAMPLE_IMAGES = 4
 
 
 @figure("Adversarial examples of each threat model")
 def fig8(study: Study) -> Grid:
-    model, data = study.model(), study.dataset()
-    attacks = [study.attack(threat) for threat in study.threats]
-    attacked = [
-        Examples(
-            f"{NAMES[attack.name]} ε={budget(attack)}",
-            study.evaluation(model, attack),
-            data,
-            EXAMPLE_IMAGES,
-        )
-        for attack in attacks
-    ]
-    clean = Examples("Clean", attacked[0].evaluation, data, EXAMPLE_IMAGES, attacked=False)
-    return Grid([[clean, *attacked]], "The network is the standard one.")
+    attacked = [study.evaluation(study.model(), study.attack(threat)) for threat in study.threats]
+    return Grid([examples(attacked)], "The network is the standard one.")
 
 
 @figure("Standard deviation of CKA over training seeds")
@@ -99,6 +88,15 @@ def robustness_gain(study: Study) -> Rows:
         for threat in study.threats
     ]
     return Rows(columns, rows)
+
+
+def examples(evaluations: Sequence[Evaluation]) -> list[Examples]:
+    data = evaluations[0].model.dataset
+    return [Examples("Clean", evaluations[0], data, EXAMPLE_IMAGES, attacked=False)] + [
+        Examples(attack_name(one.attack), one, data, EXAMPLE_IMAGES)
+        for one in evaluations
+        if one.attack
+    ]
 
 
 def _spread(repeats: Iterable[Extraction]) -> Heatmap:

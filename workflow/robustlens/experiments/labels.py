@@ -15,6 +15,7 @@ from robustlens.specs import (
     Extraction,
     Model,
     Network,
+    OwnModel,
     Result,
     with_upstream,
 )
@@ -54,11 +55,15 @@ def budget(attack: Attack) -> str:
     return f"{round(levels)}/255" if in_levels else f"{attack.eps:.4g}"
 
 
+def attack_name(attack: Attack) -> str:
+    return NAMES[attack.name] + ("" if attack.eps is None else f" ε={budget(attack)}")
+
+
 def training_name(model: Model, with_budget: bool = False) -> str:
     attack = model.objective.attack
     if model.objective.name != "pgd" or attack is None:
         return NAMES[model.objective.name]
-    return f"{NAMES[attack.name]} ε={budget(attack)}" if with_budget else NAMES[attack.name]
+    return attack_name(attack) if with_budget else NAMES[attack.name]
 
 
 def robustness_name(model: Model) -> str:
@@ -67,6 +72,8 @@ def robustness_name(model: Model) -> str:
 
 def dataset_name(dataset: Dataset, role: str | None = None) -> str:
     """`role` is the dataset that digits stand in for."""
+    if dataset.own:
+        return dataset.name
     if dataset.source is None:
         return f"Digits for {NAMES[role]}" if role else "generated digits (a stand-in)"
     sources = filter(None, (dataset.source, dataset.test_source))
@@ -85,12 +92,16 @@ def provenance(scale: str, results: Iterable[Result]) -> str:
     facts = {
         "Scale": scale,
         "Data": _listed(dataset_name(network.dataset) for network in networks),
-        "Networks": _listed(display_name(network.arch) for network in networks),
+        "Networks": _listed(map(_network_name, networks)),
         "Epochs": _listed(str(spec.recipe.epochs) for spec in specs if isinstance(spec, Model)),
         "ε": _budgets(filter(None, attacks)),
         "β": _listed(f"{beta:g}" for beta in sorted(spec.beta for spec in distillations)),
     }
     return " ".join(f"{key}: {value}." for key, value in facts.items() if value)
+
+
+def _network_name(network: Network) -> str:
+    return network.name if isinstance(network, OwnModel) else display_name(network.arch)
 
 
 def _budgets(attacks: Iterable[Attack]) -> str:

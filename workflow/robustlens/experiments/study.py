@@ -55,7 +55,9 @@ class Study:
     def attack(
         self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
     ) -> Attack:
-        chosen = self.threats[threat] if dataset == CIFAR10 else self.settings.large_images.linf
+        chosen = self.threats[threat]
+        if dataset in LARGE_DATASETS and threat == "linf":
+            chosen = self.settings.large_images.linf
         walk = chosen.training if training else chosen.evaluation
         variant = getattr(chosen, "variant", "reference")
         other_variant = None if variant == "reference" else variant

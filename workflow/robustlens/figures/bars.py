@@ -28,7 +28,9 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
             facts = {"bar": bar.label, "group": bar.group, "low": low, "high": high, "value": value}
             numbers.append(canvas.locate(place, panel.title) | facts)
             counts.append(found.images)
-        labels = ["" if place[1] else bar.label for bar in panel.bars]
+        labels, left = [bar.label for bar in panel.bars], panels.get((place[0], place[1] - 1))
+        if left and labels == [bar.label for bar in left.bars]:
+            labels = [""] * len(labels)
         tile.set_yticks(range(len(labels)), labels)
         tile.set(title=panel.title, xlabel=panel.x_label, xlim=(0, 114), xticks=range(0, 101, 25))
         tile.set_ylim(len(labels) - 0.4, -0.6)

@@ -1,9 +1,12 @@
 """What all plot kinds share: the page, its style, the grid of axes and the footer."""
 
+import re
 import textwrap
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
+from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -11,9 +14,12 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 
+from robustlens.storage import atomic
+
 PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has to be shrunk
 FOOTER_CHARACTERS_PER_INCH = 18
-MOST_BLOCKS = 12  # more boundaries than this would hide the data
+PNG_DPI = 200
+MOST_BLOCKS = 16  # more boundaries than this would hide the data
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 STYLE: dict[Any, Any] = {
@@ -93,10 +99,18 @@ def caption(figure: Figure, title: str, footer: str) -> None:
     figure.supxlabel(lines, fontsize=6.5, color="0.25")
 
 
+def save(figure: Figure, path: Path) -> None:
+    kind = path.suffix[1:].lower() or "png"
+    # Without a date, the same numbers give the same bytes.
+    options: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
+    with atomic(path) as scratch:
+        figure.savefig(scratch, format=kind, dpi=PNG_DPI, bbox_inches="tight", **options)
+
+
 def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     """Lines between a network's top-level modules, and each one's name in place of ticks."""
     blocks, start = [], 0
-    for name, members in groupby(layer.split(".")[0] if "." in layer else "" for layer in layers):
+    for name, members in groupby(_blocks_of(layers)):
         end = start + len(list(members))
         if name:
             blocks.append((name, start - 0.5, end - 0.5))
@@ -112,6 +126,16 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
     for edge in sorted({edge for _, *edges in blocks for edge in edges}):
         line(edge, color=colour, linewidth=0.5)
+
+
+def _blocks_of(layers: Sequence[str]) -> list[str]:
+    """Top-level modules; or, as in a transformer, the numbered parts of one that holds most."""
+    blocks = [layer.split(".")[0] if "." in layer else "" for layer in layers]
+    largest, size = Counter(blocks).most_common(1)[0]
+    if not largest or size < 0.8 * len(layers):
+        return blocks
+    numbers = (re.search(r"\.(\d+)(\.|$)", layer) for layer in layers)
+    return [found[1] if found else "" for found in numbers]
 
 
 def image_note(counts: Iterable[int | None]) -> list[str]:

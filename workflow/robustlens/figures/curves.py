@@ -22,11 +22,13 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=True)
     last_row, last_column = map(max, zip(*panels, strict=True))
     lines: dict[str, Artist] = {}
+    series_in = (series for panel in panels.values() for series in panel.series)
+    labels = list(dict.fromkeys(series.label for series in series_in if not series.right_axis))
     twins: list[Axes] = []
     numbers, counts, undefined = [], [], []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
-        lines |= _plot_left(axes[place], panel, points)
+        lines |= _plot_left(axes[place], panel, points, labels)
         if panel.right_label:
             twins.append(axes[place].twinx())
             lines |= _plot_right(twins[-1], points)
@@ -49,10 +51,15 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     return Drawing(figure, pd.concat(numbers), notes)
 
 
-def _plot_left(axes: Axes, panel: Curves, points: Mapping[Series, Points]) -> dict[str, Artist]:
+def _plot_left(
+    axes: Axes, panel: Curves, points: Mapping[Series, Points], labels: list[str]
+) -> dict[str, Artist]:
+    """A label has one look in all panels, since they share a legend."""
     lines: dict[str, Artist] = {}
     shown = {series: found for series, found in points.items() if not series.right_axis}
-    for (series, found), colour, shape in zip(shown.items(), cycle(canvas.COLOURS), cycle(MARKERS)):
+    looks = dict(zip(labels, zip(cycle(canvas.COLOURS), cycle(MARKERS)), strict=False))
+    for series, found in shown.items():
+        colour, shape = looks[series.label]
         marker = shape if len(found.values) <= MOST_MARKERS else ""
         (lines[series.label],) = axes.plot(
             found.values, color=colour, linewidth=1.1, marker=marker, markersize=3

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from robustlens.datasets.images import read_rows
+from robustlens.datasets.images import class_names, read_rows
 from robustlens.figures import canvas
 from robustlens.figures.canvas import Drawing, Place
 from robustlens.layouts import Examples, Tiles
@@ -33,9 +33,10 @@ def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
     tiles = {}
     for (_, column), panel in panels.items():
         with open_hdf5(panel.evaluation.path) as file, open_hdf5(panel.dataset.path) as dataset:
-            stored, classes = file[snapshot_group(None)], dataset.attrs["classes"]
+            stored = file[snapshot_group(None)]
             clean = read_rows(dataset["test/pixels"], file["ids"][: panel.count])
             answers = stored["adversarial_prediction" if panel.attacked else "clean_prediction"]
+            classes = class_names(dataset, answers[:])
             for row, image in enumerate(clean):
                 facts = {
                     "image": file["ids"][row],
@@ -49,10 +50,8 @@ def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
 
 def draw_inversions(panel: Tiles) -> Drawing:
     with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
-        found, classes = (
-            {name: column[:] for name, column in file.items()},
-            dataset.attrs["classes"],
-        )
+        found = {name: column[:] for name, column in file.items()}
+        classes = class_names(dataset, found["prediction"])
     tiles = {}
     for index in np.ndindex(found["empty"].shape):
         example, side, position = index

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
+from matplotlib.colors import Colormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
@@ -34,17 +34,21 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
     return Drawing(_figure(panels, cells, colormap), numbers, notes)
 
 
-def single_heatmap(frame: pd.DataFrame, metric: Metric, colormap: str) -> Figure:
-    panel = Heatmap((), str(frame.index.name), str(frame.columns.name))
+def single_heatmap(
+    frame: pd.DataFrame, metric: Metric, colormap: str, names: tuple[str, str]
+) -> Figure:
     cells = Cells(frame, metric.label, metric.highest)
-    with matplotlib.rc_context(canvas.STYLE):
-        return _figure({(0, 0): panel}, {(0, 0): cells}, colormap)
+    return _figure({(0, 0): Heatmap((), *names)}, {(0, 0): cells}, colormap)
+
+
+def colours_of(colormap: str) -> Colormap:
+    if colormap not in matplotlib.colormaps:
+        raise unknown_name("colormap", colormap, matplotlib.colormaps)
+    return matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
 
 
 def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
-    if colormap not in matplotlib.colormaps:
-        raise unknown_name("colormap", colormap, matplotlib.colormaps)
-    colours = matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
+    colours = colours_of(colormap)
     room = TITLE_CHARACTERS_PER_ROW // (max(column for _, column in panels) + 1)
     titles = {
         place: [part for line in panel.title.splitlines() for part in textwrap.wrap(line, room)]

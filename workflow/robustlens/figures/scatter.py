@@ -5,28 +5,38 @@ from collections.abc import Mapping
 import matplotlib
 import pandas as pd
 from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
 
+from robustlens.datasets.images import class_names
 from robustlens.figures import canvas
 from robustlens.figures.canvas import Drawing, Place
 from robustlens.layouts import Scatter
 from robustlens.storage import open_hdf5
 
+MOST_CLASSES = 10  # in the legend
+
 
 def draw(panels: Mapping[Place, Scatter]) -> Drawing:
     figure, axes = canvas.grid(panels, aspect=1, headroom=0, legend=True)
-    colours, numbers = matplotlib.colormaps["tab10"], []
+    numbers = []
+    legend: dict[str, tuple[float, ...]] = {}
     for place, panel in panels.items():
         with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
             (x, y), labels = file[panel.part]["points"][:].T, file[panel.part]["labels"][:]
-            ids, classes = file["ids"][:], dataset.attrs["classes"]
+            ids, classes = file["ids"][:], class_names(dataset, labels)
+        colours = matplotlib.colormaps["tab10" if len(classes) <= 10 else "turbo"]
+        colours = colours.resampled(max(len(classes), 10))
+        legend |= {classes[label]: colours(label) for label in sorted(set(labels))}
         axes[place].scatter(x, y, min(8, 2500 / len(x)), colours(labels), linewidths=0)
         axes[place].set(xticks=[], yticks=[], box_aspect=1)
         axes[place].set(title="" if place[0] else panel.title, ylabel="" if place[1] else panel.row)
         facts = {"part": panel.part, "image": ids, "label": classes[labels], "x": x, "y": y}
         numbers.append(pd.DataFrame(canvas.locate(place, panel.title) | facts))
     dots = {
-        name: Line2D([], [], color=colours(label), marker="o", markersize=4, linestyle="")
-        for label, name in enumerate(classes)
+        name: Line2D([], [], color=colour, marker="o", markersize=4, linestyle="")
+        for name, colour in legend.items()
     }
-    canvas.add_legend(axes, dots)
+    canvas.add_legend(
+        axes, dots if len(dots) <= MOST_CLASSES else {"Coloured by class": Patch(visible=False)}
+    )
     return Drawing(figure, pd.concat(numbers), canvas.image_note([len(ids)]))

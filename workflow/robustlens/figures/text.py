@@ -5,6 +5,8 @@ import re
 import pandas as pd
 
 ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
+# A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
+FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
 LATEX = {
     "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
     "ℓ₂": r"$\ell_2$",
@@ -23,5 +25,6 @@ def to_latex(text: str) -> str:
 
 def to_csv(numbers: pd.DataFrame) -> str:
     """Symbols are spelt out, so that rows are easy to select. An undefined value is left empty."""
-    spelt = numbers.replace(ASCII, regex=True)
+    spelt = numbers.replace(ASCII, regex=True).replace(FORMULA, r"'\1", regex=True)
+    spelt.columns = [re.sub(FORMULA, r"'\1", str(name)) for name in spelt.columns]
     return spelt.to_csv(index=False, float_format="%.8g", lineterminator="\n")

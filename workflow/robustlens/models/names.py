@@ -8,6 +8,8 @@ WIDE_RESNET = re.compile(r"(?P<form>dm-|ib-)?wrn-(?P<depth>\d+)-(?P<width>[1-9]\
 RESNET = re.compile(r"resnet-(?P<depth>18|50)(?:-w(?P<width>[1-9]\d*))?")
 VGG = re.compile(r"vgg-16(?:-w(?P<width>[1-9]\d*))?")
 
+OWN = "own"  # in place of an architecture, for a network that a user's factory builds
+
 PUBLISHED_WIDTH = 64  # channels of a ResNet's or a VGG's first layer
 RESNET_STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}  # units in each
 VGG_BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))  # convolutions, and channels over the first's

@@ -1,17 +1,15 @@
 """RobustBench's WideResNet checkpoints, under our layer names."""
 
-import pickle
 import re
-import zipfile
+from collections.abc import Mapping
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from robustlens.errors import RobustlensError
+from robustlens.models.weight_files import read_weights
 
-# Never read by a forward pass, or (mu, sigma) kept in the configuration because files omit them.
-UNUSED = re.compile(r"sub_block1\..*|mu|sigma|mean|std")
+STANDARDISATION = ("mu", "sigma", "mean", "std")  # kept in the config, because files omit them
+NEVER_READ = "sub_block1."
 
 DEEPMIND_NAMES = (
     (r"^init_conv\.", "conv1."),
@@ -28,19 +26,19 @@ DEEPMIND_NAMES = (
 )
 
 
-def read_checkpoint(path: Path, arch: str) -> dict[str, Tensor]:
-    try:
-        content = torch.load(path, map_location="cpu", weights_only=True)
-    except (pickle.UnpicklingError, zipfile.BadZipFile, RuntimeError, EOFError, OSError) as error:
-        raise RobustlensError(
-            f"{path} is no checkpoint of plain tensors: it may be cut short, or a web page saved "
-            "in its place. Download it again."
-        ) from error
-    weights = {}
-    for key, tensor in content.get("state_dict", content).items():
-        name = key.removeprefix("module.").removeprefix("model.")
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    weights, _ = read_weights(path)
+    named = {
+        key.removeprefix("module.").removeprefix("model."): one for key, one in weights.items()
+    }
+    return {name: tensor for name, tensor in named.items() if name not in STANDARDISATION}
+
+
+def under_our_names(weights: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in weights.items():
         for pattern, replacement in DEEPMIND_NAMES if arch.startswith("dm-") else ():
             name = re.sub(pattern, replacement, name)
-        if not UNUSED.fullmatch(name):
-            weights[name] = tensor
-    return weights
+        if not name.startswith(NEVER_READ):
+            renamed[name] = tensor
+    return renamed

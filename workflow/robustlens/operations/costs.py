@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from robustlens import specs
 from robustlens.models.geometry import Geometry, geometry
+from robustlens.models.names import OWN
 from robustlens.storage import WEIGHTS
 
 GB = 10**9
@@ -20,6 +22,8 @@ SIZES = {
     "imagenette": (9_469, 3_925),
     "imagewoof": (9_025, 3_929),
 }
+STAND_IN = "resnet-18"  # is costed in place of a network that a user's factory builds
+DEFAULT_STEPS = {"fgsm": 1, "pgd": 10, "bim": 10, "apgd-ce": 100, "fab": 100, "autoattack": 100}
 RENDERED = ("jpeg", "gabor", "snow")  # threat models whose own arithmetic is not negligible
 TRAINING_VIEWS = {"standard": 1, "pgd": 1, "augmix": 3}  # images per loss; the others have 2
 FITTED_MASKS = ("wrong_label", "predicted_label", "other_seed", "clean_image", "training_vote")
@@ -66,6 +70,9 @@ def cost_of(result: specs.Result) -> Cost:
             clean = _evaluation(specs.Evaluation(result, _counts(result.dataset)[1]))
             size = 4 * _shape(result).weights
             return Cost(clean.work, 2 * size, 4 * size, clean.device_memory, "robustbench")
+        case specs.OwnModel():
+            size = Path(result.location).stat().st_size if result.location else GB // 2
+            return Cost(disk=size, memory=4 * size, setting="the size of its checkpoint")
         case specs.Evaluation():
             return _evaluation(result)
         case specs.Extraction():
@@ -84,22 +91,26 @@ def cost_of(result: specs.Result) -> Cost:
 
 def _counts(dataset: specs.Dataset) -> tuple[int, int]:
     """A sample is costed as the whole set."""
-    train, test = SIZES[dataset.name]
+    train, test = dataset.own.counts if dataset.own else SIZES[dataset.name]
     return dataset.train_images or train, test
 
 
+def _architecture(model: specs.Network) -> str:
+    return STAND_IN if model.arch == OWN else model.arch
+
+
 def _shape(model: specs.Network) -> Geometry:
-    return geometry(model.arch, model.dataset.size)
+    return geometry(_architecture(model), model.dataset.size)
 
 
 def _pass(kind: str, model: specs.Network) -> Operation:
-    return Operation(kind, model.arch, model.dataset.size)
+    return Operation(kind, _architecture(model), model.dataset.size)
 
 
 def _attacking(kind: str, model: specs.Network, attack: specs.Attack | None, images: float) -> Work:
     if attack is None:
         return {}
-    steps = attack.steps or (1 if attack.name == "fgsm" else 10)
+    steps = attack.steps or DEFAULT_STEPS.get(attack.name, 200)
     passes = 2.0 * steps
     if attack.name == "fab":
         passes *= 6  # a backward pass for each of ten classes

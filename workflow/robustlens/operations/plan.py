@@ -43,7 +43,7 @@ class Estimate:
 def due_steps(arguments: Sequence[str], catalogue: Catalogue) -> list[Step]:
     """`arguments` are Snakemake's: targets, then any configuration. Upstream steps come first."""
     options = "--snakefile", str(snakefile()), "--summary", "--rerun-incomplete", "--cores", "1"
-    command = [sys.executable, "-m", "snakemake", *arguments, *options]
+    command = [sys.executable, "-P", "-m", "snakemake", *arguments, *options]
     summary = subprocess.run(command, capture_output=True, text=True)
     if summary.returncode:
         raise RobustlensError(summary.stderr.split("robustlens: ")[-1].strip())

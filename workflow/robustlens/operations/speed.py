@@ -45,7 +45,7 @@ def seconds_each(operation: Operation, device: torch.device) -> float:
 def seconds_to_start(with_torch: bool) -> float:
     stage = "evaluate_attack" if with_torch else "plot_figure"
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-c", f"import robustlens.stages.{stage}"], check=True)
+    subprocess.run([sys.executable, "-P", "-c", f"import robustlens.stages.{stage}"], check=True)
     return time.perf_counter() - started
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from robustlens.encoding import DIGEST_LENGTH, from_json
-from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.experiments.catalogue import Catalogue
 from robustlens.freshness import stored_inputs, stored_spec
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Network, Result, with_upstream
@@ -58,11 +58,11 @@ def _targets(scales: Iterable[Settings]) -> Iterator[Result]:
             catalogue = Catalogue(
                 settings.model_copy(update={"datasets": datasets, "data_dir": data_dir})
             )
-            yield from map(catalogue.layout, ENTRIES)
+            yield from map(catalogue.layout, catalogue.entries)
 
 
 def _behind_present_targets() -> Iterator[Result]:
-    for entry in ENTRIES.values():
-        for path in stored_inputs(Path(entry.target)):
+    for target in (*RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")):
+        for path in stored_inputs(target):
             if spec := stored_spec(path):
                 yield from_json(spec)

@@ -25,6 +25,7 @@ from robustlens.settings.fields import (
     one_of,
     read_fraction,
 )
+from robustlens.settings.own import Own
 
 
 def _folder(path: Path) -> Path:
@@ -226,3 +227,4 @@ class Settings(Section):
     robustbench: RobustBench
     bottleneck: Bottleneck
     plot: Plot
+    own: Own

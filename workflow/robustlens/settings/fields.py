@@ -60,13 +60,13 @@ Architectures = Annotated[tuple[Architecture, ...], Field(min_length=1)]
 Schedule = Annotated[str, one_of("schedule", "cosine", "one-cycle", "thirds")]
 
 
-def _on_the_unit_scale(eps: float) -> float:
+def on_the_unit_scale(eps: float) -> float:
     if eps >= 1:
         raise ValueError(f"pixels range over [0, 1], so write {eps:g} levels as {eps:g}/255")
     return eps
 
 
-PixelChange = Annotated[Positive, AfterValidator(_on_the_unit_scale)]
+PixelChange = Annotated[Positive, AfterValidator(on_the_unit_scale)]
 
 
 class Section(BaseModel):

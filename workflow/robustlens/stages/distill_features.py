@@ -11,19 +11,17 @@ from robustlens.bottleneck.split import Split, own_heads
 from robustlens.bottleneck.taylor import expansion_errors
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.stored import clean_and_attacked
-from robustlens.models.checkpoints import load_model
 from robustlens.progress import Progress
-from robustlens.runtime import best_device, channels_last, measuring, to_float_images
+from robustlens.runtime import best_device, measuring, to_float_images
 from robustlens.specs import Distillation
-from robustlens.storage import create_hdf5, open_hdf5, snapshot_path
+from robustlens.stages.networks import load_network
+from robustlens.storage import create_hdf5, open_hdf5
 
 
 def run(spec: Distillation) -> None:
     model = spec.evaluation.model
-    network = load_model(snapshot_path(model.folder, 0 if spec.untrained else None))
-    network = channels_last(network, best_device())
-    before_relu, after_relu = own_heads(network)
-    split = Split.at(network, after_relu if spec.after_relu else before_relu)
+    network = load_network(model, 0 if spec.untrained else None)
+    split = Split.at(network, list(own_heads(network))[1] if spec.after_relu else spec.layer)
     clean, images = clean_and_attacked(spec.evaluation.path, model.dataset.path)
     with open_hdf5(spec.evaluation.path) as file:
         ids, labels = file["ids"][:], torch.from_numpy(file["labels"][:])
@@ -55,7 +53,7 @@ def _measure(spec: Distillation, maker: Masks, masks: dict[str, Mask]) -> dict[s
         for rows in torch.arange(len(maker.labels)).split(BATCH_SIZE):
             images, labels = maker.images[rows].to(device), maker.labels[rows].to(device)
             (features, logits), head = split.run(images), split.head(images)
-            clean_logits = split.network(maker.clean_images[rows].to(device))
+            clean_logits = split.run(maker.clean_images[rows].to(device))[1]
             found = {
                 "prediction": logits.argmax(1),
                 "clean_prediction": clean_logits.argmax(1),

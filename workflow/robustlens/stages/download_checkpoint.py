@@ -25,7 +25,7 @@ def obtain(spec: Checkpoint, data_dir: Path | None) -> Path:
     # RobustBench publishes no checksums: the accuracy check stands in for one.
     path = download([DRIVE_URL.format(spec.drive_id)], None, RESULTS / "downloads" / relative, home)
     try:
-        read_checkpoint(path, spec.arch)
+        read_checkpoint(path)
     except RobustlensError:
         path.unlink()  # over its quota, Drive sends a web page, which must not block the next try
         raise

@@ -9,29 +9,35 @@ from dataclasses import asdict
 from pathlib import Path
 
 import h5py
+import torch
 
 from robustlens import attacks
 from robustlens.attacks.autoattack import AutoAttack
+from robustlens.checks import check_class_count, count_classes
 from robustlens.datasets.images import Images, read_images
 from robustlens.encoding import short_hash
 from robustlens.evaluation.accuracy import batches_of, evaluate_batch
 from robustlens.fingerprint import fingerprint
-from robustlens.models.checkpoints import load_model
 from robustlens.progress import Progress
-from robustlens.runtime import best_device, channels_last
+from robustlens.runtime import to_float_images
 from robustlens.specs import Evaluation
+from robustlens.stages.networks import load_network
 from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
 
 
 def run(spec: Evaluation) -> None:
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
+    first = to_float_images(torch.from_numpy(data.pixels[:1]))
+    classes = count_classes(load_network(spec.model), first)
+    if not spec.model.dataset.own or spec.model.dataset.own.complete:
+        check_class_count(len(data.classes), classes)
     attack = attacks.make(**asdict(spec.attack)) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
     parts = {epoch: _finish(spec, data, attack, epoch, folder, progress) for epoch in epochs}
     ran = [spec.attack.name] if spec.attack else []
     if isinstance(attack, AutoAttack):
-        ran = list(attack.parts(len(data.classes)))
+        ran = list(attack.parts(classes))
     with create_hdf5(spec.path, spec.to_json()) as file:
         file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
         file.update(ids=data.ids, labels=data.labels)
@@ -50,7 +56,7 @@ def _finish(
     progress: Progress,
 ) -> list[Path]:
     weights = snapshot_path(spec.model.folder, epoch)
-    network = channels_last(load_model(weights), best_device())
+    network = load_network(spec.model, epoch)
     # Batches made by other code, weights or images get other names, and are never taken up.
     origin = short_hash(f"{fingerprint(__name__)}{data.checksum}".encode() + weights.read_bytes())
     paths = []

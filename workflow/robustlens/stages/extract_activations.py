@@ -12,12 +12,12 @@ from robustlens.activations.extraction import extract
 from robustlens.activations.store import FINAL, StoreWriter
 from robustlens.datasets.images import dataset_checksum, read_rows
 from robustlens.errors import RobustlensError
-from robustlens.models.checkpoints import load_model
 from robustlens.progress import Progress
-from robustlens.runtime import best_device, channels_last, to_float_images
+from robustlens.runtime import to_float_images
 from robustlens.sampling import choose_images, deal_batches
 from robustlens.specs import Extraction
-from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
+from robustlens.stages.networks import load_network
+from robustlens.storage import create_hdf5, open_hdf5, snapshot_group
 
 Rows = NDArray[np.int64]
 
@@ -33,13 +33,12 @@ def run(spec: Extraction) -> None:
         checksum = dataset_checksum(dataset)
         writer = StoreWriter(file, ids, labels[ids], checksum, batches, spec.epochs or [FINAL])
         for epoch in spec.epochs or (None,):
-            network = load_model(snapshot_path(spec.model.folder, epoch))
             if spec.adversarial:
                 images = _attacked(spec.adversarial.path, epoch, ids, batches)
             else:
                 images = _clean(dataset, ids, batches)
             extract(
-                channels_last(network, best_device()),
+                load_network(spec.model, epoch),
                 images,
                 writer,
                 epoch or FINAL,

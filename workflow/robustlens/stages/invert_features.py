@@ -9,10 +9,10 @@ from torch import Tensor
 from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.evaluation.stored import clean_and_attacked
-from robustlens.models.checkpoints import load_model
-from robustlens.runtime import best_device, channels_last, constant_weights, measuring
+from robustlens.runtime import best_device, constant_weights, measuring
 from robustlens.specs import Distillation, Inversion
-from robustlens.storage import create_hdf5, open_hdf5, snapshot_path
+from robustlens.stages.networks import load_network
+from robustlens.storage import create_hdf5, open_hdf5
 
 
 @dataclass(frozen=True)
@@ -24,8 +24,8 @@ class Example:
 
 def run(spec: Inversion) -> None:
     model, device = spec.clean.evaluation.model, best_device()
-    network = channels_last(load_model(snapshot_path(model.folder, None)), device)
-    split, examples = Split.at(network, None), _choose(spec)
+    network = load_network(model)
+    split, examples = Split.at(network, spec.clean.layer), _choose(spec)
     shown = [
         _image_and_mask(source, example.row)
         for example in examples
@@ -37,7 +37,7 @@ def run(spec: Inversion) -> None:
         weights = [torch.where(masks, *blend) for blend in spec.blends]
         targets = (features[:, None] * torch.stack(weights, 1)[..., None, None]).flatten(0, 1)
         inverted = invert(split.body, targets, images.shape[-1], spec.steps)
-        answers = split.head(images)(targets).argmax(1)
+        answers = split.head(images.repeat_interleave(len(spec.blends), 0))(targets).argmax(1)
 
     def sheet(of_images: Tensor, of_targets: Tensor) -> Tensor:
         """(examples, clean or attacked, the image and then each blend, ...)."""

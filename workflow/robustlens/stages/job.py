@@ -13,7 +13,7 @@ from robustlens.layouts import Layout
 from robustlens.operations.resources import wants_gpu
 from robustlens.progress import logger
 from robustlens.provenance import recording
-from robustlens.specs import Dataset, Download, ImportedModel, Result
+from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
 from robustlens.storage import write_receipt
 
 OUT_OF_MEMORY = (
@@ -25,7 +25,7 @@ OUT_OF_MEMORY = (
 def run(spec: Result, data_dir: Path | None = None, device: str = "auto", cards: int = 0) -> None:
     """With `cards`, this is one of that many jobs that share this host's GPUs."""
     stage = import_module(f"robustlens.stages.{spec.rule}")
-    extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel) else []
+    extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel | OwnModel) else []
     with ExitStack() as held:
         if device == "cpu":
             os.environ[VISIBLE] = ""

@@ -5,9 +5,7 @@ import matplotlib.style
 from robustlens.figures import bars, canvas, curves, gallery, heatmaps, scatter
 from robustlens.figures.text import to_csv
 from robustlens.layouts import Bars, Curves, Examples, Figure, Heatmap, Scatter, Tiles
-from robustlens.storage import atomic, write_text
-
-PNG_DPI = 200
+from robustlens.storage import write_text
 
 
 def run(spec: Figure) -> None:
@@ -15,12 +13,8 @@ def run(spec: Figure) -> None:
         drawing = _draw(spec)
         canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
         write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers))
-        # Without a date, the same numbers give the same bytes.
-        for kind, metadata in (("png", {}), ("pdf", {"CreationDate": None})):
-            with atomic(spec.path.with_suffix(f".{kind}")) as scratch:
-                drawing.figure.savefig(
-                    scratch, format=kind, dpi=PNG_DPI, bbox_inches="tight", metadata=metadata
-                )
+        for suffix in (".png", ".pdf"):
+            canvas.save(drawing.figure, spec.path.with_suffix(suffix))
 
 
 def _draw(spec: Figure) -> canvas.Drawing:

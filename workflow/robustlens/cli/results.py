@@ -1,72 +1,47 @@
-"""The `robustlens` command. Each command imports what it needs, so `--help` answers at once."""
+"""Commands that look at the results in this folder: what is due, running or unused."""
 
-import sys
-from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from robustlens.cli.columns import print_columns
+from robustlens.cli.project import Target
 from robustlens.errors import RobustlensError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-TAKES_CONFIG = {"allow_extra_args": True, "ignore_unknown_options": True}
 
-
-def main() -> None:
-    try:
-        app()
-    except (RobustlensError, OSError) as error:
-        sys.exit(f"robustlens: {error}")
-
-
-@app.callback()
-def about() -> None:
-    """What adversarial training does inside a neural network."""
-
-
-@app.command("list")
-def list_targets() -> None:
-    """Print every target, with a line on what it shows.
-
-    Build one with: snakemake results/figures/fig31.pdf --cores 2
-    """
-    from robustlens.experiments.catalogue import ENTRIES
-
-    _print_columns([entry.target, entry.title] for entry in ENTRIES.values())
-
-
-@app.command(context_settings=TAKES_CONFIG)
 def plan(
     context: typer.Context,
-    target: Annotated[str, typer.Argument(help="A path, or a name such as fig31 or all.")],
+    target: Target,
     each: Annotated[bool, typer.Option("--each", help="List every job.")] = False,
 ) -> None:
     """Say what is stale and why, and estimate hours and disk. Nothing is built.
 
     It takes more targets, --config and --configfile as Snakemake does:
 
+    \b
     robustlens plan fig31 table2 --config scale=small
     """
     from robustlens.configuration import load_settings, read_command_line
-    from robustlens.experiments.catalogue import Catalogue, target_path
+    from robustlens.experiments.catalogue import Catalogue
     from robustlens.operations.costs import GB
     from robustlens.operations.limits import check_limits, free_disk
     from robustlens.operations.plan import due_steps, estimate
 
     names, options, layers = read_command_line([target, *context.args])
     settings = load_settings(*layers)
-    steps = due_steps([*map(target_path, names), *options], Catalogue(settings))
+    catalogue = Catalogue(settings)
+    steps = due_steps([*map(catalogue.target_path, names), *options], catalogue)
     if not steps:
         typer.echo("Nothing is stale.")
         return
     if each:
-        _print_columns([str(step.result.path), step.reason] for step in steps)
+        print_columns([str(step.result.path), step.reason] for step in steps)
         typer.echo()
     rows, hardware = estimate(steps, settings.device)
     hours, gigabytes = sum(row.hours for row in rows), sum(row.gigabytes for row in rows)
-    _print_columns(
+    print_columns(
         [
             ["rule", "jobs", "hours", "GB", "why"],
             *(
@@ -84,7 +59,6 @@ def plan(
         typer.echo(f"A run on this host would be refused. {error}")
 
 
-@app.command()
 def status() -> None:
     """Show the running trainings, and those that stopped and will resume."""
     from robustlens.operations.status import unfinished_trainings
@@ -104,12 +78,11 @@ def status() -> None:
         for run in unfinished_trainings()
     ]
     if rows:
-        _print_columns([["model", "state", "epochs", "clean", "attacked", "time left"], *rows])
+        print_columns([["model", "state", "epochs", "clean", "attacked", "time left"], *rows])
     else:
         typer.echo(f"No training is running or unfinished in {Path('results').absolute()}.")
 
 
-@app.command(context_settings=TAKES_CONFIG)
 def clean(
     context: typer.Context,
     delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
@@ -118,6 +91,7 @@ def clean(
 
     Give it the --config and --configfile that you build with, since they decide what is used:
 
+    \b
     robustlens clean --config data_dir=~/datasets
     """
     from robustlens.configuration import SCALES, load_settings, read_command_line
@@ -129,7 +103,7 @@ def clean(
         raise RobustlensError(f"clean takes no target ('{targets[0]}'). It looks at them all.")
     paths = unused.unused_results(load_settings(*layers, {"scale": scale}) for scale in SCALES)
     sizes = {path: unused.size_of(path) / GB for path in paths}
-    _print_columns([str(path), f"{size:,.3f} GB"] for path, size in sizes.items())
+    print_columns([str(path), f"{size:,.3f} GB"] for path, size in sizes.items())
     summary = f"{len(paths)} unused results, {sum(sizes.values()):,.3f} GB."
     if delete:
         for path in paths:
@@ -137,10 +111,3 @@ def clean(
         typer.echo(f"Deleted {summary}")
     else:
         typer.echo(f"{summary} Add --delete to delete them." if paths else "Nothing is unused.")
-
-
-def _print_columns(rows: Iterable[Sequence[str]]) -> None:
-    table = list(rows)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

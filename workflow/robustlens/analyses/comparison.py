@@ -1,19 +1,21 @@
 """Two networks, layer against layer, in one call."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robustlens.activations.batching import ImageSource
 from robustlens.activations.reductions import FEATURES, gram_triangle
+from robustlens.activations.selection import Layers, Selector
 from robustlens.activations.taps import tap
+from robustlens.analyses.results import Findings, progress_bar
 from robustlens.errors import RobustlensError, unknown_name
 from robustlens.runtime import device_of, private_random_state
 from robustlens.sampling import deal_batches
@@ -27,13 +29,16 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class LayerSimilarity:
+class LayerSimilarity(Findings):
     """`values` has model_a's taps down and model_b's across, in execution order."""
 
     values: Floats
     layers_a: tuple[str, ...]
     layers_b: tuple[str, ...]
     metric: str
+    names: tuple[str, str] = ("model_a", "model_b")  # on the figure's axes
+
+    named_rows: ClassVar[bool] = True
 
     @property
     def undefined(self) -> tuple[str, ...]:
@@ -47,14 +52,10 @@ class LayerSimilarity:
             pd.Index(self.layers_b, name="model_b"),
         )
 
-    def plot(self, path: str | Path | None = None, colormap: str = "inferno") -> "Figure":
-        """The heatmap, saved to `path` if one is given."""
-        from robustlens.figures.heatmaps import single_heatmap  # matplotlib is slow to import
+    def _draw(self, colormap: str) -> "Figure":
+        from robustlens.figures.heatmaps import single_heatmap
 
-        figure = single_heatmap(self.to_frame(), METRICS[self.metric], colormap)
-        if path is not None:
-            figure.savefig(path, dpi=200)
-        return figure
+        return single_heatmap(self.to_frame(), METRICS[self.metric], colormap, self.names)
 
 
 def compare(
@@ -62,19 +63,23 @@ def compare(
     model_b: nn.Module,
     images: Any,
     other_images: Any = None,
-    layers: Sequence[str] | None = None,
+    layers: Layers | Selector = None,
     metric: str = "cka",
     batch_size: int = 1024,
     passes: int = 1,
     seed: int = 0,
     *,
+    other_layers: Layers | Selector = None,
+    names: tuple[str, str] = ("model_a", "model_b"),
+    progress: bool | None = None,
     components: int = SVCCA_COMPONENTS,
     variance: float | None = None,
 ) -> LayerSimilarity:
     """The similarity of every layer of `model_a` to every layer of `model_b`.
 
     `images` are a float tensor, a Dataset or a DataLoader. `other_images`, in the same order, go
-    to `model_b` instead. `layers` are names or globs; the default is every childless module.
+    to `model_b` instead. `layers` are names, globs or types; the default is every childless
+    module. `other_layers` choose those of `model_b` apart. `names` label the figure's axes.
 
     "cka" is unbiased minibatch CKA, and holds one batch in memory. "cca" and "pwcca" (on features
     averaged over space), "svcca" (see `components` and `variance`) and "procrustes" (2 - d) hold
@@ -82,17 +87,20 @@ def compare(
     """
     if metric not in METRICS:
         raise unknown_name("metric", metric, METRICS)
-    layers = [layers] if isinstance(layers, str) else layers
+    chosen = _listed(layers), _listed(layers if other_layers is None else other_layers)
     features = METRICS[metric].features
     reduce = FEATURES[features] if features else gram_triangle
-    mirrored = model_b is model_a and other_images is None
-    names: list[tuple[str, ...]] = []
+    mirrored = model_b is model_a and other_images is None and other_layers is None
+    source, labels = ImageSource(images), list[tuple[str, ...]]()
+    # A second pass would only repeat the samples of a metric that takes them all at once.
+    passes = 1 if features else passes
+    positions = deal_batches(len(source), batch_size, passes, seed)
 
     def taps_of(side: int, batch: Tensor) -> list[Floats]:
-        taps = tap((model_a, model_b)[side], batch, layers, reduce)
-        if len(names) == side:
-            names.append(tuple(taps))
-        if tuple(taps) != names[side]:
+        taps = tap((model_a, model_b)[side], batch, chosen[side], reduce)
+        if len(labels) == side:
+            labels.append(tuple(taps))
+        if tuple(taps) != labels[side]:
             raise RobustlensError(
                 "The network calls different layers for different batches. "
                 "List the ones that it always calls in `layers`."
@@ -100,11 +108,15 @@ def compare(
         return list(taps.values())
 
     def measured() -> Iterator[tuple[list[Floats], list[Floats]]]:
-        for first, second in _paired(images, other_images, batch_size, passes, seed, features):
+        for first, second in _paired(source, other_images, positions):
             rows = taps_of(0, first)
             yield rows, rows if mirrored else taps_of(1, second)
+            bar.update(len(first))
 
-    with private_random_state(device_of(model_a, torch.device("cpu"))):
+    with (
+        progress_bar("Comparing", passes * len(source), progress) as bar,
+        private_random_state(device_of(model_a, torch.device("cpu"))),
+    ):
         torch.default_generator.manual_seed(seed)  # for a Dataset with random transforms
         if features is None:
             values = layer_cka((np.stack(a), np.stack(b)) for a, b in measured())
@@ -113,19 +125,23 @@ def compare(
             whole = (map(np.concatenate, zip(*batches, strict=True)) for batches in sides)
             subspaces = [decompose(side, metric, components, variance) for side in whole]
             values = layer_scores(subspaces[0], subspaces[-1], metric)
-    result = LayerSimilarity(values, names[0], names[-1], metric)
+    result = LayerSimilarity(values, labels[0], labels[-1], metric, names)
     if result.undefined:
         listed = ", ".join(result.undefined)
         warnings.warn(f"Undefined, being constant or not finite: {listed}.", stacklevel=2)
     return result
 
 
+def _listed(layers: Layers | Selector) -> Layers:
+    listed = [layers] if isinstance(layers, str | type) else layers
+    if listed is not None and not (listed and all(isinstance(one, str | type) for one in listed)):
+        raise RobustlensError("layers must be names, globs or types, such as ['fc', nn.Conv2d].")
+    return listed
+
+
 def _paired(
-    images: Any, other_images: Any, batch_size: int, passes: int, seed: int, features: str | None
+    source: ImageSource, other_images: Any, positions: list[NDArray[np.int64]]
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    source = ImageSource(images)
-    # A second pass would only repeat the samples of a metric that takes them all at once.
-    positions = deal_batches(len(source), batch_size, 1 if features else passes, seed)
     if other_images is None:
         return ((batch, batch) for batch in source.batches(positions))
     other = ImageSource(other_images)

@@ -1,0 +1,191 @@
+"""The library on networks that are not ours."""
+
+from collections import OrderedDict
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+import torchvision
+from support import plain_cka, quick_attack
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+import robustlens as rl
+
+LABELS = torch.arange(8) % 3
+
+
+@pytest.fixture
+def images():
+    return torch.rand(8, 3, 32, 32)
+
+
+def small():
+    layers = {"conv": nn.Conv2d(3, 4, 3, 2), "relu": nn.ReLU(inplace=True)}
+    layers |= {"pool": nn.AdaptiveAvgPool2d(2), "flat": nn.Flatten(), "fc": nn.Linear(16, 3)}
+    return nn.Sequential(OrderedDict(layers)).eval()
+
+
+class Packed(nn.Module):
+    def __init__(self, inner, pack):
+        super().__init__()
+        self.inner, self.pack = inner, pack
+
+    def forward(self, x):
+        return self.pack(self.inner(x))
+
+
+def timm_network(name, **options):
+    return pytest.importorskip("timm").create_model(name, num_classes=3, **options)
+
+
+def hugging_face_vit():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.ViTConfig(
+        **sizes, intermediate_size=16, image_size=32, patch_size=8, num_labels=3
+    )
+    return transformers.ViTForImageClassification(config)
+
+
+SWIN = {"img_size": 32, "window_size": 4, "embed_dim": 12, "depths": (2, 2), "num_heads": (1, 2)}
+OTHERS = {
+    "torchvision resnet": lambda: torchvision.models.resnet18(num_classes=3),
+    "torchvision vit": lambda: torchvision.models.VisionTransformer(32, 8, 2, 2, 16, 16, 0, 0, 3),
+    "timm convnext": lambda: timm_network("convnext_atto", depths=(1, 1, 1, 1)),
+    "timm swin": lambda: timm_network("swin_tiny_patch4_window7_224", **SWIN),
+    "transformers vit": hugging_face_vit,
+}
+
+
+@pytest.mark.filterwarnings("ignore:Undefined", "ignore:Left out")
+@pytest.mark.parametrize("name", OTHERS)
+def test_no_row_of_any_layer_depends_on_the_order_of_the_images(name, images):
+    """It would, if tokens or windows were taken for images."""
+    model, reference = OTHERS[name](), nn.Sequential(nn.Identity())
+    found, shuffled = (rl.compare(model, reference, x) for x in (images, images[torch.randperm(8)]))
+    assert np.isfinite(found.values).mean() > 0.85
+    np.testing.assert_allclose(found.values, shuffled.values, atol=1e-3)
+    assert len(rl.evaluate(model, images, LABELS, "fgsm").per_image) == 16
+
+
+def test_torchvisions_resnet_has_sixty_calls_of_52_modules(images):
+    model = torchvision.models.resnet18()
+    layers = rl.compare(model, model, images).layers_a
+    assert (len(layers), len({name.partition("#")[0] for name in layers})) == (60, 52)
+
+
+def test_tokens_that_come_first_are_not_taken_for_images():
+    x = torch.randn(8, 8, 5)  # as many tokens as images
+    turning = nn.Sequential(Packed(nn.Identity(), lambda tokens: tokens.transpose(0, 1)))
+    assert rl.compare(
+        turning, nn.Identity(), x, layers="0", other_layers="*"
+    ).values == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda logits: (logits, None),
+        lambda logits: {"features": logits * 0, "logits": logits},
+        lambda logits: SimpleNamespace(loss=None, logits=logits),
+    ],
+)
+def test_packed_logits_give_the_plain_results(pack, images):
+    plain = small()
+    packed = nn.Sequential(Packed(plain, pack))
+    found = rl.compare(packed, plain, images, layers="0", other_layers="conv").values.item()
+    with torch.no_grad():
+        assert found == pytest.approx(plain_cka(plain(images), plain.conv(images), [...]), abs=1e-5)
+    for name in ("linf", "apgd-ce", "cw"):
+        ours, theirs = (
+            quick_attack(name)(model, images, LABELS, torch.Generator().manual_seed(0))
+            for model in (plain, packed)
+        )
+        torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        rl.distill(packed, "0.inner.conv", images, LABELS, steps=5).sigma,
+        rl.distill(plain, "conv", images, LABELS, steps=5).sigma,
+    )
+    assert not any(module._forward_hooks for module in packed.modules())
+
+
+@pytest.mark.parametrize(
+    ("layers", "expected"),
+    [
+        (["fc", "conv"], ("conv", "fc")),
+        ("f*", ("flat", "fc")),
+        ([nn.Conv2d, "Linear"], ("conv", "fc")),
+        (nn.ReLU, ("relu",)),
+    ],
+)
+def test_layers_by_name_glob_or_type_come_in_execution_order(images, layers, expected):
+    assert rl.compare(small(), small(), images, layers=layers).layers_b == expected
+
+
+def test_distilling_under_a_hook_keeps_the_skip_connection():
+    model, images = torchvision.models.resnet18(num_classes=3).eval(), torch.rand(4, 3, 32, 32)
+    with pytest.raises(rl.RobustlensError, match=r"layer1\.0\.relu#2"):
+        rl.distill(model, "layer1.0.relu", images, LABELS[:4])
+    found = rl.distill(model, "layer1.0.bn2", images, LABELS[:4], steps=40)
+    assert 0 < found.robust.sum() < found.robust.numel()
+    mask = found.robust[..., None, None]
+    model.layer1[0].bn2.register_forward_hook(lambda _module, _inputs, output: output * mask)
+    assert torch.equal(found.robust_prediction, model(images).argmax(1))
+
+
+def test_tensors_datasets_and_loaders_give_one_result(images):
+    model, pairs = small(), TensorDataset(images, LABELS)
+    named = [{"pixel_values": image, "label": label} for image, label in pairs]
+    accuracies = rl.evaluate(model, images, LABELS).per_image
+    sigma = rl.distill(model, "conv", images, LABELS, steps=5).sigma
+    for source in (pairs, named, DataLoader(pairs, 3, shuffle=True)):
+        pd.testing.assert_frame_equal(rl.evaluate(model, source).per_image, accuracies)
+        torch.testing.assert_close(rl.distill(model, "conv", source, steps=5).sigma, sigma)
+
+
+def test_evaluate_counts_what_the_attack_leaves_correct(images):
+    model, attack = small(), rl.attacks.make("fgsm", eps=0.5)
+    labels = model(images).argmax(1)
+    left = model(attack(model, images, labels)).argmax(1) == labels
+    frame = rl.evaluate(model, images, labels, [attack], batch_size=3).to_frame()
+    assert frame["accuracy"].tolist() == [100, 100 * left.float().mean()]
+    assert frame["linf"].tolist() == pytest.approx([0, 0.5])
+
+
+def test_each_result_is_saved_as_numbers_and_as_a_figure(images, tmp_path, capsys):
+    model = small()
+    results = (
+        rl.compare(model, model, images, progress=True),
+        rl.evaluate(model, images, LABELS, progress=True),
+        rl.distill(model, "conv", images, LABELS, steps=5, progress=True),
+    )
+    assert capsys.readouterr().err.count("0/8") >= 3
+    for result in results:
+        table, pdf, png = result.save(tmp_path / "run 1.5")
+        saved, numbers = (
+            one.select_dtypes("number") for one in (pd.read_csv(table), result.to_frame())
+        )
+        np.testing.assert_allclose(saved, numbers, rtol=1e-6)
+        assert (pdf.read_bytes()[:4], png.read_bytes()[:4]) == (b"%PDF", b"\x89PNG")
+
+
+def test_a_layer_named_like_a_formula_stays_text(images, tmp_path):
+    model = nn.Sequential(OrderedDict({"=SUM(A1)": nn.Identity()}))
+    rl.compare(model, model, images).save(tmp_path / "map.csv")
+    assert (tmp_path / "map.csv").read_text() == "model_a,'=SUM(A1)\n'=SUM(A1),1\n"
+
+
+@pytest.mark.parametrize("name", ["linf", "cw", "autoattack"])
+@pytest.mark.parametrize(
+    ("pack", "warning"),
+    [
+        (lambda logits: logits + torch.randn_like(logits), "model is random"),
+        (lambda logits: logits.softmax(1), "Drop its softmax"),
+    ],
+)
+def test_a_model_that_would_mislead_an_attack_is_flagged(images, name, pack, warning):
+    with pytest.warns(UserWarning, match=warning):
+        quick_attack(name)(Packed(small(), pack), images, LABELS)

@@ -1,0 +1,54 @@
+"""A user's folder: the images and checkpoints that the docs and --help speak of."""
+
+import os
+import re
+import subprocess
+import sys
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+
+from robustlens.models.architectures import build
+
+
+def write_pets(folder, seed=0):
+    random = np.random.RandomState(seed)
+    for split in ("train", "test"):
+        for name in ("cat", "dog"):
+            (folder / split / name).mkdir(parents=True, exist_ok=True)
+            for number in range(6):
+                pixels = random.randint(0, 256, (36 + number, 40, 3), np.uint8)
+                Image.fromarray(pixels).save(folder / split / name / f"{number}.png")
+
+
+def furnish(folder):
+    write_pets(folder / "pets")
+    for name in ("standard", "robust"):
+        torch.save(build("wrn-16-1", 2).state_dict(), folder / f"{name}.pt")
+    torch.save(torchvision.models.resnet18(num_classes=2).state_dict(), folder / "resnet.pt")
+    return folder
+
+
+def shell(command, folder, programs=None):
+    """The exit code, and all that was printed."""
+    path = f"{programs or Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    finished = subprocess.run(
+        ["bash", "-ec", command],
+        cwd=folder,
+        env=os.environ | {"PATH": path},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        encoding="utf-8",
+    )
+    return finished.returncode, finished.stdout
+
+
+def succeed(command, folder, programs=None):
+    """The number of jobs that each of Snakemake's rules ran."""
+    code, output = shell(command, folder, programs)
+    assert code == 0, output[-5000:]
+    return Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))

@@ -1,0 +1,63 @@
+"""Every example in the README and the docs. Those that take hours are dry runs."""
+
+import re
+import tarfile
+
+import pandas as pd
+import pytest
+from checkout import Checkout
+from study_folder import furnish, shell, succeed
+from support import ROOT
+
+pytestmark = pytest.mark.slow
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def examples(page):
+    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+
+
+def runnable(commands):
+    """CI itself runs make, and this environment is the active one."""
+    commands = re.sub(r"^(make|source) .*", "", commands, flags=re.M)
+    return re.sub(r"^snakemake ", "snakemake --dry-run --quiet --nolock ", commands, flags=re.M)
+
+
+@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
+    furnish(tmp_path)
+    (tmp_path / "datasets").mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    if re.search(r"^snakemake ", page.read_text(encoding="utf-8"), re.M):
+        Checkout(tmp_path)
+    for language, text in examples(page):
+        if language == "yaml":
+            with (tmp_path / "config" / "config.yaml").open("a", encoding="utf-8") as config:
+                config.write(text)
+        elif language == "sh":
+            succeed(runnable(text), tmp_path)
+        elif language == "snakemake":
+            (tmp_path / "Snakefile").write_text(text)
+            assert succeed("snakemake --cores 2", tmp_path)["lens_plot_figure"] == 1
+        elif "pretrained" not in text:
+            succeed(f"python - <<'END'\n{text}END", tmp_path)
+
+
+def test_the_commented_config_works_once_it_is_uncommented(tmp_path):
+    succeed("robustlens init .", furnish(tmp_path))
+    config = tmp_path / "config" / "config.yaml"
+    config.write_text(re.sub(r"^# (?=\w+:$| )", "", config.read_text(), flags=re.M))
+    assert succeed("robustlens run my_figure --dry-run", tmp_path)["import_model"] == 2
+
+
+def test_a_pretrained_resnet_and_dinov2_line_up_by_depth(tmp_path, real_data):
+    (text,) = (text for page in PAGES for _, text in examples(page) if "pretrained" in text)
+    assert len([line for line in text.splitlines() if line]) <= 10
+    with tarfile.open(real_data / "imagenette2-160.tgz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    code, output = shell(f"python - <<'END'\n{text}END", tmp_path)
+    if code and re.search("LocalEntryNotFoundError|couldn't connect", output):
+        pytest.skip("the pretrained models cannot be downloaded")
+    assert code == 0, output
+    nearest = pd.read_csv(tmp_path / "resnet-dino.csv", index_col=0).to_numpy().argmax(1)
+    assert nearest[0] < 4 < 8 <= nearest[-1]

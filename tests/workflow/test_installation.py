@@ -1,0 +1,57 @@
+"""The package as a user installs it, away from the checkout."""
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+
+import pytest
+from study_folder import shell, succeed
+from support import ROOT, TINY
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A repository of the working tree, so that what is not yet committed is tested too."""
+    folder = tmp_path_factory.mktemp("source")
+    for name in ("LICENSE", "README.md", "Snakefile", "pyproject.toml", ".gitignore"):
+        shutil.copy(ROOT / name, folder)
+    for name in ("config", "workflow"):
+        shutil.copytree(ROOT / name, folder / name)
+    commit = "git -c user.name=test -c user.email=test@localhost commit -qm test"
+    succeed(f"git init -q && git add . && {commit}", folder)
+    return folder
+
+
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_an_installed_package_builds_a_figure_in_any_folder(source, tmp_path, monkeypatch, how):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
+    programs = tmp_path / "venv" / "bin"
+    succeed(f"'{sys.executable}' -m venv venv", tmp_path)
+    # The dependencies are borrowed, since they take minutes to install. Our own checkout is not:
+    # an editable install is a .pth file, and those of a borrowed folder are not read.
+    (site,) = tmp_path.glob("venv/lib/*/site-packages")
+    (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
+    package = f"git+{source.as_uri()}"
+    if how == "wheel":
+        succeed(f"pip wheel --no-deps '{source}'", tmp_path, programs)
+        package = "robustlens-*.whl"
+    succeed(f"pip install --no-deps --ignore-installed {package}", tmp_path, programs)
+    assert (site / "robustlens" / "py.typed").exists()
+
+    succeed("robustlens init 'my étude'", tmp_path, programs)
+    study = tmp_path / "my étude"
+    (study / "torch.py").write_text("raise SystemExit('imported')")
+    run = f"robustlens run fig2 --configfile '{TINY}' --config data_dir=. --profile"
+    assert succeed(f"{run} slurm --dry-run", study, programs)["train_model"] == 3
+    assert succeed(f"{run} local", study, programs)["plot_figure"] == 1
+    assert (study / "results/figures/fig2.pdf").read_bytes().startswith(b"%PDF")
+    where = shell("python -c 'import robustlens; print(robustlens.snakefile())'", study, programs)
+    assert Path(where[1].strip()).is_relative_to(site.resolve())
+
+
+def test_the_installed_dependencies_agree_with_each_other():
+    assert shell("python -m pip check", ROOT) == (0, "No broken requirements found.\n")

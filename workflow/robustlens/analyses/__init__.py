@@ -1,0 +1,1 @@
+"""The library's calls: any network and any images in, a result to read, plot or save out."""

@@ -1,0 +1,49 @@
+"""A network's layers, as `compare` and `distill` name them."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from robustlens.activations.selection import Layers
+from robustlens.activations.taps import tap
+from robustlens.analyses.results import Findings
+from robustlens.runtime import device_of, private_random_state
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Listing(Findings):
+    """Each tap's type, and the shape of its output for one image."""
+
+    taps: Mapping[str, tuple[str, tuple[int, ...]]]
+
+    def to_frame(self) -> pd.DataFrame:
+        rows = [
+            (name, kind, "x".join(map(str, shape)), math.prod(shape))
+            for name, (kind, shape) in self.taps.items()
+        ]
+        return pd.DataFrame(rows, columns=["layer", "type", "shape", "values"])
+
+    def _draw(self, colormap: str) -> "Figure":
+        from robustlens.figures.summaries import layer_sizes
+
+        return layer_sizes(self.to_frame())
+
+
+def list_layers(model: nn.Module, images: Tensor, layers: Layers = None) -> Listing:
+    with private_random_state(device_of(model, torch.device("cpu"))):
+        shapes = tap(model, images, layers, lambda output: tuple(output.shape[1:]))
+    modules = {"output": model} | dict(model.named_modules())
+    return Listing(
+        {
+            name: (type(modules[name.partition("#")[0]]).__name__, shape)
+            for name, shape in shapes.items()
+        }
+    )

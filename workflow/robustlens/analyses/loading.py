@@ -1,0 +1,76 @@
+"""A user's images as a Dataset."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
+
+from robustlens.checks import check_class_count
+from robustlens.datasets import cifar10
+from robustlens.datasets.images import read_images
+from robustlens.datasets.own import Classes, open_images
+from robustlens.datasets.pictures import resized
+from robustlens.datasets.sources import ARCHIVES, read_members
+from robustlens.errors import RobustlensError
+from robustlens.sampling import choose_images
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
+    """Pairs of a float image (3, H, W) in [0, 1] and its label, kept in memory as bytes.
+
+    `classes` are the labels' names, and empty if the labels were given as numbers.
+    """
+
+    pixels: Tensor  # uint8 (N, H, W, 3)
+    labels: Tensor
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
+        return self.pixels[index].movedim(-1, -3).contiguous() / 255, self.labels[index]
+
+
+def load_images(
+    path: str | Path,
+    size: int | None = None,
+    split: str = "test",
+    count: int | None = None,
+    classes: Classes = None,
+) -> LabelledImages:
+    """Class folders, an .npz file, CIFAR-10's binary folder, or a file of results/datasets.
+
+    With `size`, each image's central square is resized to that side. `count` takes a fixed random
+    subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
+    names to outputs. The default is their sorted order, as in torchvision.
+    """
+    path, cifar = Path(path).expanduser(), ARCHIVES["cifar10"]
+    if count is not None and count < 1:
+        raise RobustlensError(f"count must be at least 1, not {count}.")
+    if split not in ("train", "test", "val"):
+        raise RobustlensError(f"split must be train, test or val, not '{split}'.")
+    part = "train" if split == "train" else "test"
+    if path.suffix == ".h5" and path.exists():
+        stored = read_images(path, part, count)
+        pixels, labels, names = stored.pixels, stored.labels, stored.classes
+    elif (path / "test_batch.bin").exists():
+        whole = cifar10.parse(read_members(cifar, path))
+        ids = choose_images(len(getattr(whole, part)[1]), count or len(whole.train[1]))
+        (pixels, labels), names = (array[ids] for array in getattr(whole, part)), whole.classes
+    else:
+        found = open_images(path, classes, split == "val")
+        (pixels, labels), names = found.read(part, size, count), found.classes * found.complete
+    pixels = resized(pixels, size)
+    return LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), names)
+
+
+def check_classes(images: Any, outputs: int) -> None:
+    """Where labels were counted off class folders, the model must know just those classes."""
+    dataset = images.dataset if isinstance(images, DataLoader) else images
+    if isinstance(dataset, LabelledImages) and dataset.classes:
+        check_class_count(len(dataset.classes), outputs)

@@ -1,0 +1,230 @@
+"""Commands that analyse a user's models at once, with no workflow and no config."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import robustlens as rl
+from robustlens.cli.columns import print_columns
+
+if TYPE_CHECKING:
+    from robustlens.analyses.results import Findings
+
+
+def _option(text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, help=text)  # type: ignore[no-any-return]
+
+
+MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
+ATTACK = "A name, with any settings: linf, or autoattack:eps=2/255,steps=50."
+
+Model = Annotated[str, typer.Argument(help=MODEL)]
+Arch = Annotated[str | None, _option("A known architecture, such as wrn-28-10.")]
+Factory = Annotated[str | None, _option("module:function that builds the network.")]
+Arguments = Annotated[str | None, _option("Of the factory, as num_classes=10,width=2.")]
+Mean = Annotated[str | None, _option("Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
+Std = Annotated[str | None, _option("What they are then divided by.")]
+ForB = Annotated[str | None, _option("The same for the second model, if it differs.")]
+Images = Annotated[Path, _option("Class folders, an .npz file, or CIFAR-10's binary folder.")]
+Size = Annotated[int | None, typer.Option(min=1, help="Resize each image's central square to it.")]
+Count = Annotated[int, typer.Option(min=1, help="The most images to use: a fixed random subset.")]
+Split = Annotated[str, _option("test, val or train. Without test images, val is used.")]
+Classes = Annotated[
+    str | None, _option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")
+]
+Out = Annotated[Path, _option("OUT.csv, OUT.pdf and OUT.png are written.")]
+BatchSize = Annotated[int, typer.Option(min=1, help="Lower it if memory runs out.")]
+Attack = Annotated[str | None, _option(f"Attack the images first. {ATTACK}")]
+
+
+def compare(
+    model_a: Model,
+    model_b: Annotated[str | None, typer.Argument(help="By default the first again.")] = None,
+    *,
+    images: Images,
+    arch: Arch = None,
+    factory: Factory = None,
+    arguments: Arguments = None,
+    mean: Mean = None,
+    std: Std = None,
+    arch_b: ForB = None,
+    factory_b: ForB = None,
+    arguments_b: ForB = None,
+    mean_b: ForB = None,
+    std_b: ForB = None,
+    layer: Annotated[list[str] | None, _option("A name, glob or type. Repeat it for more.")] = None,
+    layer_b: Annotated[list[str] | None, _option("The same for the second model.")] = None,
+    attack: Annotated[str | None, _option(f"Attack the second model's images. {ATTACK}")] = None,
+    metric: Annotated[str, _option("cka, cca, svcca, pwcca or procrustes.")] = "cka",
+    size: Size = None,
+    count: Count = 1000,
+    split: Split = "test",
+    classes: Classes = None,
+    batch_size: BatchSize = 256,
+    out: Out = Path("compare"),
+) -> None:
+    """How alike two networks' layers are, as a heatmap.
+
+    The second model is built as the first, unless it has --arch-b or --factory-b.
+
+    \b
+    robustlens compare standard.pt robust.pt --arch wrn-16-1 --images pets --size 32
+    robustlens compare robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf
+    """
+    from robustlens.cli.inputs import Described, attacked, open_dataset
+
+    data = open_dataset(images, size, split, count, classes)
+    first = Described(arch, factory, arguments, mean, std)
+    second = Described(arch_b, factory_b, arguments_b, mean_b, std_b).with_defaults(first)
+    a = first.load(model_a, data[:2][0])
+    b = second.load(model_b or model_a, data[:2][0]) if model_b or second != first else a
+    names = [_short(model) for model in (model_a, model_b or model_a)]
+    if names[0] == names[1] and model_b:
+        names = [_short(str(Path(model).parent)) for model in (model_a, model_b)]
+    result = rl.compare(
+        a,
+        b,
+        data,
+        attacked(b, data, attack, batch_size) if attack else None,
+        layer,
+        metric,
+        batch_size,
+        other_layers=layer_b,
+        names=(names[0], f"{names[1]} ({attack})" if attack else names[1]),
+    )
+    _save(result, out)
+
+
+def evaluate(
+    model: Model,
+    *,
+    images: Images,
+    attack: Annotated[list[str], _option(f"{ATTACK} Repeat it for more.")] = ["linf"],  # noqa: B006
+    eps: Annotated[str | None, _option("The budget of each attack that names none.")] = None,
+    arch: Arch = None,
+    factory: Factory = None,
+    arguments: Arguments = None,
+    mean: Mean = None,
+    std: Std = None,
+    size: Size = None,
+    count: Count = 1000,
+    split: Split = "test",
+    classes: Classes = None,
+    batch_size: BatchSize = 128,
+    out: Out = Path("evaluate"),
+) -> None:
+    """A classifier's accuracy, clean and under attacks.
+
+    \b
+    robustlens evaluate robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf --attack l2
+    robustlens evaluate resnet.pt --factory torchvision.models:resnet18 --arguments num_classes=2 \\
+        --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --images pets --size 64 --eps 2/255
+    """
+    from robustlens.cli.inputs import Described, make_attack, open_dataset
+
+    chosen = [make_attack(text, eps) for text in attack if text != "none"]
+    data = open_dataset(images, size, split, count, classes)
+    network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
+    result = rl.evaluate(network, data, None, chosen, batch_size)
+    rows = [
+        [
+            row["attack"],
+            f"{row['accuracy']:.2f}",
+            f"{row['low']:.1f}-{row['high']:.1f}",
+            row["settings"],
+        ]
+        for row in result.to_frame().to_dict("records")
+    ]
+    print_columns([["attack", f"% of {len(data):,}", "95% interval", "settings"], *rows])
+    _save(result, out)
+
+
+def distill(
+    model: Model,
+    *,
+    images: Images,
+    layer: Annotated[str | None, _option("Needed unless it is one of our WRNs or VGGs.")] = None,
+    beta: Annotated[float, _option("The weight of the information loss.")] = 0.3,
+    steps: Annotated[int, typer.Option(min=1, help="Of the fit.")] = 200,
+    attack: Attack = None,
+    arch: Arch = None,
+    factory: Factory = None,
+    arguments: Arguments = None,
+    mean: Mean = None,
+    std: Std = None,
+    size: Size = None,
+    count: Count = 256,
+    split: Split = "test",
+    classes: Classes = None,
+    batch_size: BatchSize = 128,
+    out: Out = Path("distill"),
+) -> None:
+    """Split a layer's channels into robust and non-robust ones, for each image.
+
+    \b
+    robustlens distill robust.pt --arch wrn-16-1 --layer bn1 --images pets --size 32 --attack pgd
+    """
+    import torch
+
+    from robustlens.analyses.loading import check_classes
+    from robustlens.bottleneck.controls import wrong_labels
+    from robustlens.checks import count_classes
+    from robustlens.cli.inputs import Described, attacked, open_dataset
+
+    data = open_dataset(images, size, split, count, classes)
+    network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
+    check_classes(data, outputs := count_classes(network, data[:1][0]))
+    inputs = attacked(network, data, attack, batch_size) if attack else data
+    wrong = wrong_labels(data.labels, outputs, torch.Generator().manual_seed(0))
+    result, control = (
+        rl.distill(network, layer, inputs, labels, beta, steps=steps, batch_size=batch_size)
+        for labels in (data.labels, wrong)
+    )
+    shares = {
+        "Correct from all channels": result.prediction == data.labels,
+        "Correct from the robust ones": result.robust_prediction == data.labels,
+        "Correct from the non-robust ones": result.non_robust_prediction == data.labels,
+        "Channels that are robust": result.robust,
+        "Control: a mask fitted to a wrong label yields it": control.robust_prediction == wrong,
+    }
+    print_columns([name, f"{100 * share.float().mean():.1f}%"] for name, share in shares.items())
+    _save(result, out)
+
+
+def layers(
+    model: Model,
+    *,
+    size: Annotated[int, typer.Option(min=1, help="The side of the images that it takes.")] = 32,
+    layer: Annotated[list[str] | None, _option("A name, glob or type; '*' adds blocks.")] = None,
+    arch: Arch = None,
+    factory: Factory = None,
+    arguments: Arguments = None,
+    out: Annotated[Path | None, _option("Also write OUT.csv, OUT.pdf and OUT.png.")] = None,
+) -> None:
+    """List a network's layers in the order that it calls them.
+
+    \b
+    robustlens layers torchvision.models:resnet18 --size 224 --layer Conv2d --out layers
+    """
+    import torch
+
+    from robustlens.analyses.listing import list_layers
+    from robustlens.cli.inputs import Described
+
+    images = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    network = Described(arch, factory, arguments, None, None).load(model, images)
+    result = list_layers(network, images, layer)
+    frame = result.to_frame().astype(str)
+    print_columns([list(frame.columns), *frame.to_numpy()])
+    if out:
+        _save(result, out)
+
+
+def _short(model: str) -> str:
+    return model.rpartition(":")[2] if ":" in model else Path(model).stem
+
+
+def _save(result: "Findings", out: Path) -> None:
+    stem = out.with_suffix("") if out.suffix.lower() in (".csv", ".pdf", ".png") else out
+    typer.echo(f"Wrote {', '.join(map(str, result.save(stem)))}.", err=True)

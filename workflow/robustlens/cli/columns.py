@@ -1,0 +1,10 @@
+from collections.abc import Iterable, Sequence
+
+import typer
+
+
+def print_columns(rows: Iterable[Sequence[str]]) -> None:
+    table = list(rows)
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    for row in table:
+        typer.echo("  ".join(map(str.ljust, row, widths)).rstrip())

@@ -1,0 +1,107 @@
+"""Models, images and attacks, from the words of a command line."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import typer
+import yaml
+from torch import Tensor, nn
+
+from robustlens import attacks
+from robustlens.activations.batching import ImageSource
+from robustlens.analyses.loading import LabelledImages, check_classes, load_images
+from robustlens.analyses.results import progress_bar
+from robustlens.checks import check_takes, count_classes
+from robustlens.errors import RobustlensError
+from robustlens.models.checkpoints import load_model
+from robustlens.runtime import best_device
+from robustlens.settings.fields import read_fraction
+
+
+@dataclass(frozen=True)
+class Described:
+    """The options that say how a model is built."""
+
+    arch: str | None
+    factory: str | None
+    arguments: str | None
+    mean: str | None
+    std: str | None
+
+    def with_defaults(self, other: "Described") -> "Described":
+        """A model with an architecture or a factory of its own inherits nothing."""
+        if self.arch or self.factory:
+            return self
+        return Described(**{key: own or vars(other)[key] for key, own in vars(self).items()})
+
+    def load(self, model: str, images: Tensor) -> nn.Module:
+        """Prints what it understood, since a forgotten mean or std fails in no other way."""
+        is_file = ":" not in model or Path(model).exists()
+        network = load_model(
+            model if is_file else None,
+            self.arch if is_file else None,
+            factory=self.factory if is_file else model,
+            arguments=_mapping(self.arguments or ""),
+            mean=_numbers("mean", self.mean),
+            std=_numbers("std", self.std),
+        ).to(best_device())
+        check_takes(network, images, model)
+        given = ", ".join(f"{key} {value}" for key, value in vars(self).items() if value)
+        typer.echo(f"{model}: {given or 'as it is'}.", err=True)
+        return network
+
+
+def open_dataset(
+    path: Path, size: int | None, split: str, count: int, classes: str | None
+) -> LabelledImages:
+    entries = [entry.strip() for entry in classes.split(",")] if classes else []
+    if not any("=" in entry for entry in entries):
+        return load_images(path, size, split, count, entries)
+    pairs = [entry.rpartition("=") for entry in entries]
+    if not all(name and output.isdecimal() for name, _, output in pairs):
+        raise RobustlensError(f"Cannot read '{classes}'. Write name=output for every class.")
+    return load_images(path, size, split, count, {name: int(one) for name, _, one in pairs})
+
+
+def attacked(model: nn.Module, data: LabelledImages, text: str, batch_size: int) -> Tensor:
+    attack, generator, batches = make_attack(text), torch.Generator().manual_seed(0), []
+    check_classes(data, count_classes(model, data[:1][0]))
+    with progress_bar("Attacking", len(data), None) as bar:
+        for images, labels in ImageSource(data).labelled_batches(batch_size):
+            batches.append(attack(model, images, labels, generator))
+            bar.update(len(images))
+    return torch.cat(batches)
+
+
+def make_attack(text: str, eps: str | None = None) -> attacks.Attack:
+    """From "linf", or "linf:eps=2/255,steps=10"."""
+    name, _, listed = text.partition(":")
+    settings = ({"eps": eps} if eps else {}) | _mapping(listed)
+    for key in settings.keys() - {"layer", "variant"}:
+        settings[key] = _number(key, settings[key])
+    return attacks.make(name, **settings)
+
+
+def _mapping(text: str) -> dict[str, Any]:
+    """From "a=1,b=two", or YAML in braces."""
+    try:
+        found = yaml.safe_load(text if text.startswith("{") else f"{{{text.replace('=', ': ')}}}")
+    except yaml.YAMLError:
+        found = None
+    if not isinstance(found, dict) or (text and not {"=", "{"} & set(text)):
+        raise RobustlensError(f"Cannot read '{text}'. Write name=value,name=value.")
+    return found
+
+
+def _numbers(name: str, text: str | None) -> list[float] | None:
+    words = text.strip("[]()").replace(",", " ").split() if text else ()
+    return [_number(name, word) for word in words] or None
+
+
+def _number(name: str, value: Any) -> Any:
+    try:
+        return read_fraction("" if value is None else value)
+    except ValueError as error:
+        raise RobustlensError(f"{name} {error}.") from None

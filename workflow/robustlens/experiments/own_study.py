@@ -1,0 +1,118 @@
+"""The datasets, models and attacks of a user's config as specs."""
+
+import json
+from dataclasses import replace
+from pathlib import Path
+
+from robustlens.datasets.own import open_images
+from robustlens.encoding import file_hash
+from robustlens.errors import RobustlensError, respell, unknown_name
+from robustlens.experiments.study import DATASETS, Study
+from robustlens.models.factory_code import code_hash
+from robustlens.models.names import OWN, check_architecture
+from robustlens.settings import Settings, own
+from robustlens.specs import Attack, Dataset, Network, OwnImages, OwnModel
+from robustlens.storage import read_metadata
+
+DIGITS = "digits"
+DIGITS_TO_TRAIN_ON = 1280  # where the scale names no number
+
+
+class OwnStudy(Study):
+    """Here a dataset is itself at every scale: digits never stand in for one."""
+
+    def __init__(self, settings: Settings) -> None:
+        real = settings.datasets.model_copy(update={"digits": None})
+        super().__init__(settings.model_copy(update={"datasets": real}))
+        self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
+        self._networks: dict[tuple[str, str], Network] = {}
+
+    def dataset(self, name: str = DIGITS) -> Dataset:
+        described = self.settings.own.datasets
+        if (name := respell(name, known := [*described, DIGITS, *DATASETS])) not in known:
+            raise unknown_name("dataset", name, known)
+        if name in described and name not in self._datasets:
+            self._datasets[name] = _own_dataset(name, described[name])
+        if name == DIGITS and name not in described:
+            return Dataset(DIGITS, train_images=self._digits)
+        return super().dataset(name)
+
+    def network(self, name: str, dataset: str) -> Network:
+        """A name that is not described is a training of the scale's own network."""
+        described = {kind: own.Network(train=kind) for kind in own.TRAININGS}
+        described |= self.settings.own.models
+        if (name := respell(name, described)) not in described:
+            raise unknown_name("model", name, described)
+        if (name, dataset) not in self._networks:
+            make = self._trained if described[name].train else self._imported
+            self._networks[name, dataset] = make(name, described[name], self.dataset(dataset))
+        return self._networks[name, dataset]
+
+    def chosen_attack(self, choice: own.AttackChoice | None) -> Attack | None:
+        """Budgets default to those under `threats`, and all else to the library's."""
+        if choice is None:
+            return None
+        attack = Attack(**choice.model_dump())
+        if choice.name in own.UNBOUNDED:
+            return attack
+        if choice.name not in self.threats:
+            return replace(attack, eps=choice.eps or self.threats["linf"].eps)
+        usual = self.attack(choice.name)
+        if (choice.eps or choice.steps) and choice.name in ("linf", "l2"):
+            usual = replace(usual, step_size=None)  # which follows the budget
+        return replace(usual, **choice.model_dump(exclude_none=True))
+
+    def _trained(self, name: str, model: own.Network, data: Dataset) -> Network:
+        if data.own and not data.own.counts[0]:
+            raise RobustlensError(
+                f"{data.own.location} has no training images for '{name}'. Add a train split, or "
+                "bring a checkpoint."
+            )
+        threat = None if model.train == "standard" else model.train
+        return self.model(threat, model.arch, dataset=data.name)
+
+    def _imported(self, name: str, model: own.Network, data: Dataset) -> Network:
+        if (path := model.checkpoint) and not path.is_file():
+            raise RobustlensError(f"There is no file {path}. Check own.models.{name}.checkpoint.")
+        return OwnModel(
+            data,
+            OWN if model.factory else model.arch or _stored_architecture(name, path),
+            name,
+            file_hash(path) if path else "",
+            model.factory,
+            json.dumps(model.arguments, sort_keys=True),
+            code_hash(model.factory) if model.factory else "",
+            model.mean,
+            model.std,
+            str(path or ""),
+        )
+
+
+def _own_dataset(name: str, images: own.Images) -> Dataset:
+    found = open_images(images.path, images.classes, images.split == "val")
+    height, width, _ = (
+        (images.size,) * 3 if images.size else found.read("test", None, 1)[0][0].shape
+    )
+    if height != width:
+        raise RobustlensError(f"The images of {images.path} are not square. Give their `size`.")
+    named = images.classes or ()
+    pairs = named.items() if isinstance(named, dict) else zip(named, range(len(named)), strict=True)
+    source = OwnImages(
+        found.checksum(),
+        tuple(pairs),
+        found.complete,
+        images.mirror,
+        images.split,
+        bool(images.size),
+        (found.count("train"), found.count("test")),
+        str(images.path),
+    )
+    return Dataset(name, size=height, own=source)
+
+
+def _stored_architecture(name: str, path: Path | None) -> str:
+    if path and path.suffix.lower() == ".safetensors" and (arch := read_metadata(path).get("arch")):
+        return check_architecture(arch)
+    raise RobustlensError(
+        f"{path} does not name its architecture. Give own.models.{name} an arch or a factory."
+    )
