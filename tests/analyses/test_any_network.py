@@ -136,6 +136,17 @@ def test_distilling_under_a_hook_keeps_the_skip_connection():
     assert torch.equal(found.robust_prediction, model(images).argmax(1))
 
 
+def test_mostly_empty_masks_are_flagged(images):
+    with pytest.warns(UserWarning, match="100% of the images have no robust channel"):
+        rl.distill(
+            nn.Sequential(Packed(nn.Identity(), lambda x: 1e3 * x), small()),
+            "0",
+            images,
+            LABELS,
+            steps=1,
+        )
+
+
 def test_tensors_datasets_and_loaders_give_one_result(images):
     model, pairs = small(), TensorDataset(images, LABELS)
     named = [{"pixel_values": image, "label": label} for image, label in pairs]

@@ -64,14 +64,15 @@ def test_bars_hold_the_librarys_accuracies():
     [
         ("curves", {"layers": ["layer?"]}, 4),
         ("examples", {}, 2 * 4),
-        ("channels", {"layer": "layer1.0.bn2"}, 6),
+        ("channels", {"layer": "layer1.0.bn2"}, 7),
         ("scatter", {"layer": "layer1.0.bn2"}, 3 * 12),
         ("inversions", {"layer": "layer1.0.bn2"}, 2 * 4),
     ],
 )
 def test_every_kind_is_drawn_for_a_factorys_network(kind, keys, rows):
     attack = {"name": "fgsm", "eps": 0.5}
-    assert len(numbers({"model": "resnet", "attacks": attack} | keys, kind)) in (rows, 2 * rows)
+    found = len(numbers({"model": "resnet", "attacks": attack} | keys, kind))
+    assert found == rows or (kind, found) == ("inversions", 2 * rows)  # if an image withstands
 
 
 def test_a_model_is_trained_on_a_users_images():

@@ -1,5 +1,6 @@
 """A layer's robust and non-robust channels, in one call."""
 
+import warnings
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -78,4 +79,7 @@ def distill(
             bar.update(len(batch))
     names = (field.name for field in fields(algorithm.Distilled))
     joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
+    if (empty := float((~joined["robust"].any(1)).float().mean())) > 0.5:
+        message = f"{empty:.0%} of the images have no robust channel. Try another layer or beta."
+        warnings.warn(message, stacklevel=2)
     return Channels(**joined, labels=torch.cat(seen), layer=layer)

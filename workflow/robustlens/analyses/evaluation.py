@@ -1,5 +1,6 @@
 """A classifier's accuracy under attacks, in one call."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -14,6 +15,7 @@ from robustlens.analyses.loading import check_classes
 from robustlens.analyses.results import Findings, progress_bar
 from robustlens.attacks.autoattack import AutoAttack
 from robustlens.attacks.base import Attack
+from robustlens.attacks.norm_balls import LinfBounded
 from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import measure
@@ -103,6 +105,8 @@ def _settings(attack: Attack | None, classes: int) -> str:
     settings = {
         key: one for key, one in (vars(attack) if attack else {}).items() if one is not None
     }
+    if isinstance(attack, LinfBounded) and math.isclose(levels := attack.eps * 255, round(levels)):
+        settings["eps"] = f"{round(levels)}/255"
     if isinstance(attack, AutoAttack):
         settings["parts"] = "+".join(attack.parts(classes))
     return " ".join(

@@ -89,6 +89,7 @@ class _Drafter:
             ("All channels", paper, "accuracy_of_all", "true_label"),
             ("Robust channels", paper, "robust_accuracy", "true_label"),
             ("Non-robust channels", paper, "non_robust_accuracy", "true_label"),
+            ("Empty masks", paper, "empty", "true_label"),
             ("Wrong label is followed", leaky, "follows_target", "wrong_label"),
             ("Fitted to the prediction", blind, "robust_accuracy", "predicted_label"),
             ("Random, equal size", blind, "robust_accuracy", "random"),
