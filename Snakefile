@@ -1,7 +1,6 @@
 # Costly results are named by a digest of their spec, and the catalogue leads from any path back to
 # that spec. So each rule has one parameter that matters, and knows no figure by name.
 
-import sys
 from pathlib import Path
 
 from snakemake.utils import min_version
@@ -23,13 +22,8 @@ if IS_MAIN:
 wiring = Wiring(workflow, config.get("robustlens", config), IS_MAIN)
 
 # Editing this makes every job stale. Finished models are still not trained again.
-# The spec is piped, since a large table's is longer than one argument may be. With -P, no file in
-# the working directory is imported in place of a package.
-STAGE = (
-    "printf %s {params.spec:q} | "
-    "{sys.executable:q} -P -m robustlens.stages --log {log:q} {OPTIONS:q}"
-)
-OPTIONS = wiring.options
+# The spec is piped, since a large table's is longer than one argument may be.
+STAGE = "printf %s {params.spec:q} | {params.command:q} --log {log:q}"
 THREADS = wiring.threads
 DIGESTED = "[^/]+-[0-9a-f]+"  # so that no rule claims a file of a workflow that includes this one
 

@@ -44,7 +44,9 @@ def test_the_examples_in_help_write_a_figure_and_a_csv(name):
 
 
 def test_compare_gives_the_librarys_numbers_with_each_models_own_options():
-    second = "--factory-b torchvision.models:resnet18 --arguments-b num_classes=2 --std-b 0.1"
+    second = (
+        "--factory-b torchvision.models:resnet18 --arguments-b num_classes=2 --mean-b 0 --std-b 0.1"
+    )
     run(f"compare {ROBUST} resnet.pt --mean 0.5,0.4,0.3 {second} --layer Conv2d --out x/y.pdf")
     a = rl.load_model("robust.pt", "wrn-16-1", mean=[0.5, 0.4, 0.3])
     b = rl.load_model(
@@ -52,6 +54,11 @@ def test_compare_gives_the_librarys_numbers_with_each_models_own_options():
     )
     expected = rl.compare(a, b, rl.load_images("pets", 32), layers="Conv2d").values
     np.testing.assert_allclose(pd.read_csv("x/y.csv", index_col=0), expected, atol=1e-6)
+
+
+def test_a_second_architecture_neither_inherits_nor_drops_a_mean_in_silence():
+    with pytest.raises(rl.RobustlensError, match="--mean-b"):
+        run(f"compare {ROBUST} standard.pt --mean 0.5 --arch-b wrn-16-1")
 
 
 def test_each_attack_keeps_to_its_own_budget():
@@ -66,6 +73,7 @@ def test_each_attack_keeps_to_its_own_budget():
         ("--eps 8", "8/255"),
         ("--attack lnif", "Did you mean 'linf'"),
         ("--attack linf:8/255", "name=value"),
+        ("--attack fgsm --attack l2 --eps 8/255", "different units"),
         ("--mean red", "mean must be a number"),
         ("--classes cat,dog,fox", "3 classes but the model has 2"),
         ("--images nowhere", "neither a folder nor"),

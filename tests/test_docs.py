@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from checkout import Checkout
 from study_folder import furnish, shell, succeed
-from support import ROOT
+from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -23,7 +23,7 @@ def runnable(commands):
     return re.sub(r"^snakemake ", "snakemake --dry-run --quiet --nolock ", commands, flags=re.M)
 
 
-@pytest.mark.parametrize("page", filter(examples, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
     furnish(tmp_path)
     (tmp_path / "datasets").mkdir()
@@ -40,6 +40,8 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
             (tmp_path / "Snakefile").write_text(text)
             assert succeed("snakemake --cores 2", tmp_path)["lens_plot_figure"] == 1
         elif "pretrained" not in text:
+            for figure in re.findall(r"results/figures/(\w+)", text):
+                succeed(f"robustlens run {figure} --configfile '{TINY}'", tmp_path)
             succeed(f"python - <<'END'\n{text}END", tmp_path)
 
 

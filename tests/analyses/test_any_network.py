@@ -10,7 +10,7 @@ import torch
 import torchvision
 from support import plain_cka, quick_attack
 from torch import nn
-from torch.utils.data import DataLoader, TensorDataset
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import robustlens as rl
 
@@ -155,6 +155,60 @@ def test_tensors_datasets_and_loaders_give_one_result(images):
     for source in (pairs, named, DataLoader(pairs, 3, shuffle=True)):
         pd.testing.assert_frame_equal(rl.evaluate(model, source).per_image, accuracies)
         torch.testing.assert_close(rl.distill(model, "conv", source, steps=5).sigma, sigma)
+
+
+def test_a_loaders_fixed_order_is_kept_and_a_shuffled_one_is_not_guessed(images):
+    same, order = nn.Identity(), [5, 0, 7, 2, 1, 6]
+    fixed = DataLoader(images, 4, sampler=order)
+    assert rl.compare(same, same, fixed, images[order]).values == pytest.approx(1)
+    shuffled, before = DataLoader(images, 4, shuffle=True), torch.get_rng_state()
+    with pytest.raises(rl.RobustlensError, match="shuffle=False"):
+        rl.compare(same, same, shuffled, images)
+    with pytest.raises(rl.RobustlensError, match="shuffle=False"):
+        rl.evaluate(same, shuffled, LABELS)
+    rl.compare(same, same, shuffled)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_anothers_dataset_with_other_classes_is_flagged(images):
+    pairs = TensorDataset(images, LABELS % 2)
+    pairs.classes = ["cat", "dog"]
+    with pytest.warns(UserWarning, match="2 classes but the model has 3"):
+        rl.evaluate(small(), DataLoader(Subset(pairs, range(4))), attacks=[])
+
+
+@pytest.mark.parametrize("size", [(16, 16), (16, 12), (12, 20)])
+def test_channels_that_come_last_are_split_as_channels(size):
+    turned = Packed(nn.Conv2d(3, 6, 3, 2, 1), lambda maps: maps.permute(0, 2, 3, 1))
+    model = nn.Sequential(turned, Packed(nn.Linear(6, 3), lambda logits: logits.mean((1, 2))))
+    for layer in ("0", "0.inner"):
+        assert rl.distill(model, layer, torch.rand(8, 3, *size), LABELS, steps=30).robust.shape == (
+            8,
+            6,
+        )
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda model, x, y: (model.state_dict(), x, y), "must be a torch.nn.Module"),
+        (lambda model, x, y: (model.bfloat16(), x, y), r"model\.float\(\)"),
+        (lambda model, x, y: (Packed(model, torch.Tensor.detach), x, y), "no gradient"),
+        (lambda model, x, y: (model, x.permute(0, 2, 3, 1), y), "Permute"),
+        (lambda model, x, y: (model, x, ["cat"] * 8), "not names"),
+        (lambda model, x, y: (model, torchvision.datasets.FakeData(8), None), "ToTensor"),
+    ],
+)
+def test_a_usual_slip_is_named(images, change, message):
+    with pytest.raises(rl.RobustlensError, match=message):
+        rl.evaluate(*change(small(), images, LABELS))
+
+
+@pytest.mark.parametrize("steps", [2, 40])
+def test_bim_reaches_its_budget_and_takes_float64_arrays(images, steps):
+    attack = rl.attacks.make("bim", eps=16 / 255, steps=steps)
+    found = rl.evaluate(small(), images.double().numpy(), LABELS, attack).to_frame()
+    assert found["linf"][1] == pytest.approx(16 / 255, rel=1e-4)
 
 
 def test_evaluate_counts_what_the_attack_leaves_correct(images):

@@ -46,6 +46,7 @@ def tidy(test="test"):
         ("cmyk.TIF", saved(PICTURE.convert("CMYK"), "TIFF")),
         ("cmyk.JPG", saved(PICTURE.convert("CMYK"), "JPEG", quality=100)),
         ("deep.png", saved(Image.fromarray(GREYS.astype(np.uint16) * 257))),
+        ("deep.pgm", saved(Image.fromarray(GREYS.astype(np.uint16) * 257), "PPM")),
         ("turned.png", turned_by_exif()),
         ("really a png.jpg", saved()),
         ("2024/nested.png", saved()),
@@ -72,7 +73,7 @@ def test_mixed_sizes_need_a_size_and_keep_their_central_square(tmp_path):
 
 
 @pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("test", ["val", "Test", "valid", "Validation"])
+@pytest.mark.parametrize("test", ["val", "Test", "valid", "Validation", "test_set"])
 def test_litter_and_spellings_change_nothing(tmp_path, test):
     files = {unicodedata.normalize("NFD", name): content for name, content in tidy(test).items()}
     litter = ".DS_Store", "train/cat/._a.png", "train/Thumbs.db", "train/.ipynb_checkpoints/a.png"
@@ -87,9 +88,26 @@ def test_a_visible_stray_is_named(tmp_path):
         assert len(rl.load_images(tmp_path)) == 2
 
 
+def test_splits_under_unknown_names_do_not_pass_for_classes_in_silence(tmp_path):
+    write_folder(
+        tmp_path, {name.replace("train", "learn"): one for name, one in tidy("holdout").items()}
+    )
+    with pytest.warns(UserWarning, match="If cat, été are the classes"):
+        rl.load_images(tmp_path)
+
+
+def test_numbered_labels_are_renumbered_or_the_mapping_is_refused(tmp_path):
+    np.savez(tmp_path / "set.npz", images=PIXELS, labels=LABELS)
+    found = rl.load_images(tmp_path / "set.npz", classes={0: 281, 1: 0, 2: 7})
+    assert found.labels.tolist() == [281, 0, 7] * 2
+    with pytest.raises(rl.RobustlensError, match="class '0'"):
+        rl.load_images(tmp_path / "set.npz", classes={"cat": 281})
+
+
 def test_a_class_may_be_called_train_and_val_may_stand_beside_test(tmp_path):
     vehicles = write_folder(tmp_path / "a", {"car/a.png": saved(), "train/a.png": saved()})
-    assert rl.load_images(vehicles).classes == ("car", "train")
+    write_folder(vehicles, {"test_tube/a.png": saved()})
+    assert rl.load_images(vehicles).classes == ("car", "test_tube", "train")
     both = write_folder(tmp_path / "b", tidy() | tidy("val") | {"val/cat/b.png": saved()})
     assert [len(rl.load_images(both, split=split)) for split in ("test", "val")] == [2, 3]
 

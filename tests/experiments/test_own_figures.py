@@ -95,6 +95,7 @@ def test_results_are_named_by_contents_and_not_by_place():
     Path("pets/.DS_Store").touch()
     moved = {"robust": MODELS["robust"] | {"checkpoint": "moved.pth"}}
     assert name(pets=PETS | {"path": "copie été"}, models=moved) == name() == first
+    assert name(pets=PETS | {"classes": ["cat", "dog"]}) == first
     shutil.copy("standard.pt", "robust.pt")
     second = name()
     write_pets(Path("pets"), seed=1)
@@ -157,6 +158,12 @@ def test_the_papers_dataset_and_model_are_real_and_shared():
 def test_a_mistake_is_named_before_anything_runs(panels, options, message):
     with pytest.raises(rl.RobustlensError, match=message):
         layout(panels, **options)
+
+
+def test_two_settings_of_one_attack_stay_apart():
+    attacks = [{"name": "pgd", "steps": steps} for steps in (100, 1)]
+    (row,) = layout({"model": "robust", "attacks": attacks}, "channels").panels
+    assert [panel.title[-9:] for panel in row] == ["steps=100", "5 steps=1"]
 
 
 def test_the_config_knows_every_attack():

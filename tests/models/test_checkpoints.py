@@ -35,7 +35,10 @@ def prefixed(prefix, state):
         lambda state: state,
         lambda state: {"epoch": 3, "state_dict": prefixed("module.", state)},
         lambda state: {"net": prefixed("_orig_mod.module.", state), "optimizer": {"state": {}}},
-        lambda state: {"model_state_dict": prefixed("model.", state), "loss": torch.ones(())},
+        lambda state: {
+            "model_state_dict": prefixed("model.", state),
+            "best": {"loss": torch.ones(())},
+        },
     ],
 )
 @pytest.mark.parametrize("zipped", [True, False])
@@ -139,8 +142,24 @@ def test_a_factorys_hash_follows_the_code_that_it_imports_and_runs_none():
     hashes = []
     for blocks in ("WIDTH = 1", "WIDTH = 1  # narrow", "WIDTH = 2"):
         Path("nets/blocks.py").write_text(blocks)
-        hashes.append(code_hash("nets.mine:build"))
+        hashes.append(code_hash("nets.mine:build", {}))
     assert hashes[0] == hashes[1] != hashes[2]
+
+
+def test_a_factorys_hash_follows_a_file_that_its_arguments_name():
+    hashes = set()
+    for content in ("old", "new"):
+        Path("net.pt").write_text(content)
+        hashes.add(code_hash("timm:create_model", {"checkpoint_path": "net.pt", "depth": 2}))
+    assert len(hashes) == 2
+
+
+def test_a_given_mean_leaves_the_stored_std(model):
+    save_file(
+        model.state_dict(), "net.safetensors", {"arch": ARCH, "standardize": "[[0.1], [0.2]]"}
+    )
+    loaded = rl.load_model("net.safetensors", mean=[0.5])
+    torch.testing.assert_close(loaded(IMAGES), model((IMAGES - 0.5) / 0.2))
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
 from robustlens.outputs import logits_of
-from robustlens.runtime import device_of, measuring, private_random_state
+from robustlens.runtime import as_input, device_of, measuring, private_random_state
 
 RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
 
@@ -53,7 +53,7 @@ def check_class_count(named: int, outputs: int) -> None:
 def check_takes(model: nn.Module, images: Tensor, name: str) -> None:
     try:
         with measuring(model):
-            model(images[:2].to(device_of(model, images.device), copy=True))
+            model(as_input(model, images[:2]))
     except (RuntimeError, ValueError, TypeError, AssertionError) as error:
         raise RobustlensError(
             f"{name} fails on images of shape {tuple(images.shape[1:])}: {error}. Give the size "
@@ -64,7 +64,16 @@ def check_takes(model: nn.Module, images: Tensor, name: str) -> None:
 @torch.no_grad()
 def count_classes(model: nn.Module, images: Tensor) -> int:
     with measuring(model):
-        return logits_of(model(images[:1].to(device_of(model, images.device), copy=True))).shape[1]
+        return logits_of(model(as_input(model, images[:1]))).shape[1]
+
+
+def check_gradient(model: nn.Module, images: Tensor) -> None:
+    with torch.enable_grad():
+        if not model(images[:1].clone().requires_grad_().clone()).requires_grad:
+            raise RobustlensError(
+                "The model gives no gradient for its input, and attacks need one. Remove "
+                "torch.no_grad() and detach() from its forward pass."
+            )
 
 
 @contextmanager
@@ -73,8 +82,10 @@ def classifying(model: nn.Module, images: Tensor, labels: Tensor) -> Iterator[in
     device = device_of(model, images.device)
     with measuring(model), private_random_state(device), ExitStack() as hooks:
         with torch.no_grad():
-            first, again = (model(images[:2].to(device, copy=True)) for _ in range(2))
+            first, again = (model(as_input(model, images[:2])) for _ in range(2))
         logits = logits_of(first)
+        if logits.dtype in (torch.float16, torch.bfloat16):
+            raise RobustlensError("Half precision rounds an attack away. Pass model.float().")
         check_labels(labels, len(images), logits.shape[1])
         if (logits - logits_of(again)).abs().max() > 1e-5 + 1e-4 * logits.abs().max():
             message = "The model is random, so an attack overstates its robustness."

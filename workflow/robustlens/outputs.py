@@ -36,9 +36,13 @@ def logits_of(output: Any) -> Tensor:
 
 
 def is_channels_last(output: Tensor, images: Tensor) -> bool:
-    """Swin and ConvNeXt pass maps (N, H, W, C). Only square images give that away."""
-    square = images.ndim == 4 and images.shape[2] == images.shape[3]
-    return square and output.ndim == 4 and output.shape[1] == output.shape[2] != output.shape[3]
+    """Swin and ConvNeXt pass maps (N, H, W, C). The images' proportions give that away."""
+    if not output.ndim == images.ndim == 4:
+        return False
+    aspect = images.shape[3] / images.shape[2]
+    _, first, second, third = output.shape
+    rounding = 0 if aspect == 1 else max(aspect, 1)
+    return abs(second - aspect * first) <= rounding < abs(third - aspect * second)
 
 
 def _named_logits(output: Any) -> Tensor | None:

@@ -8,6 +8,8 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
+from robustlens.errors import RobustlensError
+
 
 def best_device() -> torch.device:
     if torch.cuda.is_available():
@@ -16,8 +18,19 @@ def best_device() -> torch.device:
 
 
 def device_of(network: nn.Module, default: torch.device) -> torch.device:
+    if not isinstance(network, nn.Module):
+        raise RobustlensError(
+            f"A model must be a torch.nn.Module, not {type(network).__name__}. "
+            "robustlens.load_model builds one from its weights."
+        )
     tensors = chain(network.parameters(), network.buffers())
     return next((tensor.device for tensor in tensors), default)
+
+
+def as_input(network: nn.Module, images: Tensor) -> Tensor:
+    """A copy for the network's device and precision, which its in-place layers may overwrite."""
+    dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
+    return images.detach().to(device_of(network, images.device), dtype, copy=True)
 
 
 def has_bfloat16(device: torch.device) -> bool:

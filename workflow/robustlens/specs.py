@@ -81,7 +81,8 @@ class OwnImages(Spec):
     """A user's class folders or .npz file, known by the hash `contents` wherever they lie."""
 
     contents: str
-    classes: tuple[tuple[str, int], ...] = ()  # names and outputs, if the user gave any
+    # Names and outputs, if the user gave any. `contents` covers what follows from them.
+    classes: tuple[tuple[str, int], ...] = field(default=(), metadata=NOT_IN_DIGEST)
     complete: bool = True  # whether a model must have these classes and no others
     mirror: bool = True
     split: str = field(default="test", metadata=NOT_IN_DIGEST)

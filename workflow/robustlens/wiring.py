@@ -41,15 +41,19 @@ class Wiring:
             ALARM.parent.mkdir(exist_ok=True)
             ALARM.touch()
 
-    @property
-    def options(self) -> list[str]:
-        """Of every stage. They say where it runs, so they are no parameter and rerun nothing."""
-        options = [f"--device={self.settings.device}"]
+    def command(self) -> Callable[[Wildcards, Any], list[str]]:
+        """Of every stage. It says where the stage runs, so it is untracked and reruns nothing."""
+        # With -P, no file in the working directory is imported in place of a package.
+        words = [
+            sys.executable,
+            "-P",
+            "-m",
+            "robustlens.stages",
+            f"--device={self.settings.device}",
+        ]
         if self.settings.data_dir:
-            options.append(f"--data-dir={self.settings.data_dir}")
-        if self._cards:
-            options.append(f"--cards={self._cards}")
-        return options
+            words.append(f"--data-dir={self.settings.data_dir}")
+        return lambda wildcards, input: words + [f"--cards={self._cards}"] * bool(self._cards)
 
     @property
     def threads(self) -> int:

@@ -18,6 +18,7 @@ rule distill_features:
     resources:
         **wiring.resources(DISTILLATION),
     params:
+        command=wiring.command(),
         spec=wiring.spec(DISTILLATION),
         code=wiring.code("distill_features"),
     shell:
@@ -39,6 +40,7 @@ rule invert_features:
     resources:
         **wiring.resources(INVERSION),
     params:
+        command=wiring.command(),
         spec=wiring.spec(INVERSION),
         code=wiring.code("invert_features"),
     shell:
@@ -60,6 +62,7 @@ rule embed_features:
     resources:
         **wiring.resources(EMBEDDING),
     params:
+        command=wiring.command(),
         spec=wiring.spec(EMBEDDING),
         code=wiring.code("embed_features"),
     shell:

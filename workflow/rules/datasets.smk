@@ -13,6 +13,7 @@ rule download_dataset:
         name=DIGESTED,
     localrule: True
     params:
+        command=wiring.command(),
         spec=wiring.spec(SOURCE),
     shell:
         STAGE
@@ -32,6 +33,7 @@ rule prepare_dataset:
     resources:
         **wiring.resources(DATASET),
     params:
+        command=wiring.command(),
         spec=wiring.untracked_spec(DATASET),
         code=wiring.code("prepare_dataset"),
     shell:

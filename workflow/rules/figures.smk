@@ -15,6 +15,7 @@ rule plot_figure:
         name=wiring.names(tables=False),
     localrule: True
     params:
+        command=wiring.command(),
         spec=wiring.spec(FIGURE),
         code=wiring.code("plot_figure"),
     shell:
@@ -34,6 +35,7 @@ rule write_table:
         name=wiring.names(tables=True),
     localrule: True
     params:
+        command=wiring.command(),
         spec=wiring.spec(TABLE),
         code=wiring.code("write_table"),
     shell:

@@ -18,6 +18,7 @@ rule evaluate_attack:
     resources:
         **wiring.resources(EVALUATION),
     params:
+        command=wiring.command(),
         spec=wiring.spec(EVALUATION),
         code=wiring.code("evaluate_attack"),
     shell:
@@ -39,6 +40,7 @@ rule extract_activations:
     resources:
         **wiring.resources(ACTIVATIONS),
     params:
+        command=wiring.command(),
         spec=wiring.spec(ACTIVATIONS),
         code=wiring.code("extract_activations"),
     shell:
@@ -60,6 +62,7 @@ rule compare_layers:
     resources:
         **wiring.resources(COMPARISON),
     params:
+        command=wiring.command(),
         spec=wiring.spec(COMPARISON),
         code=wiring.code("compare_layers"),
     shell:

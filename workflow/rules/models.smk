@@ -21,6 +21,7 @@ rule train_model:
     resources:
         **wiring.resources(MODEL),
     params:
+        command=wiring.command(),
         spec=wiring.untracked_spec(MODEL),
     shell:
         STAGE
@@ -37,6 +38,7 @@ rule download_checkpoint:
         name=DIGESTED,
     localrule: True
     params:
+        command=wiring.command(),
         spec=wiring.untracked_spec(CHECKPOINT),
     shell:
         STAGE
@@ -57,6 +59,7 @@ rule import_model:
     resources:
         **wiring.resources(IMPORTED),
     params:
+        command=wiring.command(),
         spec=wiring.untracked_spec(IMPORTED),
         code=wiring.code("import_model"),
     shell:

@@ -7,23 +7,26 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, IterableDataset
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from robustlens.errors import RobustlensError
 
 IMAGE_KEYS = ("pixel_values", "image", "images", "img")
 LABEL_KEYS = ("label", "labels", "target")
+SHUFFLED = "A DataLoader that shuffles cannot be paired with {}. Give it shuffle=False."
 
 
 class ImageSource:
-    """A DataLoader lends its dataset, sampler and workers, but not its order or batch size.
+    """A DataLoader lends its dataset, sampler and workers, but not its batch size.
 
-    So two loaders stay paired even if they shuffle. A stream can only be read whole, into memory.
+    One that `shuffles` is read in its dataset's order, so that two such loaders stay paired. A
+    stream can only be read whole, into memory.
     `labels`, one for each image, replace any that the images come with.
     """
 
     def __init__(self, images: Any, labels: Any = None) -> None:
         self._options: dict[str, Any] = {}
+        self.shuffles = False
         dataset = images.dataset if isinstance(images, DataLoader) else images
         if isinstance(dataset, IterableDataset):
             batches = list(images if isinstance(images, DataLoader) else DataLoader(dataset))
@@ -44,8 +47,13 @@ class ImageSource:
             self._options = {"collate_fn": images.collate_fn, "num_workers": images.num_workers}
             if images.batch_sampler is None:
                 raise RobustlensError("The DataLoader needs a batch_size. Or pass its dataset.")
-            batched = images.batch_sampler if images.batch_size is None else [images.sampler]
-            self._indices = sorted(int(index) for batch in batched for index in batch)
+            first, second = (_order_of(images, seed) for seed in (0, 1))
+            self.shuffles = first != second
+            self._indices = sorted(first) if self.shuffles else first
+        if labels is not None and self.shuffles:
+            raise RobustlensError(SHUFFLED.format("`labels`"))
+        if not isinstance(labels, Tensor | None) and np.asarray(labels).dtype.kind not in "biuf":
+            raise RobustlensError("Labels must be class indices, not names.")
         self._labels = None if labels is None else torch.as_tensor(labels)
         if self._labels is not None and self._labels.shape != (len(self),):
             raise RobustlensError(
@@ -74,7 +82,25 @@ class ImageSource:
         indices = [[self._indices[position] for position in batch] for batch in positions]
         if isinstance(self._dataset, Tensor) and not self._options:
             return (self._dataset[batch] for batch in indices)
-        return iter(DataLoader(self._dataset, batch_sampler=indices, **self._options))
+        options: dict[str, Any] = {"collate_fn": _collate} | self._options
+        return iter(DataLoader(self._dataset, batch_sampler=indices, **options))
+
+
+def _collate(examples: list[Any]) -> Any:
+    try:
+        return default_collate(examples)
+    except (TypeError, RuntimeError) as error:
+        raise RobustlensError(
+            "The dataset's images must be float tensors of one size. Give it a transform that "
+            "resizes them and ends in ToTensor, or use robustlens.load_images."
+        ) from error
+
+
+def _order_of(loader: "DataLoader[Any]", seed: int) -> list[int]:
+    batched: Any = loader.batch_sampler if loader.batch_size is None else [loader.sampler]
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return [int(index) for batch in batched for index in batch]
 
 
 def _images_of(batch: Any) -> Tensor:
@@ -85,6 +111,8 @@ def _images_of(batch: Any) -> Tensor:
             "Images must be float tensors: alone, first in a tuple, or in a dict as "
             f"'pixel_values' or 'image'; not {found}. Divide 8-bit pixels by 255."
         )
+    if images.ndim == 4 and images.shape[3] == 3 < images.shape[1]:
+        raise RobustlensError("Images must be (N, C, H, W). Permute these with (0, 3, 1, 2).")
     return images
 
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from robustlens.activations.selection import Layers, chosen_modules, selector_name, selects
 from robustlens.errors import RobustlensError
 from robustlens.outputs import is_channels_last, main_tensor
-from robustlens.runtime import device_of, measuring
+from robustlens.runtime import as_input, measuring
 
 Reduced = TypeVar("Reduced")
 
@@ -74,9 +74,7 @@ def _visit(
             if isinstance(module, torch.jit.ScriptModule):
                 raise RobustlensError("TorchScript hides a network's layers. Pass it unscripted.")
             hooks.enter_context(module.register_forward_hook(partial(hook, name)))
-        dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
-        # A copy, since a network that starts with an in-place layer would alter the images.
-        network(images.to(device_of(network, images.device), dtype, copy=True))
+        network(as_input(network, images))
     for selector in unseen:
         raise RobustlensError(
             f"The forward pass never calls '{selector_name(selector)}'. Choose other layers."

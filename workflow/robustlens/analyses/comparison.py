@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from robustlens.activations.batching import ImageSource
+from robustlens.activations.batching import SHUFFLED, ImageSource
 from robustlens.activations.reductions import FEATURES, gram_triangle
 from robustlens.activations.selection import Layers, Selector
 from robustlens.activations.taps import tap
@@ -145,6 +145,8 @@ def _paired(
     if other_images is None:
         return ((batch, batch) for batch in source.batches(positions))
     other = ImageSource(other_images)
+    if other.shuffles != source.shuffles:
+        raise RobustlensError(SHUFFLED.format("images in a fixed order"))
     if len(other) != len(source):
         raise RobustlensError(
             f"There are {len(source)} images but {len(other)} other_images. "

@@ -15,7 +15,7 @@ from robustlens.analyses.results import Findings, progress_bar
 from robustlens.bottleneck import distillation as algorithm
 from robustlens.bottleneck.split import Split
 from robustlens.checks import check_images, classifying
-from robustlens.runtime import device_of, private_random_state
+from robustlens.runtime import as_input, device_of, private_random_state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -58,15 +58,17 @@ def distill(
     An image's noise follows from its pixels and `seed`, so its result does not depend on the other
     images. Only `shared_threshold` couples a batch, as the authors' code does at batch_size=100.
     """
+    device = device_of(model, torch.device("cpu"))
     source, layer = ImageSource(images, labels), Split.at(model, layer).layer
     parts, seen = [], []
     with (
         progress_bar("Distilling", len(source), progress) as bar,
-        private_random_state(device_of(model, torch.device("cpu"))),
+        private_random_state(device),
     ):
         torch.default_generator.manual_seed(seed)  # for a Dataset with random transforms
         for batch, targets in source.labelled_batches(batch_size):
             check_images(batch)
+            batch = as_input(model, batch)
             with classifying(model, batch, targets) as classes:
                 check_classes(images if labels is None else None, classes)
             options = {"steps": steps, "batch_size": batch_size}

@@ -20,7 +20,7 @@ from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import measure
 from robustlens.figures.statistics import wilson
-from robustlens.runtime import device_of, private_random_state
+from robustlens.runtime import as_input, device_of, private_random_state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -77,7 +77,7 @@ def evaluate(
         torch.default_generator.manual_seed(seed)  # for a Dataset with random transforms
         for batch, targets in source.labelled_batches(batch_size):
             check_images(batch)
-            batch, targets = batch.to(device).clamp(0, 1), targets.to(device)
+            batch, targets = as_input(model, batch).clamp_(0, 1), targets.to(device)
             with classifying(model, batch, targets) as classes:
                 check_classes(images if labels is None else None, classes)
                 for name, attack in chosen.items():

@@ -1,12 +1,13 @@
 """A user's images as a Dataset."""
 
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
+from torch.utils.data import DataLoader, Dataset, Subset
 
 from robustlens.checks import check_class_count
 from robustlens.datasets import cifar10
@@ -55,6 +56,8 @@ def load_images(
     if split not in ("train", "test", "val"):
         raise RobustlensError(f"split must be train, test or val, not '{split}'.")
     part = "train" if split == "train" else "test"
+    if classes and (path.suffix == ".h5" or (path / "test_batch.bin").exists()):
+        raise RobustlensError(f"The classes of {path} are fixed. Leave `classes` out.")
     if path.suffix == ".h5" and path.exists():
         stored = read_images(path, part, count)
         pixels, labels, names = stored.pixels, stored.labels, stored.classes
@@ -71,6 +74,11 @@ def load_images(
 
 def check_classes(images: Any, outputs: int) -> None:
     """Where labels were counted off class folders, the model must know just those classes."""
-    dataset = images.dataset if isinstance(images, DataLoader) else images
-    if isinstance(dataset, LabelledImages) and dataset.classes:
-        check_class_count(len(dataset.classes), outputs)
+    while isinstance(images, DataLoader | Subset):
+        images = images.dataset
+    count = len(getattr(images, "classes", None) or ())
+    if count and isinstance(images, LabelledImages):
+        check_class_count(count, outputs)
+    elif count and count != outputs:  # another's dataset may well translate its labels
+        message = f"The images have {count} classes but the model has {outputs}. Check the labels."
+        warnings.warn(message, stacklevel=3)

@@ -11,9 +11,9 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.checks import check_images, classifying
+from robustlens.checks import check_gradient, check_images, classifying
 from robustlens.errors import RobustlensError
-from robustlens.runtime import constant_weights, device_of
+from robustlens.runtime import as_input, constant_weights, device_of
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 
@@ -43,10 +43,11 @@ class Attack(ABC):
         device = device_of(model, images.device)
         check_images(images)
         with constant_weights(model), torch.inference_mode(False):
-            inputs = images.detach().to(device).clamp(0, 1)
+            inputs = as_input(model, images).clamp_(0, 1)
             targets = labels.to(device).clone()
             with classifying(model, inputs, targets):
-                return self.perturb(model, inputs, targets.long(), generator).to(images.device)
+                check_gradient(model, inputs)
+                return self.perturb(model, inputs, targets.long(), generator).to(images)
 
     @abstractmethod
     def perturb(

@@ -40,7 +40,7 @@ CHROMA_STEPS = (
 class Jpeg(IterativeAttack):
     eps: float = 25.0
     steps: int = 10
-    step_size: float = 1.0
+    step_size: float | None = None  # eps / 25, which is the paper's at its budget
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, 16, "JPEG")
@@ -48,8 +48,10 @@ class Jpeg(IterativeAttack):
         size = height * width * 3 // 2  # full-size luma and two quarter-size chroma planes
         radius = self.eps * uniform((count, 1), images, generator) ** (1 / size)
 
+        length = self.eps / 25 if self.step_size is None else self.step_size
+
         def step(latent: Tensor, gradient: Tensor) -> Tensor:
-            moved = shrink_to(latent + self.step_size * direction(gradient), self.eps)
+            moved = shrink_to(latent + length * direction(gradient), self.eps)
             return moved.clamp(-COORDINATE_LIMIT, COORDINATE_LIMIT)
 
         start = radius * direction(normal((count, size), images, generator))

@@ -107,12 +107,13 @@ class Bim(LinfBounded):
     """Sign steps from the clean image, by default as many as Kurakin et al. 2017 take."""
 
     steps: int | None = None
-    step_size: float = 1 / 255
+    step_size: float | None = None
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         levels = 255 * self.eps
         steps = max(int(min(levels + 4, 1.25 * levels)), 1) if self.steps is None else self.steps
-        walk = _FromCleanImage(self.eps, steps, self.step_size)
+        size = max(1 / 255, self.eps / max(steps, 1)) if self.step_size is None else self.step_size
+        walk = _FromCleanImage(self.eps, steps, size)
         return walk.perturb(model, images, labels, generator)

@@ -121,9 +121,9 @@ def evaluate(
     robustlens evaluate resnet.pt --factory torchvision.models:resnet18 --arguments num_classes=2 \\
         --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --images pets --size 64 --eps 2/255
     """
-    from robustlens.cli.inputs import Described, make_attack, open_dataset
+    from robustlens.cli.inputs import Described, make_attacks, open_dataset
 
-    chosen = [make_attack(text, eps) for text in attack if text != "none"]
+    chosen = make_attacks([text for text in attack if text != "none"], eps)
     data = open_dataset(images, size, split, count, classes)
     network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
     result = rl.evaluate(network, data, None, chosen, batch_size)

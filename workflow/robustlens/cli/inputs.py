@@ -13,6 +13,7 @@ from robustlens import attacks
 from robustlens.activations.batching import ImageSource
 from robustlens.analyses.loading import LabelledImages, check_classes, load_images
 from robustlens.analyses.results import progress_bar
+from robustlens.attacks.norm_balls import LinfBounded
 from robustlens.checks import check_takes, count_classes
 from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
@@ -33,6 +34,11 @@ class Described:
     def with_defaults(self, other: "Described") -> "Described":
         """A model with an architecture or a factory of its own inherits nothing."""
         if self.arch or self.factory:
+            if (other.mean and not self.mean) or (other.std and not self.std):
+                raise RobustlensError(
+                    "Say how the second model's input is standardised too, with --mean-b and "
+                    "--std-b. Give 0 and 1 if it is not."
+                )
             return self
         return Described(**{key: own or vars(other)[key] for key, own in vars(self).items()})
 
@@ -73,6 +79,16 @@ def attacked(model: nn.Module, data: LabelledImages, text: str, batch_size: int)
             batches.append(attack(model, images, labels, generator))
             bar.update(len(images))
     return torch.cat(batches)
+
+
+def make_attacks(texts: list[str], eps: str | None) -> list[attacks.Attack]:
+    sharing = [make_attack(text) for text in texts if eps and "eps=" not in text]
+    if len({LinfBounded if isinstance(one, LinfBounded) else type(one) for one in sharing}) > 1:
+        raise RobustlensError(
+            "These attacks measure their budgets in different units, so one --eps cannot serve "
+            "them all. Give each its own, as in l2:eps=0.5."
+        )
+    return [make_attack(text, eps) for text in texts]
 
 
 def make_attack(text: str, eps: str | None = None) -> attacks.Attack:

@@ -1,6 +1,7 @@
 """The image files of SPLIT/CLASS/ or CLASS/ folders. Nothing visible is passed over in silence."""
 
 import os
+import re
 import unicodedata
 import warnings
 from collections.abc import Sequence
@@ -47,10 +48,17 @@ def read(root: Path, test_names: Sequence[str]) -> dict[str, tuple[list[Path], N
 def _splits(root: Path, test_names: Sequence[str], strays: list[Path]) -> dict[str, Path]:
     """A folder `train` that holds images itself is a class, among cars and ships."""
     entries = _visible(root)
-    named = [one for one in entries if one.is_dir() and one.name.lower() in SPLITS]
-    if len(named) < 2 and not any(one.is_dir() for split in named for one in _visible(split)):
+    named = [one for one in entries if one.is_dir() and _split_of(one)]
+    if len(named) < 2 and not any(map(_subfolders, named)):
+        inner = {_subfolders(one) for one in entries if one.is_dir()}
+        if len(inner) == 1 and len(shared := inner.pop()) > 1:
+            warnings.warn(
+                f"The folders in {root} are taken as classes. If {', '.join(shared[:3])} are the "
+                "classes, name the folders above them train and test.",
+                stacklevel=1,
+            )
         return {"test": root}
-    splits = {SPLITS[folder.name.lower()]: folder for folder in named}
+    splits = {_split_of(folder): folder for folder in named}
     if len(splits) < len(named):
         listed = ", ".join(folder.name for folder in named)
         raise RobustlensError(f"{root} has one split twice ({listed}). Remove or rename one.")
@@ -62,6 +70,17 @@ def _splits(root: Path, test_names: Sequence[str], strays: list[Path]) -> dict[s
         )
     strays += [one for one in entries if one not in named]
     return {"test": test} | ({"train": splits["train"]} if "train" in splits else {})
+
+
+def _split_of(folder: Path) -> str:
+    """`training_set` is a split if it has classes, and `bullet_train` with its images a class."""
+    words = re.split(r"[_ -]", folder.name.lower())
+    found = [SPLITS[word] for word in words if word in SPLITS]
+    return found[0] if len(found) == 1 and (len(words) == 1 or len(_subfolders(folder)) > 1) else ""
+
+
+def _subfolders(folder: Path) -> tuple[str, ...]:
+    return tuple(one.name for one in _visible(folder) if one.is_dir())
 
 
 def _classes(folder: Path, strays: list[Path]) -> dict[str, list[Path]]:

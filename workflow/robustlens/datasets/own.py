@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -70,14 +71,19 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
     if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".npz")):
         raise RobustlensError(f"{path} is neither a folder nor an .npz file. Check the path.")
     order = ("val", "test") if prefer_val else ("test", "val")
+    parts: Mapping[str, tuple[Pictures, NDArray[Any]]]
     parts = folders.read(path, order) if path.is_dir() else arrays.read(path, order)
     outputs = _outputs(classes)
+    if outputs and isinstance(
+        classes, Mapping
+    ):  # its keys are the labels, even if those are numbers
+        parts = {part: (pictures, labels.astype(str)) for part, (pictures, labels) in parts.items()}
     found = np.unique(np.concatenate([labels for _, labels in parts.values()])).tolist()
     if not isinstance(found[0], str):
         if outputs and found[-1] > max(outputs.values()):
             raise RobustlensError(f"{path} has a label {found[-1]}. Add its name to `classes`.")
         names = _names(outputs or {str(found[-1]): found[-1]})
-        return Collection(path, parts, names, isinstance(classes, Sequence) and bool(classes))
+        return Collection(path, parts, names, bool(outputs))
     outputs = outputs or {name: output for output, name in enumerate(found)}
     if unlisted := [name for name in found if name not in outputs]:
         raise RobustlensError(f"{path} has a class '{unlisted[0]}'. Add it to `classes`.")

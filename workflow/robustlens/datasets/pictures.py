@@ -19,12 +19,13 @@ SUFFIXES = {
 
 def decode(name: str | Path, content: bytes) -> Image.Image:
     try:
-        image = ImageOps.exif_transpose(Image.open(io.BytesIO(content), formats=FORMATS))
+        opened = Image.open(io.BytesIO(content), formats=FORMATS)
+        image = ImageOps.exif_transpose(opened)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise RobustlensError(f"{name} is not a readable image. Replace or remove it.") from error
-    if image.mode in ("I", "F"):
+    if image.mode == "F" or (image.mode == "I" and opened.format != "PPM"):
         raise RobustlensError(f"{name} has 32-bit values of unknown range. Save it with 8 bits.")
-    if image.mode.startswith("I;16"):  # `convert` would clip it at 255
+    if image.mode.startswith("I"):  # `convert` would clip it at 255
         image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
     return to_rgb(image)
 

@@ -1,6 +1,6 @@
 """Cianfarani et al. 2022, Appendix A: the threat models, accuracies, and how stable CKA is."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
 
 from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
 from robustlens.experiments.labels import attack_name, robustness_name
@@ -13,7 +13,8 @@ EXAMPLE_IMAGES = 4
 
 @figure("Adversarial examples of each threat model")
 def fig8(study: Study) -> Grid:
-    attacked = [study.evaluation(study.model(), study.attack(threat)) for threat in study.threats]
+    attacks = map(study.attack, study.threats)
+    attacked = {attack_name(one): study.evaluation(study.model(), one) for one in attacks}
     return Grid([examples(attacked)], "The network is the standard one.")
 
 
@@ -90,13 +91,12 @@ def robustness_gain(study: Study) -> Rows:
     return Rows(columns, rows)
 
 
-def examples(evaluations: Sequence[Evaluation]) -> list[Examples]:
-    data = evaluations[0].model.dataset
-    return [Examples("Clean", evaluations[0], data, EXAMPLE_IMAGES, attacked=False)] + [
-        Examples(attack_name(one.attack), one, data, EXAMPLE_IMAGES)
-        for one in evaluations
-        if one.attack
-    ]
+def examples(attacked: Mapping[str, Evaluation]) -> list[Examples]:
+    """The clean images, then a column for each of `attacked` under its key."""
+    first = next(iter(attacked.values()))
+    data = first.model.dataset
+    columns = [Examples(title, one, data, EXAMPLE_IMAGES) for title, one in attacked.items()]
+    return [Examples("Clean", first, data, EXAMPLE_IMAGES, attacked=False), *columns]
 
 
 def _spread(repeats: Iterable[Extraction]) -> Heatmap:

@@ -41,9 +41,7 @@ class _Drafter:
             case own.Accuracies(kind="bars"):
                 return self._wrapped([self._bars(one) for one in figure.panels], "95% intervals.")
             case own.Accuracies():
-                panel = figure.panels[0]
-                attacked = [self._evaluation(panel.model, one) for one in self._attacks(panel)]
-                return Grid([examples(attacked)])
+                return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.Channels(kind="channels"):
                 charts = [chart for one in figure.panels for chart in self._channels(one)]
                 return self._wrapped(charts, f"95% intervals. {LEAK}")
@@ -58,9 +56,9 @@ class _Drafter:
     def _heatmap(self, panel: own.HeatmapPanel) -> Heatmap:
         stores, names = [], []
         for side in (panel.rows, panel.columns or panel.rows):
-            attack = self.study.chosen_attack(side.attack)
+            attack = self.study.chosen_attack(side.attack) if side.attack else None
             stores.append(self._store(side.model, attack, side.layers, panel.metric))
-            names.append(f"{side.model}, {attack_name(attack)}" if attack else side.model)
+            names.append(f"{side.model}, {self._label(side.attack)}" if side.attack else side.model)
         return layer_map(
             stores[0], stores[1], panel.title or "", (names[0], names[1]), panel.metric
         )
@@ -68,18 +66,18 @@ class _Drafter:
     def _curves(self, panel: own.CurvesPanel) -> Curves:
         clean = self._store(panel.model, None, panel.layers)
         series = []
-        for attack in self._attacks(panel):
+        for label, attack in self._attacks(panel).items():
             attacked = self._store(panel.model, attack, panel.layers)
             source = Comparison((clean,), (attacked,))
-            series.append(Series(attack_name(attack), "diagonal", (source,)))
+            series.append(Series(label, "diagonal", (source,)))
         return Curves(panel.title or panel.model, tuple(series), "Layers", "CKA, clean to attacked")
 
     def _bars(self, panel: own.AttackedPanel) -> Bars:
-        attacked = {one: self._evaluation(panel.model, one) for one in self._attacks(panel)}
+        attacked = self._evaluations(panel)
         clean = Statistic("clean_accuracy", (next(iter(attacked.values())),))
         bars = [Bar("Clean", "Clean", clean)] + [
-            Bar(attack_name(attack), "Attacked", Statistic("accuracy", (evaluation,)))
-            for attack, evaluation in attacked.items()
+            Bar(label, "Attacked", Statistic("accuracy", (evaluation,)))
+            for label, evaluation in attacked.items()
         ]
         return Bars(panel.title or panel.model, tuple(bars), "Accuracy (%)")
 
@@ -116,8 +114,18 @@ class _Drafter:
         )
         return Grid([[Tiles(inversion, dataset, tuple(names), tuple(PARTS))]], FITTED)
 
-    def _attacks(self, panel: own.AttackedPanel) -> list[Attack]:
-        return list(dict.fromkeys(filter(None, map(self.study.chosen_attack, panel.attacks))))
+    def _attacks(self, panel: own.AttackedPanel) -> dict[str, Attack]:
+        return {self._label(one): self.study.chosen_attack(one) for one in panel.attacks}
+
+    def _label(self, choice: own.AttackChoice) -> str:
+        """With all that the user set, so that no two attacks share one."""
+        changes = choice.model_dump(exclude={"name", "eps"}, exclude_none=True)
+        name = attack_name(self.study.chosen_attack(choice))
+        return " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+
+    def _evaluations(self, panel: own.AttackedPanel) -> dict[str, Evaluation]:
+        attacks = self._attacks(panel).items()
+        return {label: self._evaluation(panel.model, attack) for label, attack in attacks}
 
     def _evaluation(self, model: str, attack: Attack | None) -> Evaluation:
         return Evaluation(
@@ -143,7 +151,8 @@ class _Drafter:
         )
 
     def _distillations(self, panel: own.ChannelsPanel) -> dict[str, Distillation]:
-        return {attack_name(one): self._distillation(panel, one) for one in self._attacks(panel)}
+        attacks = self._attacks(panel).items()
+        return {label: self._distillation(panel, attack) for label, attack in attacks}
 
     def _distillation(self, panel: own.ChannelsPanel, attack: Attack | None) -> Distillation:
         steps = self.study.settings.bottleneck.steps

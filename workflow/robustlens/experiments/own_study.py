@@ -7,7 +7,7 @@ from pathlib import Path
 from robustlens.datasets.own import open_images
 from robustlens.encoding import file_hash
 from robustlens.errors import RobustlensError, respell, unknown_name
-from robustlens.experiments.study import DATASETS, Study
+from robustlens.experiments.study import CIFAR10, DATASETS, Study
 from robustlens.models.factory_code import code_hash
 from robustlens.models.names import OWN, check_architecture
 from robustlens.settings import Settings, own
@@ -48,17 +48,21 @@ class OwnStudy(Study):
             self._networks[name, dataset] = make(name, described[name], self.dataset(dataset))
         return self._networks[name, dataset]
 
-    def chosen_attack(self, choice: own.AttackChoice | None) -> Attack | None:
+    def attack(
+        self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
+    ) -> Attack:
+        """`threats` holds for every dataset, so a model is attacked as it was trained."""
+        return super().attack(threat, factor, CIFAR10, training)
+
+    def chosen_attack(self, choice: own.AttackChoice) -> Attack:
         """Budgets default to those under `threats`, and all else to the library's."""
-        if choice is None:
-            return None
         attack = Attack(**choice.model_dump())
         if choice.name in own.UNBOUNDED:
             return attack
         if choice.name not in self.threats:
             return replace(attack, eps=choice.eps or self.threats["linf"].eps)
         usual = self.attack(choice.name)
-        if (choice.eps or choice.steps) and choice.name in ("linf", "l2"):
+        if (choice.eps or choice.steps) and choice.name in ("linf", "l2", "jpeg"):
             usual = replace(usual, step_size=None)  # which follows the budget
         return replace(usual, **choice.model_dump(exclude_none=True))
 
@@ -81,7 +85,7 @@ class OwnStudy(Study):
             file_hash(path) if path else "",
             model.factory,
             json.dumps(model.arguments, sort_keys=True),
-            code_hash(model.factory) if model.factory else "",
+            code_hash(model.factory, model.arguments) if model.factory else "",
             model.mean,
             model.std,
             str(path or ""),

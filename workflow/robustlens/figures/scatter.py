@@ -19,7 +19,7 @@ MOST_CLASSES = 10  # in the legend
 def draw(panels: Mapping[Place, Scatter]) -> Drawing:
     figure, axes = canvas.grid(panels, aspect=1, headroom=0, legend=True)
     numbers = []
-    legend: dict[str, tuple[float, ...]] = {}
+    legend: dict[str, tuple[float, float, float, float]] = {}
     for place, panel in panels.items():
         with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
             (x, y), labels = file[panel.part]["points"][:].T, file[panel.part]["labels"][:]

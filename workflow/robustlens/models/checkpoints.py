@@ -37,9 +37,7 @@ def load_model(
         raise RobustlensError("Without weights, or with arguments, a model needs a factory.")
     file = None if path is None else Path(path).expanduser()
     weights, metadata = read_weights(file) if file else ({}, {})
-    if mean is None and std is None:
-        mean, std = json.loads(metadata.get("standardize", "[null, null]"))
-    mean, std = _per_channel("mean", mean), _per_channel("std", std)
+    mean, std = standardisation(metadata, mean, std)
     if factory:
         network = build_with(factory, arguments or {}, mean, std)
         return _fill(network, weights, f"{file} does not fit {factory}") if file else network
@@ -68,6 +66,12 @@ def network_from(
     with torch.random.fork_rng([]):
         network = build(arch, classes, mean, std)
     return _fill(network, weights, f"{origin} does not fit {arch}")
+
+
+def standardisation(metadata: Mapping[str, str], mean: Any, std: Any) -> list[list[float] | None]:
+    """The mean and the std: each as given, or else as the file records it."""
+    stored = json.loads(metadata.get("standardize", "[null, null]"))
+    return [_per_channel("mean", mean) or stored[0], _per_channel("std", std) or stored[1]]
 
 
 def _per_channel(name: str, given: Any) -> list[float] | None:

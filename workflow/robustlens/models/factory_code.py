@@ -3,13 +3,14 @@
 import ast
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from importlib import invalidate_caches
 from importlib.util import find_spec, resolve_name
 from pathlib import Path
+from typing import Any
 
-from robustlens.encoding import short_hash
+from robustlens.encoding import file_hash, short_hash
 from robustlens.errors import RobustlensError
 from robustlens.fingerprint import essence
 
@@ -40,8 +41,8 @@ def importing_from_here() -> Iterator[None]:
         sys.path.reverse()
 
 
-def code_hash(factory: str) -> str:
-    """Of the module and the user's other modules that it imports. Installed ones are left out."""
+def code_hash(factory: str, arguments: Mapping[str, Any]) -> str:
+    """Of the module, the user's other modules that it imports, and files that `arguments` name."""
     trees: dict[str, ast.Module] = {}
     waiting = [factory.partition(":")[0]]
     with importing_from_here():
@@ -54,7 +55,9 @@ def code_hash(factory: str) -> str:
                 parent = module.rpartition(".")[0]
                 package = module if file.name == "__init__.py" else parent
                 waiting += [parent, *_imports(trees[module], package)]
-    return short_hash(repr([essence(trees[module]) for module in sorted(trees)]).encode())
+    paths = (Path(one) for _, one in sorted(arguments.items()) if isinstance(one, str))
+    files = [file_hash(path) for path in paths if path.is_file()]
+    return short_hash(repr([*(essence(trees[name]) for name in sorted(trees)), *files]).encode())
 
 
 def _own_file(module: str) -> Path | None:

@@ -44,6 +44,8 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         return dict(content), {}
     entries = content.items() if isinstance(content, Mapping) else ()
     states = {str(key): value for key, value in entries if _is_state(value)}
+    # Metrics and random states are tensors too.
+    states = {key: one for key, one in states.items() if any("weight" in str(name) for name in one)}
     if len(states) != 1:
         held = f"several sets of weights ({', '.join(states)})" if states else "no state_dict"
         raise RobustlensError(f"{path} holds {held}. Save the one that you mean with torch.save.")

@@ -11,7 +11,7 @@ from robustlens.datasets.images import read_images
 from robustlens.encoding import file_hash
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import evaluate
-from robustlens.models.checkpoints import load_model, network_from
+from robustlens.models.checkpoints import load_model, network_from, standardisation
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.runtime import best_device, channels_last, to_float_images
@@ -41,8 +41,8 @@ def _own(spec: OwnModel) -> Imported:
     check_factory_unchanged(spec)
     if not spec.factory:
         facts["arch"] = spec.arch
-    if path and path.suffix.lower() == ".safetensors" and not (spec.mean or spec.std):
-        facts["standardize"] = read_metadata(path).get("standardize", "[null, null]")
+    if path and path.suffix.lower() == ".safetensors":
+        facts["standardize"] = json.dumps(standardisation(read_metadata(path), spec.mean, spec.std))
     arch, arguments = facts.get("arch"), json.loads(spec.arguments)
     network = load_model(
         path, arch, factory=spec.factory, arguments=arguments, mean=spec.mean, std=spec.std

@@ -22,5 +22,5 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
 
 
 def check_factory_unchanged(spec: OwnModel) -> None:
-    if spec.factory and code_hash(spec.factory) != spec.code:
+    if spec.factory and code_hash(spec.factory, json.loads(spec.arguments)) != spec.code:
         raise RobustlensError(f"{spec.factory} was edited during this run. Run Snakemake again.")
