@@ -41,13 +41,18 @@ if IS_MAIN:
         input:
             wiring.targets,
 
+    # Snakemake would only say that no rule makes it.
+    rule misspelt_target:
+        input:
+            wiring.refuse,
+        output:
+            "{target}",
+        wildcard_constraints:
+            target=r"(?!results/(?:figures|tables)/)(?:[^/.]+|.+\.(?:pdf|png|csv|tex))",
+
 
 include: "workflow/rules/datasets.smk"
 include: "workflow/rules/models.smk"
 include: "workflow/rules/measurements.smk"
 include: "workflow/rules/bottleneck.smk"
 include: "workflow/rules/figures.smk"
-
-
-if IS_MAIN:
-    wiring.check_targets()

@@ -23,6 +23,8 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
     ("arguments", "message"),
     [
         (["results/figures/fig_31.pdf"], "Did you mean results/figures/fig31.pdf?"),
+        (["fig31"], "Did you mean results/figures/fig31.pdf?"),
+        (["result/tables/table2.csv"], "Did you mean results/tables/table2.csv?"),
         (["results/figures/table2.pdf"], "Did you mean results/tables/table2.csv?"),
         (["--config", "threats={snw: {eps: 1}}"], "Did you mean 'snow'?"),
     ],
@@ -41,4 +43,4 @@ def test_the_largest_spec_reaches_its_stage(tmp_path):
     write_folder(tmp_path, {need.path: b"" for need in table.needs})
     options = "--allowed-rules", "write_table", "--config", "scale=paper"
     failed = Checkout(tmp_path).attempt(str(table.path), *options, tiny=False)
-    assert f"robustlens: Cannot read {table.needs[0].path}" in failed.stdout
+    assert f"failed: Cannot read {table.needs[0].path}" in failed.stdout

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from snakemake.io import ancient
 
@@ -29,7 +29,7 @@ class Wiring:
     """Snakemake tracks a parameter only if its function takes wildcards alone."""
 
     def __init__(self, workflow: Any, config: Mapping[str, Any], is_main: bool) -> None:
-        self._workflow = workflow
+        self._workflow, self._is_main = workflow, is_main
         with _short_errors():
             # Laid over again, since Snakemake takes `Linf` and `linf` for two keys.
             overrides = workflow.config_settings.overwrite_config if is_main else {}
@@ -63,7 +63,9 @@ class Wiring:
         return max(1, int(self._workflow.resource_settings.cores or 1) // max(4, self._cards))
 
     def names(self, tables: bool) -> str:
-        """A pattern for the names of all tables, or of all figures."""
+        """A pattern for the names of all tables, or of all figures. No other workflow's match."""
+        if self._is_main:
+            return "[^/]+"  # so that the catalogue answers a misspelt one
         entries = self._catalogue.entries.values()
         return "|".join(re.escape(entry.name) for entry in entries if entry.is_table == tables)
 
@@ -105,13 +107,9 @@ class Wiring:
             asked["slurm_account"] = cluster.account
         return asked
 
-    def check_targets(self) -> None:
-        """Snakemake would only say that no rule makes a misspelt one."""
-        rules, asked = self._workflow.rules, self._workflow.dag_settings
+    def refuse(self, wildcards: Wildcards) -> NoReturn:
         with _short_errors():
-            for target in asked.targets if asked else ():
-                if not any(rule.name == target or rule.is_producer(target) for rule in rules):
-                    raise self._catalogue.unknown_target(str(target))
+            raise self._catalogue.unknown_target(wildcards["target"])
 
     def check_limits(self) -> None:
         outputs = (job.output[0] for job in self._workflow.dag.needrun_jobs() if job.output)
