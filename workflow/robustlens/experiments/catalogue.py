@@ -82,6 +82,8 @@ class Catalogue:
     def result_at(self, path: Path, any_format: bool = False) -> Result:
         """With `any_format`, `path` may be any of a figure's or a table's files."""
         if path.parent.name in ("figures", "tables"):
+            if path.stem not in self.entries:
+                raise self.unknown_target(str(path))
             if (layout := self.layout(path.stem)).path != path and not any_format:
                 raise RobustlensError(f"There is no {path}. Did you mean {layout.path}?")
             return layout
