@@ -1,7 +1,7 @@
 import pytest
 
 from robustlens import RobustlensError
-from robustlens.configuration import load_settings
+from robustlens.configuration import load_settings, read_command_line
 from robustlens.experiments.catalogue import Catalogue
 
 
@@ -42,6 +42,15 @@ def test_another_spelling_gives_the_same_digests(typed, clean):
         ]
 
     assert digests(typed) == digests(clean)
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"), [("# é".encode("cp1252"), "Save it as UTF-8"), (b"# no key", "keys")]
+)
+def test_an_unreadable_config_is_named(tmp_path, content, cause):
+    (tmp_path / "mine.yaml").write_bytes(content)
+    with pytest.raises(RobustlensError, match=rf"mine\.yaml.*{cause}"):
+        read_command_line(["--configfile", str(tmp_path / "mine.yaml")])
 
 
 def test_null_from_the_command_line_is_no_value():

@@ -68,6 +68,21 @@ def test_requests_grow_with_the_job_and_on_retry_within_the_clusters_limit():
     assert first < resources.memory_mb(replace(store, batch_size=2048), PAPER, 1)
 
 
+def test_a_job_with_a_gpu_gets_memory_for_cuda():
+    auto, cpu = (load_settings({"device": device}) for device in ("auto", "cpu"))
+    assert resources.memory_mb(tiny_model(), auto, 1) > resources.CUDA_BYTES / 1e6
+    assert resources.memory_mb(tiny_model(), cpu, 1) < resources.CUDA_BYTES / 1e6
+
+
+def test_a_resumed_training_needs_room_only_for_the_epochs_left(monkeypatch):
+    model = Study(PAPER).model()
+    settings = load_settings({"scale": "paper", "limits": {"disk_gb": 5}})
+    with pytest.raises(RobustlensError, match="would write"):
+        check_limits([model], settings, on_this_host=False)
+    monkeypatch.setattr("robustlens.operations.status.finished_epochs", lambda folder: 95)
+    check_limits([model], settings, on_this_host=False)
+
+
 def test_the_whole_paper_fits_a_modest_node():
     limits = {"memory_gb": 64, "disk_gb": 4000}
     settings, seen = load_settings({"scale": "paper", "limits": limits}), set()

@@ -145,10 +145,10 @@ def test_a_full_disk_harms_no_earlier_result(spec, share):
 @pytest.mark.parametrize(
     ("damaged", "reader", "remedy"),
     [
-        (DIGITS.path, MODEL, "Delete it and run again"),
-        (DIGITS.path, EVALUATION, "Delete it and run again"),
-        (EXTRACTION.path, COMPARISON, "Delete it and run again"),
-        (DISTILLATION.evaluation.path, DISTILLATION, "Delete it and run again"),
+        (DIGITS.path, MODEL, "Delete it and rebuild it alone"),
+        (DIGITS.path, EVALUATION, "Delete it and rebuild it alone"),
+        (EXTRACTION.path, COMPARISON, "Delete it and rebuild it alone"),
+        (DISTILLATION.evaluation.path, DISTILLATION, "Delete it and rebuild it alone"),
         (MODEL.folder / WEIGHTS, MODEL, "Restore it, or move its folder away"),
         (MODEL.folder / WEIGHTS, EXTRACTION, "Restore it, or move its folder away"),
     ],

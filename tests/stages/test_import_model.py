@@ -115,7 +115,7 @@ def test_an_absent_checkpoint_is_downloaded_by_its_id(checkpoint, server, monkey
     spec, path, _, _ = checkpoint()
     monkeypatch.setattr(download_checkpoint, "DRIVE_URL", server.url + "/{}")
     (server.folder / "id").write_text("<!DOCTYPE html><p>Quota exceeded")
-    with pytest.raises(rl.RobustlensError, match="web page"):
+    with pytest.raises(rl.RobustlensError, match=r"/id sent no .*web page.*DIR/models/"):
         import_model.run(spec, None)
     path.rename(server.folder / "id")
     import_model.run(spec, None)

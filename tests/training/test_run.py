@@ -96,8 +96,20 @@ def test_networks_of_different_objectives_start_independently():
     assert not torch.equal(first, other)
 
 
-def test_a_diverged_run_stores_no_model(tmp_path):
-    spec = replace(ROBUST, recipe=replace(ROBUST.recipe, learning_rate=1e30))
-    with pytest.raises(RobustlensError, match=r"Lower training\.learning_rate"):
+def test_a_run_resumed_at_another_precision_records_both(tmp_path, monkeypatch):
+    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: True)
+    interrupt(tmp_path, at=2)
+    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: False)
+    run(ROBUST, tmp_path)
+    _, metadata = read_tensors(snapshot_path(tmp_path, None))
+    assert metadata["training_precision"] == "bfloat16 and float32"
+
+
+@pytest.mark.parametrize(
+    ("arch", "section"), [("wrn-10-1", "training"), ("resnet-18-w4", "resnet_training")]
+)
+def test_a_diverged_run_stores_no_model(tmp_path, arch, section):
+    spec = replace(ROBUST, arch=arch, recipe=replace(ROBUST.recipe, learning_rate=1e30))
+    with pytest.raises(RobustlensError, match=rf"Lower {section}\.learning_rate"):
         run(spec, tmp_path)
     assert not snapshot_path(tmp_path, None).exists()

@@ -92,6 +92,23 @@ def test_what_rests_on_a_model_is_rebuilt_when_it_is_trained_anew(built):
     assert (jobs["train_model"], jobs["extract_activations"], jobs["plot_figure"]) == (0, 1, 1)
 
 
+def test_deleted_stores_rebuild_nothing_but_do_not_hide_a_new_model(built):
+    for stage in ("activations", "comparisons"):
+        shutil.rmtree(built.folder / "results" / stage)
+    assert built.run(FIGURE) == {}
+    assert built.robustlens("clean") == "Nothing is unused.\n"
+    ours, other = (next(built.folder.glob(f"results/models/*/*/{n}-*")) for n in ("l2", "linf"))
+    shutil.copy(other / "weights.safetensors", ours)
+    assert built.run(FIGURE, "--dry-run")["plot_figure"] == 1
+
+
+def test_a_dataset_that_is_rebuilt_alone_keeps_what_was_made_from_it(built):
+    (dataset,) = built.folder.glob("results/datasets/*.h5")
+    dataset.unlink()
+    assert built.run(str(dataset.relative_to(built.folder))) == {"prepare_dataset": 1}
+    assert built.run(FIGURE).keys() <= {"plot_figure"}
+
+
 def test_a_missing_figure_is_built_while_a_job_far_above_it_reruns(built):
     (built.folder / FIGURE).unlink()
     before = built.weights()

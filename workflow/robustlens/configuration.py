@@ -49,8 +49,6 @@ def read_command_line(
 ) -> tuple[list[str], list[str], list[Layer]]:
     """The targets, Snakemake's options for the rest, and the overrides that it would see."""
     from snakemake.cli import parse_config
-    from snakemake.common.configfile import load_configfile
-    from snakemake.exceptions import WorkflowError
 
     parser = argparse.ArgumentParser(
         prog="robustlens", usage=argparse.SUPPRESS, add_help=False, allow_abbrev=False
@@ -59,13 +57,25 @@ def read_command_line(
     parser.add_argument("--config", "-C", nargs="+", default=[])
     parser.add_argument("--configfile", "--configfiles", nargs="+", default=[])
     given = parser.parse_args(arguments) if strict else parser.parse_known_args(arguments)[0]
+    files = [_read_config(path) for path in (user_config(), *given.configfile)]
     try:
-        files = [load_configfile(path) for path in (user_config(), *given.configfile)]
         layers = [*files, parse_config(given.config)]
-    except (WorkflowError, ValueError) as error:
+    except ValueError as error:
         raise RobustlensError(str(error)) from None
     options = [["--configfile", *given.configfile], ["--config", *given.config]]
     return given.targets, [word for words in options if words[1:] for word in words], layers
+
+
+def _read_config(path: Path | str) -> Layer:
+    from snakemake.common.configfile import load_configfile
+    from snakemake.exceptions import WorkflowError
+
+    try:
+        return dict(load_configfile(path))
+    except UnicodeDecodeError:
+        raise RobustlensError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except (WorkflowError, ValueError) as error:
+        raise RobustlensError(f"Cannot read {path}: {error}") from None
 
 
 def _shipped(name: str) -> Layer:

@@ -6,16 +6,17 @@ each result keeps a lineage: a hash of its spec and code, and the identity of ea
 
 import json
 import os
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from robustlens.encoding import short_hash
+from robustlens.encoding import from_json, short_hash
 from robustlens.errors import RobustlensError
 from robustlens.fingerprint import fingerprint
 from robustlens.layouts import Layout
-from robustlens.specs import RESULTS, Download, Model, Network, Result
+from robustlens.specs import RESULTS, Dataset, Download, Model, Network, Result, with_upstream
 from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5
 
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
@@ -23,8 +24,7 @@ WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two 
 
 def lineage_now(result: Result) -> str:
     """What a job that makes `result` at this moment records."""
-    inputs = {need.path.as_posix(): _identity(need.path) for need in _identified_needs(result)}
-    return json.dumps(_own_part(result) | {"inputs": inputs}, sort_keys=True)
+    return _lineage_from(result, [_identity(need.path) for need in _identified_needs(result)])
 
 
 def record_path(target: Path) -> Path:
@@ -32,9 +32,16 @@ def record_path(target: Path) -> Path:
     return target.with_suffix(".json")
 
 
-def stored_inputs(path: Path) -> list[Path]:
-    lineage = _stored_stamp(path).get("lineage")
-    return list(map(Path, json.loads(lineage)["inputs"])) if lineage else []
+def sources_now(target: Layout) -> list[str]:
+    """A job knows its layout's inputs by path alone, but each of those holds its whole spec."""
+    seen: set[Path] = set()
+    inputs = map(from_json, filter(None, (stored_spec(need.path) for need in target.needs)))
+    return [result.path.as_posix() for one in inputs for result in with_upstream(one, seen)]
+
+
+def stored_sources(target: Path) -> list[Path]:
+    """All that a figure or table was made from, directly or not."""
+    return list(map(Path, _stored_stamp(target).get("rests_on", ())))
 
 
 def stored_spec(path: Path) -> str | None:
@@ -94,11 +101,33 @@ class Freshness:
             if recorded[part] != expected:
                 return f"its {part} changed"
         for need in _identified_needs(result):
-            if self.fault(need):
+            if self._is_stale(need):
                 return "an input is stale"
-            if self._identity(need.path) not in (None, recorded["inputs"][need.path.as_posix()]):
+            if self._identity_of(need) not in (None, recorded["inputs"][need.path.as_posix()]):
                 return "an input was made anew"
         return ""
+
+    def _is_stale(self, result: Result) -> bool:
+        if _is_deleted_measurement(result):
+            return any(map(self._is_stale, result.needs))
+        return bool(self.fault(result))
+
+    def _identity_of(self, result: Result) -> str | None:
+        """A deleted store must not hide a new model, so it has the identity that it would get."""
+        if not _is_deleted_measurement(result):
+            return self._identity(result.path)
+        inputs = [self._identity_of(need) for need in _identified_needs(result)]
+        return short_hash(_lineage_from(result, inputs).encode()) if all(inputs) else None
+
+
+def _is_deleted_measurement(result: Result) -> bool:
+    return not (isinstance(result, Download | Dataset | Network) or result.path.exists())
+
+
+def _lineage_from(result: Result, identities: Sequence[str | None]) -> str:
+    paths = (need.path.as_posix() for need in _identified_needs(result))
+    inputs = dict(zip(paths, identities, strict=True))
+    return json.dumps(_own_part(result) | {"inputs": inputs}, sort_keys=True)
 
 
 def _benchmark_path(result: Result) -> Path:

@@ -99,8 +99,9 @@ def write_text(path: Path, text: str) -> None:
         scratch.write_text(text, encoding="utf-8")
 
 
-def write_receipt(path: Path, spec_json: str) -> None:
-    write_text(path, json.dumps(stamp(spec_json) | {"spec": json.loads(spec_json)}, indent=2))
+def write_receipt(path: Path, spec_json: str, **facts: Any) -> None:
+    record = stamp(spec_json) | {"spec": json.loads(spec_json)} | facts
+    write_text(path, json.dumps(record, indent=2))
 
 
 @contextmanager
@@ -121,7 +122,8 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
         file = h5py.File(path, "r", locking=False)
     except OSError as error:
         raise RobustlensError(
-            f"Cannot read {path}: {error}. Delete it and run again to rebuild it."
+            f"Cannot read {path}: {error}. Delete it and rebuild it alone, which keeps what was "
+            f"made from it: `robustlens run {path}`, with your usual options."
         ) from error
     with file:
         check_format(path, file.attrs)

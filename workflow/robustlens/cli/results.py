@@ -94,20 +94,19 @@ def clean(
     \b
     robustlens clean --config data_dir=~/datasets
     """
-    from robustlens.configuration import SCALES, load_settings, read_command_line
+    from robustlens.configuration import read_command_line
     from robustlens.operations import unused
     from robustlens.operations.costs import GB
 
     targets, _, layers = read_command_line(context.args)
     if targets:
         raise RobustlensError(f"clean takes no target ('{targets[0]}'). It looks at them all.")
-    paths = unused.unused_results(load_settings(*layers, {"scale": scale}) for scale in SCALES)
+    paths = unused.unused_results(layers)
     sizes = {path: unused.size_of(path) / GB for path in paths}
     print_columns([str(path), f"{size:,.3f} GB"] for path, size in sizes.items())
     summary = f"{len(paths)} unused results, {sum(sizes.values()):,.3f} GB."
     if delete:
-        for path in paths:
-            unused.delete(path)
+        unused.delete(paths)
         typer.echo(f"Deleted {summary}")
     else:
         typer.echo(f"{summary} Add --delete to delete them." if paths else "Nothing is unused.")

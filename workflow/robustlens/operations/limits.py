@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 
 import psutil
 
@@ -9,6 +10,7 @@ from robustlens.cards import visible_cards
 from robustlens.errors import RobustlensError
 from robustlens.operations.costs import GB, cost_of
 from robustlens.operations.resources import gpus, memory_bytes
+from robustlens.operations.status import share_left
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Result
 
@@ -35,12 +37,16 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
                 "limits.memory_gb if more is available."
             )
     room = GB * limits.disk_gb if limits.disk_gb else free_disk()
-    new = [(result, cost) for result, cost in costs if not result.path.exists()]
+    new = [
+        (result, replace(cost, disk=share_left(result) * cost.disk))
+        for result, cost in costs
+        if not result.path.exists()
+    ]
     if (needed := sum(cost.disk for _, cost in new)) > room:
         result, cost = max(new, key=lambda pair: pair[1].disk)
         raise RobustlensError(
             f"These jobs would write about {needed / GB:,.1f} GB, and there is room for "
-            f"{room / GB:,.1f} GB. The largest is {result.path} ({cost.disk / GB:,.1f} GB). Lower "
-            f"{cost.setting}, build fewer targets, free space (`robustlens clean`), or set "
+            f"{room / GB:,.1f} GB. The largest is {result.path} ({cost.disk / GB:,.1f} GB). Free "
+            f"space (`robustlens clean`), build fewer targets, lower {cost.setting}, or set "
             "limits.disk_gb if more is available."
         )

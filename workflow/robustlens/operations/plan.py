@@ -13,7 +13,7 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.freshness import Freshness
 from robustlens.operations.costs import GB, cost_of, is_trained
 from robustlens.operations.resources import wants_gpu
-from robustlens.operations.status import finished_epochs
+from robustlens.operations.status import finished_epochs, share_left
 from robustlens.specs import Model, Result
 
 REASONS = {
@@ -72,7 +72,7 @@ def estimate(steps: Sequence[Step], device_name: str) -> tuple[list[Estimate], s
         cost, with_torch = cost_of(step.result), wants_gpu(step.result)
         device = best_device() if with_torch and device_name != "cpu" else cpu
         seconds = sum(count * seconds_each(one, device) for one, count in cost.work.items())
-        left = _share_left(step.result)
+        left = share_left(step.result)
         written = 0 if step.result.path.exists() else left * cost.disk
         groups[step.result.rule, step.reason].append(
             (left * seconds + seconds_to_start(with_torch), written)
@@ -90,13 +90,6 @@ def _reason(result: Result, status: str, freshness: Freshness) -> str:
     if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
         return f"resumes after epoch {epochs}"
     return freshness.fault(result) or REASONS.get(status, "an input is rebuilt")
-
-
-def _share_left(result: Result) -> float:
-    if not isinstance(result, Model):
-        return 1
-    first, last = result.freeze.epoch if result.freeze else 0, result.recipe.epochs
-    return (last - max(finished_epochs(result.folder), first)) / max(last - first, 1)
 
 
 def _depth(result: Result) -> int:

@@ -31,8 +31,7 @@ def memory_bytes(cost: Cost, on_gpu: bool) -> float:
 
 
 def memory_mb(result: specs.Result, settings: Settings, attempt: int) -> int:
-    on_gpu = settings.device == "cuda" and wants_gpu(result)
-    needed = MEMORY_MARGIN * memory_bytes(cost_of(result), on_gpu)
+    needed = MEMORY_MARGIN * memory_bytes(cost_of(result), bool(gpus(result, settings)))
     # A long run is retried for time and for pre-emption too, so memory stops growing.
     asked = needed * min(1 + (attempt - 1) / 2, 2) / 1e6
     return math.ceil(min(asked, 1e3 * (settings.limits.memory_gb or math.inf)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustlens.errors import RobustlensError
-from robustlens.specs import RESULTS
+from robustlens.specs import RESULTS, Model, Result
 from robustlens.storage import RESUME_STATE, WEIGHTS, read_metadata
 from robustlens.training.activity import running_job
 
@@ -43,6 +43,14 @@ def unfinished_trainings() -> Iterator[Training]:
 def finished_epochs(folder: Path) -> int:
     """Those that an unfinished training will not repeat."""
     return len(_saved_progress(folder)[0])
+
+
+def share_left(result: Result) -> float:
+    """Of a job's time and disk."""
+    if not isinstance(result, Model):
+        return 1
+    first, last = result.freeze.epoch if result.freeze else 0, result.recipe.epochs
+    return (last - max(finished_epochs(result.folder), first)) / max(last - first, 1)
 
 
 def _saved_progress(folder: Path) -> tuple[list[dict[str, float]], int | None]:

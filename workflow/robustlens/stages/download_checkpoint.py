@@ -22,11 +22,15 @@ def obtain(spec: Checkpoint, data_dir: Path | None) -> Path:
         if (folder / relative).exists():
             return folder / relative
     home = f"DIR/models/{relative}, then add --config data_dir=DIR"
+    url = DRIVE_URL.format(spec.drive_id)
     # RobustBench publishes no checksums: the accuracy check stands in for one.
-    path = download([DRIVE_URL.format(spec.drive_id)], None, RESULTS / "downloads" / relative, home)
+    path = download([url], None, RESULTS / "downloads" / relative, home)
     try:
         read_checkpoint(path)
-    except RobustlensError:
+    except RobustlensError as error:
         path.unlink()  # over its quota, Drive sends a web page, which must not block the next try
-        raise
+        raise RobustlensError(
+            f"{url} sent no checkpoint, but perhaps a web page about its quota. Try again later, "
+            f"or fetch it in a browser and save it as {home}."
+        ) from error
     return path

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from robustlens.cards import VISIBLE, own_card
 from robustlens.errors import RobustlensError
-from robustlens.freshness import lineage_now, record_path
+from robustlens.freshness import lineage_now, record_path, sources_now
 from robustlens.layouts import Layout
 from robustlens.operations.resources import wants_gpu
 from robustlens.progress import logger
@@ -37,7 +37,7 @@ def run(spec: Result, data_dir: Path | None = None, device: str = "auto", cards:
         with recording(lineage_now(spec)):
             stage.run(spec, *extras)
             if isinstance(spec, Layout):
-                write_receipt(record_path(spec.path), spec.to_json())
+                write_receipt(record_path(spec.path), spec.to_json(), rests_on=sources_now(spec))
 
 
 def report(spec: Result, error: Exception) -> None:

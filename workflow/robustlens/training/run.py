@@ -10,6 +10,7 @@ import torch
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import evaluate
+from robustlens.models.names import RESNET
 from robustlens.models.tensor_files import read_tensors, write_tensors
 from robustlens.progress import Progress, logger
 from robustlens.provenance import provenance
@@ -49,7 +50,7 @@ def train(
         }
         history: History = []
         if (folder / RESUME_STATE).exists():
-            history = _resume(trainer, folder / RESUME_STATE, spec.digest, data.checksum)
+            history = _resume(trainer, folder / RESUME_STATE, spec.digest, metadata)
         elif spec.freeze and parent:
             state = branch_path(parent, spec.freeze.epoch)
             if not state.exists():
@@ -58,7 +59,7 @@ def train(
                     f"{parent} kept its optimiser after epochs {kept}, not {spec.freeze.epoch}. "
                     "Choose sweeps.freeze_epochs among those, or move it away to train it anew."
                 )
-            history = _resume(trainer, state, spec.unfrozen.digest, data.checksum)
+            history = _resume(trainer, state, spec.unfrozen.digest, metadata)
         else:
             write_tensors(snapshot_path(folder, 0), trainer.network.state_dict(), metadata)
 
@@ -80,14 +81,17 @@ def _brought_up_to_date(metadata: dict[str, str], history: History) -> dict[str,
     return metadata | provenance() | {"seconds": f"{sum(row['seconds'] for row in history):.2f}"}
 
 
-def _resume(trainer: Trainer, path: Path, digest: str, dataset_checksum: str) -> History:
-    state, metadata = read_tensors(path)
-    if (metadata["digest"], metadata["dataset_checksum"]) != (digest, dataset_checksum):
+def _resume(trainer: Trainer, path: Path, digest: str, metadata: dict[str, str]) -> History:
+    """Adds the earlier epochs' precision to `metadata`, since nodes of a cluster may differ."""
+    state, stored = read_tensors(path)
+    if (stored["digest"], stored["dataset_checksum"]) != (digest, metadata["dataset_checksum"]):
         raise RobustlensError(
             f"{path} comes from other settings or other images. Move it away to train afresh."
         )
     trainer.restore(state)
-    history: History = json.loads(metadata["history"])
+    if stored["training_precision"] != metadata["training_precision"]:
+        metadata["training_precision"] = "bfloat16 and float32"
+    history: History = json.loads(stored["history"])
     return history
 
 
@@ -97,9 +101,10 @@ def _run_epoch(
     spec, started = trainer.spec, time.monotonic()
     row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.advance)
     if not math.isfinite(row["train_loss"]):
+        section = "resnet_training" if RESNET.fullmatch(spec.arch) else "training"
         raise RobustlensError(
             f"The loss of {spec.arch} ({spec.label}) became {row['train_loss']} in epoch {epoch}. "
-            "Lower training.learning_rate (for ib_ targets, bottleneck.training.learning_rate)."
+            f"Lower {section}.learning_rate (for ib_ targets, bottleneck.training.learning_rate)."
         )
     attack = training_attack(spec.objective)
     outcome = evaluate(trainer.network, validation, attack)
