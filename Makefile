@@ -11,7 +11,7 @@ test: .venv/installed
 	$(BIN)/pytest -n 2 --dist loadgroup
 
 slow-test: .venv/installed
-	$(BIN)/pytest -m slow
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup
 
 slurm-test: .venv/installed
 	tests/slurm/with-cluster $(BIN)/pytest -m slurm tests/slurm
