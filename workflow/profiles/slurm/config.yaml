@@ -1,9 +1,5 @@
 # Slurm. Each rule asks for its own GPU, memory and time; partition and account are under `cluster`
 # in config/config.yaml.
-__use_yte__: true
-__definitions__:
-  - from subprocess import getstatusoutput
-
 executor: slurm
 jobs: 50
 local-cores: 2 # for downloads, figures and tables
@@ -13,5 +9,9 @@ keep-going: true
 rerun-incomplete: true
 latency-wait: 60
 
-# Without accounting sacct exists but knows no job, and Snakemake would wait for ever.
-slurm-status-command: ?"squeue" if getstatusoutput("sacct --starttime=now")[0] else "sacct"
+# With sacct Snakemake can wait for ever: without accounting it knows no job, and with accounting it
+# says "CANCELLED by <uid>", which the plugin (2.8) takes for a running job.
+slurm-status-command: squeue
+# squeue forgets a job after MinJobAge, and checks are up to 180 s apart. The plugin turns to sacct
+# where MinJobAge is under three times this interval.
+slurm-init-seconds-before-status-checks: 70
