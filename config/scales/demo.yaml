@@ -72,8 +72,8 @@ bottleneck:
   attack_images: 48
   inversion_steps: 128
   training:
-    epochs: 6
-    batch_size: 32
+    epochs: 16 # the dropout WideResNet learns slowly
+    batch_size: 16
     schedule: one-cycle
     learning_rate: 0.05
     momentum: 0.9
