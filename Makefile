@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test slow-test slurm-test lint
+.PHONY: demo test slow-test slurm-test benchmark lint
 
 demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
@@ -16,6 +16,10 @@ slow-test: .venv/installed
 slurm-test: .venv/installed
 	tests/slurm/with-cluster $(BIN)/pytest -m slurm tests/slurm
 	tests/slurm/with-cluster --accounting $(BIN)/pytest -m slurm tests/slurm
+
+benchmark: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[benchmark]"
+	PYTHONPATH=.venv/oracles $(BIN)/python tests/benchmarks/peers.py $(ONLY)
 
 lint: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[lint]"

@@ -19,6 +19,7 @@ dependencies:
   - safetensors>=0.4
   - scikit-learn>=1.5
   - scipy>=1.13
+  - threadpoolctl>=3.1
   - torchvision>=0.26
   - tqdm>=4.66
   - typer>=0.12

@@ -5,23 +5,15 @@ import copy
 import numpy as np
 import pytest
 import torch
-from support import noise_images, quick_attack, tiny_model
+from support import OBJECTIVES, noise_images, quick_attack, tiny_model
 
 import robustlens as rl
 from robustlens.models.architectures import build
-from robustlens.specs import Attack, Objective
+from robustlens.specs import Objective
 from robustlens.training import trainer as trainers
 
 pytestmark = pytest.mark.cuda
 GPU = torch.device("cuda", 0)
-OBJECTIVES = {
-    "standard": Objective(),
-    "mart": Objective("mart", Attack("pgd", 0.03, 2), divergence_weight=6, evaluation_mode=True),
-    "trades": Objective("trades", Attack("linf", 0.03, 2), divergence_weight=6),
-} | {
-    name: Objective("pgd", Attack(name, eps, 2), clean_weight=0.5, clean_start=0.3)
-    for name, eps in {"linf": 0.03, "l2": 1, "jpeg": 25, "gabor": 75, "snow": 2}.items()
-}
 
 
 def trained(objective):
@@ -45,6 +37,18 @@ def test_the_compiled_network_trains_as_the_plain_one_does(monkeypatch):
     _, plain = trained(OBJECTIVES["linf"])
     monkeypatch.setattr(trainers, "COMPILE_FROM_STEPS", 0)
     assert trained(OBJECTIVES["linf"])[1] == pytest.approx(plain, rel=0.01)
+
+
+@pytest.mark.parametrize("name", OBJECTIVES)
+def test_a_replayed_step_never_waits_for_the_device(name):
+    trainer, _ = trained(OBJECTIVES[name])
+    before = trainer.network.fc.weight.clone()
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        trainer._main_step()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert not torch.equal(trainer.network.fc.weight, before)
 
 
 def test_augmix_trains():

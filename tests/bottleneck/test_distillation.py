@@ -7,7 +7,7 @@ from torch import nn
 
 import robustlens as rl
 from robustlens.bottleneck import controls
-from robustlens.bottleneck.distillation import information_loss, noise_for
+from robustlens.bottleneck.distillation import information_slope, noise_for
 from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.bottleneck.taylor import expansion_errors
@@ -96,13 +96,12 @@ def test_head_of_body_is_the_network(arch, images):
     assert Split.at(model, None).body(images).min() < 0  # before the ReLU, and not overwritten
 
 
-def test_the_information_loss_is_the_divergence_of_two_normals():
+def test_the_information_slope_is_that_of_the_divergence_of_two_normals():
     variance, sigma = torch.tensor([0.25, 0.25, 4.0]), torch.tensor([0.5, 2.0, 0.3])
-    normals = (torch.distributions.Normal(0, scale) for scale in (variance.sqrt(), sigma))
-    torch.testing.assert_close(
-        information_loss(variance, sigma), torch.distributions.kl_divergence(*normals)
-    )
-    assert information_loss(variance, sigma)[0] == 0
+    scales = variance.sqrt(), sigma.clone().requires_grad_()
+    normals = (torch.distributions.Normal(0, scale) for scale in scales)
+    (expected,) = torch.autograd.grad(torch.distributions.kl_divergence(*normals).sum(), scales[1])
+    torch.testing.assert_close(information_slope(variance, sigma), expected)
 
 
 def test_the_model_and_the_random_state_are_left_as_found(images):

@@ -11,10 +11,19 @@ from PIL import Image
 
 from robustlens import attacks, specs
 from robustlens.datasets.images import Images
+from robustlens.specs import Attack, Objective
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"
 DIGITS = specs.Dataset("digits", train_images=48)
+OBJECTIVES = {
+    "standard": Objective(),
+    "mart": Objective("mart", Attack("pgd", 0.03, 2), divergence_weight=6, evaluation_mode=True),
+    "trades": Objective("trades", Attack("linf", 0.03, 2), divergence_weight=6),
+} | {
+    name: Objective("pgd", Attack(name, eps, 2), clean_weight=0.5, clean_start=0.3)
+    for name, eps in {"linf": 0.03, "l2": 1, "jpeg": 25, "gabor": 75, "snow": 2}.items()
+}
 
 
 def plain_hsic(x, y):

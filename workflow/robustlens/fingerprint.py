@@ -21,10 +21,10 @@ def fingerprint(module: str) -> str:
     """Covers the module and all that it imports from this package, directly or not."""
     found, waiting = {module}, [module]
     while waiting:
-        new = set(_imports(_tree(waiting.pop()))) - found - IGNORED
+        new = _read(waiting.pop())[1] - found - IGNORED
         found |= new
         waiting += new
-    return short_hash(repr([essence(_tree(name)) for name in sorted(found)]).encode())
+    return short_hash(f"[{', '.join(_read(name)[0] for name in sorted(found))}]".encode())
 
 
 def _file(module: str) -> Path | None:
@@ -34,10 +34,12 @@ def _file(module: str) -> Path | None:
 
 
 @cache
-def _tree(module: str) -> ast.Module:
+def _read(module: str) -> tuple[str, set[str]]:
+    """The module's essence, and its imports."""
     file = _file(module)
     assert file is not None
-    return ast.parse(file.read_bytes())
+    tree = ast.parse(file.read_bytes())
+    return repr(essence(tree)), set(_imports(tree))
 
 
 def _imports(tree: ast.Module) -> Iterator[str]:

@@ -1,23 +1,40 @@
 """What is kept of a layer's output. Each returns an array of its own on the CPU."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from robustlens.similarity.gram import Floats, add_centred_gram, to_triangle, triangle_of
+from robustlens.similarity.gram import CHUNK, Floats, to_triangle
+
+ANCHOR_ROWS = 16  # their mean is near enough to the batch's that float32 loses no digit
+BANDS = 4  # of rows; only what lies on or below each one's diagonal block is multiplied
 
 
 def gram_triangle(output: Tensor) -> Floats:
     if output.ndim == 4 and not output.is_contiguous():
         output = output.permute(0, 2, 3, 1)  # column order is immaterial, and this spares a copy
     features = _at_least_float32(output).reshape(len(output), -1)
-    if features.device.type == "cpu":
-        # NumPy computes only half of a symmetric product, which makes it twice as fast as torch.
-        with np.errstate(invalid="ignore", over="ignore"):
-            return triangle_of(features.numpy())
-    gram = features.new_zeros((len(features), len(features)), dtype=torch.float64)
-    add_centred_gram(gram, features)
+    count = len(features)
+    band = max(64, count // BANDS)
+    lower = features.new_zeros((count, count), dtype=torch.float64)
+    scratch = features.new_empty(count * min(CHUNK, features.shape[1]))
+    for chunk in features.split(CHUNK, dim=1):
+        shifted = scratch[: chunk.numel()].view(chunk.shape)
+        torch.sub(chunk, chunk[:ANCHOR_ROWS].mean(0), out=shifted)
+        for row in range(0, count, band):
+            lower[row:, row : row + band] += _products(shifted[row:], shifted[row : row + band])
+    gram = lower.tril() + lower.tril(-1).T
+    means = gram.mean(0)
+    gram += means.mean() - means - means[:, None]
     return to_triangle(gram.cpu().numpy(), features[0].cpu().numpy())
+
+
+def _products(rows: Tensor, columns: Tensor) -> Tensor:
+    """On AMD processors oneDNN multiplies twice as fast as MKL, which torch would choose."""
+    if rows.is_cpu and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+        # What torch.compile calls. The public way, `to_mkldnn`, copies both and costs a fifth more.
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, columns, None, "none", [], "")
+        return product
+    return rows @ columns.T
 
 
 def raw(output: Tensor) -> Floats:

@@ -17,6 +17,7 @@ from robustlens.activations.selection import Layers, Selector
 from robustlens.activations.taps import tap
 from robustlens.analyses.results import Findings, progress_bar
 from robustlens.errors import RobustlensError, unknown_name
+from robustlens.models.streamlining import streamlined
 from robustlens.runtime import device_of, private_random_state
 from robustlens.sampling import deal_batches
 from robustlens.similarity.alignment import layer_cka
@@ -96,8 +97,10 @@ def compare(
     passes = 1 if features else passes
     positions = deal_batches(len(source), batch_size, passes, seed)
 
+    networks = [streamlined(model, fold=False) for model in (model_a, model_b)[: 2 - mirrored]]
+
     def taps_of(side: int, batch: Tensor) -> list[Floats]:
-        taps = tap((model_a, model_b)[side], batch, chosen[side], reduce)
+        taps = tap(networks[side], batch, chosen[side], reduce)
         if len(labels) == side:
             labels.append(tuple(taps))
         if tuple(taps) != labels[side]:

@@ -33,6 +33,10 @@ class _Wrapped(LinfBounded):
         if self.steps < 1:
             raise RobustlensError("APGD and FAB need at least one step.")
 
+    def _stand_in(self, model: nn.Module) -> nn.Module:
+        """FAB ends so near the boundary that a copy's rounding could undo its success."""
+        return model
+
     @contextmanager
     def _options(self, images: Tensor, generator: Generator) -> Iterator[dict[str, Any]]:
         """The arguments that all parts share. Inside, the global generators are ours to seed."""

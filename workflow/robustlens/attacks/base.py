@@ -13,6 +13,7 @@ from torch import Generator, Tensor, nn
 
 from robustlens.checks import check_gradient, check_images, classifying
 from robustlens.errors import RobustlensError
+from robustlens.models.streamlining import streamlined
 from robustlens.runtime import as_input, constant_weights, device_of
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
@@ -47,7 +48,11 @@ class Attack(ABC):
             targets = labels.to(device).clone()
             with classifying(model, inputs, targets):
                 check_gradient(model, inputs)
-                return self.perturb(model, inputs, targets.long(), generator).to(images)
+                attacked = self._stand_in(model)
+                return self.perturb(attacked, inputs, targets.long(), generator).to(images)
+
+    def _stand_in(self, model: nn.Module) -> nn.Module:
+        return streamlined(model, fold=True)
 
     @abstractmethod
     def perturb(

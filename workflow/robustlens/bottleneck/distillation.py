@@ -1,16 +1,18 @@
 """Algorithm 1 of Kim et al. 2021, for many images at once and each on its own."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from robustlens.adam import Adam
 from robustlens.bottleneck.split import Head, Split
 from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
+from robustlens.models.layers import PooledHead
 from robustlens.runtime import constant_weights, device_of
 
 STEPS = 200
@@ -74,25 +76,31 @@ def distill(
 
 def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: Tensor) -> Tensor:
     """`noise` is (steps, N, C): one draw for each channel, shared by its positions."""
-    variance = features.var((2, 3))
-    raw = torch.zeros_like(variance, requires_grad=True)
-    adam = torch.optim.Adam([raw], LEARNING_RATE)
-    with torch.enable_grad():
-        for draw in noise:
-            sigma = F.softplus(raw)
-            logits = head(features + (sigma * draw)[..., None, None])
+    variance, logits_at = features.var((2, 3)), _shifted(head, features)
+    raw, weight = torch.zeros_like(variance), beta / variance.shape[1]
+    adam = Adam(raw, LEARNING_RATE)
+    for draw in noise:
+        sigma = F.softplus(raw)
+        with torch.enable_grad():
+            shift = (sigma * draw).requires_grad_()
             # Summed over images, so that Adam sees each one's own gradient.
-            loss = F.cross_entropy(logits, labels, reduction="sum")
-            loss = loss + beta * information_loss(variance, sigma).mean(1).sum()
-            (raw.grad,) = torch.autograd.grad(loss, raw)
-            adam.step()
-    return F.softplus(raw.detach())
+            loss = F.cross_entropy(logits_at(shift), labels, reduction="sum")
+            (slope,) = torch.autograd.grad(loss, shift)
+        slope = slope.mul(draw).add_(information_slope(variance, sigma), alpha=weight)
+        adam.step(slope.mul_(raw.sigmoid()))  # the sigmoid is the softplus's derivative
+    return F.softplus(raw)
 
 
-def information_loss(variance: Tensor, sigma: Tensor) -> Tensor:
-    """KL(N(0, variance) || N(0, sigma^2)) of each channel."""
-    tolerated = sigma**2 + TINY
-    return 0.5 * (variance / tolerated + (tolerated / (variance + TINY)).log() - 1)
+def _shifted(head: Head, features: Tensor) -> Callable[[Tensor], Tensor]:
+    if isinstance(head, PooledHead):
+        return head.shifted(features)
+    return lambda shift: head(features + shift[..., None, None])
+
+
+def information_slope(variance: Tensor, sigma: Tensor) -> Tensor:
+    """The derivative in sigma of each channel's KL(N(0, variance) || N(0, sigma^2))."""
+    tolerated = sigma.square().add_(TINY)
+    return (tolerated - variance).div_(tolerated).mul_(sigma / tolerated)
 
 
 def predict_from(features: Tensor, mask: Tensor, head: Head) -> Tensor:
@@ -101,12 +109,11 @@ def predict_from(features: Tensor, mask: Tensor, head: Head) -> Tensor:
 
 def noise_for(images: Tensor, channels: int, steps: int, seed: int) -> Tensor:
     """Standard normal (steps, N, C), drawn on the CPU so that every device gets the same."""
-    draws = []
-    for image in images.detach().float().cpu():
+    draws = torch.empty(len(images), steps, channels, dtype=torch.float32, device="cpu")
+    for image, own in zip(images.detach().float().cpu(), draws, strict=True):
         digest = hashlib.blake2b(f"{seed}".encode() + image.numpy().tobytes(), digest_size=8)
-        generator = torch.Generator().manual_seed(int.from_bytes(digest.digest()))
-        draws.append(torch.randn(steps, channels, generator=generator))
-    return torch.stack(draws, dim=1).to(images)
+        own.normal_(generator=torch.Generator().manual_seed(int.from_bytes(digest.digest())))
+    return draws.to(images).transpose(0, 1)
 
 
 def _batches(

@@ -1,8 +1,10 @@
 """Pieces that several architectures share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 
@@ -20,6 +22,27 @@ class Standardize(nn.Module):
     def apply_to(self, images: Tensor) -> Tensor:
         """Not `forward`: preprocessing is no layer, and must not become a tap."""
         return (images - self.mean) / self.std
+
+
+@dataclass(frozen=True)
+class PooledHead:
+    """The end of a network: an activation, max pooling over `window`, the mean, and `linear`."""
+
+    activation: Callable[[Tensor], Tensor]
+    linear: nn.Module
+    window: int = 1
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return self.shifted(features)(features.new_zeros(features.shape[:2]))
+
+    def shifted(self, features: Tensor) -> Callable[[Tensor], Tensor]:
+        """The logits as a function of a shift (N, C) of each channel.
+
+        A maximum commutes with the shift and with a ReLU, so it is taken only once.
+        """
+        pooled = F.max_pool2d(features, self.window) if self.window > 1 else features
+        positions = pooled.flatten(2).permute(2, 0, 1).contiguous()  # (P, N, C) sums fastest
+        return lambda shift: self.linear(self.activation(positions + shift).mean(0))
 
 
 def initialize_convolutions(network: nn.Module) -> None:

@@ -1,12 +1,11 @@
 """VGG-16 with batch norm and one linear layer, as Kim et al. 2021 use it."""
 
 from collections import OrderedDict
-from collections.abc import Callable
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import Standardize, initialize_convolutions
+from robustlens.models.layers import PooledHead, Standardize, initialize_convolutions
 from robustlens.models.names import VGG_BLOCKS
 
 
@@ -47,11 +46,9 @@ class Vgg(nn.Module):
         return logits
 
     @property
-    def heads_after(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def heads_after(self) -> dict[str, PooledHead]:
         """The rest of the network after these layers, for `bottleneck.split`."""
-
-        def classify(features: Tensor) -> Tensor:
-            logits: Tensor = self.fc(F.max_pool2d(features, 2).mean((2, 3)))
-            return logits
-
-        return {"block5.bn3": lambda features: classify(features.relu()), "block5.relu3": classify}
+        return {
+            "block5.bn3": PooledHead(F.relu, self.fc, window=2),
+            "block5.relu3": PooledHead(nn.Identity(), self.fc, window=2),
+        }

@@ -4,13 +4,12 @@ Layer names are those of Cianfarani et al. 2022, which RobustBench's plain WideR
 """
 
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import Standardize, initialize_convolutions
+from robustlens.models.layers import PooledHead, Standardize, initialize_convolutions
 
 
 class EndPaddedConv2d(nn.Conv2d):
@@ -92,12 +91,7 @@ class WideResNet(nn.Module):
         return logits
 
     @property
-    def heads_after(self) -> dict[str, Callable[[Tensor], Tensor]]:
+    def heads_after(self) -> dict[str, PooledHead]:
         """The rest of the network after these layers, for `bottleneck.split`."""
         activate = F.silu if isinstance(self.relu, nn.SiLU) else F.relu  # not in place
-
-        def classify(features: Tensor) -> Tensor:
-            logits: Tensor = self.fc(features.mean((2, 3)))
-            return logits
-
-        return {"bn1": lambda features: classify(activate(features)), "relu": classify}
+        return {"bn1": PooledHead(activate, self.fc), "relu": PooledHead(nn.Identity(), self.fc)}

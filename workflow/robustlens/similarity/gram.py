@@ -14,15 +14,6 @@ ROUNDING = 4  # variation within this many rounding units of the values themselv
 SMALLEST_SQUARE = 1e-30  # float32 starts to lose digits below about 1e-38
 
 
-def add_centred_gram(total: Any, features: Any) -> None:
-    """Add XX' of column-centred X to float64 `total`. Both are arrays, or both tensors."""
-    for start in range(0, features.shape[1], CHUNK):
-        # Subtracting a sample first is exact for close values, so a large mean costs no digits.
-        chunk = features[:, start : start + CHUNK] - features[:1, start : start + CHUNK]
-        chunk -= chunk.mean(0)
-        total += chunk @ chunk.T
-
-
 def to_triangle(gram: Floats, first_sample: Floats) -> Floats:
     """All zero if the features are constant, to within the rounding of `first_sample`."""
     precision = np.finfo(first_sample.dtype)
@@ -35,7 +26,11 @@ def to_triangle(gram: Floats, first_sample: Floats) -> Floats:
 
 def triangle_of(features: Floats) -> Floats:
     gram = np.zeros((len(features), len(features)))
-    add_centred_gram(gram, features)
+    for start in range(0, features.shape[1], CHUNK):
+        # Subtracting a sample first is exact for close values, so a large mean costs no digits.
+        chunk = features[:, start : start + CHUNK] - features[:1, start : start + CHUNK]
+        chunk -= chunk.mean(0)
+        gram += chunk @ chunk.T
     return to_triangle(gram, features[0])
 
 

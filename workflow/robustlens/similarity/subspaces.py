@@ -2,9 +2,11 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import numpy as np
+from threadpoolctl import ThreadpoolController
 
 from robustlens.errors import RobustlensError
 from robustlens.similarity.gram import ROUNDING, Floats
@@ -49,13 +51,18 @@ def layer_scores(left: Sequence[Subspace], right: Sequence[Subspace], metric: st
         _check_sample_count(left, right, metric)
     mirrored = right is left and metric != "pwcca"
     scores = np.full((len(left), len(right)), np.nan)
-    for row, first in enumerate(left):
-        for column, second in enumerate(right):
-            if mirrored and column < row:
-                scores[row, column] = scores[column, row]
-            elif len(first.strengths) and len(second.strengths):
-                scores[row, column] = SCORES[metric](first, second)
-    return scores
+
+    def fill(row: int) -> None:
+        for column in range(row if mirrored else 0, len(right)):
+            if len(left[row].strengths) and len(right[column].strengths):
+                scores[row, column] = SCORES[metric](left[row], right[column])
+
+    # LAPACK shares so small a matrix badly among threads, so each thread takes whole rows.
+    blas = ThreadpoolController().select(user_api="blas")
+    threads = max((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1 if len(left) > 1 else threads), ThreadPoolExecutor(threads) as pool:
+        list(pool.map(fill, range(len(left))))
+    return np.where(np.tri(*scores.shape, dtype=bool), scores.T, scores) if mirrored else scores
 
 
 def _principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:

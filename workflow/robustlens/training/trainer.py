@@ -35,9 +35,14 @@ class Autocast(nn.Module):
 
 
 class Trainer:
-    """Seeds torch's global generators: use it inside `runtime.private_random_state`."""
+    """Seeds torch's global generators: use it inside `runtime.private_random_state`.
 
-    def __init__(self, spec: Model, data: Images, device: torch.device) -> None:
+    By default the network is `compiled` for a long run on a GPU. On a CPU that gains nothing.
+    """
+
+    def __init__(
+        self, spec: Model, data: Images, device: torch.device, compiled: bool | None = None
+    ) -> None:
         self.spec, self.device, self._mirror = spec, device, data.mirror
         self._pixels = torch.from_numpy(data.pixels).to(device)
         self._labels = torch.from_numpy(data.labels).to(device)
@@ -52,7 +57,7 @@ class Trainer:
         self.network = channels_last(build(spec.arch, len(data.classes)), device)
         self.bfloat16 = has_bfloat16(device)
         self._forward: nn.Module = Autocast(self.network, self.bfloat16)
-        if on_gpu and self.steps >= COMPILE_FROM_STEPS:
+        if (on_gpu and self.steps >= COMPILE_FROM_STEPS) if compiled is None else compiled:
             self._forward = cast(nn.Module, torch.compile(self._forward, dynamic=False))
         self._momentum = {
             name: torch.zeros_like(weight) for name, weight in self.network.named_parameters()

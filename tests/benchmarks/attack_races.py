@@ -1,0 +1,107 @@
+"""PGD-20 and CW in float32 on a briefly trained network, on a GPU if there is one."""
+
+from functools import partial
+
+import torch
+from race import in_a_fresh_process, race, report
+
+import robustlens as rl
+from robustlens import specs
+from robustlens.datasets import digits
+from robustlens.datasets.images import Images
+from robustlens.models.tensor_files import write_tensors
+from robustlens.runtime import best_device, measuring, to_float_images
+from robustlens.training.trainer import Trainer
+
+ARCH, IMAGES, WEIGHTS = "wrn-28-2", 128, specs.RESULTS / "weights.safetensors"
+EPS, STEP_SIZE, C, CW_RATE, CW_STEPS = 8 / 255, 2 / 255, 1, 0.01, 50  # torchattacks' defaults
+SLACK = 1  # image: the two draw their own random starts
+
+
+def main():
+    in_a_fresh_process(train)
+    # torchattacks' CW stops once its batch's cost rises. Ours never does, so it gets as many steps.
+    cw_steps = in_a_fresh_process(count_steps, "cw")
+    for name, steps in (("pgd", 20), ("cw", cw_steps)):
+        ours, peer = race(partial(our_attack, name, steps), partial(peer_attack, name))
+        mine, theirs = (judge(one.answer) for one in (ours, peer))
+        assert mine["withstood"] <= theirs["withstood"] + SLACK, (mine, theirs)
+        if name == "pgd":
+            assert mine["loss"] >= 0.98 * theirs["loss"], (mine, theirs)
+        else:
+            assert mine["l2 of successes"] <= 1.02 * theirs["l2 of successes"], (mine, theirs)
+        report(
+            f"{name.upper()}, {steps} steps on {IMAGES} images, {ARCH} on {best_device()}",
+            *(ours, peer, "torchattacks", 1.3),
+            f"ours: {mine}",
+            f"theirs: {theirs}",
+        )
+
+
+def train():
+    pixels, labels = digits.generate(2048, 32, seed=0).train
+    data = Images(pixels, labels, labels, tuple("0123456789"), False, "")
+    recipe = specs.Recipe(3, 32, "one-cycle", 0.1, 0.9, 5e-4, 1)
+    spec = specs.Model(specs.Dataset("digits"), ARCH, recipe, specs.Objective(), 1)
+    trainer = Trainer(spec, data, best_device())
+    for epoch in range(1, recipe.epochs + 1):
+        trainer.train_epoch(epoch, lambda: None)
+    write_tensors(WEIGHTS, trainer.network.state_dict(), {"arch": ARCH})
+
+
+def inputs():
+    pixels, labels = (torch.from_numpy(part[:IMAGES]) for part in digits.generate(1, 32, 0).test)
+    on = best_device()
+    return rl.load_model(WEIGHTS).to(on), to_float_images(pixels).contiguous().to(on), labels.to(on)
+
+
+def our_attack(name, steps):
+    model, images, labels = inputs()
+    attack = (
+        rl.attacks.make("linf", eps=EPS, steps=steps, step_size=STEP_SIZE)
+        if name == "pgd"
+        else rl.attacks.make("cw", c=C, steps=steps, step_size=CW_RATE)
+    )
+    return lambda: attack(model, images, labels, torch.Generator().manual_seed(0)).cpu().numpy()
+
+
+def peer_attack(name, on_pass=None):
+    import torchattacks
+
+    model, images, labels = inputs()
+    if on_pass:
+        model.register_forward_hook(on_pass)
+    torch.manual_seed(0)
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its imports are not timed
+    attack = (
+        torchattacks.PGD(model, EPS, STEP_SIZE, 20)
+        if name == "pgd"
+        else torchattacks.CW(model, C, steps=CW_STEPS, lr=CW_RATE)
+    )
+
+    def work():
+        with measuring(model):  # no TF32 for either
+            return attack(images, labels).cpu().numpy()
+
+    return work
+
+
+def count_steps(name):
+    passes = []
+    peer_attack(name, lambda *_: passes.append(1))()
+    return len(passes)
+
+
+@torch.no_grad()
+def judge(adversarial):
+    model, images, labels = inputs()
+    adversarial = torch.from_numpy(adversarial).to(images)
+    logits = model(adversarial)
+    fooled = logits.argmax(1) != labels
+    distance = (adversarial - images).flatten(1).norm(dim=1)[fooled].mean()
+    return {
+        "correct when clean": int((model(images).argmax(1) == labels).sum()),
+        "withstood": int((~fooled).sum()),
+        "loss": round(float(torch.nn.functional.cross_entropy(logits, labels)), 3),
+        "l2 of successes": round(float(distance), 4),
+    }

@@ -1,0 +1,35 @@
+"""Our speed beside other tools'. docs/performance.md has the method and the last figures.
+
+make benchmark                       # all of them
+make benchmark ONLY="cka training"
+"""
+
+import argparse
+import contextlib
+import tempfile
+
+import attack_races
+import distillation_race
+import similarity_races
+import torch
+import training_race
+
+from robustlens.provenance import hardware
+
+RACES = {
+    "cka": similarity_races.two_networks,
+    "stores": similarity_races.six_networks,
+    "subspaces": similarity_races.subspaces,
+    "training": training_race.main,
+    "distillation": distillation_race.main,
+    "attacks": attack_races.main,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Our speed beside other tools'.")
+    parser.add_argument("races", nargs="*", choices=[[], *RACES], metavar="|".join(RACES))
+    chosen = parser.parse_args().races or RACES
+    print(f"{hardware()}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    for name in chosen:
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            RACES[name]()

@@ -1,0 +1,215 @@
+"""Layer-against-layer similarity, on the CPU."""
+
+import itertools
+import shutil
+from functools import partial
+
+import numpy as np
+import torch
+from race import Timing, distance_to_limit, in_a_fresh_process, race, report, some_images
+from race import some_network as network
+
+from robustlens import specs
+from robustlens.activations.matrices import read_matrix
+from robustlens.datasets.images import Contents, write_dataset
+from robustlens.models.geometry import geometry
+from robustlens.models.tensor_files import write_tensors
+from robustlens.sampling import deal_batches
+from robustlens.storage import WEIGHTS
+
+ARCH, IMAGES, BATCH = "wrn-28-2", 512, 256
+RESNET, SAMPLED_PAIRS = "resnet-18", 24
+LARGEST_ERROR = 1e-6
+PEER_ERROR = 1e-3  # the peers work in float32, on uncentred features
+PAIRS = list(itertools.combinations(range(6), 2))
+
+
+def two_networks():
+    ours, peer, other = race(our_pair, partial(peer_pairs, [(0, 1)]), other_peer)
+    exact = in_a_fresh_process(exact_cka)
+    errors = [np.abs(one.answer - exact).max() for one in (ours, peer, other)]
+    assert errors[0] <= LARGEST_ERROR, errors
+    assert errors[1] <= PEER_ERROR, errors
+    report(
+        f"CKA of two {ARCH}",
+        *(ours, peer, "cka-pytorch", 2.5),
+        f"pytorch-cka: {other}, {other.seconds / ours.seconds:.2f}x",
+        "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
+        distance_to_limit(ours, {torch.float32: cka_operations(networks=2)}),
+    )
+
+
+def six_networks():
+    in_a_fresh_process(store_six_networks)
+    ours, peer = race(our_stores, partial(peer_pairs, PAIRS))
+    difference = np.abs(ours.answer - peer.answer).max()
+    assert difference <= PEER_ERROR, difference
+    report(
+        "CKA of all 15 pairs of six networks, through the stores",
+        *(ours, peer, "cka-pytorch", 10),
+        f"largest difference: {difference:.0e}",
+        distance_to_limit(ours, {torch.float32: cka_operations(networks=6)}),
+    )
+
+
+def subspaces():
+    for metric in ("svcca", "procrustes"):
+        ours, sample = race(partial(our_subspaces, metric), partial(plain_subspaces, metric))
+        scores, widths = sample.answer
+        difference = max(abs(ours.answer[pair] - score) for pair, score in scores.items())
+        assert difference <= LARGEST_ERROR, difference
+        pairs = len(widths) * (len(widths) + 1) // 2
+        peer = Timing(sample.seconds * pairs / len(scores), sample.gibibytes, None)
+        operations = {
+            torch.float32: IMAGES * geometry(RESNET, 32).flops,
+            torch.float64: subspace_operations(widths, metric),
+        }
+        report(
+            f"{metric} of all {pairs:,} layer pairs of a {RESNET}",
+            *(ours, peer, f"NumPy, extrapolated from {len(scores)} pairs", 20),
+            f"largest difference: {difference:.0e}",
+            distance_to_limit(ours, operations),
+        )
+
+
+def cka_operations(networks):
+    """Forward passes, and half of each tap's Gram matrix."""
+    shape = geometry(ARCH, 32)
+    return networks * IMAGES * (shape.flops + BATCH * shape.values)
+
+
+def subspace_operations(widths, metric):
+    """Golub and Van Loan's counts: 9 n^3 for eigenvectors, and 8/3 n^3 for singular values."""
+    ranks = [min(width, 20 if metric == "svcca" else IMAGES - 1) for width in widths]
+    each = sum(IMAGES * min(IMAGES, one) * one + 9 * min(IMAGES, one) ** 3 for one in widths)
+    pairs = itertools.combinations_with_replacement(ranks, 2)
+    return each + sum(2 * IMAGES * p * q + 8 / 3 * min(p, q) ** 2 * max(p, q) for p, q in pairs)
+
+
+def loader():
+    """The batches that we deal, so that every tool estimates the same number."""
+    images, labels = some_images(IMAGES)
+    return [(images[rows], labels[rows]) for rows in deal_batches(IMAGES, BATCH, 1, seed=0)]
+
+
+def leaves(model):
+    return {name: one for name, one in model.named_modules() if not list(one.children())}
+
+
+def our_pair():
+    from robustlens import compare
+
+    first, second, (images, _) = network(ARCH, 0), network(ARCH, 1), some_images(IMAGES)
+    return lambda: compare(first, second, images, batch_size=BATCH).values
+
+
+def peer_pairs(pairs):
+    from cka_pytorch import CKACalculator
+
+    models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
+    batches, kinds = loader(), list({type(one) for one in leaves(models[0]).values()})
+
+    def pair(first, second):
+        calculator = CKACalculator(models[first], models[second], kinds, verbose=False)
+        values = calculator.calculate_cka_matrix(batches, num_epochs=1).numpy()
+        calculator.reset()
+        return values
+
+    return lambda: np.stack([pair(*seeds) for seeds in pairs])
+
+
+def other_peer():
+    from cka import compute_cka
+
+    first, second, batches = network(ARCH, 0), network(ARCH, 1), loader()
+    names = list(leaves(first))
+    options = {"layers": names, "model2_layers": names, "device": "cpu", "progress": False}
+    return lambda: compute_cka(first, second, iter(batches), **options)[0].numpy()
+
+
+def tapped(model, images, reduce):
+    found = []
+    hooks = [
+        one.register_forward_hook(lambda _m, _i, output: found.append(reduce(output.flatten(1))))
+        for one in leaves(model).values()
+    ]
+    with torch.no_grad():
+        model(images)
+    for hook in hooks:
+        hook.remove()
+    return found
+
+
+def exact_cka():
+    """Song et al. 2012, equation 5, with the networks too in float64."""
+    models, hsic = [network(ARCH, seed).double() for seed in (0, 1)], 0
+    for images, _ in loader():
+        grams = [gram for one in models for gram in tapped(one, images.double(), lambda x: x @ x.T)]
+        hollow = torch.stack(grams) * (1 - torch.eye(BATCH))
+        flat, rows, totals = hollow.flatten(1), hollow.sum(2), hollow.sum((1, 2))
+        hsic += flat @ flat.T + totals.outer(totals) / ((BATCH - 1) * (BATCH - 2))
+        hsic -= 2 * rows @ rows.T / (BATCH - 2)
+    norms, half = hsic.diagonal().sqrt(), len(hsic) // 2
+    return (hsic / norms.outer(norms))[:half, half:].numpy()
+
+
+def stored_models():
+    recipe = specs.Recipe(1, 1, "cosine", 0, 0, 0, 1)
+    data = specs.Dataset("digits")
+    return [specs.Model(data, ARCH, recipe, specs.Objective(), 1, seed) for seed in range(6)]
+
+
+def store_six_networks():
+    images, labels = some_images(IMAGES)
+    split = (255 * images).round().byte().permute(0, 2, 3, 1).numpy(), labels.numpy()
+    data = stored_models()[0].dataset
+    write_dataset(data.path, Contents(split, split, tuple("0123456789"), False), data.to_json())
+    for model in stored_models():
+        weights = network(ARCH, model.seed).state_dict()
+        write_tensors(model.folder / WEIGHTS, weights, {"arch": ARCH})
+
+
+def our_stores():
+    from robustlens.stages import compare_layers, extract_activations
+
+    shutil.rmtree(specs.RESULTS / "activations", ignore_errors=True)
+    stores = [specs.Extraction(model, IMAGES, BATCH) for model in stored_models()]
+    comparisons = [specs.Comparison((stores[a],), (stores[b],)) for a, b in PAIRS]
+
+    def work():
+        for store in stores:
+            extract_activations.run(store)
+        for comparison in comparisons:
+            compare_layers.run(comparison)
+        return np.stack([read_matrix(comparison.path).values for comparison in comparisons])
+
+    return work
+
+
+def our_subspaces(metric):
+    from robustlens import compare
+
+    model, (images, _) = network(RESNET), some_images(IMAGES)
+    return lambda: compare(model, model, images, metric=metric, batch_size=BATCH).values
+
+
+def plain_subspaces(metric):
+    """Thin decompositions, which already spare it the features-by-features matrix."""
+    layers = tapped(network(RESNET), some_images(IMAGES)[0], lambda rows: rows.numpy().copy())
+    everything = list(itertools.combinations_with_replacement(range(len(layers)), 2))
+    # Evenly spaced by cost, so that the sample's mean is the whole's.
+    everything.sort(key=lambda pair: sum(layers[one].shape[1] for one in pair))
+    pairs = [
+        everything[int((n + 0.5) * len(everything) / SAMPLED_PAIRS)] for n in range(SAMPLED_PAIRS)
+    ]
+
+    def factor(layer):
+        centred = layer - layer.mean(0, dtype=np.float64)
+        basis, strengths, _ = np.linalg.svd(centred / np.linalg.norm(centred), full_matrices=False)
+        return basis[:, :20] if metric == "svcca" else basis * strengths
+
+    def score(first, second):
+        values = np.linalg.svdvals(factor(layers[first]).T @ factor(layers[second]))
+        return values.mean() if metric == "svcca" else 2 * values.sum()
+
+    return lambda: ({pair: score(*pair) for pair in pairs}, [one.shape[1] for one in layers])
