@@ -3,7 +3,8 @@
 from functools import partial
 
 import torch
-from race import in_a_fresh_process, race, report
+from isolation import in_a_fresh_process
+from race import race, report
 
 import robustlens as rl
 from robustlens import specs

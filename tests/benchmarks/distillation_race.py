@@ -2,7 +2,8 @@
 
 import torch
 import torch.nn.functional as F
-from race import in_a_fresh_process, race, report, some_images, some_network
+from isolation import in_a_fresh_process
+from race import race, report, some_images, some_network
 
 from robustlens.bottleneck.distillation import BATCH_SIZE, STEPS, fit_sigma, noise_for
 from robustlens.bottleneck.split import Split

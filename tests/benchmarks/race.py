@@ -1,14 +1,12 @@
 """Contenders take turns, each run in a fresh process with the same threads and the same inputs."""
 
-import multiprocessing
-import resource
 import statistics
 import time
-from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
 import torch
+from isolation import in_a_fresh_process, peak_gibibytes
 
 from robustlens.datasets import digits
 from robustlens.models.architectures import build
@@ -27,14 +25,9 @@ class Timing:
         return f"{self.seconds:.2f} s, {self.gibibytes:.2f} GiB"
 
 
-def in_a_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def race(*contenders, runs=RUNS):
+def race(*contenders):
     """A contender prepares its inputs and returns the work that is timed. Gives medians."""
-    rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(runs)]
+    rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(RUNS)]
     return [
         Timing(
             statistics.median(run.seconds for run in own),
@@ -49,7 +42,7 @@ def _run(contender):
     work, started = contender(), time.perf_counter()
     answer = work()
     seconds = time.perf_counter() - started
-    return Timing(seconds, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20, answer)
+    return Timing(seconds, peak_gibibytes(), answer)
 
 
 def report(work, ours, peer, peer_name, target, *remarks):
@@ -70,9 +63,9 @@ def distance_to_limit(timing, operations):
 
 
 @cache
-def product_rate(dtype, device=None):
+def product_rate(dtype):
     """The best rate of a large matrix product through any of the libraries that we use."""
-    device = device or ("cuda" if dtype == torch.bfloat16 and torch.cuda.is_available() else "cpu")
+    device = "cuda" if dtype == torch.bfloat16 and torch.cuda.is_available() else "cpu"
     side = 2048 if device == "cpu" else 8192
     left, right = torch.randn(2, side, side, device=device).to(dtype)
     products = [lambda: float((left @ right)[0, 0])]

@@ -6,15 +6,13 @@ Each stage runs in a fresh process, and is timed after its imports. Medians of t
 """
 
 import contextlib
-import multiprocessing
-import resource
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from importlib import import_module
 
 import numpy as np
+from isolation import in_a_fresh_process, peak_gibibytes
 
 from robustlens import specs
 from robustlens.datasets.images import Contents, write_dataset
@@ -28,13 +26,7 @@ def measure(spec):
     stage = import_module(f"robustlens.stages.{spec.rule}")
     started = time.perf_counter()
     stage.run(spec)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024  # Linux counts KiB
-    return time.perf_counter() - started, peak
-
-
-def in_a_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
+    return time.perf_counter() - started, 1024 * peak_gibibytes()
 
 
 def prepare(model):

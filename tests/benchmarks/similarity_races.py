@@ -6,8 +6,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from race import Timing, distance_to_limit, in_a_fresh_process, race, report, some_images
+from isolation import in_a_fresh_process
+from race import Timing, distance_to_limit, race, report, some_images
 from race import some_network as network
+from torch.utils.data import DataLoader
 
 from robustlens import specs
 from robustlens.activations.matrices import read_matrix
@@ -121,10 +123,10 @@ def peer_pairs(pairs):
 def other_peer():
     from cka import compute_cka
 
-    first, second, batches = network(ARCH, 0), network(ARCH, 1), loader()
+    first, second, batches = network(ARCH, 0), network(ARCH, 1), DataLoader(loader(), None)
     names = list(leaves(first))
     options = {"layers": names, "model2_layers": names, "device": "cpu", "progress": False}
-    return lambda: compute_cka(first, second, iter(batches), **options)[0].numpy()
+    return lambda: compute_cka(first, second, batches, **options)[0].numpy()
 
 
 def tapped(model, images, reduce):

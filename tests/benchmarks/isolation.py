@@ -1,0 +1,16 @@
+"""Work in a process of its own, so that its memory is its own."""
+
+import multiprocessing
+import re
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+
+def in_a_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def peak_gibibytes():
+    """Of this process alone, on Linux. `getrusage` would count the parent's too."""
+    return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) / 2**20
