@@ -26,17 +26,17 @@ def main():
     for name, steps in (("pgd", 20), ("cw", cw_steps)):
         ours, peer = race(partial(our_attack, name, steps), partial(peer_attack, name))
         mine, theirs = (judge(one.answer) for one in (ours, peer))
-        assert mine["withstood"] <= theirs["withstood"] + SLACK, (mine, theirs)
-        if name == "pgd":
-            assert mine["loss"] >= 0.98 * theirs["loss"], (mine, theirs)
-        else:
-            assert mine["l2 of successes"] <= 1.02 * theirs["l2 of successes"], (mine, theirs)
         report(
             f"{name.upper()}, {steps} steps on {IMAGES} images, {ARCH} on {best_device()}",
             *(ours, peer, "torchattacks", 1.3),
             f"ours: {mine}",
             f"theirs: {theirs}",
         )
+        assert mine["withstood"] <= theirs["withstood"] + SLACK, (mine, theirs)
+        if name == "pgd":
+            assert mine["loss"] >= 0.98 * theirs["loss"], (mine, theirs)
+        else:
+            assert mine["l2 of successes"] <= 1.02 * theirs["l2 of successes"], (mine, theirs)
 
 
 def train():

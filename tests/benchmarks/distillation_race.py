@@ -17,12 +17,12 @@ def main():
     in_a_fresh_process(store_features)
     ours, peer = race(together, one_at_a_time)
     agreement = (ours.answer == peer.answer).mean()
-    assert agreement >= AGREEMENT, agreement
     report(
         f"Distillation of {IMAGES} images from stored VGG-16 features",
         *(ours, peer, "one image at a time", 20),
         f"masks agree in {agreement:.4%} of the channels; {peer.answer.mean():.1%} are robust",
     )
+    assert agreement >= AGREEMENT, agreement
 
 
 def store_features():

@@ -30,8 +30,6 @@ def two_networks():
     ours, peer, other = race(our_pair, partial(peer_pairs, [(0, 1)]), other_peer)
     exact = in_a_fresh_process(exact_cka)
     errors = [np.abs(one.answer - exact).max() for one in (ours, peer, other)]
-    assert errors[0] <= LARGEST_ERROR, errors
-    assert errors[1] <= PEER_ERROR, errors
     report(
         f"CKA of two {ARCH}",
         *(ours, peer, "cka-pytorch", 2.5),
@@ -39,19 +37,21 @@ def two_networks():
         "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
         distance_to_limit(ours, {torch.float32: cka_operations(networks=2)}),
     )
+    assert errors[0] <= LARGEST_ERROR, errors
+    assert errors[1] <= PEER_ERROR, errors
 
 
 def six_networks():
     in_a_fresh_process(store_six_networks)
     ours, peer = race(our_stores, partial(peer_pairs, PAIRS))
     difference = np.abs(ours.answer - peer.answer).max()
-    assert difference <= PEER_ERROR, difference
     report(
         "CKA of all 15 pairs of six networks, through the stores",
         *(ours, peer, "cka-pytorch", 10),
         f"largest difference: {difference:.0e}",
         distance_to_limit(ours, {torch.float32: cka_operations(networks=6)}),
     )
+    assert difference <= PEER_ERROR, difference
 
 
 def subspaces():
@@ -59,7 +59,6 @@ def subspaces():
         ours, sample = race(partial(our_subspaces, metric), partial(plain_subspaces, metric))
         scores, widths = sample.answer
         difference = max(abs(ours.answer[pair] - score) for pair, score in scores.items())
-        assert difference <= LARGEST_ERROR, difference
         pairs = len(widths) * (len(widths) + 1) // 2
         peer = Timing(sample.seconds * pairs / len(scores), sample.gibibytes, None)
         operations = {
@@ -72,6 +71,7 @@ def subspaces():
             f"largest difference: {difference:.0e}",
             distance_to_limit(ours, operations),
         )
+        assert difference <= LARGEST_ERROR, difference
 
 
 def cka_operations(networks):
@@ -113,7 +113,8 @@ def peer_pairs(pairs):
 
     def pair(first, second):
         calculator = CKACalculator(models[first], models[second], kinds, verbose=False)
-        values = calculator.calculate_cka_matrix(batches, num_epochs=1).numpy()
+        # Its default epsilon would spoil the layers that vary little.
+        values = calculator.calculate_cka_matrix(batches, num_epochs=1, epsilon=0).numpy()
         calculator.reset()
         return values
 
@@ -142,11 +143,16 @@ def tapped(model, images, reduce):
     return found
 
 
+def plain_gram(features):
+    rows = features.double().numpy()
+    return torch.from_numpy(rows @ rows.T)
+
+
 def exact_cka():
-    """Song et al. 2012, equation 5, with the networks too in float64."""
-    models, hsic = [network(ARCH, seed).double() for seed in (0, 1)], 0
+    """Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
+    models, hsic = [network(ARCH, seed) for seed in (0, 1)], 0
     for images, _ in loader():
-        grams = [gram for one in models for gram in tapped(one, images.double(), lambda x: x @ x.T)]
+        grams = [gram for one in models for gram in tapped(one, images, plain_gram)]
         hollow = torch.stack(grams) * (1 - torch.eye(BATCH))
         flat, rows, totals = hollow.flatten(1), hollow.sum(2), hollow.sum((1, 2))
         hsic += flat @ flat.T + totals.outer(totals) / ((BATCH - 1) * (BATCH - 2))

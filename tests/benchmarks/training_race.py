@@ -20,7 +20,6 @@ LOSS_TOLERANCE = 0.03  # the two draw their own crops, batches and random starts
 def main():
     device = best_device()
     ours, peer = race(our_loop, plain_loop)
-    assert abs(ours.answer / peer.answer - 1) <= LOSS_TOLERANCE, (ours.answer, peer.answer)
     passes = BATCHES * BATCH * (2 * STEPS + 3)  # an attack's step needs no weight gradients
     dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
     report(
@@ -29,6 +28,7 @@ def main():
         f"mean loss: ours {ours.answer:.3f}, theirs {peer.answer:.3f}",
         distance_to_limit(ours, {dtype: passes * geometry(ARCH, 32).flops}),
     )
+    assert abs(ours.answer / peer.answer - 1) <= LOSS_TOLERANCE, (ours.answer, peer.answer)
 
 
 def warm_up_batches():
