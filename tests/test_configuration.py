@@ -53,6 +53,11 @@ def test_an_unreadable_config_is_named(tmp_path, content, cause):
         read_command_line(["--configfile", str(tmp_path / "mine.yaml")])
 
 
+def test_a_gpu_model_that_slurm_jobs_would_fail_on_is_refused_at_once():
+    with pytest.raises(RobustlensError, match="gpu_partition"):
+        load_settings({"cluster": {"gpu_model": "a100-80gb"}})
+
+
 def test_null_from_the_command_line_is_no_value():
     assert load_settings({"datasets": {"digits": "null"}}).datasets.digits is None
 

@@ -68,3 +68,11 @@ def test_a_lasting_fault_keeps_nothing_and_says_where_to_put_the_file(
     with pytest.raises(RobustlensError, match=rf"{url} \({reason}\).*save it as DIR/data\.bin"):
         download([url], checksum, tmp_path / "data.bin", "DIR/data.bin")
     assert not list(tmp_path.iterdir())
+
+
+def test_those_who_share_the_folder_can_read_a_download(host, tmp_path):
+    tmp_path.chmod(0o750)
+    assert (
+        download([host("whole")], CHECKSUM, tmp_path / "data.bin", "").stat().st_mode & 0o777
+        == 0o640
+    )

@@ -25,6 +25,8 @@ def download(urls: Sequence[str], checksum: str | None, target: Path, offline_ho
         except (OSError, ValueError) as error:  # what requests raises is an OSError
             failures.append(f"{url} ({_reason(error)})")
         else:
+            # Pooch leaves it to its owner alone, but a group may share the folder.
+            target.chmod(target.parent.stat().st_mode & 0o664)
             return target
     raise RobustlensError(
         f"Could not download {' or '.join(failures)}. Try again, or fetch it elsewhere and save "

@@ -3,8 +3,9 @@
 executor: slurm
 jobs: 50
 local-cores: 2 # for downloads, figures and tables
-retries: 5 # training and evaluation resume, each time with a longer limit
-slurm-requeue: true
+# Training and evaluation resume, each time with a longer limit. Slurm's own requeueing is not asked
+# for, since the plugin would then wait for a job that a failed node never gives back.
+retries: 5
 keep-going: true
 rerun-incomplete: true
 latency-wait: 60
@@ -15,3 +16,6 @@ slurm-status-command: squeue
 # squeue forgets a job after MinJobAge, and checks are up to 180 s apart. The plugin turns to sacct
 # where MinJobAge is under three times this interval.
 slurm-init-seconds-before-status-checks: 70
+# The plugin forgets every running job once its attempts have failed, as in a controller's restart.
+slurm-status-attempts: 1000
+max-status-checks-per-second: 0.2

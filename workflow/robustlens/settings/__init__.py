@@ -1,5 +1,6 @@
 """The typed configuration. Every default lives in config/scales, where each key is explained."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -39,6 +40,15 @@ def _colormap(name: str) -> str:
 
     if (name := respell(name, colormaps)) not in colormaps:
         raise unknown_name("colormap", name, colormaps)
+    return name
+
+
+def _gpu_model(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_.]*", name):
+        raise ValueError(
+            "Snakemake's Slurm plugin takes only letters, digits, _ and . here. Leave it out, and "
+            "choose the cards by cluster.gpu_partition"
+        )
     return name
 
 
@@ -198,7 +208,7 @@ class Cluster(Section):
 
     partition: str | None
     gpu_partition: str | None
-    gpu_model: str | None
+    gpu_model: Annotated[str, AfterValidator(_gpu_model)] | None
     account: str | None
     cores: Count
     longest_hours: Positive
