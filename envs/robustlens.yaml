@@ -6,6 +6,7 @@ channels:
 dependencies:
   - python=3.12
   - h5py>=3.11
+  - jinja2>=3.1
   - matplotlib-base>=3.9
   - numpy>=2.0
   - pandas>=2.2
@@ -19,10 +20,10 @@ dependencies:
   - safetensors>=0.4
   - scikit-learn>=1.5
   - scipy>=1.13
-  - threadpoolctl>=3.1
+  - threadpoolctl>=3.5
   - torchvision>=0.26
   - tqdm>=4.66
-  - typer>=0.12
+  - typer>=0.16
   - pip: # not on conda-forge
       - pyautoattack==0.2.0
       - snakemake>=9.27

@@ -1,6 +1,8 @@
 """Every example in the README and the docs. Those that take hours are dry runs."""
 
 import re
+import subprocess
+import sys
 import tarfile
 
 import pandas as pd
@@ -10,7 +12,8 @@ from study_folder import furnish, shell, succeed
 from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CONTRIBUTING = ROOT / "docs" / "contributing.md"
+PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING})]
 
 
 def examples(page):
@@ -43,6 +46,32 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
             for figure in re.findall(r"results/figures/(\w+)", text):
                 succeed(f"robustlens run {figure} --configfile '{TINY}'", tmp_path)
             succeed(f"python - <<'END'\n{text}END", tmp_path)
+
+
+def test_a_figure_takes_one_file_and_a_threat_model_two(tmp_path):
+    checkout, (figure, threat, its_figure) = (
+        Checkout(tmp_path),
+        (text for _, text in examples(CONTRIBUTING)),
+    )
+    (tmp_path / "workflow/robustlens/attacks/tint.py").write_text(threat)
+    checkout.edit(
+        "attacks/__init__.py", "\n__all__", "from robustlens.attacks.tint import Tint\n__all__"
+    )
+    checkout.edit("attacks/__init__.py", '"l2": L2,', '"l2": L2, "tint": Tint,')
+    checkout.edit("experiments/attacked_inputs.py", "def _arch(", f"{figure}{its_figure}def _arch(")
+    jobs = checkout.run("results/figures/snow_layers.pdf", "results/figures/tinted.pdf")
+    assert (jobs["train_model"], jobs["evaluate_attack"], jobs["plot_figure"]) == (2, 1, 2)
+    assert (
+        pd.read_csv(tmp_path / "results/figures/tinted.csv").query("x == y")["value"].min() < 0.99
+    )
+
+
+def test_the_cost_table_is_the_scripts():
+    table = subprocess.check_output(
+        [sys.executable, ROOT / "tests/benchmarks/paper_costs.py"], text=True
+    )
+    assert "fig31" in table
+    assert table in (ROOT / "docs/performance.md").read_text(encoding="utf-8")
 
 
 def test_the_commented_config_works_once_it_is_uncommented(tmp_path):

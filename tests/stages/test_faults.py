@@ -15,6 +15,7 @@ from support import DIGITS, build, tiny_model
 
 from robustlens.models.tensor_files import read_tensors
 from robustlens.specs import Attack, Comparison, Distillation, Evaluation, Extraction, Objective
+from robustlens.stages import job
 from robustlens.storage import RESUME_STATE, WEIGHTS, read_metadata
 
 pytestmark = pytest.mark.xdist_group("faults")
@@ -191,3 +192,16 @@ def test_a_result_records_its_spec_versions_hardware_and_duration(spec):
     assert json.loads(record["versions"])["torch"].split("+")[0] == torch.__version__.split("+")[0]
     assert record["hardware"]
     assert float(record["seconds"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("message", "remedy"),
+    [
+        ("CUDA error: no kernel image is available for execution on the device", "CUDA 12"),
+        ("RuntimeError: Failed to find C compiler. Please specify via CC", "TORCHDYNAMO_DISABLE"),
+    ],
+)
+def test_a_gpu_hosts_faults_get_a_remedy(message, remedy, caplog):
+    job.report(tiny_model(), RuntimeError(message))
+    assert remedy in caplog.text
+    assert "bug" not in caplog.text

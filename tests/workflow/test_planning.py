@@ -16,7 +16,7 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
         jobs["train_model"]
         == widths + other_threats + trades + seeds + frozen + budgets + resnets + bottleneck
     )
-    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 42)
+    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 43)
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,7 @@ def panels(checkout, name):
 
 
 def test_every_target_is_checked_below_and_none_repeats_another(built):
-    others = {"fig8", "fig9", "fig10", "fig19", "fig29"} | set(BOTTLENECK)
+    others = {"fig8", "fig9", "fig10", "fig19", "fig29", "cka_controls", "claims"} | set(BOTTLENECK)
     assert {*HEATMAPS, *CONVERGENCE, *TABLES, *others} == set(ENTRIES)
     contents = {numbers(built, name).to_csv() for name in ENTRIES if name in BOTTLENECK}
     contents |= {numbers(built, name).iloc[:, -1].to_csv() for name in ENTRIES.keys() - BOTTLENECK}
@@ -144,6 +144,32 @@ def test_same_class_shares(built):
     assert numbers(built, "fig19")["value"].between(0, 1, inclusive="neither").all()
 
 
+def test_the_control_starts_from_an_untrained_network(built):
+    curves = numbers(built, "cka_controls").groupby("series", sort=False)
+    assert curves.size().to_dict() == {"Standard": EPOCHS, "linf-robust": EPOCHS, "Untrained": 1}
+    assert curves["value"].first().nunique() == 3
+
+
+def test_every_claim_is_measured_and_none_is_decided(built):
+    claims = numbers(built, "claims").set_index("claim")
+    assert set(claims["verdict"]) == {"inconclusive"}
+    by_eye = [f"ib_fig{number}" for number in (3, 4, 5, 6)]
+    undefined = ["non_robust_agree"]  # if a network has no image to be fooled on
+    assert claims["value"].drop(by_eye + undefined).notna().all()
+    bounded = claims.dropna(subset="low")
+    assert bounded["value"].between(bounded["low"], bounded["high"]).all()
+    assert set(bounded["interval_over"]) == {"images", "batches", "seeds"}
+
+
+def test_the_report_command_agrees_with_the_workflow(built):
+    paths = [built.folder / "results" / one for one in ("tables/claims.csv", "report/index.html")]
+    claims, page = (path.read_text(encoding="utf-8") for path in paths)
+    assert page.count("<section") == len(ENTRIES) - 1
+    assert "Wrote" in built.robustlens("report")
+    assert [path.read_text(encoding="utf-8") for path in paths] == [claims, page]
+    assert built.run("all") == {}
+
+
 def test_freezing(built):
     found = numbers(built, "fig29")
     assert found["x"].tolist() == [1, 2, 1, 2]
@@ -152,7 +178,7 @@ def test_freezing(built):
 
 @pytest.mark.parametrize("name", TABLES)
 def test_tables(built, name):
-    table = numbers(built, name)
+    table = numbers(built, name).filter(regex="^(?!published_)")
     assert table.shape == TABLES[name]
     for column in table.columns[1:]:
         correct = table[column].dropna() / 100 * (20 if column.endswith("train") else 48)
@@ -163,7 +189,9 @@ def test_tables(built, name):
 
 def test_table_2_has_the_contracts_columns(built):
     table = numbers(built, "table2")
-    assert list(table) == ["threat", "clean_train", "clean_val", "adv_train", "adv_val"]
+    ours = ["clean_train", "clean_val", "adv_train", "adv_val"]
+    assert list(table) == ["threat", *ours, *(f"published_{name}" for name in ours)]
+    assert table["published_adv_val"][1:].tolist() == [46.34, 45.76, 45.52, 92.47, 67.35]
     assert table["threat"].tolist() == ["none", "linf", "l2", "jpeg", "gabor", "snow"]
 
 

@@ -1,8 +1,9 @@
 """From the shipped scales and a user's overrides to checked settings."""
 
 import argparse
+import json
 from collections.abc import Mapping, Sequence
-from functools import reduce
+from functools import cache, reduce
 from pathlib import Path
 from typing import Any, get_args
 
@@ -35,13 +36,20 @@ def load_settings(*overrides: Layer) -> Settings:
     scale = respell(str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
     if scale not in SCALES:
         raise unknown_name("scale", scale, SCALES)
-    shipped = [_shipped(name) for name in ("robustbench", "scales/paper", f"scales/{scale}")]
+    defaults = [shipped(name) for name in ("robustbench", "scales/paper", f"scales/{scale}")]
     unset: dict[str, Any] = {"scale": None, "data_dir": None}
     try:
-        values = reduce(_merged, [*shipped, *overrides, {"scale": scale}], unset)
+        values = reduce(_merged, [*defaults, *overrides, {"scale": scale}], unset)
         return Settings.model_validate(values)
     except ValidationError as error:
         raise RobustlensError(_describe(error)) from None
+
+
+def as_given(*overrides: Layer) -> dict[str, Any]:
+    """One layer with their effect on results, as plain JSON values."""
+    merged = reduce(_merged, overrides, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
+    kept = {key: one for key, one in merged.items() if one and key not in ("cluster", "limits")}
+    return dict(json.loads(json.dumps(kept, default=str)))
 
 
 def read_command_line(
@@ -78,7 +86,8 @@ def _read_config(path: Path | str) -> Layer:
         raise RobustlensError(f"Cannot read {path}: {error}") from None
 
 
-def _shipped(name: str) -> Layer:
+@cache
+def shipped(name: str) -> Layer:
     return yaml.safe_load((snakefile().parent / "config" / f"{name}.yaml").read_bytes()) or {}
 
 

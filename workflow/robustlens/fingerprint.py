@@ -35,11 +35,13 @@ def _file(module: str) -> Path | None:
 
 @cache
 def _read(module: str) -> tuple[str, set[str]]:
-    """The module's essence, and its imports."""
+    """The module's essence, with the template of its name if it has one; and its imports."""
     file = _file(module)
     assert file is not None
     tree = ast.parse(file.read_bytes())
-    return repr(essence(tree)), set(_imports(tree))
+    template = file.with_suffix(".html")
+    markup = template.read_text(encoding="utf-8") if template.exists() else ""
+    return repr(essence(tree)) + markup, set(_imports(tree))
 
 
 def _imports(tree: ast.Module) -> Iterator[str]:

@@ -1,4 +1,4 @@
-"""Figures and tables as data: their panels, and the results that each panel reads."""
+"""Figures, tables and the report as data: their parts, and the results that each part reads."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from typing import Any
 
 from robustlens.encoding import Spec
 from robustlens.specs import RESULTS, Result
+
+REPORT = RESULTS / "report" / "index.html"
 
 
 @dataclass(frozen=True)
@@ -39,16 +41,30 @@ class Heatmap(Spec):
 
 
 @dataclass(frozen=True)
-class Statistic(Spec):
-    """A number that figures/statistics.py knows by `name`. Several attacks give their worst case.
+class Region(Spec):
+    """Cells of a matrix, by inclusive ranges of position: 0 is an axis's first, and 1 its last."""
 
-    `mask` chooses among a distillation's masks, and `limit` is the largest RMS change that counts.
+    rows: tuple[float, float] = (0, 1)
+    columns: tuple[float, float] = (0, 1)
+    apart: tuple[float, float] = (0, 1)  # of a cell's two positions
+
+
+@dataclass(frozen=True)
+class Statistic(Spec):
+    """A number that figures/statistics.py or report/measures.py knows by `name`.
+
+    Several attacks give their worst case. `mask` chooses among a distillation's masks, and `limit`
+    is the largest RMS change that counts. `epoch` and `layer` narrow a matrix before `region` does.
     """
 
     name: str
     sources: tuple[Result, ...]
     mask: str = ""
     limit: float | None = None
+    epoch: int | None = None
+    layer: str | None = None
+    region: Region = Region()
+    published: float | None = None
 
 
 @dataclass(frozen=True)
@@ -137,10 +153,13 @@ class Layout(Result):
 
     @property
     def needs(self) -> tuple[Result, ...]:
-        return tuple({result.path: result for result in _results_in(self)}.values())
+        if "_needs" not in self.__dict__:
+            named = results_in(tuple(_fields(self).values()))
+            self.__dict__["_needs"] = tuple({result.path: result for result in named}.values())
+        return tuple(self.__dict__["_needs"])
 
     def to_json(self, whole: bool = True) -> str:
-        return Spec.to_json(_by_path(self), whole)
+        return Spec.to_json(_by_path(self, outermost=True), whole)
 
 
 @dataclass(frozen=True)
@@ -179,18 +198,94 @@ class Table(Layout):
         return RESULTS / "tables" / f"{self.name}.csv"
 
 
-def _results_in(value: Any) -> Iterator[Result]:
-    if isinstance(value, Result) and not isinstance(value, Layout):
+@dataclass(frozen=True)
+class Quantity(Spec):
+    """A weighted sum of statistics. Its terms may be those of several `seeds` in turn."""
+
+    terms: tuple[tuple[float, Statistic], ...]
+    seeds: int = 1
+
+    def __sub__(self, other: "Quantity") -> "Quantity":
+        return Quantity(self.terms + (other * -1).terms)
+
+    def __mul__(self, factor: float) -> "Quantity":
+        return Quantity(tuple((factor * weight, one) for weight, one in self.terms))
+
+
+@dataclass(frozen=True)
+class Claim(Spec):
+    """It holds if each of its named `parts` lies `above` and `below` those bounds.
+
+    `networks` have a name, and the clean accuracy in percent from which they count as having
+    learnt. An `obstacle` says why no result can decide it.
+    """
+
+    name: str
+    targets: tuple[str, ...]
+    origin: str
+    statement: str
+    statistic: str
+    parts: tuple[tuple[str, Quantity], ...] = ()
+    above: float | None = None
+    below: float | None = None
+    published: float | None = None
+    networks: tuple[tuple[str, Result, float], ...] = ()
+    obstacle: str = ""
+
+
+@dataclass(frozen=True)
+class Claims(Layout):
+    rule = "write_table"
+
+    name: str
+    title: str
+    provenance: str
+    claims: tuple[Claim, ...]
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "tables" / f"{self.name}.csv"
+
+
+@dataclass(frozen=True)
+class Exhibit(Spec):
+    """A figure or table in the report. It has no `target` if it is not built."""
+
+    name: str
+    title: str
+    caption: str
+    target: Result | None
+    warning: str = ""
+
+
+@dataclass(frozen=True)
+class Report(Layout):
+    rule = "write_report"
+
+    name: str
+    title: str
+    provenance: str
+    claims: Result
+    exhibits: tuple[Exhibit, ...]
+
+    @property
+    def path(self) -> Path:
+        return REPORT
+
+
+def results_in(value: Any) -> Iterator[Result]:
+    """Those that `value` names itself, without what they rest on."""
+    if isinstance(value, Result):
         yield value
     elif isinstance(value, Spec):
-        yield from _results_in(tuple(_fields(value).values()))
+        yield from results_in(tuple(_fields(value).values()))
     elif isinstance(value, tuple):
         for item in value:
-            yield from _results_in(item)
+            yield from results_in(item)
 
 
-def _by_path(value: Any) -> Any:
-    if isinstance(value, Result) and not isinstance(value, Layout):
+def _by_path(value: Any, outermost: bool = False) -> Any:
+    if isinstance(value, Result) and not outermost:
         return Stored(value.path.as_posix())
     if isinstance(value, Spec):
         return type(value)(**{name: _by_path(item) for name, item in _fields(value).items()})

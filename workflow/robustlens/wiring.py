@@ -1,5 +1,6 @@
 """What the Snakemake rules ask of the catalogue: each job's inputs, spec and resources."""
 
+import json
 import re
 import secrets
 import sys
@@ -10,11 +11,12 @@ from typing import Any, NoReturn
 
 from snakemake.io import ancient
 
-from robustlens.configuration import load_settings
+from robustlens.configuration import as_given, load_settings
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.fingerprint import fingerprint
 from robustlens.freshness import Freshness
+from robustlens.layouts import REPORT
 from robustlens.operations import resources
 from robustlens.operations.limits import check_limits
 from robustlens.specs import Result
@@ -34,14 +36,15 @@ class Wiring:
             # Laid over again, since Snakemake takes `Linf` and `linf` for two keys.
             overrides = workflow.config_settings.overwrite_config if is_main else {}
             self.settings = load_settings(config, overrides)
+            self._config = json.dumps(as_given(config, overrides))
             self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
         self._alarm_raised = False
-        self.targets = [entry.target for entry in self._catalogue.entries.values()]
+        self.targets = [*(entry.target for entry in self._catalogue.entries.values()), str(REPORT)]
         if not ALARM.exists():
             ALARM.parent.mkdir(exist_ok=True)
             ALARM.touch()
 
-    def command(self) -> Callable[[Wildcards, Any], list[str]]:
+    def command(self, with_config: bool = False) -> Callable[[Wildcards, Any], list[str]]:
         """Of every stage. It says where the stage runs, so it is untracked and reruns nothing."""
         # With -P, no file in the working directory is imported in place of a package.
         words = [
@@ -53,6 +56,8 @@ class Wiring:
         ]
         if self.settings.data_dir:
             words.append(f"--data-dir={self.settings.data_dir}")
+        if with_config:  # from which the report tells how to rebuild a figure
+            words.append(f"--config={self._config}")
         return lambda wildcards, input: words + [f"--cards={self._cards}"] * bool(self._cards)
 
     @property
@@ -66,7 +71,7 @@ class Wiring:
         """A pattern for the names of all tables, or of all figures. No other workflow's match."""
         if self._is_main:
             return "[^/]+"  # so that the catalogue answers a misspelt one
-        entries = self._catalogue.entries.values()
+        entries = self._catalogue.targets.values()
         return "|".join(re.escape(entry.name) for entry in entries if entry.is_table == tables)
 
     def inputs(self, output: str) -> Callable[[Wildcards], list[str]]:
@@ -78,6 +83,17 @@ class Wiring:
     def untracked_spec(self, output: str) -> Callable[[Wildcards, Any], str]:
         """For a result whose path says all that matters. The rest must rerun nothing."""
         return lambda wildcards, input: self._spec(output, wildcards).to_json()
+
+    def caption(self) -> Callable[[Wildcards, Any], str]:
+        """For `snakemake --report`, as reStructuredText in which nothing is markup."""
+
+        def text(wildcards: Wildcards, input: Any) -> str:
+            entry = self._catalogue.targets[wildcards["name"]]
+            provenance = self._catalogue.layout(entry.name).provenance
+            words = f"{entry.title}. {entry.caption} {provenance}".split()
+            return re.sub(r"[^\w\s]|_", r"\\\g<0>", " ".join(words))
+
+        return text
 
     def code(self, stage: str) -> str:
         return fingerprint(f"robustlens.stages.{stage}")
@@ -99,6 +115,7 @@ class Wiring:
             "runtime": sized(resources.minutes),
         }
         # What the config leaves out is left to --default-resources, and then to the cluster.
+        # With gpu_partition alone, the other jobs go to the cluster's default partition.
         if partition := cluster.gpu_partition or cluster.partition:
             asked["slurm_partition"] = by_device(partition, cluster.partition or "")
         if cluster.gpu_model:
@@ -133,7 +150,8 @@ class Wiring:
         if self._workflow.is_main_process:
             self._freshness.redate(result)
         if self._freshness.fault(result):
-            if not self._alarm_raised:
+            # A cluster's job must not: others that end just then would be older than their input.
+            if self._workflow.is_main_process and not self._alarm_raised:
                 ALARM.write_text(secrets.token_hex())
                 self._alarm_raised = True
             return [*paths, str(ALARM)]

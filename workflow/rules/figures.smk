@@ -1,12 +1,20 @@
 FIGURE = "results/figures/{name}.pdf"
 TABLE = "results/tables/{name}.csv"
+REPORT = "results/report/index.html"
 
 
 rule plot_figure:
     input:
         wiring.inputs(FIGURE),
     output:
-        multiext("results/figures/{name}", ".pdf", ".png", ".csv", ".json"),
+        FIGURE,
+        report(
+            "results/figures/{name}.png",
+            caption="caption.rst",
+            category="Figures",
+            labels={"name": "{name}"},
+        ),
+        multiext("results/figures/{name}", ".csv", ".json"),
     log:
         "results/logs/plot_figure/{name}.log",
     benchmark:
@@ -15,7 +23,8 @@ rule plot_figure:
         name=wiring.names(tables=False),
     localrule: True
     params:
-        command=wiring.command(),
+        command=wiring.command(with_config=True),
+        caption=wiring.caption(),
         spec=wiring.spec(FIGURE),
         code=wiring.code("plot_figure"),
     shell:
@@ -26,7 +35,8 @@ rule write_table:
     input:
         wiring.inputs(TABLE),
     output:
-        multiext("results/tables/{name}", ".csv", ".tex", ".json"),
+        report(TABLE, caption="caption.rst", category="Tables", labels={"name": "{name}"}),
+        multiext("results/tables/{name}", ".tex", ".json"),
     log:
         "results/logs/write_table/{name}.log",
     benchmark:
@@ -35,8 +45,31 @@ rule write_table:
         name=wiring.names(tables=True),
     localrule: True
     params:
-        command=wiring.command(),
+        command=wiring.command(with_config=True),
+        caption=wiring.caption(),
         spec=wiring.spec(TABLE),
         code=wiring.code("write_table"),
     shell:
         STAGE
+
+
+# A workflow that includes this one may well have a report at this path.
+if IS_MAIN:
+
+    rule write_report:
+        input:
+            wiring.inputs(REPORT),
+        output:
+            REPORT,
+            "results/report/index.json",
+        log:
+            "results/logs/write_report/index.log",
+        benchmark:
+            "results/benchmarks/write_report/index.tsv"
+        localrule: True
+        params:
+            command=wiring.command(),
+            spec=wiring.spec(REPORT),
+            code=wiring.code("write_report"),
+        shell:
+            STAGE

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from robustlens.activations.store import Store
 from robustlens.similarity.gram import Floats
+from robustlens.similarity.uncertainty import Uncertain
 from robustlens.storage import open_hdf5
 
 Axis = dict[str, NDArray[np.generic]]  # "member", "epoch" and "layer", one entry per tap
@@ -22,13 +23,15 @@ class Matrix:
     columns: Axis
     metric: str
     images: int
+    deviations: Floats  # with `freedom`, as in similarity/uncertainty.py
+    freedom: int
 
 
 def write_matrix(
-    file: h5py.File, values: Floats, left: Sequence[Store], right: Sequence[Store], metric: str
+    file: h5py.File, found: Uncertain, left: Sequence[Store], right: Sequence[Store], metric: str
 ) -> None:
-    file["values"] = values
-    file.attrs.update(metric=metric, images=len(left[0].labels))
+    file.update(values=found.value, deviations=found.deviations.astype(np.float32))
+    file.attrs.update(metric=metric, images=len(left[0].labels), freedom=found.freedom)
     for axis, stores in (("rows", left), ("columns", right)):
         taps = [(member, tap) for member, store in enumerate(stores) for tap in store.taps]
         file[f"{axis}/member"] = [member for member, _ in taps]
@@ -47,4 +50,8 @@ def read_matrix(path: Path) -> Matrix:
             for axis in (file["rows"], file["columns"])
         )
         metric, images = file.attrs["metric"], int(file.attrs["images"])
-        return Matrix(file["values"][:], rows, columns, metric, images)
+        values = file["values"][:]
+        # Older comparisons have no deviations.
+        deviations = file.get("deviations", Uncertain.unknown(values).deviations)[:]
+        freedom = int(file.attrs.get("freedom", 0))
+        return Matrix(values, rows, columns, metric, images, deviations, freedom)

@@ -26,6 +26,7 @@ app.command()(project.init)
 app.command(context_settings=TAKES_CONFIG)(project.run)
 app.command("list", context_settings=TAKES_CONFIG)(project.list_targets)
 app.command(context_settings=TAKES_CONFIG)(results.plan)
+app.command(context_settings=TAKES_CONFIG)(results.report)
 app.command()(results.status)
 app.command(context_settings=TAKES_CONFIG)(results.clean)
 

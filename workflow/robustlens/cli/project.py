@@ -72,4 +72,5 @@ def list_targets(context: typer.Context) -> None:
     from robustlens.experiments.catalogue import Catalogue
 
     catalogue = Catalogue(load_settings(*read_command_line(context.args)[2]))
-    print_columns([entry.target, entry.title] for entry in catalogue.entries.values())
+    rows = [[entry.target, entry.title] for entry in catalogue.targets.values()]
+    print_columns([*rows, [catalogue.target_path("report"), "The verdicts, and all of the above"]])

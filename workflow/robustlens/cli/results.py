@@ -59,6 +59,36 @@ def plan(
         typer.echo(f"A run on this host would be refused. {error}")
 
 
+def report(context: typer.Context) -> None:
+    """Judge the claims, and write the report, from what has been built. Nothing is trained.
+
+    The settings are those of the last build, unless you give --config or --configfile.
+
+    \b
+    robustlens report
+    """
+    import pandas as pd
+
+    from robustlens.configuration import as_given, load_settings, read_command_line
+    from robustlens.experiments.catalogue import Catalogue
+    from robustlens.operations.stocktaking import latest_config, report_so_far
+    from robustlens.stages import job
+
+    targets, options, layers = read_command_line(context.args)
+    if targets:
+        raise RobustlensError(f"report takes no target ('{targets[0]}'). It shows them all.")
+    latest = latest_config()
+    layers = [latest] if latest and not options else layers
+    claims, page = report_so_far(Catalogue(settings := load_settings(*layers)))
+    for layout in (claims, page):
+        job.run(layout, config=as_given(*layers))
+    counts = pd.read_csv(claims.path)["verdict"].value_counts()
+    summary = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
+    typer.echo(
+        f"Claims at scale={settings.scale}: {summary}.\nWrote {claims.path} and {page.path}."
+    )
+
+
 def status() -> None:
     """Show the running trainings, and those that stopped and will resume."""
     from robustlens.operations.status import unfinished_trainings

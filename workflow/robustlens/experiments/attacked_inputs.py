@@ -13,7 +13,10 @@ from robustlens.models.names import display_name
 from robustlens.specs import Attack, Model
 
 
-@figure("Clean against adversarial inputs, under FGSM, PGD and APGD-CE")
+@figure(
+    "Clean against adversarial inputs, under FGSM, PGD and APGD-CE",
+    "Layers on clean images against layers on attacked ones: standard above, robust below.",
+)
 def fig17(study: Study) -> Grid:
     pgd = study.attack("linf")
     attacks = {
@@ -29,13 +32,21 @@ def fig17(study: Study) -> Grid:
     )
 
 
-@figure("Clean against adversarial inputs, by width")
+@figure(
+    "Clean against adversarial inputs, by width",
+    "Layers on clean images against layers on attacked ones: standard above, robust below. A "
+    "dark diagonal means that the attack moves that layer.",
+)
 def fig20(study: Study) -> Grid:
     attack = study.attack("linf")
     return _by_width(study, lambda model: _clean_against(study, model, attack, _arch(model)))
 
 
-@figure("Standard against robust, on clean and adversarial inputs")
+@figure(
+    "Standard against robust, on clean and adversarial inputs",
+    "The standard network's layers against the robust one's, with clean or attacked images on "
+    "either side.",
+)
 def fig21(study: Study) -> Grid:
     inputs = {"clean": None, "adversarial": study.attack("linf")}
     standard, robust = (
@@ -53,7 +64,11 @@ def fig21(study: Study) -> Grid:
     )
 
 
-@figure("Clean against adversarial inputs, by threat model")
+@figure(
+    "Clean against adversarial inputs, by threat model",
+    "Each robust network's layers on clean images against its layers under the attack that it "
+    "was trained on.",
+)
 def fig22(study: Study) -> Grid:
     panels = [
         _clean_against(study, study.model(threat), study.attack(threat), "own attack")
@@ -62,7 +77,10 @@ def fig22(study: Study) -> Grid:
     return Grid(wrapped(panels, 3))
 
 
-@figure("Adversarial against adversarial inputs, by width")
+@figure(
+    "Adversarial against adversarial inputs, by width",
+    "Each network against itself on attacked images: standard above, robust below.",
+)
 def fig23(study: Study) -> Grid:
     def panel(model: Model) -> Heatmap:
         store = study.activations(model, study.attack("linf"))
@@ -72,7 +90,10 @@ def fig23(study: Study) -> Grid:
     return _by_width(study, panel)
 
 
-@figure("Standard against robust on adversarial inputs, by width")
+@figure(
+    "Standard against robust on adversarial inputs, by width",
+    "The standard network's layers against the robust one's, each on images attacked against it.",
+)
 def fig24(study: Study) -> Grid:
     def panel(arch: str) -> Heatmap:
         standard, robust = (

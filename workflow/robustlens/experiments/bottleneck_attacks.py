@@ -12,7 +12,11 @@ PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
 RMS_LIMITS = tuple(step / 500 for step in range(21))
 
 
-@table("Accuracy and distortion under each attack")
+@table(
+    "Accuracy and distortion under each attack",
+    "Accuracy in percent with 95% intervals. CW and the NRF family have no budget, so read them "
+    "beside their RMS change.",
+)
 def ib_attacks(study: Study) -> Rows:
     settings = study.settings.bottleneck
     columns = {
@@ -53,7 +57,10 @@ def ib_attacks(study: Study) -> Rows:
     return Rows(columns, rows, note, intervals=True)
 
 
-@figure("NRF against CW at equal distortion")
+@figure(
+    "NRF against CW at equal distortion",
+    "Accuracy against the size of the change. An attack is better only where its curve lies lower.",
+)
 def ib_nrf(study: Study) -> Grid:
     settings, subject = study.settings.bottleneck, main_subject(study)
     attacks = {

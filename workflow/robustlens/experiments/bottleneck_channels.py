@@ -1,7 +1,5 @@
 """Kim et al. 2021, Section 3: what robust and non-robust channels predict, with our controls."""
 
-from functools import partial
-
 from robustlens.experiments.bottleneck_study import Subject, subjects
 from robustlens.experiments.entries import Cells, Grid, Rows, figure, table, wrapped
 from robustlens.experiments.labels import NAMES
@@ -15,7 +13,11 @@ SUBJECT_COLUMNS = {"dataset": "Data", "network": "Network", "attack": "Attack"}
 TAYLOR_SCALES = (0.03, 0.1, 0.3, 1, 3)
 
 
-@table("Accuracy from all, robust and non-robust channels, beside the controls")
+@table(
+    "Accuracy from all, robust and non-robust channels, beside the controls",
+    "Accuracy in percent with 95% intervals. Each mask is fitted to a label, and the last four "
+    "measures show how much that alone gives.",
+)
 def ib_features(study: Study) -> Rows:
     columns = {
         "all": ("All", "accuracy_of_all", "true_label"),
@@ -32,7 +34,11 @@ def ib_features(study: Study) -> Rows:
     return _by_attack(study, (None, "fgsm", "pgd", "cw"), columns, note)
 
 
-@table("How often the non-robust channels answer as the attacked network does")
+@table(
+    "How often the non-robust channels answer as the attacked network does",
+    "In percent with 95% intervals, beside how often either answer is just the clean image's "
+    "runner-up.",
+)
 def ib_agreement(study: Study) -> Rows:
     columns = {
         "agreement": ("All images", "agreement", "true_label"),
@@ -46,7 +52,10 @@ def ib_agreement(study: Study) -> Rows:
     return _by_attack(study, ("fgsm", "pgd", "cw"), columns, note)
 
 
-@figure("Accuracy from masked channels under PGD, with controls")
+@figure(
+    "Accuracy from masked channels under PGD, with controls",
+    "Accuracy from the paper's masks, from masks that know a label, and from masks that do not.",
+)
 def ib_controls(study: Study) -> Grid:
     def panel(subject: Subject) -> Bars:
         fitted = subject.distillation("pgd")
@@ -80,17 +89,26 @@ def ib_controls(study: Study) -> Grid:
     return Grid(wrapped(list(map(panel, subjects(study))), per_row), f"95% intervals. {LEAK}")
 
 
-@figure("Channels against beta, after standard training")
+@figure(
+    "Channels against beta, after standard training",
+    "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
+)
 def ib_fig2(study: Study) -> Grid:
     return Grid([_beta_sweep(study, subject) for subject in subjects(study, "standard")], LEAK)
 
 
-@figure("Channels against beta, after adversarial training")
+@figure(
+    "Channels against beta, after adversarial training",
+    "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
+)
 def ib_beta(study: Study) -> Grid:
     return Grid([_beta_sweep(study, subject) for subject in subjects(study)], LEAK)
 
 
-@figure("Error of the Taylor expansion in the non-robust noise")
+@figure(
+    "Error of the Taylor expansion in the non-robust noise",
+    "The error of the logits as the noise on the non-robust channels is scaled.",
+)
 def ib_taylor(study: Study) -> Grid:
     def panel(arch: str) -> Curves:
         subject = Subject(study, CIFAR10, arch)
@@ -103,6 +121,11 @@ def ib_taylor(study: Study) -> Grid:
         return Curves(display_name(arch), series, *labels, top=None, log_axes="xy")
 
     return Grid([list(map(panel, study.settings.bottleneck.networks))], "1 is the fitted noise.")
+
+
+def at_each_beta(subject: Subject, attack: str | None) -> list[Distillation]:
+    betas, masks = subject.study.settings.bottleneck.betas, ("true_label", "wrong_label")
+    return [subject.distillation(attack, masks=masks, beta=beta) for beta in betas]
 
 
 def _by_attack(
@@ -126,8 +149,7 @@ def _beta_sweep(study: Study, subject: Subject) -> list[Curves]:
     betas = study.settings.bottleneck.betas
 
     def panel(attack: str | None, y_label: str, curves: dict[str, tuple[str, str]]) -> Curves:
-        at_beta = partial(subject.distillation, attack, masks=("true_label", "wrong_label"))
-        sources: list[Distillation] = [at_beta(beta=beta) for beta in betas]
+        sources = at_each_beta(subject, attack)
         series = tuple(
             Series(
                 label,

@@ -14,28 +14,46 @@ PARTS = {"All": (1.0, 1.0), "Robust": (1.0, 0.0), "Non-robust": (0.0, 1.0)}
 FITTED = "Masks are fitted to the true label."
 
 
-@figure("t-SNE of attacked images' robust and non-robust channels")
+@figure(
+    "t-SNE of attacked images' robust and non-robust channels",
+    "A point for each image, from its channels averaged over space. The last row is our control.",
+)
 def ib_fig1(study: Study) -> Grid:
     subject, images = main_subject(study), study.settings.bottleneck.embedded_images
     return embeddings({NAMES[attack]: subject.distillation(attack) for attack in ATTACKS}, images)
 
 
-@figure("Inversions of robust and non-robust channels: CIFAR-10")
+@figure(
+    "Inversions of robust and non-robust channels: CIFAR-10",
+    "Images that excite all, the robust and the non-robust channels of a clean image and of its "
+    "attacked form.",
+)
 def ib_fig3(study: Study) -> Grid:
     return _inversions(study, CIFAR10)
 
 
-@figure("Inversions of robust and non-robust channels: SVHN")
+@figure(
+    "Inversions of robust and non-robust channels: SVHN",
+    "Images that excite all, the robust and the non-robust channels of a clean image and of its "
+    "attacked form.",
+)
 def ib_fig4(study: Study) -> Grid:
     return _inversions(study, "svhn")
 
 
-@figure("Inversions of robust and non-robust channels: Tiny-ImageNet")
+@figure(
+    "Inversions of robust and non-robust channels: Tiny-ImageNet",
+    "Images that excite all, the robust and the non-robust channels of a clean image and of its "
+    "attacked form.",
+)
 def ib_fig5(study: Study) -> Grid:
     return _inversions(study, "tiny-imagenet")
 
 
-@figure("Inversions from the non-robust channels (0) to the robust ones (1)")
+@figure(
+    "Inversions from the non-robust channels (0) to the robust ones (1)",
+    "Images that excite a blend of the two kinds of channel: clean above, attacked below.",
+)
 def ib_fig6(study: Study) -> Grid:
     subject, steps = main_subject(study), study.settings.bottleneck.inversion_steps
     shares = [tenths / 10 for tenths in range(11)]

@@ -10,7 +10,11 @@ from robustlens.specs import Comparison, Model
 STAND_IN_NOTE = "Stand-ins: trained locally, in place of RobustBench's checkpoints."
 
 
-@figure("Layer against layer in standard and robust networks")
+@figure(
+    "Layer against layer in standard and robust networks",
+    "Standard, l-inf and l2 networks, each against itself; then standard against l-inf. "
+    "Brightness far from the diagonal means that distant layers are alike.",
+)
 def fig2(study: Study) -> Grid:
     models = [study.model(threat) for threat in (None, "linf", "l2")]
     alone = [
@@ -21,7 +25,10 @@ def fig2(study: Study) -> Grid:
     return Grid(wrapped([*alone, layer_map(standard, robust, "(d) Standard against robust")], 2))
 
 
-@figure("A ResNet's layers under CKA, SVCCA and Procrustes")
+@figure(
+    "A ResNet's layers under CKA, SVCCA and Procrustes",
+    "A standard and a robust ResNet, each against itself, with a row for each metric.",
+)
 def fig11(study: Study) -> Grid:
     def panel(threat: str | None, metric: str) -> Heatmap:
         model = study.model(threat, study.networks.resnets[0])
@@ -32,17 +39,26 @@ def fig11(study: Study) -> Grid:
     return Grid([[panel(threat, metric) for threat in (None, "linf")] for metric in metrics])
 
 
-@figure("Standard ResNets on Imagenette and Imagewoof")
+@figure(
+    "Standard ResNets on Imagenette and Imagewoof",
+    "Each network against itself, with a row for each dataset.",
+)
 def fig12(study: Study) -> Grid:
     return _resnets(study, None)
 
 
-@figure("Robust ResNets on Imagenette and Imagewoof")
+@figure(
+    "Robust ResNets on Imagenette and Imagewoof",
+    "Each l-inf robust network against itself, with a row for each dataset.",
+)
 def fig13(study: Study) -> Grid:
     return _resnets(study, "linf")
 
 
-@figure("PGD training against TRADES")
+@figure(
+    "PGD training against TRADES",
+    "Either network against itself, and then one against the other, on clean images.",
+)
 def fig14(study: Study) -> Grid:
     arch = study.wrn(study.networks.method_width)
     pgd, trades = (
@@ -53,7 +69,10 @@ def fig14(study: Study) -> Grid:
     return Grid([[layer_map(pgd, title="PGD"), layer_map(trades, title="TRADES"), across]])
 
 
-@figure("RobustBench's adversarially trained networks")
+@figure(
+    "RobustBench's adversarially trained networks",
+    "A standard network and several robust ones, each against itself.",
+)
 def fig15(study: Study) -> Grid:
     bench = study.settings.robustbench
     if not bench.stand_ins:
@@ -64,7 +83,11 @@ def fig15(study: Study) -> Grid:
     return _stand_ins(study, [study.model(), *robust, trades])
 
 
-@figure("Width against width, at each unit's last convolution")
+@figure(
+    "Width against width, at each unit's last convolution",
+    "Networks of different widths against each other at one layer per panel: standard first, "
+    "then robust.",
+)
 def fig16(study: Study) -> Grid:
     widths = study.networks.all_widths
     layers = tuple(f"{unit}.conv2" for block in (1, 2, 3) for unit in study.unit_names(block))
@@ -82,7 +105,10 @@ def fig16(study: Study) -> Grid:
     return Grid(grid)
 
 
-@figure("Networks robust to common corruptions")
+@figure(
+    "Networks robust to common corruptions",
+    "A standard, a corruption-robust and an adversarially robust network, each against itself.",
+)
 def fig18(study: Study) -> Grid:
     bench = study.settings.robustbench
     if bench.stand_ins:
@@ -90,7 +116,10 @@ def fig18(study: Study) -> Grid:
     return _checkpoints(study, [bench.baseline, *bench.corruption, bench.adversarial[0]])
 
 
-@figure("Same-class share of CKA, by layer")
+@figure(
+    "Same-class share of CKA, by layer",
+    "The part of a layer's CKA with itself that comes from pairs of images of one class.",
+)
 def fig19(study: Study) -> Grid:
     def panel(dataset: str) -> Curves:
         arch = study.wrn() if dataset == CIFAR10 else study.networks.resnets[0]

@@ -14,7 +14,10 @@ BLOCK_OUTPUTS = ("block1", "block2", "block3", "avgpool")
 TO_FINAL = "CKA to final"
 
 
-@figure("Convergence under standard training, PGD training and TRADES")
+@figure(
+    "Convergence under standard training, PGD training and TRADES",
+    "Each block after each epoch against itself after the last, with the validation loss.",
+)
 def fig6(study: Study) -> Grid:
     arch = study.wrn(study.networks.method_width)
     models = {
@@ -25,7 +28,11 @@ def fig6(study: Study) -> Grid:
     return Grid([[_convergence(study, model, title) for title, model in models.items()]])
 
 
-@figure("Epoch against epoch at the last feature layer, by width")
+@figure(
+    "Epoch against epoch at the last feature layer, by width",
+    "The pooled features after each epoch against those after every other: standard, robust, and "
+    "robust under attack.",
+)
 def fig25(study: Study) -> Grid:
     def panel(threat: str | None, attack: Attack | None, width: int) -> Heatmap:
         model = study.model(threat, study.wrn(width))
@@ -38,7 +45,11 @@ def fig25(study: Study) -> Grid:
     return Grid([[panel(*row, width) for width in study.networks.shown_widths] for row in rows])
 
 
-@figure("Convergence and overfitting, by width and budget")
+@figure(
+    "Convergence and overfitting, by width and budget",
+    "Each block after each epoch against itself after the last, with the validation loss. A row "
+    "for each budget.",
+)
 def fig26(study: Study) -> Grid:
     def panel(factor: float, width: int) -> Curves:
         model = study.model("linf" if factor else None, study.wrn(width), factor)
@@ -49,13 +60,19 @@ def fig26(study: Study) -> Grid:
     return Grid([[panel(factor, width) for width in widths] for factor in factors])
 
 
-@figure("Convergence under l-inf, JPEG and Gabor training")
+@figure(
+    "Convergence under l-inf, JPEG and Gabor training",
+    "Each block after each epoch against itself after the last, with the validation loss.",
+)
 def fig27(study: Study) -> Grid:
     threats = ("linf", "jpeg", "gabor")
     return Grid([[_convergence(study, study.model(threat), NAMES[threat]) for threat in threats]])
 
 
-@figure("Convergence of block 1's convolutions, on adversarial inputs")
+@figure(
+    "Convergence of block 1's convolutions, on adversarial inputs",
+    "Each convolution after each epoch against itself after the last.",
+)
 def fig28(study: Study) -> Grid:
     model = study.model("linf", study.wrn(study.networks.method_width))
     layers = [f"{unit}.conv{number}" for unit in study.unit_names(1) for number in (1, 2)]
@@ -64,7 +81,10 @@ def fig28(study: Study) -> Grid:
     return Grid([[Curves(robustness_name(model), series, "Epoch", TO_FINAL)]])
 
 
-@figure("Best adversarial accuracy when block 1 is frozen at an epoch")
+@figure(
+    "Best adversarial accuracy when block 1 is frozen at an epoch",
+    "Each point is a run whose first block stops learning after that epoch.",
+)
 def fig29(study: Study) -> Grid:
     model = study.model("linf", study.wrn(study.networks.method_width))
     epochs = study.settings.sweeps.freeze_epochs

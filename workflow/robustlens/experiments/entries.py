@@ -5,8 +5,18 @@ from dataclasses import dataclass, field, replace
 
 from robustlens.experiments.labels import provenance, robustness_name
 from robustlens.experiments.study import Study
-from robustlens.layouts import Figure, Heatmap, Layout, Panel, Statistic, Table
-from robustlens.specs import Comparison, Extraction, Model
+from robustlens.layouts import (
+    Claim,
+    Claims,
+    Exhibit,
+    Figure,
+    Heatmap,
+    Layout,
+    Panel,
+    Statistic,
+    Table,
+)
+from robustlens.specs import Comparison, Extraction, Model, Result
 
 Cells = list[str | Statistic | None]
 
@@ -31,10 +41,13 @@ class Rows:
 
 @dataclass(frozen=True)
 class Entry:
+    """`caption` tells a reader of the report what the panels or rows are, at any scale."""
+
     name: str
     title: str
     is_table: bool
-    describe: Callable[[Study], Grid | Rows] = field(repr=False)
+    describe: Callable[[Study], Grid | Rows | list[Claim]] = field(repr=False)
+    caption: str = ""
 
     @property
     def target(self) -> str:
@@ -43,25 +56,30 @@ class Entry:
 
     def layout(self, study: Study) -> Layout:
         content = self.describe(study)
-        layout: Figure | Table
+        layout: Figure | Table | Claims
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
             layout = Table(self.name, self.title, "", names, headings, rows, content.intervals)
-        else:
+        elif isinstance(content, Grid):
             panels = tuple(map(tuple, content.panels))
             layout = Figure(self.name, self.title, "", panels, study.settings.plot.colormap)
+        else:
+            layout = Claims(self.name, self.title, "", tuple(content))
         facts = provenance(study.settings.scale, layout.needs)
-        return replace(layout, provenance=f"{facts} {content.note}".strip())
+        return replace(layout, provenance=f"{facts} {getattr(content, 'note', '')}".strip())
+
+    def exhibit(self, target: Result | None, warning: str = "") -> Exhibit:
+        return Exhibit(self.name, self.title, self.caption, target, warning)
 
 
-def figure(title: str) -> Callable[[Callable[[Study], Grid]], Entry]:
+def figure(title: str, caption: str = "") -> Callable[[Callable[[Study], Grid]], Entry]:
     """Makes a function the figure of its own name."""
-    return lambda describe: Entry(describe.__name__, title, False, describe)
+    return lambda describe: Entry(describe.__name__, title, False, describe, caption)
 
 
-def table(title: str) -> Callable[[Callable[[Study], Rows]], Entry]:
-    return lambda describe: Entry(describe.__name__, title, True, describe)
+def table(title: str, caption: str = "") -> Callable[[Callable[[Study], Rows]], Entry]:
+    return lambda describe: Entry(describe.__name__, title, True, describe, caption)
 
 
 def layer_map(

@@ -56,14 +56,14 @@ def budget(attack: Attack) -> str:
 
 
 def attack_name(attack: Attack) -> str:
-    return NAMES[attack.name] + ("" if attack.eps is None else f" ε={budget(attack)}")
+    return _threat(attack) + ("" if attack.eps is None else f" ε={budget(attack)}")
 
 
 def training_name(model: Model, with_budget: bool = False) -> str:
     attack = model.objective.attack
     if model.objective.name != "pgd" or attack is None:
         return NAMES[model.objective.name]
-    return attack_name(attack) if with_budget else NAMES[attack.name]
+    return attack_name(attack) if with_budget else _threat(attack)
 
 
 def robustness_name(model: Model) -> str:
@@ -76,9 +76,12 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
         return dataset.name
     if dataset.source is None:
         return f"Digits for {NAMES[role]}" if role else "generated digits (a stand-in)"
+    return NAMES[dataset.name] + ("" if is_official(dataset) else " (sample)")
+
+
+def is_official(dataset: Dataset) -> bool:
     sources = filter(None, (dataset.source, dataset.test_source))
-    official = all(source.contents == OFFICIAL for source in sources)
-    return NAMES[dataset.name] + ("" if official else " (sample)")
+    return dataset.source is not None and all(source.contents == OFFICIAL for source in sources)
 
 
 def provenance(scale: str, results: Iterable[Result]) -> str:
@@ -100,6 +103,10 @@ def provenance(scale: str, results: Iterable[Result]) -> str:
     return " ".join(f"{key}: {value}." for key, value in facts.items() if value)
 
 
+def _threat(attack: Attack) -> str:
+    return NAMES.get(attack.name, attack.name)
+
+
 def _network_name(network: Network) -> str:
     return network.name if isinstance(network, OwnModel) else display_name(network.arch)
 
@@ -108,7 +115,7 @@ def _budgets(attacks: Iterable[Attack]) -> str:
     found: dict[str, list[Attack]] = {}
     for attack in attacks:
         if attack.eps is not None:
-            name = NAMES[attack.name] + (f" ({attack.variant})" if attack.variant else "")
+            name = _threat(attack) + (f" ({attack.variant})" if attack.variant else "")
             found.setdefault(name, []).append(attack)
     return "; ".join(
         f"{name} {_listed(map(budget, sorted(same, key=attrgetter('eps'))))}"

@@ -89,13 +89,17 @@ class Study:
             training.validation_images,
             self.settings.sweeps.freeze_epochs,
         )
-        objective = Objective()
-        if threat:
-            attack = self.attack(threat, factor, dataset, training=True)
-            objective = Objective("pgd", attack, training.clean_weight, 0, training.clean_start)
-        seed = training.seed + repeat
-        data = self.dataset(dataset)
-        return Model(data, arch or self.wrn(), recipe, objective, TRAINING_REVISION, seed)
+        data, seed = self.dataset(dataset), training.seed + repeat
+        model = Model(data, arch or self.wrn(), recipe, Objective(), TRAINING_REVISION, seed)
+        if threat is None:
+            return model
+        return self.trained_against(self.attack(threat, factor, dataset, training=True), model)
+
+    def trained_against(self, attack: Attack, standard: Model | None = None) -> Model:
+        """The robust counterpart of a standard model, by default the scale's own."""
+        training = self.settings.training
+        objective = Objective("pgd", attack, training.clean_weight, 0, training.clean_start)
+        return replace(standard or self.model(), objective=objective)
 
     def trades(self, arch: str) -> Model:
         pgd, beta = self.model("linf", arch), self.settings.training.trades_beta

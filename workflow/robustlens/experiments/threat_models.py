@@ -7,13 +7,20 @@ from robustlens.layouts import Heatmap
 from robustlens.specs import Comparison, Model
 
 
-@figure("The l-inf robust network against those of the other threat models")
+@figure(
+    "The l-inf robust network against those of the other threat models",
+    "Every layer of the l-inf network against every layer of each other robust network, on clean "
+    "images.",
+)
 def fig7(study: Study) -> Grid:
     others = [study.model(threat) for threat in study.threats if threat != "linf"]
     return Grid(wrapped([_pair(study, study.model("linf"), other) for other in others], 2))
 
 
-@figure("Budget against budget at the last feature layer")
+@figure(
+    "Budget against budget at the last feature layer",
+    "The pooled features of networks trained at different budgets, and with none.",
+)
 def fig30(study: Study) -> Grid:
     factors = study.settings.sweeps.budget_factors
 
@@ -28,7 +35,10 @@ def fig30(study: Study) -> Grid:
     return Grid(wrapped([panel(threat) for threat in study.threats], 3))
 
 
-@figure("All pairs of threat models")
+@figure(
+    "All pairs of threat models",
+    "Every layer of each robust network against every layer of each other, on clean images.",
+)
 def fig31(study: Study) -> Grid:
     models = [study.model(threat) for threat in study.threats]
     return Grid(
@@ -39,27 +49,42 @@ def fig31(study: Study) -> Grid:
     )
 
 
-@figure("l-inf against JPEG, budget by budget")
+@figure(
+    "l-inf against JPEG, budget by budget",
+    "Layer against layer on clean images, with the training budgets growing down and across.",
+)
 def fig32(study: Study) -> Grid:
     return _budget_grid(study, "linf", "jpeg")
 
 
-@figure("l-inf against Snow, budget by budget")
+@figure(
+    "l-inf against Snow, budget by budget",
+    "Layer against layer on clean images, with the training budgets growing down and across.",
+)
 def fig33(study: Study) -> Grid:
     return _budget_grid(study, "linf", "snow")
 
 
-@figure("l-inf against Gabor, budget by budget")
+@figure(
+    "l-inf against Gabor, budget by budget",
+    "Layer against layer on clean images, with the training budgets growing down and across.",
+)
 def fig34(study: Study) -> Grid:
     return _budget_grid(study, "linf", "gabor")
 
 
-@figure("Snow against JPEG, budget by budget")
+@figure(
+    "Snow against JPEG, budget by budget",
+    "Layer against layer on clean images, with the training budgets growing down and across.",
+)
 def fig35(study: Study) -> Grid:
     return _budget_grid(study, "snow", "jpeg")
 
 
-@figure("Snow against Gabor, budget by budget")
+@figure(
+    "Snow against Gabor, budget by budget",
+    "Layer against layer on clean images, with the training budgets growing down and across.",
+)
 def fig36(study: Study) -> Grid:
     return _budget_grid(study, "snow", "gabor")
 

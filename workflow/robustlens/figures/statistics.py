@@ -1,4 +1,4 @@
-"""Single numbers from per-image results. A share is in percent, with Wilson's 95% interval."""
+"""Single numbers from stored results. A share is in percent, with Wilson's 95% interval."""
 
 import math
 from collections.abc import Callable
@@ -10,8 +10,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from robustlens.activations.matrices import read_matrix
+from robustlens.figures.regions import region_mean
 from robustlens.layouts import Statistic
-from robustlens.storage import open_hdf5
+from robustlens.storage import open_hdf5, snapshot_group
 
 Z_95 = 1.959964
 
@@ -27,28 +29,41 @@ class Estimate:
     split: str
     interval: tuple[float, float] | None = None
     decimals: int = 2
+    published: float | None = None
 
 
 def estimate(statistic: Statistic) -> Estimate:
-    with ExitStack() as stack:
-        files = [stack.enter_context(open_hdf5(source.path)) for source in statistic.sources]
-        file, name = files[0], statistic.name
+    name, source = statistic.name, statistic.sources[0].path
+    if name == "similarity":
+        matrix = read_matrix(source)
+        return Estimate(float(region_mean(matrix, statistic).value), matrix.images, "test")
+    with open_hdf5(source) as file:
         origin = len(file["labels"]), file.attrs["split"]
         if name == "attacks_run":
             return Estimate(file.attrs["attacks"], *origin)
         if name in DISTORTIONS:
             return Estimate(float(DISTORTIONS[name](file["final"][name][:])), *origin, decimals=5)
-        if name == "clean_accuracy":
-            values = file["final/clean_prediction"][:] == file["labels"][:]
-        elif name == "accuracy":
-            values = np.all([_withstood(one, statistic.limit) for one in files], axis=0)
-        else:
-            values = _of_mask(file, name, statistic.mask)
-    if not len(values):
+    values, among = per_image(statistic)
+    if not len(values := values[among]):
         return Estimate(math.nan, *origin, (math.nan, math.nan))
     if values.dtype == bool:
         return Estimate(100 * float(values.mean()), *origin, wilson(int(values.sum()), len(values)))
     return Estimate(float(values.mean()), *origin)
+
+
+def per_image(statistic: Statistic) -> tuple[Values, Values]:
+    """Each image's value, which is bool for a share, and whether the image counts."""
+    with ExitStack() as stack:
+        files = [stack.enter_context(open_hdf5(source.path)) for source in statistic.sources]
+        file, name = files[0], statistic.name
+        if name == "clean_accuracy":
+            answers = file[snapshot_group(statistic.epoch)]["clean_prediction"][:]
+            values = answers == file["labels"][:]
+        elif name == "accuracy":
+            values = np.all([_withstood(one, statistic.limit) for one in files], axis=0)
+        else:
+            return _of_mask(file, name, statistic.mask)
+    return values, np.ones(len(values), bool)
 
 
 def wilson(successes: int, trials: int) -> tuple[float, float]:
@@ -68,14 +83,14 @@ def _withstood(file: h5py.File, limit: float | None) -> Values:
     return correct
 
 
-def _of_mask(file: h5py.File, name: str, mask_name: str) -> Values:
+def _of_mask(file: h5py.File, name: str, mask_name: str) -> tuple[Values, Values]:
     mask = {key: column[:] for key, column in file["masks"][mask_name].items()}
     labels, answers, runner_up = (file[key][:] for key in ("labels", "prediction", "runner_up"))
     robust, paper = mask["robust"], file["masks/true_label/robust"][:]
     fooled = (file["clean_prediction"][:] == labels) & (answers != labels)
     everyone = mask.get("valid", np.ones(len(labels), bool))
     union = (robust | paper).sum(1)
-    values, among = {
+    return {
         "accuracy_of_all": (answers == labels, everyone),
         "robust_accuracy": (mask["robust_prediction"] == labels, everyone),
         "non_robust_accuracy": (mask["non_robust_prediction"] == labels, everyone),
@@ -89,8 +104,6 @@ def _of_mask(file: h5py.File, name: str, mask_name: str) -> Values:
         "runner_up_agreement": (mask["non_robust_prediction"] == runner_up, everyone),
         "attack_hits_runner_up": (answers == runner_up, fooled),
     }[name]
-    chosen: Values = values[among]
-    return chosen
 
 
 DISTORTIONS: dict[str, Callable[[Values], Any]] = {

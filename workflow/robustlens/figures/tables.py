@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -15,21 +16,29 @@ Cell = str | Estimate | None
 
 def tabulate(table: Table) -> tuple[pd.DataFrame, str]:
     rows: list[list[Cell]] = [
-        [estimate(cell) if isinstance(cell, Statistic) else cell for cell in row]
+        [
+            replace(estimate(cell), published=cell.published)
+            if isinstance(cell, Statistic)
+            else cell
+            for cell in row
+        ]
         for row in table.rows
     ]
     return _numbers(table, rows), _latex(table, rows)
 
 
 def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
-    columns = {}
+    columns, published = {}, {}
     for name, cells in zip(table.columns, zip(*rows, strict=True), strict=True):
         columns[name] = [_text(cell) for cell in cells]
         bounds = [cell.interval if isinstance(cell, Estimate) else None for cell in cells]
         if table.intervals and any(bounds):
             for side, suffix in enumerate(("low", "high")):
                 columns[f"{name}_{suffix}"] = [_number(one[side]) if one else "" for one in bounds]
-    return pd.DataFrame(columns)
+        values = [cell.published if isinstance(cell, Estimate) else None for cell in cells]
+        if any(values):
+            published[f"published_{name}"] = [_number(one) if one else "" for one in values]
+    return pd.DataFrame(columns | published)
 
 
 def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
@@ -38,6 +47,8 @@ def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
         if table.intervals and text and isinstance(cell, Estimate) and cell.interval:
             low, high = (bound - float(cell.value) for bound in cell.interval)
             return f"${text}_{{{low:+.1f}}}^{{{high:+.1f}}}$"
+        if isinstance(cell, Estimate) and cell.published:
+            return f"{text} ({_number(cell.published)})"
         return to_latex(NAMES.get(text, text) if isinstance(cell, str) else text) or "--"
 
     def line(cells: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from robustlens.models import resnet, vgg, wide_resnet
 from robustlens.models.layers import Standardize
+from robustlens.runtime import channels_last, device_of
 
 ARCHITECTURES = (resnet.ResNet, vgg.Vgg, wide_resnet.WideResNet)
 PARTS = (
@@ -31,7 +32,7 @@ def streamlined(network: nn.Module, fold: bool) -> nn.Module:
                 pair = parent.get_submodule(convolution), parent.get_submodule(norm)
                 setattr(parent, convolution, fuse_conv_bn_eval(*pair))  # type: ignore[type-var, arg-type]
                 setattr(parent, norm, nn.Identity())
-        return twin.to(memory_format=torch.channels_last)  # type: ignore[call-overload, no-any-return]
+        return channels_last(twin, device_of(twin, torch.device("cpu")))
 
 
 def _is_untouched(module: nn.Module) -> bool:

@@ -4,6 +4,7 @@ Each triangle becomes a vector whose dot products are HSIC values, so a heatmap 
 """
 
 from collections.abc import Iterable
+from functools import reduce
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,39 +15,50 @@ from robustlens.similarity.gram import Floats, samples_in, upper_pairs
 # Below this share of the biased value, what is left is rounding.
 DEGENERATE = 1e-10
 
+Terms = tuple[Floats, ...]  # of one batch; a score is a function of their sums over batches
+
 
 def layer_cka(batches: Iterable[tuple[Floats, Floats]], debiased: bool = True) -> Floats:
     """Minibatch CKA (Nguyen et al. 2021) from pairs of (layers, triangle) arrays.
 
     The row or column of a layer that is constant, or not finite, is NaN.
     """
+    return cka_from(*summed(cka_terms(left, right, debiased) for left, right in batches))
+
+
+def summed(batches: Iterable[Terms]) -> Terms:
+    return reduce(lambda total, terms: tuple(map(np.add, total, terms)), batches)
+
+
+@np.errstate(invalid="ignore")
+def cka_terms(left: Floats, right: Floats, debiased: bool = True) -> Terms:
     vectors_of = _u_centred if debiased else _weighted
-    cross = left_norms = right_norms = np.zeros(())
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for left, right in batches:
-            rows = vectors_of(left)
-            columns = rows if right is left else vectors_of(right)
-            cross = cross + rows @ columns.T
-            left_norms = left_norms + _squared_norms(rows, left)
-            right_norms = right_norms + _squared_norms(columns, right)
-        scale = np.outer(np.sqrt(left_norms), np.sqrt(right_norms))
-        return np.where(np.isfinite(scale) & (scale > 0), cross / scale, np.nan)
+    rows = vectors_of(left)
+    columns = rows if right is left else vectors_of(right)
+    return rows @ columns.T, _squared_norms(rows, left), _squared_norms(columns, right)
 
 
-def layer_class_share(batches: Iterable[tuple[Floats, Floats, NDArray[np.int64]]]) -> Floats:
-    """C1 / (C1 + C2) of Cianfarani et al. 2022, B.7: same-class pairs' part of sum K_ij L_ij.
+@np.errstate(invalid="ignore", divide="ignore")
+def cka_from(cross: Floats, left_norms: Floats, right_norms: Floats) -> Floats:
+    scale = np.outer(np.sqrt(left_norms), np.sqrt(right_norms))
+    return np.where(np.isfinite(scale) & (scale > 0), cross / scale, np.nan)
+
+
+@np.errstate(invalid="ignore")
+def class_share_terms(left: Floats, right: Floats, labels: NDArray[np.int64]) -> Terms:
+    """C1 and C1 + C2 of Cianfarani et al. 2022, B.7: sum K_ij L_ij within classes, and in all.
 
     Each sample paired with itself counts as same-class, so the share depends on the batch size.
     """
-    same_class = total = np.zeros(())
-    with np.errstate(invalid="ignore", divide="ignore"):
-        for left, right, labels in batches:
-            first, second = upper_pairs(len(labels))
-            same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
-            rows, columns = _weighted(left), _weighted(right)
-            same_class = same_class + rows[:, same] @ columns[:, same].T
-            total = total + rows @ columns.T
-        return np.where(total > 0, same_class / total, np.nan)
+    first, second = upper_pairs(len(labels))
+    same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
+    rows, columns = _weighted(left), _weighted(right)
+    return rows[:, same] @ columns[:, same].T, rows @ columns.T
+
+
+@np.errstate(invalid="ignore", divide="ignore")
+def class_share_from(same_class: Floats, total: Floats) -> Floats:
+    return np.where(total > 0, same_class / total, np.nan)
 
 
 def _weighted(triangles: Floats) -> Floats:

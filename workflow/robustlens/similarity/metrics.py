@@ -8,7 +8,12 @@ import numpy as np
 
 from robustlens.errors import RobustlensError
 from robustlens.sampling import SMALLEST_BATCH, deal_batches
-from robustlens.similarity.alignment import DEGENERATE, layer_cka, layer_class_share
+from robustlens.similarity.alignment import (
+    DEGENERATE,
+    class_share_from,
+    class_share_terms,
+    layer_cka,
+)
 from robustlens.similarity.gram import ROUNDING, Floats, triangle_of
 from robustlens.similarity.subspaces import SVCCA_COMPONENTS, decompose, layer_scores
 
@@ -36,7 +41,7 @@ def same_class_share(x: Any, labels: Any) -> float:
     if column.shape[1] != 1:
         raise RobustlensError("Labels must be one class index per sample.")
     triangle, classes = _triangle(x), np.unique(column[:, 0], return_inverse=True)[1]
-    return _defined(layer_class_share([(triangle, triangle, classes)]).item())
+    return _defined(class_share_from(*class_share_terms(triangle, triangle, classes)).item())
 
 
 def cca(x: Any, y: Any) -> float:

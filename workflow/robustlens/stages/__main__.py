@@ -1,4 +1,5 @@
 import argparse
+import json
 import logging
 import os
 import sys
@@ -14,12 +15,13 @@ def main() -> None:
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--device", choices=["auto", "cpu", "cuda"], default="auto")
     parser.add_argument("--cards", type=int, default=0, help="how many GPU jobs share this host")
+    parser.add_argument("--config", type=json.loads, help="recorded with a figure or table")
     parser.add_argument("--log", type=Path, help="gets a copy of all that is printed")
     arguments = parser.parse_args()
     _start_logging(arguments.log)
     spec = from_json(sys.stdin.read())
     try:
-        job.run(spec, arguments.data_dir, arguments.device, arguments.cards)
+        job.run(spec, arguments.data_dir, arguments.device, arguments.cards, arguments.config)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:

@@ -19,9 +19,9 @@ def run(spec: Comparison) -> None:
 
         left = opened(spec.left)
         right = left if spec.right == spec.left else opened(spec.right)
-        values = compare_stores(left, right, spec.metric)
+        found = compare_stores(left, right, spec.metric)
         with create_hdf5(spec.path, spec.to_json()) as file:
-            write_matrix(file, values, left, right, spec.metric)
+            write_matrix(file, found, left, right, spec.metric)
     names = ([tap.layer for store in side for tap in store.taps] for side in (left, right))
-    if undefined := undefined_taps(values, next(names), next(names), ("row", "column")):
+    if undefined := undefined_taps(found.value, next(names), next(names), ("row", "column")):
         logger.warning("%s: undefined, being constant: %s", spec.path, ", ".join(undefined))

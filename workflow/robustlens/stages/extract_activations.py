@@ -41,7 +41,7 @@ def run(spec: Extraction) -> None:
                 load_network(spec.model, epoch),
                 images,
                 writer,
-                epoch or FINAL,
+                FINAL if epoch is None else epoch,
                 spec.layers,
                 spec.activations,
                 progress.advance,

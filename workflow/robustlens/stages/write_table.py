@@ -2,11 +2,12 @@
 
 from robustlens.figures.tables import tabulate
 from robustlens.figures.text import to_csv
-from robustlens.layouts import Table
+from robustlens.layouts import Claims, Table
+from robustlens.report.verdicts import tabulate_claims
 from robustlens.storage import write_text
 
 
-def run(spec: Table) -> None:
-    numbers, latex = tabulate(spec)
+def run(spec: Table | Claims) -> None:
+    numbers, latex = tabulate(spec) if isinstance(spec, Table) else tabulate_claims(spec)
     write_text(spec.path.with_suffix(".tex"), latex)
     write_text(spec.path, to_csv(numbers))

@@ -1,0 +1,104 @@
+import pytest
+from support import cifar_files, write_folder
+
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.layouts import results_in
+from robustlens.specs import with_upstream
+
+
+def claims(**config):
+    catalogue = Catalogue(load_settings(config))
+    return catalogue, {claim.name: claim for claim in catalogue.layout("claims").claims}
+
+
+@pytest.mark.parametrize("scale", ["demo", "small", "paper"])
+def test_building_its_targets_is_enough_for_a_claim(scale):
+    catalogue, found = claims(scale=scale)
+    assert len(found) == len(catalogue.layout("claims").claims)
+    for claim in found.values():
+        built = set()
+        for name in claim.targets:
+            list(with_upstream(catalogue.layout(name), built))
+        assert {result.path for result in results_in(claim)} <= built, claim.name
+
+
+def test_every_figure_that_claims_something_has_a_claim():
+    covered = {target for claim in claims()[1].values() for target in claim.targets}
+    # Figure 7 is a part of Figure 31, and Figure 8 only illustrates.
+    assert ENTRIES.keys() - covered == {"fig7", "fig8", "robustness_gain", "claims"}
+
+
+def test_the_demo_decides_nothing_even_on_real_data():
+    for config in ({}, {"datasets": {"digits": None}}):
+        assert {one.obstacle for one in claims(**config)[1].values()} == {
+            "The demo scale is no evidence."
+        }
+
+
+def test_stand_ins_and_samples_decide_nothing(tmp_path):
+    for config in (
+        {"datasets": {"digits": 99}},
+        {"data_dir": write_folder(tmp_path, cifar_files())},
+    ):
+        assert "Not the paper's data" in claims(scale="small", **config)[1]["long_range"].obstacle
+
+
+def test_the_paper_scale_can_decide_all_that_can_be_measured():
+    found = claims(scale="paper")[1]
+    assert [name for name, one in found.items() if one.obstacle] == [
+        f"ib_fig{n}" for n in (3, 4, 5, 6)
+    ]
+    assert (
+        found["table3_1_standard_clean"].published,
+        found["table2_snow_attacked"].published,
+    ) == (91.23, 67.35)
+    assert len(found["long_range"].networks) == 2
+
+
+@pytest.mark.parametrize(
+    ("config", "name", "obstacle"),
+    [
+        ({"scale": "small"}, "long_range_matched", ""),
+        ({"scale": "small"}, "table2_none_clean", "Not the paper's network"),
+        ({"scale": "small"}, "trades_is_steadier", "fewer than 50 epochs"),
+        ({"scale": "small"}, "attack_moves_wide", "widths span less"),
+        ({"scale": "small"}, "long_range_robustbench", "stand in"),
+        (
+            {"scale": "paper", "threats": {"snow": {"eps": 1}}},
+            "table2_snow_clean",
+            "Not the paper's",
+        ),
+        ({"scale": "paper", "threats": {"snow": {"eps": 1}}}, "table2_l2_clean", ""),
+    ],
+)
+def test_what_a_scale_cannot_test(config, name, obstacle):
+    found = claims(**config)[1][name].obstacle
+    assert obstacle in found
+    assert bool(found) == bool(obstacle)
+
+
+def test_the_threat_models_groups_are_the_papers():
+    ((_, quantity),) = claims(scale="paper")[1]["norms_group"].parts
+    weights = {
+        " ".join(
+            sorted(side[0].model.label for side in (one.sources[0].left, one.sources[0].right))
+        ): weight
+        for weight, one in quantity.terms
+    }
+    within = dict.fromkeys(["l2 linf", "jpeg linf", "jpeg l2"], 1 / 3)
+    between = ["gabor linf", "gabor l2", "gabor jpeg", "linf snow", "l2 snow", "jpeg snow"]
+    assert weights == pytest.approx(within | dict.fromkeys(between, -1 / 6))
+
+
+def test_a_row_of_a_table_trains_only_its_own_networks():
+    catalogue = claims(scale="paper")[0]
+
+    def models(name):
+        specs = with_upstream(catalogue.layout(name), set())
+        return [(one.arch, one.label) for one in specs if one.rule == "train_model"]
+
+    assert models("table3_1_standard") == [("wrn-28-1", "standard")]
+    assert models("table3_2") == [("wrn-28-2", "standard"), ("wrn-28-2", "linf")]
+    assert models("table2_snow") == [("wrn-28-10", "snow")]
+    assert catalogue.layout("table3_2").rows[0] == catalogue.layout("table3").rows[1]

@@ -1,0 +1,63 @@
+"""The claims table and the report, as far as the results on the disk go."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from robustlens.errors import RobustlensError
+from robustlens.experiments import claims
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.experiments.entries import Entry
+from robustlens.freshness import Freshness, record_path
+from robustlens.layouts import Exhibit, Layout, Report, Stored
+from robustlens.specs import RESULTS, Result
+
+
+def latest_config() -> dict[str, Any] | None:
+    """That of the figure or table that was built last."""
+    paths = *RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")
+    records = [json.loads(record_path(path).read_bytes()) for path in paths if _is_built(path)]
+    if not records:
+        raise RobustlensError(
+            f"{RESULTS.absolute()} has no figure or table yet. Build one, as with `robustlens run "
+            "fig2`, or go to the folder that you built in."
+        )
+    # The claims table is written with every report, and so says least about the last build.
+    latest = max(records, key=lambda one: (one["spec"]["name"] != "claims", one["written"]))
+    if (config := latest.get("config")) and not Path(
+        config.get("data_dir", ".")
+    ).expanduser().is_dir():
+        del config["data_dir"]  # the results were copied without their data
+    return dict(config) if config else None
+
+
+def report_so_far(catalogue: Catalogue) -> tuple[Layout, Report]:
+    freshness = Freshness()
+
+    def is_current(result: Result) -> bool:
+        return result.path.exists() and not freshness.fault(result)
+
+    def exhibits() -> Iterator[Exhibit]:
+        for entry in catalogue.targets.values():
+            if entry is claims.claims:
+                continue
+            if _is_built(Path(entry.target)):
+                yield entry.exhibit(Stored(entry.target), _warning(entry, catalogue, freshness))
+            elif entry.name in catalogue.entries:
+                yield entry.exhibit(None)
+
+    table = claims.so_far(is_current).layout(catalogue.study)
+    return table, catalogue.report_of(table, tuple(exhibits()))
+
+
+def _is_built(target: Path) -> bool:
+    return all(path.exists() for path in (target, record_path(target), target.with_suffix(".csv")))
+
+
+def _warning(entry: Entry, catalogue: Catalogue, freshness: Freshness) -> str:
+    try:
+        fault = freshness.fault(catalogue.layout(entry.name))
+    except RobustlensError as error:
+        return f"Whether this is current is unknown. {error}"
+    return fault and f"Out of step with the verdicts above: {fault}. It is shown as it was built."

@@ -1,0 +1,1 @@
+"""Verdicts on the claims, and the page that shows them. Nothing here imports torch."""
