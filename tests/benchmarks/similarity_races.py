@@ -202,7 +202,7 @@ def our_subspaces(metric):
 
 
 def plain_subspaces(metric):
-    """Thin decompositions, which already spare it the features-by-features matrix."""
+    """Each pair on its own, keeping nothing. Thin SVDs spare it the features-by-features matrix."""
     layers = tapped(network(RESNET), some_images(IMAGES)[0], lambda rows: rows.numpy().copy())
     everything = list(itertools.combinations_with_replacement(range(len(layers)), 2))
     # Evenly spaced by cost, so that the sample's mean is the whole's.

@@ -46,9 +46,11 @@ def test_stand_ins_and_samples_decide_nothing(tmp_path):
 
 def test_the_paper_scale_can_decide_all_that_can_be_measured():
     found = claims(scale="paper")[1]
-    assert [name for name, one in found.items() if one.obstacle] == [
-        f"ib_fig{n}" for n in (3, 4, 5, 6)
-    ]
+    assert {name for name, one in found.items() if one.obstacle} == {
+        "cka_is_clearest",
+        *(f"ib_fig{n}" for n in (3, 4, 5, 6)),
+    }
+    assert len(found["smallest_budget_differs"].networks) == 1 + 5
     assert (
         found["table3_1_standard_clean"].published,
         found["table2_snow_attacked"].published,
@@ -60,6 +62,8 @@ def test_the_paper_scale_can_decide_all_that_can_be_measured():
     ("config", "name", "obstacle"),
     [
         ({"scale": "small"}, "long_range_matched", ""),
+        ({"scale": "paper", "training": {"epochs": 200}}, "later_freezing_is_free", "with itself"),
+        ({"scale": "small", "sweeps": {"budget_factors": [1]}}, "budget_parts_linf_snow", "itself"),
         ({"scale": "small"}, "table2_none_clean", "Not the paper's network"),
         ({"scale": "small"}, "trades_is_steadier", "fewer than 50 epochs"),
         ({"scale": "small"}, "attack_moves_wide", "widths span less"),

@@ -41,6 +41,14 @@ def test_a_folded_copy_has_the_same_logits_and_gradient(arch, norms_left):
     torch.testing.assert_close(*slopes)
 
 
+def test_nothing_is_folded_across_a_shared_relu():
+    model, images = with_trained_norms("vgg-16-w4").eval(), torch.rand(3, 3, 32, 32).double()
+    first, norm, relu, second, last, _, pool = model.block1
+    model.block1 = nn.Sequential(first, relu, norm, second, relu, last, pool)
+    twin = streamlined(model, fold=True)
+    torch.testing.assert_close(twin.block1(images), model.block1(images))
+
+
 @pytest.mark.parametrize(
     "change",
     [

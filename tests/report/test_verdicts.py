@@ -190,6 +190,12 @@ def test_an_interval_over_seeds_is_the_t_tests():
     )
 
 
+def test_a_few_images_that_all_agree_decide_nothing():
+    few = stored({"labels": [1] * 4, "final/adversarial_prediction": [1] * 4})
+    assert judge(claim(one("accuracy", few), above=50))["verdict"] == INCONCLUSIVE
+    assert judge(claim(one("accuracy", evaluation(1)), above=50))["low"] == 100 - 300 / IMAGES
+
+
 def test_the_weakest_part_decides():
     for levels, verdict in ((0.9, 0.7), HOLDS), ((0.9, 0.5), INCONCLUSIVE), ((0.5, 0.1), FAILS):
         row = judge(claim(*map(corner, levels), above=0.5))

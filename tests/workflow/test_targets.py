@@ -153,7 +153,7 @@ def test_the_control_starts_from_an_untrained_network(built):
 def test_every_claim_is_measured_and_none_is_decided(built):
     claims = numbers(built, "claims").set_index("claim")
     assert set(claims["verdict"]) == {"inconclusive"}
-    by_eye = [f"ib_fig{number}" for number in (3, 4, 5, 6)]
+    by_eye = ["cka_is_clearest", *(f"ib_fig{number}" for number in (3, 4, 5, 6))]
     undefined = ["non_robust_agree"]  # if a network has no image to be fooled on
     assert claims["value"].drop(by_eye + undefined).notna().all()
     bounded = claims.dropna(subset="low")

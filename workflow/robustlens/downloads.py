@@ -1,6 +1,7 @@
 """Files from the network. Pooch keeps a file only once it is whole and its checksum is right."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pooch
@@ -26,7 +27,8 @@ def download(urls: Sequence[str], checksum: str | None, target: Path, offline_ho
             failures.append(f"{url} ({_reason(error)})")
         else:
             # Pooch leaves it to its owner alone, but a group may share the folder.
-            target.chmod(target.parent.stat().st_mode & 0o664)
+            with suppress(PermissionError):  # another member fetched it
+                target.chmod(target.parent.stat().st_mode & 0o664)
             return target
     raise RobustlensError(
         f"Could not download {' or '.join(failures)}. Try again, or fetch it elsewhere and save "

@@ -46,7 +46,7 @@ def _is_untouched(module: nn.Module) -> bool:
 
 
 def _foldable(parent: nn.Module) -> list[tuple[str, str]]:
-    children = dict(parent.named_children())
+    children = parent._modules  # `named_children` would skip a module's second place
     if isinstance(parent, nn.Sequential):
         pairs = list(zip(children, list(children)[1:], strict=False))
     elif isinstance(parent, wide_resnet.Unit):

@@ -23,8 +23,7 @@ def latest_config() -> dict[str, Any] | None:
             f"{RESULTS.absolute()} has no figure or table yet. Build one, as with `robustlens run "
             "fig2`, or go to the folder that you built in."
         )
-    # The claims table is written with every report, and so says least about the last build.
-    latest = max(records, key=lambda one: (one["spec"]["name"] != "claims", one["written"]))
+    latest = max(records, key=lambda one: (one["written"], one["spec"]["name"] != "claims"))
     if (config := latest.get("config")) and not Path(
         config.get("data_dir", ".")
     ).expanduser().is_dir():

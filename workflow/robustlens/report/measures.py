@@ -29,6 +29,7 @@ class Measured:
     over: str
     note: str = ""
     obstacle: str = ""
+    least_radius: float = 0  # of its interval
 
 
 def measure(quantity: Quantity) -> Measured:
@@ -45,6 +46,8 @@ def measure(quantity: Quantity) -> Measured:
         parts[0].over,
         "".join(part.note for part in parts),
         "".join(part.obstacle for part in parts),
+        max(weights[weights > 0].sum(), -weights[weights < 0].sum())
+        * max(part.least_radius for part in parts),
     )
 
 
@@ -63,7 +66,9 @@ def _mean_of(values: Values, among: Values | None = None) -> Measured:
         return Measured(Uncertain(np.array(np.nan), np.zeros(len(values)), 0), "images")
     value = counted.sum() / count
     deviations = among * (counted - value) / math.sqrt(count * (count - 1))
-    return Measured(Uncertain(value, deviations, int(count) - 1), "images")
+    # The rule of three: n images that all agree still leave room for a share of 3 / n that do not.
+    radius = 300 / count if values.dtype == bool else 0
+    return Measured(Uncertain(value, deviations, int(count) - 1), "images", least_radius=radius)
 
 
 def _similarity(statistic: Statistic) -> Measured:
@@ -100,9 +105,10 @@ def _spread(over: str, statistic: Statistic) -> Measured:
     return Measured(Uncertain.jackknife(spread(repeats), left_out), over)
 
 
-def _dip(statistic: Statistic, epochs: slice = slice(None)) -> Measured:
+def _dip(statistic: Statistic, epochs: slice | None = None) -> Measured:
     """The largest fall of a layer's CKA to the final epoch, from any epoch to a later one."""
     cells = narrowed(read_matrix(statistic.sources[0].path), statistic)
+    epochs = epochs or slice(math.ceil(statistic.region.rows[1] * len(cells.value)))
     curve, deviations = cells.value[epochs, -1], cells.deviations[:, epochs, -1]
     trough = int(np.argmax(np.maximum.accumulate(curve) - curve))
     peak = int(np.argmax(curve[: trough + 1]))
@@ -136,7 +142,9 @@ def _clustered(statistic: Statistic) -> Measured:
     with open_hdf5(statistic.sources[0].path) as file:
         points, labels = (file[statistic.mask][key][:] for key in ("points", "labels"))
     nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors(return_distance=False)
-    return _mean_of(labels[nearest[:, 0]] == labels)
+    share = _mean_of(labels[nearest[:, 0]] == labels)
+    # Mutual neighbours have one outcome between them, which doubles the variance at most.
+    return replace(share, found=replace(share.found, deviations=2**0.5 * share.found.deviations))
 
 
 def _taylor_error(order: int, statistic: Statistic) -> Measured:

@@ -94,6 +94,7 @@ def threshold_text(row: Row) -> str:
 def _find(claim: Claim, part: str, measured: Measured) -> Finding:
     found, value = measured.found, float(measured.found.value)
     radius = float(stdtrit(found.freedom, 0.975) * np.linalg.norm(found.deviations))  # NaN at 0
+    radius = float(np.maximum(radius, measured.least_radius))
     low, high = value - radius, value + radius
     above = -math.inf if claim.above is None else claim.above
     below = math.inf if claim.below is None else claim.below

@@ -79,7 +79,6 @@ def _require_gpu() -> None:
     if not torch.cuda.is_available():
         raise RobustlensError(
             "PyTorch finds no GPU here, and device=cuda (the default at scale=paper) needs one. "
-            "Check the job's partition and that PyTorch has a CUDA that its driver supports, or "
-            "add --config device=cpu to"
-            "accept days on the CPU."
+            "Check the job's partition and that its driver supports PyTorch's CUDA, or add "
+            "--config device=cpu to accept days on the CPU."
         )

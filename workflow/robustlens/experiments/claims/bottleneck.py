@@ -9,6 +9,7 @@ from robustlens.experiments import bottleneck_pictures as pictures
 from robustlens.experiments.bottleneck_study import subjects
 from robustlens.experiments.claims.wording import (
     BETTER,
+    BY_EYE,
     CONTROL,
     FAR_BETTER,
     Topic,
@@ -253,8 +254,7 @@ def ib_taylor(study: Study) -> Iterator[Claim]:
 
 
 def _by_eye(entry: Entry, statement: str) -> Topic:
-    obstacle = "It is about what a person sees in a few examples."
-    return about(entry)(lambda _: iter([claim(entry.name, statement, "", {}, obstacle=obstacle)]))
+    return about(entry)(lambda _: iter([claim(entry.name, statement, "", {}, obstacle=BY_EYE)]))
 
 
 ib_fig3, ib_fig4, ib_fig5 = (

@@ -24,8 +24,8 @@ DIP = "The largest fall of CKA to the final epoch"
 ELBOW = 0.2  # share of the run: epoch 20 of 100
 
 
-def dip(source: Comparison, layer: str = "block3") -> Quantity:
-    return measured("dip", source, layer=layer)
+def dip(source: Comparison, layer: str = "block3", until: float = 1) -> Quantity:
+    return measured("dip", source, layer=layer, region=Region(rows=(0, until)))
 
 
 @about(figures.fig6)
@@ -95,6 +95,23 @@ def fig26(study: Study) -> Iterator[Claim]:
         above=CLEARLY,
         obstacle=obstacle,
     )
+    yield claim(
+        "large_budgets_unsettle_sooner",
+        "The largest budget unsettles a wide network sooner.",
+        f"{DIP} in block 3 within a fifth of training, largest budget minus the usual one",
+        dip(widest[-1], until=ELBOW) - dip(usual, until=ELBOW),
+        above=CLEARLY,
+        obstacle=obstacle,
+    )
+    narrowest = zip(factors, matrices(figures.fig26, study)[count::count], strict=True)
+    yield claim(
+        "narrow_is_steady",
+        "The narrowest robust network converges steadily at every budget.",
+        f"{DIP} in block 3",
+        {f"{factor:g} times eps": dip(source) for factor, source in narrowest},
+        below=CLEARLY,
+        obstacle=obstacle,
+    )
 
 
 @about(figures.fig27)
@@ -106,6 +123,15 @@ def fig27(study: Study) -> Iterator[Claim]:
         "Block 3 is unsettled most by JPEG training and least by Gabor training.",
         f"{DIP} in block 3",
         order,
+        above=CLEARLY,
+        obstacle=too_short(study),
+    )
+    sources = {"l-inf": linf, "JPEG": jpeg, "Gabor": gabor}
+    yield claim(
+        "early_layers_steadier",
+        "Under every threat model, early layers are unsettled less than late ones.",
+        f"{DIP}, block 3 minus block 1",
+        {name: dip(source) - dip(source, "block1") for name, source in sources.items()},
         above=CLEARLY,
         obstacle=too_short(study),
     )

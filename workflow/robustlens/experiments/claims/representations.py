@@ -9,6 +9,7 @@ from robustlens.experiments import groundwork
 from robustlens.experiments.claims.wording import (
     ABOUT,
     ALIKE,
+    BY_EYE,
     CLEARLY,
     CONTROL,
     UNLIKE,
@@ -159,6 +160,7 @@ def fig11(study: Study) -> Iterator[Claim]:
         gaps,
         above=CLEARLY,
     )
+    yield claim("cka_is_clearest", "CKA shows the clearest structure.", "", {}, obstacle=BY_EYE)
 
 
 @about(clean.fig13)
@@ -382,8 +384,13 @@ def fig22(study: Study) -> Iterator[Claim]:
 
 @about(attacked.fig23)
 def fig23(study: Study) -> Iterator[Claim]:
-    def fall(threat: str | None) -> Quantity:
-        model = study.model(threat)
+    networks = study.networks
+    clean_maps = {networks.all_widths[0]: "fig9", networks.width: "fig2"}
+    widths = [one for one in networks.shown_widths if one in clean_maps] or networks.shown_widths
+    also = tuple(dict.fromkeys(clean_maps.get(width, "claims") for width in widths))
+
+    def fall(threat: str | None, width: int) -> Quantity:
+        model = study.model(threat, study.wrn(width))
         stores = study.activations(model), study.activations(model, study.attack("linf"))
         plain, under_attack = (Comparison((store,), (store,)) for store in stores)
         return gap(plain, under_attack, APART)
@@ -393,17 +400,17 @@ def fig23(study: Study) -> Iterator[Claim]:
         "attack_sharpens_blocks",
         "Attacked inputs sharpen a standard network's blocks.",
         statistic,
-        fall(None),
+        {f"width {width}": fall(None, width) for width in widths},
         above=CLEARLY,
-        also=("fig2",),
+        also=also,
     )
     yield claim(
         "attack_keeps_robust_pattern",
         "Attacked inputs leave a robust network's pattern about the same.",
         statistic,
-        fall("linf"),
+        {f"width {width}": fall("linf", width) for width in widths},
         within=ABOUT,
-        also=("fig2",),
+        also=also,
     )
 
 

@@ -34,6 +34,7 @@ def fig30(study: Study) -> Iterator[Claim]:
         "CKA at the last feature layer, smallest budget to none",
         found,
         below=ALIKE,
+        only=[store.model for one in matrices(figures.fig30, study) for store in one.left[:2]],
     )
 
 

@@ -3,6 +3,7 @@
 The thresholds serve every claim that uses the word. Never move one to suit a result.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,6 +30,7 @@ MATCHES = 2.5  # the paper's two accuracies for one network lie this far apart
 LEARNT = 30  # three times chance with ten classes
 LEARNT_BY_DATASET = {"tiny-imagenet": 15}
 
+BY_EYE = "It is about what a person sees in a picture."
 CONTROL = "Our control"
 WIDTH_RATIO = 5  # the paper's widths span a factor of ten
 LONG_TRAINING = 50  # epochs; the paper's effects appear between epochs 20 and 50 of 100
@@ -49,7 +51,8 @@ class Topic:
 
     def _completed(self, claim: Claim, study: Study) -> Claim:
         seen: set[Path] = set()
-        behind = [spec for one in results_in(claim) for spec in with_upstream(one, seen)]
+        read = results_in(claim.networks or claim)
+        behind = [spec for one in read for spec in with_upstream(one, seen)]
         networks = tuple(
             (_name(one), one, LEARNT_BY_DATASET.get(one.dataset.name, LEARNT))
             for one in behind
@@ -60,7 +63,7 @@ class Topic:
             targets=(self.target, *claim.targets),
             origin=claim.origin or self.origin,
             networks=networks,
-            obstacle=_no_evidence(study, behind) or claim.obstacle,
+            obstacle=_no_evidence(study, behind) or claim.obstacle or _empty_contrast(claim),
         )
 
 
@@ -77,12 +80,19 @@ def claim(
     within: float | None = None,
     also: tuple[str, ...] = (),
     origin: str = "",
+    only: Iterable[Result] = (),
     **rest: Any,
 ) -> Claim:
-    """`within` bounds it on both sides of zero. `also` are further targets that it reads."""
+    """`within` bounds it on both sides of zero, and `also` are further targets that it reads.
+
+    `only` are the networks that it is about, if its results hold others too.
+    """
     named = tuple(({"": parts} if isinstance(parts, Quantity) else parts).items())
     bounds: dict[str, Any] = {"above": -within, "below": within} if within else {}
-    return Claim(name, also, origin, statement, statistic, named, **bounds | rest)
+    networks = tuple(("", network, 0) for network in only)  # completed by its topic
+    return Claim(
+        name, also, origin, statement, statistic, named, networks=networks, **bounds | rest
+    )
 
 
 def measured(name: str, *sources: Result, **details: Any) -> Quantity:
@@ -123,6 +133,17 @@ def too_short(study: Study) -> str:
 
 def _name(model: Model) -> str:
     return f"{display_name(model.arch)} ({training_name(model, with_budget=True)})"
+
+
+def _empty_contrast(claim: Claim) -> str:
+    for _, quantity in claim.parts:
+        totals: defaultdict[str, float] = defaultdict(float)
+        for weight, one in quantity.terms:
+            with_itself = len(one.sources) == 2 and one.sources[0] == one.sources[1]
+            totals[one.digest] += 0 if with_itself else weight
+        if not any(round(total, 9) for total in totals.values()):
+            return "With these settings, it would compare a result with itself."
+    return ""
 
 
 def _no_evidence(study: Study, results: list[Result]) -> str:
