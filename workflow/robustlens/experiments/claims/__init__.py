@@ -1,4 +1,4 @@
-"""Each claim of the two papers as a statistic with a threshold, in the order of the figures."""
+"""Each claim of the two papers as a statistic with a threshold."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -6,9 +6,10 @@ from dataclasses import replace
 from robustlens.errors import RobustlensError
 from robustlens.experiments.claims import (
     accuracies,
+    attacked_inputs,
     bottleneck,
+    clean_inputs,
     dynamics,
-    representations,
     threat_models,
 )
 from robustlens.experiments.claims.wording import Topic
@@ -20,7 +21,7 @@ from robustlens.specs import Result
 TITLE = "The papers' claims, and our controls"
 TOPICS = [
     item
-    for module in (representations, dynamics, threat_models, accuracies, bottleneck)
+    for module in (clean_inputs, attacked_inputs, dynamics, threat_models, accuracies, bottleneck)
     for item in vars(module).values()
     if isinstance(item, Topic)
 ]

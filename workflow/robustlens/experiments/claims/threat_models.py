@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import combinations, product
 
 from robustlens.experiments import threat_models as figures
-from robustlens.experiments.claims.representations import DIAGONAL, EARLY, LATE, SAME_LAYER, gap
+from robustlens.experiments.claims.regions import DIAGONAL, EARLY, LATE, SAME_LAYER, gap
 from robustlens.experiments.claims.wording import (
     ALIKE,
     CLEARLY,
