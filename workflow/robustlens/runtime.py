@@ -65,15 +65,18 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
 def measuring(network: nn.Module) -> Iterator[None]:
     """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa."""
     cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
-    backends = torch.backends.cuda.matmul, cudnn.conv, mkldnn.matmul, mkldnn.conv
+    backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv
     precisions = [backend.fp32_precision for backend in backends]
+    convolved_in_tf32 = cudnn.conv.fp32_precision == "tf32"
     try:
+        cudnn.allow_tf32 = False  # the older switch: `cudnn.flags` raises if it disagrees
         for backend in backends:
             backend.fp32_precision = "ieee"
         device = device_of(network, torch.device("cpu"))
         with evaluation_mode(network), torch.autocast(device.type, enabled=False):
             yield
     finally:
+        cudnn.allow_tf32 = convolved_in_tf32
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
 
