@@ -1,27 +1,89 @@
-"""How long `snakemake all` takes to find that nothing is stale. Build it first.
+"""How long `snakemake all` takes to find that nothing is stale, with the demo scale's jobs.
 
-python tests/benchmarks/no_op.py [Snakemake's options]
+python tests/benchmarks/no_op.py FOLDER
 """
 
+import json
+import os
 import statistics
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 from robustlens import snakefile
+from robustlens.configuration import load_settings
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.layouts import Layout
+from robustlens.specs import with_upstream
+from robustlens.stages import job
 
 RUNS, LONGEST = 5, 5  # seconds
+FEW_STEPS = {"evaluation": {"steps": 3, "step_size": None}}
+# Only the results' records are read, so fewer images and steps shorten the build and nothing else.
+BRIEF = {
+    "scale": "demo",
+    "threats": {name: FEW_STEPS for name in ("linf", "l2")}
+    | {name: {"evaluation": {"steps": 3}} for name in ("jpeg", "gabor", "snow")},
+    "large_images": {"linf": FEW_STEPS},
+    "datasets": {"digits": 64},
+    "training": {"validation_images": 8},
+    "evaluation": {"test_images": 32, "train_images": 8, "apgd_steps": 2},
+    "similarity": {
+        "batch_size": 16,
+        "subspace_images": 32,
+        "dynamics_images": 16,
+        "dynamics_batch_size": 16,
+    },
+    "bottleneck": {
+        "steps": 10,
+        "images": 24,
+        "attack_images": 8,
+        "inversion_steps": 2,
+        "training": {"epochs": 2, "validation_images": 8},
+        "attacks": {"pgd_steps": 2, "auto_steps": 2, "square_queries": 4, "cw_steps": 2},
+    },
+}
+
+
+def results(config):
+    catalogue, seen = Catalogue(load_settings(config)), set()
+    return [
+        one for name in catalogue.entries for one in with_upstream(catalogue.layout(name), seen)
+    ]
+
+
+def build(result):
+    """In this process, since hundreds of jobs would each wait seconds for torch to load."""
+    if not result.path.exists():
+        for need in result.needs:
+            build(need)
+        job.run(result)
+
+
+def snakemake(*words):
+    command = [sys.executable, "-m", "snakemake", *words, "-s", snakefile(), "-c2"]
+    run = subprocess.run([*command, "--configfile=brief.json"], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr[-2000:]
+    return run.stdout + run.stderr
 
 
 def seconds_to_do_nothing():
-    command = [sys.executable, "-m", "snakemake", "all", "-s", snakefile(), "-c2", *sys.argv[1:]]
     started = time.perf_counter()
-    run = subprocess.run(command, capture_output=True, text=True)
-    if "Nothing to be done" not in run.stdout + run.stderr:
-        sys.exit(f"This run had work to do, or failed:\n{run.stderr[-1000:]}")
+    assert "Nothing to be done" in snakemake("all")
     return time.perf_counter() - started
 
 
 if __name__ == "__main__":
+    os.chdir(sys.argv[1])
+    Path("brief.json").write_text(json.dumps(BRIEF))
+    everything = results(BRIEF)
+    print(f"{len(everything)} results; the demo scale has {len(results({'scale': 'demo'}))}")
+    measurements = [one for one in everything if not isinstance(one, Layout)]
+    for one in measurements:
+        build(one)
+    # So that Snakemake has its own record of each job to read, as after a real build.
+    snakemake(*(one.path for one in measurements), "--touch", "--forceall")
+    snakemake("all")
     median = statistics.median(seconds_to_do_nothing() for _ in range(RUNS))
     print(f"{median:.2f} s ({'meets' if median < LONGEST else 'MISSES'} {LONGEST} s)")

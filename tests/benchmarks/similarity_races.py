@@ -24,6 +24,7 @@ RESNET, SAMPLED_PAIRS = "resnet-18", 24
 LARGEST_ERROR = 1e-6
 PEER_ERROR = 1e-3  # the peers work in float32, on uncentred features
 PAIRS = list(itertools.combinations(range(6), 2))
+PEER_PAIRS = [(0, 1), (2, 3), (4, 5)]  # every pair costs the peer the same
 
 
 def two_networks():
@@ -43,11 +44,12 @@ def two_networks():
 
 def six_networks():
     in_a_fresh_process(store_six_networks)
-    ours, peer = race(our_stores, partial(peer_pairs, PAIRS))
-    difference = np.abs(ours.answer - peer.answer).max()
+    ours, sample = race(our_stores, partial(peer_pairs, PEER_PAIRS))
+    difference = np.abs(ours.answer[list(map(PAIRS.index, PEER_PAIRS))] - sample.answer).max()
+    peer = Timing(sample.seconds * len(PAIRS) / len(PEER_PAIRS), sample.gibibytes, None)
     report(
         "CKA of all 15 pairs of six networks, through the stores",
-        *(ours, peer, "cka-pytorch", 10),
+        *(ours, peer, f"cka-pytorch, extrapolated from {len(PEER_PAIRS)} pairs", 10),
         f"largest difference: {difference:.0e}",
         distance_to_limit(ours, {torch.float32: cka_operations(networks=6)}),
     )
