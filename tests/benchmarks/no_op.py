@@ -23,7 +23,7 @@ FEW_STEPS = {"evaluation": {"steps": 3, "step_size": None}}
 # Only the results' records are read, so fewer images and steps shorten the build and nothing else.
 BRIEF = {
     "scale": "demo",
-    "threats": {name: FEW_STEPS for name in ("linf", "l2")}
+    "threats": dict.fromkeys(("linf", "l2"), FEW_STEPS)
     | {name: {"evaluation": {"steps": 3}} for name in ("jpeg", "gabor", "snow")},
     "large_images": {"linf": FEW_STEPS},
     "datasets": {"digits": 64},

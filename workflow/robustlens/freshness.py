@@ -6,9 +6,9 @@ each result keeps a lineage: a hash of its spec and code, and the identity of ea
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,8 @@ WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two 
 
 def lineage_now(result: Result) -> str:
     """What a job that makes `result` at this moment records."""
-    return _lineage_from(result, [_identity(need.path) for need in _identified_needs(result)])
+    paths = [need.path for need in _identified_needs(result)]
+    return _lineage_from(result, [_identity(_stored_stamp, path) for path in paths])
 
 
 def record_path(target: Path) -> Path:
@@ -55,7 +56,8 @@ class Freshness:
     def __init__(self) -> None:
         self._faults: dict[Path, str] = {}
         self._redated: set[Path] = set()
-        self._stamp, self._identity = cache(_stored_stamp), cache(_identity)
+        self._stamp = cache(_stored_stamp)
+        self._identity = cache(partial(_identity, self._stamp))
 
     def fault(self, result: Result) -> str:
         """Why `result` is stale. Empty if it is current, or if the disk has too little to tell."""
@@ -149,10 +151,10 @@ def _identified_needs(result: Result) -> list[Result]:
     return [need for need in result.needs if not isinstance(need, Download)]
 
 
-def _identity(path: Path) -> str | None:
+def _identity(stamp_of: Callable[[Path], dict[str, Any]], path: Path) -> str | None:
     """A dataset's pixels, a network's weights, or any other result's lineage."""
     if path.name != RECEIPT:
-        stamp = _stored_stamp(path)
+        stamp = stamp_of(path)
         known_by = stamp.get("checksum") or stamp.get("lineage")
         return short_hash(known_by.encode()) if known_by else None
     if not (weights := path.with_name(WEIGHTS)).exists():

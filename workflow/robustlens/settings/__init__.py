@@ -36,6 +36,8 @@ def _folder(path: Path) -> Path:
 
 
 def _colormap(name: str) -> str:
+    if name == "inferno":  # the default, for which no run should wait on matplotlib's import
+        return name
     from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
 
     if (name := respell(name, colormaps)) not in colormaps:
