@@ -67,6 +67,7 @@ def test_the_paper_scale_can_decide_all_that_can_be_measured():
         ({"scale": "small"}, "table2_none_clean", "Not the paper's network"),
         ({"scale": "small"}, "trades_is_steadier", "fewer than 50 epochs"),
         ({"scale": "small"}, "attack_moves_wide", "widths span less"),
+        ({"scale": "small"}, "unlike_at_any_width", "widths span less"),
         ({"scale": "small"}, "long_range_robustbench", "stand in"),
         (
             {"scale": "paper", "threats": {"snow": {"eps": 1}}},

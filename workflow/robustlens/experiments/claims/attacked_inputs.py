@@ -165,4 +165,5 @@ def fig24(study: Study) -> Iterator[Claim]:
         ALL_PAIRS,
         by_width(matrices(attacked.fig24, study), EVERYWHERE),
         below=UNLIKE,
+        obstacle=too_narrow(study.networks.shown_widths),
     )
