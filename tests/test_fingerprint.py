@@ -8,7 +8,7 @@ from robustlens.specs import TRAINING_REVISION
 def test_an_edit_to_training_code_comes_with_a_decision():
     """Does the edit change what training computes? Then raise specs.TRAINING_REVISION, which
     retrains every user's models. Either way, pin the new fingerprint here."""
-    assert (TRAINING_REVISION, fingerprint("robustlens.training.run")) == (1, "534836c3bc")
+    assert (TRAINING_REVISION, fingerprint("robustlens.training.run")) == (1, "f33ba4ebda")
 
 
 def test_planning_comparing_and_drawing_never_import_torch():

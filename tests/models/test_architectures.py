@@ -82,3 +82,15 @@ def test_load_model_is_strict_and_names_what_is_wrong(tmp_path):
     path.write_bytes(path.read_bytes()[:-10])
     with pytest.raises(rl.RobustlensError, match="Cannot read"):
         rl.load_model(path, "wrn-16-1")
+
+
+@pytest.mark.parametrize("arch", ["resnet-18-w4", "resnet-18-w12", "resnet-50-w1"])
+def test_a_narrow_resnets_shortcut_has_a_plain_convolutions_gradient(arch):
+    torch.manual_seed(0)
+    shortcut = build(arch).layer2[0].downsample[0]
+    images = torch.randn(16, shortcut.in_channels, 32, 32)
+    weight = shortcut.weight.detach().double().requires_grad_()
+    torch.conv2d(images.double(), weight, stride=2).square().mean().backward()
+    shortcut.to(memory_format=torch.channels_last)
+    shortcut(images.contiguous(memory_format=torch.channels_last)).square().mean().backward()
+    torch.testing.assert_close(shortcut.weight.grad, weight.grad.float())

@@ -4,13 +4,29 @@ Unlike torchvision's, these can be narrowed, which the smaller scales need.
 """
 
 from torch import Tensor, nn
+from torch.nn import functional
 
 from robustlens.models.layers import Standardize, initialize_convolutions
 from robustlens.models.names import PUBLISHED_WIDTH, RESNET_STAGES
 
+VECTOR_CHANNELS = 16  # float32 values in a CPU's widest register
+
+
+class SubsampledConv2d(nn.Conv2d):
+    """A strided 1x1 convolution that drops the skipped pixels first.
+
+    With channels last and fewer inputs than fill a register, oneDNN's own overruns a buffer in the
+    weights' gradient, which crashes or is silently wrong (uxlfoundation/oneDNN#6035).
+    """
+
+    def forward(self, features: Tensor) -> Tensor:
+        rows, columns = self.stride
+        return functional.conv2d(features[..., ::rows, ::columns], self.weight, self.bias)
+
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Conv2d:
-    return nn.Conv2d(inputs, outputs, size, stride, padding=size // 2, bias=False)
+    kind = SubsampledConv2d if size == 1 < stride and inputs < VECTOR_CHANNELS else nn.Conv2d
+    return kind(inputs, outputs, size, stride, padding=size // 2, bias=False)
 
 
 class Unit(nn.Module):

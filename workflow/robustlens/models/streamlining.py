@@ -12,7 +12,8 @@ from robustlens.runtime import channels_last, device_of
 
 ARCHITECTURES = (resnet.ResNet, vgg.Vgg, wide_resnet.WideResNet)
 PARTS = (
-    *(resnet.Unit, wide_resnet.Unit, wide_resnet.EndPaddedConv2d, Standardize, nn.Sequential),
+    *(resnet.Unit, resnet.SubsampledConv2d, wide_resnet.Unit, wide_resnet.EndPaddedConv2d),
+    *(Standardize, nn.Sequential),
     *(nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Linear),
 )
 
