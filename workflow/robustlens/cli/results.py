@@ -70,6 +70,7 @@ def report(context: typer.Context) -> None:
     import pandas as pd
 
     from robustlens.configuration import as_given, load_settings, read_command_line
+    from robustlens.encoding import from_json
     from robustlens.experiments.catalogue import Catalogue
     from robustlens.operations.stocktaking import latest_config, report_so_far
     from robustlens.stages import job
@@ -81,7 +82,8 @@ def report(context: typer.Context) -> None:
     layers = [latest] if latest and not options else layers
     claims, page = report_so_far(Catalogue(settings := load_settings(*layers)))
     for layout in (claims, page):
-        job.run(layout, config=as_given(*layers))
+        # Through JSON, as a job gets it: that rounds its weights, which can move a last digit.
+        job.run(from_json(layout.to_json()), config=as_given(*layers))
     counts = pd.read_csv(claims.path)["verdict"].value_counts()
     summary = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
     typer.echo(
