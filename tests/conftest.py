@@ -13,6 +13,8 @@ from support import ROOT
 def pytest_configure():
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
+        # Else the idle threads of the commands that tests run spin on the other worker's core.
+        os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
 def pytest_runtest_setup(item):

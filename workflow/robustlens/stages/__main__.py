@@ -1,8 +1,10 @@
 import argparse
+import gc
 import json
 import logging
 import os
 import sys
+from importlib import import_module
 from pathlib import Path
 
 from robustlens.encoding import from_json
@@ -21,12 +23,21 @@ def main() -> None:
     _start_logging(arguments.log)
     spec = from_json(sys.stdin.read())
     try:
+        _load_stage(spec.rule)
         job.run(spec, arguments.data_dir, arguments.device, arguments.cards, arguments.config)
     except KeyboardInterrupt:
         sys.exit(130)
     except Exception as error:
         job.report(spec, error)
         os._exit(1)  # after a failed write, HDF5's own clean-up prints errors or crashes
+
+
+def _load_stage(rule: str) -> None:
+    """Searching torch's modules for garbage, as they load and at exit, costs each job a second."""
+    gc.disable()
+    import_module(f"robustlens.stages.{rule}")
+    gc.freeze()
+    gc.enable()
 
 
 def _start_logging(log: Path | None) -> None:
