@@ -7,6 +7,7 @@ import tarfile
 
 import pandas as pd
 import pytest
+import yaml
 from checkout import Checkout
 from study_folder import furnish, shell, succeed
 from support import ROOT, TINY
@@ -26,6 +27,11 @@ def runnable(commands):
     return re.sub(r"^snakemake ", "snakemake --dry-run --quiet --nolock ", commands, flags=re.M)
 
 
+def made_tiny(snakefile):
+    before, after = snakefile.split('{"scale": "demo"}')
+    return before + repr(yaml.safe_load(TINY.read_bytes())) + after
+
+
 @pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
 def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
     furnish(tmp_path)
@@ -40,7 +46,7 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
         elif language == "sh":
             succeed(runnable(text), tmp_path)
         elif language == "snakemake":
-            (tmp_path / "Snakefile").write_text(text)
+            (tmp_path / "Snakefile").write_text(made_tiny(text))
             assert succeed("snakemake --cores 2", tmp_path)["lens_plot_figure"] == 1
         elif "pretrained" not in text:
             for figure in re.findall(r"results/figures/(\w+)", text):
