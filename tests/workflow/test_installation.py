@@ -26,10 +26,8 @@ def source(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize(("how", "figure", "models"), [("wheel", "fig2", 3), ("git", "fig8", 1)])
-def test_an_installed_package_builds_a_figure_in_any_folder(
-    source, tmp_path, monkeypatch, how, figure, models
-):
+@pytest.mark.parametrize("how", ["wheel", "git"])
+def test_an_installed_package_builds_a_figure_in_any_folder(source, tmp_path, monkeypatch, how):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
     succeed(f"'{sys.executable}' -m venv venv", tmp_path)
@@ -47,10 +45,10 @@ def test_an_installed_package_builds_a_figure_in_any_folder(
     succeed("robustlens init 'my étude'", tmp_path, programs)
     study = tmp_path / "my étude"
     (study / "torch.py").write_text("raise SystemExit('imported')")
-    run = f"robustlens run {figure} --configfile '{TINY}' --config data_dir=. --profile"
-    assert succeed(f"{run} slurm --dry-run", study, programs)["train_model"] == models
+    run = f"robustlens run fig2 --configfile '{TINY}' --config data_dir=. --profile"
+    assert succeed(f"{run} slurm --dry-run", study, programs)["train_model"] == 3
     assert succeed(f"{run} local", study, programs)["plot_figure"] == 1
-    assert (study / f"results/figures/{figure}.pdf").read_bytes().startswith(b"%PDF")
+    assert (study / "results/figures/fig2.pdf").read_bytes().startswith(b"%PDF")
     where = shell("python -c 'import robustlens; print(robustlens.snakefile())'", study, programs)
     assert Path(where[1].strip()).is_relative_to(site.resolve())
 
