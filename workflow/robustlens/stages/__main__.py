@@ -4,11 +4,11 @@ import json
 import logging
 import os
 import sys
-from importlib import import_module
 from pathlib import Path
 
 from robustlens.encoding import from_json
 from robustlens.progress import logger
+from robustlens.specs import Result
 from robustlens.stages import job
 
 
@@ -23,7 +23,7 @@ def main() -> None:
     _start_logging(arguments.log)
     spec = from_json(sys.stdin.read())
     try:
-        _load_stage(spec.rule)
+        _load_stage(spec)
         job.run(spec, arguments.data_dir, arguments.device, arguments.cards, arguments.config)
     except KeyboardInterrupt:
         sys.exit(130)
@@ -32,10 +32,10 @@ def main() -> None:
         os._exit(1)  # after a failed write, HDF5's own clean-up prints errors or crashes
 
 
-def _load_stage(rule: str) -> None:
+def _load_stage(spec: Result) -> None:
     """Searching torch's modules for garbage, as they load and at exit, costs each job a second."""
     gc.disable()
-    import_module(f"robustlens.stages.{rule}")
+    job.stage_of(spec)
     gc.freeze()
     gc.enable()
 

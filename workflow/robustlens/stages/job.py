@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 from robustlens.cards import VISIBLE, own_card
@@ -32,6 +33,10 @@ REMEDIES = {
 }
 
 
+def stage_of(spec: Result) -> ModuleType:
+    return import_module(f"robustlens.stages.{spec.rule}")
+
+
 def run(
     spec: Result,
     data_dir: Path | None = None,
@@ -43,7 +48,7 @@ def run(
 
     A figure or table records `config`, the settings that it was asked for with.
     """
-    stage = import_module(f"robustlens.stages.{spec.rule}")
+    stage = stage_of(spec)
     extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel | OwnModel) else []
     with ExitStack() as held:
         if device == "cpu":
