@@ -60,6 +60,17 @@ def test_one_layer_is_picked_out_across_members_or_epochs():
     ]
 
 
+def test_named_points_keep_their_order_on_a_curve_that_doubles_back(monkeypatch):
+    points = tidy.Points(pd.Series([30.0, 20.0, 10.0], [0.2, 0.1, 0.3]))
+    monkeypatch.setitem(tidy.READERS, "given", lambda _: points)
+    series = Series("CW", "given", ()), Series("NRF", "given", ())
+    panel = Curves("", series, "RMS", "Accuracy", top=None, point_names=("a", "b", "c"))
+    drawing = curves.draw({(0, 0): panel})
+    named = [(name.get_text(), *name.xy) for name in drawing.figure.axes[0].texts]
+    assert named == [("a", 0.2, 30), ("b", 0.1, 20), ("c", 0.3, 10)]
+    assert list(drawing.numbers[["point", "x", "value"]].itertuples(index=False)) == named * 2
+
+
 def test_a_frozen_run_gets_no_credit_for_the_epochs_before_it_froze():
     pd.DataFrame({"epoch": [1, 2, 3, 4], "score": [10, 50, 30, 20]}).to_csv("metrics.csv")
     series = Series("", "best", (Stored("receipt.json"),) * 2, "score", x=(1, 2))

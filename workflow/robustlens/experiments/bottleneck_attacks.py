@@ -1,6 +1,7 @@
 """Kim et al. 2021, Section 4: NRF beside other attacks, and against CW at equal distortion."""
 
 from dataclasses import replace
+from functools import partial
 
 from robustlens.experiments.bottleneck_study import L2_ATTACKS, LINF_ATTACKS, main_subject, subjects
 from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
@@ -81,15 +82,14 @@ def ib_nrf(study: Study) -> Grid:
         by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
         within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
         by_limit.append(Series(label, "statistics", (), x=RMS_LIMITS, y=within))
+    panel = partial(Curves, y_label="Accuracy (%)", top=None)
+    names = tuple(f"{c:g}" for c in settings.attacks.c_sweep)
     panels = [
-        Curves(title, tuple(series), x_label, "Accuracy (%)", top=None)
-        for title, series, x_label in (
-            ("One point for each c", by_weight, "RMS change, pooled"),
-            ("Each image's closest success", by_limit, "RMS change allowed"),
-        )
+        panel("One point for each c", tuple(by_weight), "RMS change, pooled", point_names=names),
+        panel("Each image's closest success", tuple(by_limit), "RMS change allowed"),
     ]
-    weights = ", ".join(f"{c:g}" for c in settings.attacks.c_sweep)
-    return Grid([panels], f"c: {weights}. Steps: {settings.attacks.cw_steps}. Lower is stronger.")
+    note = f"c, written above CW: {', '.join(names)}. Steps: {settings.attacks.cw_steps}."
+    return Grid([panels], f"{note} Lower is stronger.")
 
 
 def _measured(attack: str, result: Evaluation) -> Cells:

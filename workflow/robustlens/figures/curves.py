@@ -64,6 +64,7 @@ def _plot_left(
         (lines[series.label],) = axes.plot(
             found.values, color=colour, linewidth=1.1, marker=marker, markersize=3
         )
+    _name_points(axes, panel.point_names, next(iter(shown.values())))
     axes.set_title(panel.title)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.set(**{f"{axis}scale": "log" for axis in panel.log_axes})
@@ -74,6 +75,13 @@ def _plot_left(
     if panel.top:
         axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
     return lines
+
+
+def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
+    if names:
+        axes.margins(0.08, 0.12)
+        for name, (x, y) in zip(names, points.values.items(), strict=True):
+            axes.annotate(name, (x, y), (0, 5), textcoords="offset points", ha="center", size=6)
 
 
 def _plot_right(axes: Axes, points: Mapping[Series, Points]) -> dict[str, Artist]:
@@ -94,4 +102,5 @@ def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.
             "measure": panel.right_label if series.right_axis else panel.y_label,
             "value": points.values.to_numpy(),
         }
+        | ({"point": panel.point_names} if panel.point_names else {})
     )

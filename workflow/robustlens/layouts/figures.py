@@ -50,6 +50,7 @@ class Curves(Spec):
     right_label: str = ""
     top: float | None = 1.0  # of the y axis, which then starts at zero
     log_axes: str = ""  # "x", "y" or both
+    point_names: tuple[str, ...] = ()  # for each series' points, where x does not tell them apart
 
 
 @dataclass(frozen=True)
