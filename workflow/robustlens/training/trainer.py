@@ -37,7 +37,7 @@ class Autocast(nn.Module):
 class Trainer:
     """Seeds torch's global generators: use it inside `runtime.private_random_state`.
 
-    By default the network is `compiled` for a long run on a GPU. On a CPU that gains nothing.
+    By default the network is `compiled` for a long run on a GPU. On a CPU that gains little.
     """
 
     def __init__(
