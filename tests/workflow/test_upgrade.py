@@ -1,0 +1,90 @@
+"""A study that a released version built, by its own code, costs nothing to take over."""
+
+import io
+import shutil
+import subprocess
+import tarfile
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from checkout import Checkout
+from study_folder import furnish
+from support import ROOT, cifar_files, write_folder
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
+
+RELEASE = "47f05de"
+DRAWING = {"plot_figure", "write_table", "write_report"}
+ROBUST = {"model": "robust", "attacks": "pgd"}
+CONFIG = {
+    "data_dir": "data",
+    "own": {
+        "datasets": {"pets": {"path": "pets", "size": 32}},
+        "models": {
+            "robust": {"checkpoint": "robust.pt", "arch": "wrn-16-1"},
+            "built": {"factory": "cifar_networks:ResNet2b"},
+        },
+        "figures": {
+            "points": {"kind": "scatter", "dataset": "pets", "panels": ROBUST},
+            "tiles": {"kind": "inversions", "dataset": "pets", "panels": ROBUST},
+            "shapes": {"dataset": "cifar10", "panels": {"rows": "built", "metric": "procrustes"}},
+        },
+    },
+}
+FIGURE_31 = "results/figures/fig31.pdf"
+TARGETS = (
+    *(FIGURE_31, "results/tables/table2_snow.csv"),
+    *(f"results/figures/{name}.pdf" for name in CONFIG["own"]["figures"]),
+)
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("released")
+    command = "git", "archive", RELEASE, "Snakefile", "config", "workflow"
+    archive = subprocess.run(command, cwd=ROOT, capture_output=True)
+    if archive.returncode:
+        pytest.skip(f"needs commit {RELEASE} in the git history")
+    checkout = Checkout(folder)
+    shutil.rmtree(folder / "workflow")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    write_folder(furnish(folder) / "data", cifar_files())
+    shutil.copy(ROOT / "tests" / "helpers" / "cifar_networks.py", folder)
+    (folder / "config" / "config.yaml").write_text(yaml.safe_dump(CONFIG))
+    assert checkout.run(*TARGETS).keys() == {
+        *("download_dataset", "prepare_dataset", "train_model", "import_model", "evaluate_attack"),
+        *("extract_activations", "compare_layers", "distill_features", "invert_features"),
+        *("embed_features", "plot_figure", "write_table"),
+    }
+    return checkout
+
+
+@pytest.fixture
+def upgraded(released, tmp_path):
+    """The released version's folder, with today's code and scales in place of its own."""
+    checkout = Checkout(tmp_path)
+    shutil.copy(released.folder / "config" / "config.yaml", tmp_path / "config")
+    code = shutil.ignore_patterns("Snakefile", "config", "workflow")
+    shutil.copytree(released.folder, tmp_path, ignore=code, dirs_exist_ok=True)
+    return checkout
+
+
+@pytest.mark.parametrize("with_snakemakes_records", [True, False])
+def test_nothing_is_trained_or_measured_again(upgraded, with_snakemakes_records):
+    if not with_snakemakes_records:
+        shutil.rmtree(upgraded.folder / ".snakemake")
+    assert upgraded.run(*TARGETS, "--dry-run").keys() <= DRAWING
+
+
+def test_figure_31_from_the_released_stores_is_the_released_figure(upgraded, released):
+    for folder in ("comparisons", "figures"):
+        shutil.rmtree(upgraded.folder / "results" / folder)
+    assert upgraded.run(FIGURE_31) == {"compare_layers": 15, "plot_figure": 1}
+    new, old = (
+        pd.read_csv(one.folder / "results/figures/fig31.csv") for one in (upgraded, released)
+    )
+    pd.testing.assert_frame_equal(new.drop(columns="value"), old.drop(columns="value"))
+    np.testing.assert_allclose(new["value"], old["value"], rtol=0, atol=1e-5)
