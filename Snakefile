@@ -5,8 +5,8 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
-from robustlens.configuration import user_config
-from robustlens.wiring import Wiring
+from robustlens.pipeline.wiring import Wiring
+from robustlens.settings.loading import user_config
 
 min_version("9.27")
 

@@ -1,5 +1,8 @@
-# Your settings. They are laid over scales/paper.yaml and then the chosen scale's own file, where
-# every key is explained. Any of them can be set here.
+# yaml-language-server: $schema=config.schema.json
+
+# Your settings. They are laid over scales/paper.yaml, where every key is explained, and over
+# the chosen scale's own file. Any of them can be set here. The first line lets an editor complete
+# and check them.
 
 scale: demo # demo, small or paper
 

@@ -17,9 +17,11 @@ dependencies:
   - pydantic>=2.7
   - pytorch>=2.11
   - pyyaml>=6.0
+  - requests>=2.31
   - safetensors>=0.4
   - scikit-learn>=1.5
   - scipy>=1.13
+  - seaborn-base>=0.13.2
   - threadpoolctl>=3.5
   - torchvision>=0.26
   - tqdm>=4.66

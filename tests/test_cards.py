@@ -8,9 +8,9 @@ from robustlens.cards import VISIBLE, visible_cards
 
 JOB = """
 import os, sys
-from robustlens.cards import own_card
+from robustlens.cards import reserve_gpu
 print("waiting", flush=True)
-with own_card(int(sys.argv[1])):
+with reserve_gpu(int(sys.argv[1])):
     print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     input()
 """
@@ -38,7 +38,7 @@ def card_of(job):
     return job.stdout.readline().strip()
 
 
-def test_each_job_has_its_own_card_and_a_killed_job_frees_it(start_job):
+def test_each_job_has_its_reserve_gpu_and_a_killed_job_frees_it(start_job):
     first = start_job(2)
     assert card_of(first) == "2"
     second = start_job(2)

@@ -1,8 +1,8 @@
 import pytest
 
 from robustlens import RobustlensError
-from robustlens.configuration import load_settings, read_command_line
 from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import load_settings, read_command_line
 
 
 def test_text_from_the_command_line_means_what_the_numbers_do():

@@ -6,7 +6,7 @@ import pooch
 import pytest
 
 from robustlens import RobustlensError
-from robustlens.downloads import RETRIES, download
+from robustlens.storage.downloads import RETRIES, download
 
 CONTENT = bytes(range(256)) * 100
 CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"

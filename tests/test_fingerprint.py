@@ -1,7 +1,7 @@
 import subprocess
 import sys
 
-from robustlens.fingerprint import fingerprint
+from robustlens.registry.hashing import fingerprint
 from robustlens.specs import TRAINING_REVISION
 
 

@@ -16,7 +16,7 @@ from torch import nn
 import robustlens as rl
 from robustlens.activations.reductions import raw
 from robustlens.activations.taps import tap
-from robustlens.sampling import deal_batches
+from robustlens.runtime.sampling import deal_batches
 from robustlens.specs import Attack, Evaluation
 
 

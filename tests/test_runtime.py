@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.backends import cudnn
 
-from robustlens.runtime import measuring
+from robustlens.runtime.modes import measuring
 
 
 @pytest.mark.parametrize("allowed", [True, False])

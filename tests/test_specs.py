@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from robustlens.configuration import load_settings
-from robustlens.encoding import from_json
 from robustlens.experiments.study import Study
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Attack, Comparison
+from robustlens.specs.encoding import from_json
 
 STUDY = Study(load_settings({"scale": "paper"}))
 

@@ -10,7 +10,7 @@ from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
 import robustlens as rl
-from robustlens.sampling import deal_batches
+from robustlens.runtime.sampling import deal_batches
 from robustlens.similarity import subspaces
 
 

@@ -11,7 +11,8 @@ from robustlens import specs
 from robustlens.datasets import digits
 from robustlens.datasets.images import Images
 from robustlens.models.tensor_files import write_tensors
-from robustlens.runtime import best_device, measuring, to_float_images
+from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.runtime.modes import measuring
 from robustlens.training.trainer import Trainer
 
 ARCH, IMAGES, WEIGHTS = "wrn-28-2", 128, specs.RESULTS / "weights.safetensors"

@@ -12,11 +12,11 @@ import time
 from pathlib import Path
 
 from robustlens import snakefile
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.layouts import Layout
+from robustlens.experiments.layouts import Layout
+from robustlens.pipeline.stages import job
+from robustlens.settings.loading import load_settings
 from robustlens.specs import with_upstream
-from robustlens.stages import job
 
 RUNS, LONGEST = 5, 5  # seconds
 FEW_STEPS = {"evaluation": {"steps": 3, "step_size": None}}

@@ -3,11 +3,11 @@
 python tests/benchmarks/paper_costs.py
 """
 
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.models.geometry import geometry
-from robustlens.operations.costs import GB, cost_of
-from robustlens.operations.resources import ON_GPU
+from robustlens.pipeline.costs import GB, cost_of
+from robustlens.pipeline.resources import ON_GPU
+from robustlens.pipeline.sizes import size_at
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 
 # Assumed, for a data-centre card: sustained FLOP/s in bfloat16 and in float32 without TF32, and
@@ -18,7 +18,7 @@ LEAST = 5e-6
 
 def seconds(operation):
     if operation.kind in ("training", "measuring"):
-        return LEAST + geometry(operation.subject, operation.side).flops / RATES[operation.kind]
+        return LEAST + size_at(operation.subject, operation.side).flops / RATES[operation.kind]
     return {"product": 1 / RATES["product"], "rendering": LEAST}.get(operation.kind, 0)
 
 

@@ -14,7 +14,7 @@ import similarity_races
 import torch
 import training_race
 
-from robustlens.provenance import hardware
+from robustlens.storage.provenance import hardware
 
 RACES = {
     "cka": similarity_races.two_networks,

@@ -10,7 +10,7 @@ from isolation import in_a_fresh_process, peak_gibibytes
 
 from robustlens.datasets import digits
 from robustlens.models.architectures import build
-from robustlens.runtime import to_float_images
+from robustlens.runtime.devices import to_float_images
 
 RUNS = 3
 

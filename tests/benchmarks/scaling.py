@@ -16,14 +16,14 @@ from isolation import in_a_fresh_process, peak_gibibytes
 
 from robustlens import specs
 from robustlens.datasets.images import Contents, write_dataset
-from robustlens.stages import train_model
+from robustlens.pipeline.stages import train_model
 
 ARCH, BATCH, FEW, MANY, REPEATS = "wrn-16-1", 256, 1024, 10_240, 3
 LONGEST, LARGEST = 11, 1.2  # the ratios that must not be exceeded
 
 
 def measure(spec):
-    stage = import_module(f"robustlens.stages.{spec.rule}")
+    stage = import_module(f"robustlens.pipeline.stages.{spec.rule}")
     started = time.perf_counter()
     stage.run(spec)
     return time.perf_counter() - started, 1024 * peak_gibibytes()

@@ -14,9 +14,9 @@ from torch.utils.data import DataLoader
 from robustlens import specs
 from robustlens.activations.matrices import read_matrix
 from robustlens.datasets.images import Contents, write_dataset
-from robustlens.models.geometry import geometry
 from robustlens.models.tensor_files import write_tensors
-from robustlens.sampling import deal_batches
+from robustlens.pipeline.sizes import size_at
+from robustlens.runtime.sampling import deal_batches
 from robustlens.storage import WEIGHTS
 
 ARCH, IMAGES, BATCH = "wrn-28-2", 512, 256
@@ -64,7 +64,7 @@ def subspaces():
         pairs = len(widths) * (len(widths) + 1) // 2
         peer = Timing(sample.seconds * pairs / len(scores), sample.gibibytes, None)
         operations = {
-            torch.float32: IMAGES * geometry(RESNET, 32).flops,
+            torch.float32: IMAGES * size_at(RESNET, 32).flops,
             torch.float64: subspace_operations(widths, metric),
         }
         report(
@@ -78,7 +78,7 @@ def subspaces():
 
 def cka_operations(networks):
     """Forward passes, and half of each tap's Gram matrix."""
-    shape = geometry(ARCH, 32)
+    shape = size_at(ARCH, 32)
     return networks * IMAGES * (shape.flops + BATCH * shape.values)
 
 
@@ -180,7 +180,7 @@ def store_six_networks():
 
 
 def our_stores():
-    from robustlens.stages import compare_layers, extract_activations
+    from robustlens.pipeline.stages import compare_layers, extract_activations
 
     shutil.rmtree(specs.RESULTS / "activations", ignore_errors=True)
     stores = [specs.Extraction(model, IMAGES, BATCH) for model in stored_models()]

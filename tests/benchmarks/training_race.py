@@ -8,8 +8,8 @@ from race import distance_to_limit, race, report
 from robustlens import specs
 from robustlens.datasets import digits
 from robustlens.datasets.images import Images
-from robustlens.models.geometry import geometry
-from robustlens.runtime import best_device, has_bfloat16
+from robustlens.pipeline.sizes import size_at
+from robustlens.runtime.devices import best_device, has_bfloat16
 from robustlens.training import trainer as trainers
 
 ARCH, BATCH, BATCHES, STEPS = "wrn-28-2", 128, 10, 10
@@ -26,7 +26,7 @@ def main():
         f"PGD-{STEPS} training of a {ARCH} on {device}, {BATCHES} batches",
         *(ours, peer, "float32 DataLoader loop", 3 if device.type == "cuda" else 2.2),
         f"mean loss: ours {ours.answer:.3f}, theirs {peer.answer:.3f}",
-        distance_to_limit(ours, {dtype: passes * geometry(ARCH, 32).flops}),
+        distance_to_limit(ours, {dtype: passes * size_at(ARCH, 32).flops}),
     )
     assert abs(ours.answer / peer.answer - 1) <= LOSS_TOLERANCE, (ours.answer, peer.answer)
 

@@ -8,11 +8,11 @@ from scipy.io import savemat
 from support import build, cifar_files, jpeg, write_archive, write_folder
 
 from robustlens import RobustlensError
-from robustlens.configuration import load_settings
 from robustlens.datasets import digits, imagenette
 from robustlens.datasets.images import read_images
 from robustlens.datasets.sources import ARCHIVES, read_members
 from robustlens.experiments.study import Study
+from robustlens.settings.loading import load_settings
 from robustlens.specs import OFFICIAL
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

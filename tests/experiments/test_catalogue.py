@@ -5,8 +5,8 @@ from support import cifar_files, write_folder
 from typer.testing import CliRunner
 
 from robustlens.cli import app
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.settings.loading import load_settings
 from robustlens.specs import (
     Attack,
     Distillation,

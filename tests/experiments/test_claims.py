@@ -1,9 +1,9 @@
 import pytest
 from support import cifar_files, write_folder
 
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.layouts import results_in
+from robustlens.experiments.layouts import results_in
+from robustlens.settings.loading import load_settings
 from robustlens.specs import with_upstream
 
 

@@ -12,9 +12,9 @@ from study_folder import furnish, write_pets
 from support import TINY, build
 
 import robustlens as rl
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.settings import own
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 
 RESNET = {"factory": "torchvision.models:resnet18", "arguments": {"num_classes": 2}, "std": [0.2]}

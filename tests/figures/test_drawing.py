@@ -3,9 +3,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from robustlens.figures import curves, heatmaps, text, tidy
-from robustlens.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
-from robustlens.stages import write_table
+from robustlens.experiments.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
+from robustlens.pipeline.stages import write_table
+from robustlens.reporting import text, tidy
+from robustlens.reporting.plots import curves, heatmaps
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 LAYERS = ["conv1", "block1.a", "block1.b", "block2.a", "fc"]

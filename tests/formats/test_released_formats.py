@@ -13,8 +13,8 @@ from support import build
 
 import robustlens as rl
 from robustlens.datasets.images import read_images
-from robustlens.encoding import from_json
-from robustlens.freshness import stored_spec
+from robustlens.pipeline.freshness import stored_spec
+from robustlens.specs.encoding import from_json
 from robustlens.storage import FORMAT_VERSION, read_metadata
 from robustlens.training.trainer import Trainer
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from robustlens import specs
 from robustlens.datasets.images import Contents, write_dataset
-from robustlens.stages import job
+from robustlens.pipeline.stages import job
 from robustlens.storage import FORMAT_VERSION
 from robustlens.training import run as training
 

@@ -15,7 +15,9 @@ import torch
 
 # Children are forked from a server that has imported torch, so each starts at once.
 PROCESSES = multiprocessing.get_context("forkserver")
-PROCESSES.set_forkserver_preload(["robustlens.training.run", "robustlens.stages.distill_features"])
+PROCESSES.set_forkserver_preload(
+    ["robustlens.training.run", "robustlens.pipeline.stages.distill_features"]
+)
 KILLED = -signal.SIGKILL
 
 
@@ -87,4 +89,4 @@ def _stage(spec_json, fault, options, folder, output):
     sys.stdin, sys.argv = io.StringIO(spec_json), ["stages", *options]
     if fault:
         fault()
-    runpy.run_module("robustlens.stages")
+    runpy.run_module("robustlens.pipeline.stages")

@@ -2,16 +2,19 @@
 
 import io
 import tarfile
-from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import yaml
 from PIL import Image
 
 from robustlens import attacks, specs
 from robustlens.datasets.images import Images
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import SCALES, load_settings
 from robustlens.specs import Attack, Objective
+from robustlens.training import with_current_code
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"
@@ -45,7 +48,7 @@ def plain_cka(x, y, batches):
 
 def quick_attack(name, **settings):
     few = {"steps": 3, "queries": 3, "mask_steps": 3}
-    known = {field.name for field in fields(attacks.ATTACKS[name])}
+    known = attacks.ATTACKS[name].settings.keys()
     return attacks.make(name, **{key: few[key] for key in few.keys() & known} | settings)
 
 
@@ -58,7 +61,7 @@ def noise_images(count, side=32):
 def tiny_model(objective=None, epochs=2, **changes):
     recipe = specs.Recipe(epochs, 16, "one-cycle", 0.1, 0.9, 5e-4, 8, branch_epochs=(1,))
     usual = {"dataset": DIGITS, "arch": "wrn-10-1", "recipe": recipe, "revision": 1}
-    return specs.Model(objective=objective or specs.Objective(), **usual | changes)
+    return with_current_code(specs.Model(objective=objective or Objective(), **usual | changes))
 
 
 def build(result, data_dir=None):
@@ -67,8 +70,34 @@ def build(result, data_dir=None):
         if not needed.path.exists():
             build(needed, data_dir)
     extras = [data_dir] if isinstance(result, specs.Source | specs.Dataset | specs.OwnModel) else []
-    import_module(f"robustlens.stages.{result.rule}").run(result, *extras)
+    import_module(f"robustlens.pipeline.stages.{result.rule}").run(result, *extras)
     return result.path
+
+
+def all_results(*config):
+    """Of every target under these settings, each after what it rests on."""
+    catalogue, seen, ordered = Catalogue(load_settings(*config)), set(), []
+
+    def add(result):
+        if result.path not in seen:
+            seen.add(result.path)
+            for needed in result.needs:
+                add(needed)
+            ordered.append(result)
+
+    for name in catalogue.entries:
+        add(catalogue.layout(name))
+    return ordered
+
+
+def networks_of(*config):
+    networks = (one for one in all_results(*config) if isinstance(one, specs.Network))
+    return sorted({(network.arch, network.dataset.size) for network in networks})
+
+
+def networks_of_the_scales():
+    configs = *({"scale": scale} for scale in SCALES), yaml.safe_load(TINY.read_bytes())
+    return sorted({network for config in configs for network in networks_of(config)})
 
 
 def cifar_files(records=20, seed=0):

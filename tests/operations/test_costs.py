@@ -4,21 +4,21 @@ from dataclasses import replace
 
 import pytest
 import torch
+from robustlens.models.geometry import geometry
 from support import build as build_result
 from support import tiny_model
 from torch.utils.flop_counter import FlopCounterMode
 
 from robustlens import RobustlensError
 from robustlens.activations.taps import tap
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
 from robustlens.experiments.study import Study
 from robustlens.models.architectures import build
-from robustlens.models.geometry import geometry
-from robustlens.operations import resources
-from robustlens.operations.costs import cost_of
-from robustlens.operations.limits import check_limits
-from robustlens.operations.unused import size_of
+from robustlens.pipeline import resources
+from robustlens.pipeline.costs import cost_of
+from robustlens.pipeline.limits import check_limits
+from robustlens.pipeline.unused import size_of
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Attack, Evaluation, Extraction, with_upstream
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -79,7 +79,7 @@ def test_a_resumed_training_needs_room_only_for_the_epochs_left(monkeypatch):
     settings = load_settings({"scale": "paper", "limits": {"disk_gb": 5}})
     with pytest.raises(RobustlensError, match="would write"):
         check_limits([model], settings, on_this_host=False)
-    monkeypatch.setattr("robustlens.operations.status.finished_epochs", lambda folder: 95)
+    monkeypatch.setattr("robustlens.pipeline.status.finished_epochs", lambda folder: 95)
     check_limits([model], settings, on_this_host=False)
 
 

@@ -3,9 +3,9 @@ from processes import KilledWriting, run_stage
 from support import DIGITS, build, tiny_model, write_folder
 
 from robustlens import RobustlensError
-from robustlens.configuration import load_settings
 from robustlens.experiments.study import Study
-from robustlens.operations.unused import delete, unused_results
+from robustlens.pipeline.unused import delete, unused_results
+from robustlens.settings.loading import load_settings
 from robustlens.storage import RESUME_STATE, WEIGHTS
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -12,10 +12,10 @@ import torch
 from scipy import stats
 from support import tiny_model
 
-from robustlens.layouts import Claim, Claims, Quantity, Region, Statistic, Stored
+from robustlens.experiments.layouts import Claim, Claims, Quantity, Region, Statistic, Stored
 from robustlens.models.tensor_files import write_tensors
-from robustlens.report.measures import MEASURES
-from robustlens.report.verdicts import FAILS, HOLDS, INCONCLUSIVE, judge, tabulate_claims
+from robustlens.reporting.quantities import STATISTICS
+from robustlens.reporting.verdicts import FAILS, HOLDS, INCONCLUSIVE, judge, tabulate_claims
 from robustlens.specs import Freeze
 from robustlens.storage import WEIGHTS, create_hdf5
 
@@ -152,7 +152,7 @@ def claim(*parts, **settings):
 
 
 def test_every_kind_of_measure_is_tried():
-    assert MEASURES.keys() <= KINDS.keys()
+    assert STATISTICS.keys() <= KINDS.keys()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -10,10 +10,10 @@ from support import DIGITS, build, tiny_model
 import robustlens as rl
 from robustlens.bottleneck.split import Split
 from robustlens.evaluation.stored import clean_and_attacked
-from robustlens.figures.statistics import estimate, wilson
-from robustlens.layouts import Statistic, Stored
+from robustlens.experiments.layouts import Statistic, Stored
+from robustlens.pipeline.stages import invert_features
+from robustlens.reporting.statistics import estimate, wilson
 from robustlens.specs import Attack, Distillation, Evaluation, Inversion
-from robustlens.stages import invert_features
 from robustlens.storage import snapshot_path
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

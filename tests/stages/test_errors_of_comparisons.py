@@ -10,7 +10,7 @@ from support import plain_cka
 import robustlens as rl
 from robustlens.activations.cross import compare_stores
 from robustlens.activations.store import FINAL, Store, StoreWriter
-from robustlens.sampling import deal_batches
+from robustlens.runtime.sampling import deal_batches
 from robustlens.similarity.gram import triangle_of
 
 

@@ -14,8 +14,8 @@ from processes import KILLED, FullDisk, KilledAtLayerCall, KilledWriting, run_st
 from support import DIGITS, build, tiny_model
 
 from robustlens.models.tensor_files import read_tensors
+from robustlens.pipeline.stages import job
 from robustlens.specs import Attack, Comparison, Distillation, Evaluation, Extraction, Objective
-from robustlens.stages import job
 from robustlens.storage import RESUME_STATE, WEIGHTS, read_metadata
 
 pytestmark = pytest.mark.xdist_group("faults")

@@ -9,9 +9,9 @@ from support import DIGITS, build
 
 import robustlens as rl
 from robustlens.datasets.images import read_images
-from robustlens.runtime import to_float_images
+from robustlens.pipeline.stages import download_checkpoint, import_model
+from robustlens.runtime.devices import to_float_images
 from robustlens.specs import ImportedModel
-from robustlens.stages import download_checkpoint, import_model
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

@@ -14,10 +14,10 @@ from robustlens.activations.matrices import read_matrix
 from robustlens.activations.taps import tap
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.accuracy import evaluate_batch
-from robustlens.runtime import to_float_images
-from robustlens.sampling import deal_batches
+from robustlens.pipeline.stages import evaluate_attack
+from robustlens.runtime.devices import to_float_images
+from robustlens.runtime.sampling import deal_batches
 from robustlens.specs import Attack, Comparison, Evaluation, Extraction, Freeze
-from robustlens.stages import evaluate_attack
 from robustlens.storage import snapshot_path
 
 MODEL, OTHER = tiny_model(), tiny_model(seed=1)

@@ -1,14 +1,14 @@
 import subprocess
 import sys
 
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import load_settings
 
 PROBE = """
 import gc, runpy
-from robustlens.stages import job
+from robustlens.pipeline.stages import job
 job.run = lambda *_: print(gc.isenabled(), gc.get_freeze_count() > 0)
-runpy.run_module("robustlens.stages")
+runpy.run_module("robustlens.pipeline.stages")
 """
 
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from robustlens.activations.reductions import gram_triangle
 from robustlens.activations.taps import tap
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Attack, Dataset, Network, Objective, Recipe, with_upstream
 from robustlens.training import objectives
 from robustlens.training.augmentation import padded_crop, resized_crop

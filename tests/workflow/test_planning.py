@@ -2,8 +2,8 @@ import pytest
 from checkout import Checkout
 from support import write_folder
 
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import load_settings
 
 
 def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):

@@ -9,8 +9,8 @@ import yaml
 from checkout import Checkout
 from support import TINY, build
 
-from robustlens.configuration import load_settings
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Distillation, Evaluation, Extraction, Model, with_upstream
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]

@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
     from robustlens.analyses.loading import load_images
-    from robustlens.configuration import snakefile
     from robustlens.models.checkpoints import load_model
+    from robustlens.settings.loading import snakefile
 
 __all__ = [
     "RobustlensError",
@@ -37,7 +37,7 @@ _HOMES = {
     "evaluate": "robustlens.analyses.evaluation",
     "load_images": "robustlens.analyses.loading",
     "load_model": "robustlens.models.checkpoints",
-    "snakefile": "robustlens.configuration",
+    "snakefile": "robustlens.settings.loading",
 }
 
 

@@ -28,7 +28,7 @@ def visible_cards() -> list[str]:
 
 
 @contextmanager
-def own_card(jobs: int) -> Iterator[None]:
+def reserve_gpu(jobs: int) -> Iterator[None]:
     """Wait for a card, and hide the others. Cards are shared only if `jobs` outnumber them.
 
     The system frees a lock when its holder dies, so a killed job never blocks a card.

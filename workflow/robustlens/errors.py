@@ -18,6 +18,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> RobustlensError:
     return RobustlensError(f"Unknown {kind} '{name}'. Choose from: {listed}.")
 
 
+def known_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """The known name that `name` spells, or else the error of `unknown_name`."""
+    names = list(known)
+    if (respelt := respell(name, names)) not in names:
+        raise unknown_name(kind, name, names)
+    return respelt
+
+
 def nearest_name(name: str, known: Iterable[str]) -> str | None:
     by_letters = {_letters(one): one for one in reversed(list(known))}
     nearest = get_close_matches(_letters(name), by_letters, n=1)

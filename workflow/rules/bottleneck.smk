@@ -20,7 +20,7 @@ rule distill_features:
     params:
         command=wiring.command(),
         spec=wiring.spec(DISTILLATION),
-        code=wiring.code("distill_features"),
+        code=wiring.code(DISTILLATION),
     shell:
         STAGE
 
@@ -42,7 +42,7 @@ rule invert_features:
     params:
         command=wiring.command(),
         spec=wiring.spec(INVERSION),
-        code=wiring.code("invert_features"),
+        code=wiring.code(INVERSION),
     shell:
         STAGE
 
@@ -64,6 +64,6 @@ rule embed_features:
     params:
         command=wiring.command(),
         spec=wiring.spec(EMBEDDING),
-        code=wiring.code("embed_features"),
+        code=wiring.code(EMBEDDING),
     shell:
         STAGE

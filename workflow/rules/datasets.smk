@@ -35,6 +35,6 @@ rule prepare_dataset:
     params:
         command=wiring.command(),
         spec=wiring.untracked_spec(DATASET),
-        code=wiring.code("prepare_dataset"),
+        code=wiring.code(DATASET),
     shell:
         STAGE

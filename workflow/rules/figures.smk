@@ -26,7 +26,7 @@ rule plot_figure:
         command=wiring.command(with_config=True),
         caption=wiring.caption(),
         spec=wiring.spec(FIGURE),
-        code=wiring.code("plot_figure"),
+        code=wiring.code(FIGURE),
     shell:
         STAGE
 
@@ -48,7 +48,7 @@ rule write_table:
         command=wiring.command(with_config=True),
         caption=wiring.caption(),
         spec=wiring.spec(TABLE),
-        code=wiring.code("write_table"),
+        code=wiring.code(TABLE),
     shell:
         STAGE
 
@@ -70,6 +70,6 @@ if IS_MAIN:
         params:
             command=wiring.command(),
             spec=wiring.spec(REPORT),
-            code=wiring.code("write_report"),
+            code=wiring.code(REPORT),
         shell:
             STAGE

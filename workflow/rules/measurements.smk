@@ -20,7 +20,7 @@ rule evaluate_attack:
     params:
         command=wiring.command(),
         spec=wiring.spec(EVALUATION),
-        code=wiring.code("evaluate_attack"),
+        code=wiring.code(EVALUATION),
     shell:
         STAGE
 
@@ -42,7 +42,7 @@ rule extract_activations:
     params:
         command=wiring.command(),
         spec=wiring.spec(ACTIVATIONS),
-        code=wiring.code("extract_activations"),
+        code=wiring.code(ACTIVATIONS),
     shell:
         STAGE
 
@@ -64,6 +64,6 @@ rule compare_layers:
     params:
         command=wiring.command(),
         spec=wiring.spec(COMPARISON),
-        code=wiring.code("compare_layers"),
+        code=wiring.code(COMPARISON),
     shell:
         STAGE

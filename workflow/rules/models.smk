@@ -4,7 +4,7 @@ CHECKPOINT = "results/downloads/checkpoints/{name}.json"
 IMPORTED = "results/imported/{dataset}/{arch}/{name}/receipt.json"
 
 
-# No code parameter: only specs.TRAINING_REVISION retrains.
+# There is no code parameter: other training code gives a model another path.
 rule train_model:
     input:
         wiring.inputs(MODEL),
@@ -61,6 +61,6 @@ rule import_model:
     params:
         command=wiring.command(),
         spec=wiring.untracked_spec(IMPORTED),
-        code=wiring.code("import_model"),
+        code=wiring.code(IMPORTED),
     shell:
         STAGE

@@ -1,65 +1,78 @@
-"""Every tap of some stores against every tap of others."""
+"""Every tap of one side against every tap of another.
 
-from collections.abc import Callable, Iterator, Sequence
+This is the one computation behind `robustlens.compare`, the command and the stage. They differ in
+their `Sides`: networks that run as they are read (live.py), or stores.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, starmap
+from typing import Protocol
 
 import numpy as np
 
 from robustlens.activations.store import Store
-from robustlens.similarity import alignment
+from robustlens.similarity.base import Labels, Measure, OverBatches, OverFeatures, summed
 from robustlens.similarity.gram import Floats
-from robustlens.similarity.subspaces import Subspace, decompose, layer_scores
 from robustlens.similarity.uncertainty import Uncertain
 
-QUARTERED = ("svcca", "procrustes")  # repeated on each quarter of the images, for their error
-SMALLEST_QUARTER = 128
+SMALLEST_QUARTER = 128  # images
 
 
-def compare_stores(left: Sequence[Store], right: Sequence[Store], metric: str) -> Uncertain:
-    """Rows are the taps of `left`, store after store. Pass one list twice to read it once."""
-    for store in chain(left[1:], right):
-        left[0].require_same_samples(store)
-    pairs, first = _triangle_pairs(left, right), left[0]
-    if metric == "cka":
-        return _over_batches(alignment.cka_from, list(starmap(alignment.cka_terms, pairs)), first)
-    if metric == "same-class":
-        terms = [
-            alignment.class_share_terms(*pair, first.labels[positions])
-            for pair, positions in zip(pairs, first.batches, strict=True)
-        ]
-        return _over_batches(alignment.class_share_from, terms, first)
+class Sides(Protocol):
+    @property
+    def images(self) -> int: ...
 
-    def scores(images: slice) -> Floats:
-        rows = _subspaces(left, metric, images)
-        columns = rows if right is left else _subspaces(right, metric, images)
-        return layer_scores(rows, columns, metric)
+    @property
+    def passes(self) -> int: ...
 
-    values = scores(slice(None))
-    if metric not in QUARTERED or len(first.labels) < 4 * SMALLEST_QUARTER:
+    def triangles(self) -> Iterable[tuple[Floats, Floats, Labels]]:
+        """For each batch, a row for each tap of the left and of the right side, and the labels."""
+
+    def features(self) -> Sequence[Iterable[Floats]]:
+        """For each side, each tap's (images, features). Two equal sides come as one."""
+
+
+def compare_sides(sides: Sides, measure: Measure, with_error: bool = True) -> Uncertain:
+    if isinstance(measure, OverBatches):
+        return _over_batches(sides, measure, with_error)
+    values = _over_features(sides, measure, slice(None))
+    if not (with_error and measure.holds_on_quarters and sides.images >= 4 * SMALLEST_QUARTER):
         return Uncertain.unknown(values)
-    return Uncertain.from_parts(values, np.stack([scores(slice(n, None, 4)) for n in range(4)]))
+    quarters = [_over_features(sides, measure, slice(first, None, 4)) for first in range(4)]
+    return Uncertain.from_parts(values, np.stack(quarters))
 
 
-def _over_batches(
-    score: Callable[..., Floats], batches: list[alignment.Terms], store: Store
-) -> Uncertain:
-    totals, passes = alignment.summed(batches), sum(map(len, store.batches)) // len(store.labels)
-    if len(batches) == passes:
-        return Uncertain.unknown(score(*totals))
-    left_out = np.stack([score(*map(np.subtract, totals, terms)) for terms in batches])
-    return Uncertain.jackknife(score(*totals), left_out, passes)
+def _over_batches(sides: Sides, measure: OverBatches, with_error: bool) -> Uncertain:
+    terms = starmap(measure.terms, sides.triangles())
+    if not with_error:
+        return Uncertain.unknown(measure.scores(*summed(terms)))
+    batches = list(terms)
+    values = measure.scores(*(totals := summed(batches)))
+    if len(batches) == sides.passes:
+        return Uncertain.unknown(values)
+    left_out = [measure.scores(*map(np.subtract, totals, batch)) for batch in batches]
+    return Uncertain.jackknife(values, np.stack(left_out), sides.passes)
 
 
-def _triangle_pairs(
-    left: Sequence[Store], right: Sequence[Store]
-) -> Iterator[tuple[Floats, Floats]]:
-    for batch in range(len(left[0].batches)):
-        rows = np.concatenate([store.triangles(batch) for store in left])
-        if right is left:
-            yield rows, rows
-        else:
-            yield rows, np.concatenate([store.triangles(batch) for store in right])
+def _over_features(sides: Sides, measure: OverFeatures, images: slice) -> Floats:
+    prepared = [[measure.prepare(layer[images]) for layer in side] for side in sides.features()]
+    return measure.scores(prepared[0], prepared[-1])
 
 
-def _subspaces(stores: Sequence[Store], metric: str, images: slice) -> list[Subspace]:
-    return decompose((layer[images] for store in stores for layer in store.features()), metric)
+class StoredSides:
+    """A side's taps are those of its stores in turn. One list given twice is read once."""
+
+    def __init__(self, left: Sequence[Store], right: Sequence[Store]) -> None:
+        self._sides, self._first = [left] if right is left else [left, right], left[0]
+        for store in chain(left[1:], right):
+            self._first.require_same_samples(store)
+        self.images = len(self._first.labels)
+        self.passes = sum(map(len, self._first.batches)) // self.images
+
+    def triangles(self) -> Iterator[tuple[Floats, Floats, Labels]]:
+        for batch, positions in enumerate(self._first.batches):
+            rows = [np.concatenate([one.triangles(batch) for one in side]) for side in self._sides]
+            yield rows[0], rows[-1], self._first.labels[positions]
+
+    def features(self) -> list[Iterable[Floats]]:
+        return [chain.from_iterable(map(Store.features, side)) for side in self._sides]

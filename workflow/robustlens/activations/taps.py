@@ -12,8 +12,9 @@ from torch import Tensor, nn
 
 from robustlens.activations.selection import Layers, chosen_modules, selector_name, selects
 from robustlens.errors import RobustlensError
-from robustlens.outputs import is_channels_last, main_tensor
-from robustlens.runtime import as_input, measuring
+from robustlens.runtime.devices import as_input
+from robustlens.runtime.modes import measuring
+from robustlens.runtime.outputs import is_channels_last, main_tensor
 
 Reduced = TypeVar("Reduced")
 

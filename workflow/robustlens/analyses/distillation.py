@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robustlens.activations.batching import ImageSource
 from robustlens.analyses.loading import check_classes
-from robustlens.analyses.results import Findings, progress_bar
+from robustlens.analyses.results import Findings, analysing
+from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck import distillation as algorithm
 from robustlens.bottleneck.split import Split
-from robustlens.checks import check_images, classifying
-from robustlens.runtime import as_input, device_of, private_random_state
+from robustlens.datasets.batching import ImageSource
+from robustlens.runtime.devices import as_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -34,7 +34,7 @@ class Channels(algorithm.Distilled, Findings):
         return pd.DataFrame(columns | {name: one.numpy().ravel() for name, one in measured.items()})
 
     def _draw(self, colormap: str) -> "Figure":
-        from robustlens.figures.summaries import robust_shares
+        from robustlens.reporting.plots.summaries import robust_shares
 
         return robust_shares(self.robust.numpy(), self.labels.numpy(), self.layer, colormap)
 
@@ -44,11 +44,11 @@ def distill(
     layer: str | None,
     images: Any,
     labels: Any = None,
-    beta: float = 0.3,
+    beta: float = BETA,
     seed: int = 0,
     *,
-    steps: int = algorithm.STEPS,
-    batch_size: int = algorithm.BATCH_SIZE,
+    steps: int = STEPS,
+    batch_size: int = BATCH_SIZE,
     shared_threshold: bool = False,
     progress: bool | None = None,
 ) -> Channels:
@@ -58,19 +58,12 @@ def distill(
     An image's noise follows from its pixels and `seed`, so its result does not depend on the other
     images. Only `shared_threshold` couples a batch, as the authors' code does at batch_size=100.
     """
-    device = device_of(model, torch.device("cpu"))
-    source, layer = ImageSource(images, labels), Split.at(model, layer).layer
-    parts, seen = [], []
-    with (
-        progress_bar("Distilling", len(source), progress) as bar,
-        private_random_state(device),
-    ):
-        torch.default_generator.manual_seed(seed)  # for a Dataset with random transforms
+    source, parts, seen = ImageSource(images, labels), [], []
+    with analysing("Distilling", len(source), model, seed, progress) as bar:
+        layer = Split.at(model, layer).layer
+        check_classes(model, source, images if labels is None else None)
         for batch, targets in source.labelled_batches(batch_size):
-            check_images(batch)
             batch = as_input(model, batch)
-            with classifying(model, batch, targets) as classes:
-                check_classes(images if labels is None else None, classes)
             options = {"steps": steps, "batch_size": batch_size}
             parts.append(
                 algorithm.distill(

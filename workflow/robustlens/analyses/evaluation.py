@@ -1,26 +1,22 @@
 """A classifier's accuracy under attacks, in one call."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robustlens import attacks as attack_kinds
-from robustlens.activations.batching import ImageSource
 from robustlens.analyses.loading import check_classes
-from robustlens.analyses.results import Findings, progress_bar
-from robustlens.attacks.autoattack import AutoAttack
+from robustlens.analyses.results import Findings, analysing
+from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
-from robustlens.attacks.norm_balls import LinfBounded
-from robustlens.checks import check_images, classifying
+from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.accuracy import measure
-from robustlens.figures.statistics import wilson
-from robustlens.runtime import as_input, device_of, private_random_state
+from robustlens.evaluation.accuracy import Columns, evaluate_batches
+from robustlens.reporting.statistics import wilson
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +46,7 @@ class Accuracies(Findings):
         return pd.DataFrame(rows)
 
     def _draw(self, colormap: str) -> "Figure":
-        from robustlens.figures.summaries import accuracy_bars
+        from robustlens.reporting.plots.summaries import accuracy_bars
 
         return accuracy_bars(self.to_frame())
 
@@ -60,7 +56,7 @@ def evaluate(
     images: Any,
     labels: Any = None,
     attacks: Attacks = ("linf",),
-    batch_size: int = 128,
+    batch_size: int | None = None,
     seed: int = 0,
     *,
     progress: bool | None = None,
@@ -68,55 +64,60 @@ def evaluate(
     """The accuracy on clean images, and under each of `attacks`: names, or from `attacks.make`.
 
     `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may bring its labels.
+    The default batches are the pipeline's. Another `batch_size` changes an attack's random draws.
     """
     source, chosen = ImageSource(images, labels), dict(_by_label(attacks))
-    device = device_of(model, torch.device("cpu"))
-    generators = {name: torch.Generator().manual_seed(seed) for name in chosen}
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in chosen}
-    with progress_bar("Evaluating", len(source), progress) as bar, private_random_state(device):
-        torch.default_generator.manual_seed(seed)  # for a Dataset with random transforms
-        for batch, targets in source.labelled_batches(batch_size):
-            check_images(batch)
-            batch, targets = as_input(model, batch).clamp_(0, 1), targets.to(device)
-            with classifying(model, batch, targets) as classes:
-                check_classes(images if labels is None else None, classes)
-                for name, attack in chosen.items():
-                    found = measure(model, batch, targets.long(), attack, generators[name])
-                    parts[name].append(_rows(name, targets, found))
-            bar.update(len(batch))
+    with analysing("Evaluating", len(source), model, seed, progress) as bar:
+        classes = check_classes(model, source, images if labels is None else None)
+        for batch in evaluate_batches(model, source, list(chosen.values()), seed, batch_size):
+            for name, columns in zip(chosen, batch, strict=True):
+                parts[name].append(_rows(name, columns))
+            bar.update(len(batch[0]["labels"]))
     frames = (pd.concat(batches, ignore_index=True) for batches in parts.values())
     per_image = pd.concat(frames).rename_axis("image").reset_index()
     return Accuracies(per_image, {name: _settings(one, classes) for name, one in chosen.items()})
 
 
+def attacked_images(model: nn.Module, images: Any, attack: Attack) -> Tensor:
+    """The very images that `evaluate` scores, and that the pipeline stores."""
+    source, batches = ImageSource(images), []
+    with analysing("Attacking", len(source), model, 0, None) as bar:
+        check_classes(model, source, images)
+        for (columns,) in evaluate_batches(model, source, [attack]):
+            batches.append(torch.from_numpy(columns["images"]))
+            bar.update(len(batches[-1]))
+    return torch.cat(batches).permute(0, 3, 1, 2)
+
+
 def _by_label(attacks: Attacks) -> Iterator[tuple[str, Attack | None]]:
     """An attack that comes twice, at two budgets say, is numbered as a layer's calls are."""
-    names, seen = {kind: name for name, kind in attack_kinds.ATTACKS.items()}, []
+    seen = []
     yield CLEAN, None
     for given in [attacks] if isinstance(attacks, str | Attack) else attacks:
-        attack = attack_kinds.make(given) if isinstance(given, str) else given
+        attack = make(given) if isinstance(given, str) else given
         if not isinstance(attack, Attack):
             raise RobustlensError(f"{given!r} is no attack. Give a name, or use attacks.make.")
-        seen.append(name := names.get(type(attack), type(attack).__name__))
+        seen.append(name := attack.name or type(attack).__name__)
         yield name if seen.count(name) == 1 else f"{name}#{seen.count(name)}", attack
 
 
 def _settings(attack: Attack | None, classes: int) -> str:
-    settings = {
-        key: one for key, one in (vars(attack) if attack else {}).items() if one is not None
-    }
-    if isinstance(attack, LinfBounded) and math.isclose(levels := attack.eps * 255, round(levels)):
-        settings["eps"] = f"{round(levels)}/255"
-    if isinstance(attack, AutoAttack):
-        settings["parts"] = "+".join(attack.parts(classes))
+    if attack is None:
+        return ""
+    settings = {key: one for key, one in vars(attack).items() if key != "name" and one is not None}
+    if attack.name in ATTACKS and "eps" in settings:
+        settings["eps"] = ATTACKS[attack.name].budget_text(settings["eps"], digits=6)
+    if parts := attack.parts(classes):
+        settings["parts"] = "+".join(parts)
     return " ".join(
         f"{key}={value:.6g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in settings.items()
     )
 
 
-def _rows(name: str, labels: Tensor, found: Mapping[str, Tensor]) -> pd.DataFrame:
-    kind, unchanged = "clean" if name == CLEAN else "adversarial", torch.zeros(len(labels))
-    columns = {"label": labels} | {key: found[f"{kind}_{key}"] for key in ("prediction", "loss")}
-    columns |= {norm: found.get(norm, unchanged) for norm in ("linf", "l2")}
-    return pd.DataFrame({"attack": name} | {key: one.cpu().numpy() for key, one in columns.items()})
+def _rows(name: str, found: Columns) -> pd.DataFrame:
+    kind = "clean" if name == CLEAN else "adversarial"
+    columns = {key: found[f"{kind}_{key}"] for key in ("prediction", "loss")}
+    changes = {norm: found.get(norm, np.zeros_like(columns["loss"])) for norm in ("linf", "l2")}
+    return pd.DataFrame({"attack": name, "label": found["labels"], **columns, **changes})

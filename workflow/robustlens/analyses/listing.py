@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from robustlens.activations.selection import Layers
 from robustlens.activations.taps import tap
 from robustlens.analyses.results import Findings
-from robustlens.runtime import device_of, private_random_state
+from robustlens.runtime.devices import device_of
+from robustlens.runtime.modes import private_random_state
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -32,7 +33,7 @@ class Listing(Findings):
         return pd.DataFrame(rows, columns=["layer", "type", "shape", "values"])
 
     def _draw(self, colormap: str) -> "Figure":
-        from robustlens.figures.summaries import layer_sizes
+        from robustlens.reporting.plots.summaries import layer_sizes
 
         return layer_sizes(self.to_frame())
 

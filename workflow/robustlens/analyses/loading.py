@@ -1,40 +1,22 @@
 """A user's images as a Dataset."""
 
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
-from torch.utils.data import DataLoader, Dataset, Subset
+from torch import nn
+from torch.utils.data import DataLoader, Subset
 
-from robustlens.checks import check_class_count
-from robustlens.datasets import cifar10
+from robustlens.datasets import archive_named, cifar10
+from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.datasets.images import read_images
 from robustlens.datasets.own import Classes, open_images
 from robustlens.datasets.pictures import resized
-from robustlens.datasets.sources import ARCHIVES, read_members
+from robustlens.datasets.sources import read_members
 from robustlens.errors import RobustlensError
-from robustlens.sampling import choose_images
-
-
-@dataclass(frozen=True, eq=False)
-class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
-    """Pairs of a float image (3, H, W) in [0, 1] and its label, kept in memory as bytes.
-
-    `classes` are the labels' names, and empty if the labels were given as numbers.
-    """
-
-    pixels: Tensor  # uint8 (N, H, W, 3)
-    labels: Tensor
-    classes: tuple[str, ...]
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
-        return self.pixels[index].movedim(-1, -3).contiguous() / 255, self.labels[index]
+from robustlens.runtime.checks import check_class_count, check_images, count_classes
+from robustlens.runtime.sampling import choose_images
 
 
 def load_images(
@@ -50,7 +32,7 @@ def load_images(
     subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
     names to outputs. The default is their sorted order, as in torchvision.
     """
-    path, cifar = Path(path).expanduser(), ARCHIVES["cifar10"]
+    path, cifar = Path(path).expanduser(), archive_named("cifar10")
     if count is not None and count < 1:
         raise RobustlensError(f"count must be at least 1, not {count}.")
     if split not in ("train", "test", "val"):
@@ -72,8 +54,10 @@ def load_images(
     return LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), names)
 
 
-def check_classes(images: Any, outputs: int) -> None:
-    """Where labels were counted off class folders, the model must know just those classes."""
+def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
+    """The model's number of classes, which must be that of any class folders behind `images`."""
+    check_images(first := source.first())
+    outputs = count_classes(model, first)
     while isinstance(images, DataLoader | Subset):
         images = images.dataset
     count = len(getattr(images, "classes", None) or ())
@@ -82,3 +66,4 @@ def check_classes(images: Any, outputs: int) -> None:
     elif count and count != outputs:  # another's dataset may well translate its labels
         message = f"The images have {count} classes but the model has {outputs}. Check the labels."
         warnings.warn(message, stacklevel=3)
+    return outputs

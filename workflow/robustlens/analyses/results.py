@@ -1,14 +1,20 @@
-"""What every result of the library can do, and the progress bar of the call that makes it."""
+"""What every result of the library can do, and what surrounds the call that makes it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
+import torch
+from torch import nn
 from tqdm.auto import tqdm
 
 from robustlens.errors import RobustlensError
-from robustlens.figures.text import to_csv
+from robustlens.reporting.text import to_csv
+from robustlens.runtime.devices import device_of
+from robustlens.runtime.modes import private_random_state
 from robustlens.storage import write_text
 
 if TYPE_CHECKING:
@@ -33,7 +39,7 @@ class Findings(ABC):
         """The figure, saved to `path` if one is given."""
         import matplotlib
 
-        from robustlens.figures.canvas import STYLE, save
+        from robustlens.reporting.plots.canvas import STYLE, save
 
         with matplotlib.rc_context(STYLE):
             figure = self._draw(colormap)
@@ -57,7 +63,18 @@ class Findings(ABC):
         return paths
 
 
-def progress_bar(title: str, images: int, progress: bool | None) -> "tqdm[Any]":
-    """None shows it only in a terminal or a notebook."""
+@contextmanager
+def analysing(
+    title: str, images: int, model: nn.Module, seed: int, progress: bool | None
+) -> "Iterator[tqdm[Any]]":
+    """A progress bar, which None shows only in a terminal or a notebook.
+
+    Inside, torch's generator is seeded for a Dataset with random transforms, and then restored.
+    """
     hidden = None if progress is None else not progress
-    return tqdm(desc=title, total=images, unit="image", disable=hidden, leave=False)
+    with (
+        private_random_state(device_of(model, torch.device("cpu"))),
+        tqdm(desc=title, total=images, unit="image", disable=hidden, leave=False) as bar,
+    ):
+        torch.default_generator.manual_seed(seed)
+        yield bar

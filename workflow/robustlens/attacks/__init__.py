@@ -1,51 +1,158 @@
-"""Attacks by name. Each takes float images (N, 3, H, W) in [0, 1]."""
+"""Attacks by name. Each takes float images (N, 3, H, W) in [0, 1].
 
-from dataclasses import fields
-from typing import Any
+This file only declares them, and does not import torch.
+"""
 
-from robustlens.attacks.autoattack import ApgdCe, AutoAttack, Fab
-from robustlens.attacks.base import Attack
-from robustlens.attacks.carlini_wagner import CarliniWagner, Nrf, Nrf2, Rf, Rf2
-from robustlens.attacks.gabor import Gabor
-from robustlens.attacks.jpeg import Jpeg
-from robustlens.attacks.norm_balls import L2, Bim, Fgsm, Linf, Pgd
-from robustlens.attacks.snow import Snow
-from robustlens.errors import RobustlensError, respell, unknown_name
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, fields
+from typing import TYPE_CHECKING, Any
 
-__all__ = ["ATTACKS", "Attack", "make"]
+from robustlens.bottleneck import BETA, STEPS
+from robustlens.registry import Component, Registry
+from robustlens.registry.settings import Setting
 
-ATTACKS: dict[str, type[Attack]] = {
-    "linf": Linf,
-    "l2": L2,
-    "jpeg": Jpeg,
-    "snow": Snow,
-    "gabor": Gabor,
-    "fgsm": Fgsm,
-    "bim": Bim,
-    "pgd": Pgd,
-    "apgd-ce": ApgdCe,
-    "fab": Fab,
-    "autoattack": AutoAttack,
-    "cw": CarliniWagner,
-    "nrf": Nrf,
-    "nrf2": Nrf2,
-    "rf": Rf,
-    "rf2": Rf2,
+if TYPE_CHECKING:
+    from robustlens.attacks.base import Attack
+
+__all__ = ["ATTACKS", "AttackKind", "make"]
+
+PIXELS = "the largest change of a value in [0, 1]"
+
+
+def _two_per_step(settings: Mapping[str, Any]) -> float:
+    return 2 * float(settings.get("steps") or 1)
+
+
+@dataclass(frozen=True)
+class AttackKind(Component):
+    """`code` is a dataclass that derives from `base.Attack`, with a field for each setting."""
+
+    unit: str = ""  # what eps measures, if other attacks measure it too
+    # The cost: how often an image passes through the network, forward or backward.
+    passes: Callable[[Mapping[str, Any]], float] = _two_per_step
+    renders: bool = False  # whether the attack's own arithmetic adds noticeably to that
+    replayable: bool = True  # whether it never waits for the device, as a CUDA graph requires
+
+    @property
+    def has_budget(self) -> bool:
+        return "eps" in self.settings
+
+    def budget_text(self, eps: float, digits: int = 4) -> str:
+        """A whole number of grey levels reads as a fraction, such as 8/255."""
+        levels = 255 * eps
+        is_whole = self.unit == PIXELS and math.isclose(levels, round(levels))
+        return f"{round(levels)}/255" if is_whole else f"{eps:.{digits}g}"
+
+
+def _from_class(name: str, attack: Any) -> AttackKind:
+    """The class's fields are the settings, and their defaults say their types."""
+    defaults = {one.name: one.default for one in fields(attack) if one.name != "name"}
+    settings = {
+        key: Setting(float) if default in (None, MISSING) else Setting(type(default), default)
+        for key, default in defaults.items()
+    }
+    return AttackKind(name, attack, settings)
+
+
+def _walk(
+    eps: float, steps: int, step_size: float | None, scaled: bool = True
+) -> dict[str, Setting]:
+    """A `scaled` step is the default only at the default eps and steps, and else follows them."""
+    step = Setting(float, step_size, follows=("eps", "steps") if scaled else ())
+    return {"eps": Setting(float, eps), "steps": Setting(int, steps), "step_size": step}
+
+
+def _variant(*names: str) -> dict[str, Setting]:
+    return {"variant": Setting(str, names[0], choices=names)}
+
+
+_LINF = {"eps": Setting(float, 8 / 255)}
+_AUTO = _LINF | {"steps": Setting(int, 100)}
+_CW = {"steps": Setting(int, 200), "step_size": Setting(float, 0.1), "c": Setting(float, 0.1)}
+_NRF = _CW | {
+    "push": Setting(float, 0.1),
+    "beta": Setting(float, BETA),
+    "mask_steps": Setting(int, STEPS),
+    "layer": Setting(str),
+    **_variant("per-image", "coupled", "random-mask", "all-channels"),
 }
 
+ATTACKS = Registry(
+    "attack",
+    {
+        "linf": AttackKind(
+            "ℓ∞",  # noqa: RUF001
+            "robustlens.attacks.norm_balls:Linf",
+            _walk(8 / 255, 20, 0.0078),
+            PIXELS,
+        ),
+        "l2": AttackKind("ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1)),
+        "jpeg": AttackKind("JPEG", "robustlens.attacks.jpeg:Jpeg", _walk(25, 10, 1), renders=True),
+        "snow": AttackKind(
+            "Snow",
+            "robustlens.attacks.snow:Snow",
+            _walk(2, 10, 0.1, scaled=False) | _variant("reference", "projected"),
+            renders=True,
+        ),
+        "gabor": AttackKind(
+            "Gabor",
+            "robustlens.attacks.gabor:Gabor",
+            _walk(75, 10, 0.05, scaled=False) | _variant("reference", "sparse"),
+            renders=True,
+        ),
+        "fgsm": AttackKind("FGSM", "robustlens.attacks.norm_balls:Fgsm", _LINF, PIXELS),
+        "bim": AttackKind(
+            "BIM",
+            "robustlens.attacks.norm_balls:Bim",
+            _LINF | {"steps": Setting(int), "step_size": Setting(float)},
+            PIXELS,
+            passes=lambda given: 2 * (given["steps"] or 10),
+        ),
+        "pgd": AttackKind(
+            "PGD", "robustlens.attacks.norm_balls:Pgd", _walk(8 / 255, 10, None), PIXELS
+        ),
+        "apgd-ce": AttackKind(
+            "APGD-CE", "robustlens.attacks.autoattack:ApgdCe", _AUTO, PIXELS, replayable=False
+        ),
+        "fab": AttackKind(
+            "FAB",
+            "robustlens.attacks.autoattack:Fab",
+            _AUTO,
+            PIXELS,
+            passes=lambda given: (
+                12 * given["steps"]
+            ),  # with a backward pass for each of ten classes
+            replayable=False,
+        ),
+        "autoattack": AttackKind(
+            "AutoAttack",
+            "robustlens.attacks.autoattack:AutoAttack",
+            _AUTO | {"queries": Setting(int, 5000)},
+            PIXELS,
+            # This assumes that half of the images withstand the first of its 19 runs.
+            passes=lambda given: 20 * given["steps"] + given["queries"] / 2,
+            replayable=False,
+        ),
+        "cw": AttackKind(
+            "CW", "robustlens.attacks.carlini_wagner:CarliniWagner", _CW, replayable=False
+        ),
+        "nrf": AttackKind("NRF", "robustlens.attacks.carlini_wagner:Nrf", _NRF, replayable=False),
+        "nrf2": AttackKind(
+            "NRF2", "robustlens.attacks.carlini_wagner:Nrf2", _NRF, replayable=False
+        ),
+        "rf": AttackKind("RF", "robustlens.attacks.carlini_wagner:Rf", _NRF, replayable=False),
+        "rf2": AttackKind("RF2", "robustlens.attacks.carlini_wagner:Rf2", _NRF, replayable=False),
+    },
+    describe=_from_class,
+)
 
-def make(name: str, **settings: Any) -> Attack:
+
+def make(name: str, **settings: Any) -> "Attack":
     """An attack, called as `attack(model, images, labels, generator=None)`.
 
     docs/library.md lists each attack's settings. One that is left out, or None, takes its default.
     """
-    kind = ATTACKS.get(respell(name, ATTACKS))
-    if kind is None:
-        raise unknown_name("attack", name, ATTACKS)
-    given = {key: value for key, value in settings.items() if value is not None}
-    names = [field.name for field in fields(kind)]
-    if extra := sorted(given.keys() - set(names)):
-        raise RobustlensError(
-            f"The {name} attack has no setting '{extra[0]}'. It has: {', '.join(names)}."
-        )
-    return kind(**given)
+    kind = ATTACKS.find(name)
+    attack: Attack = kind.load()(**kind.completed(settings), name=kind.name)
+    return attack

@@ -17,8 +17,8 @@ from pyautoattack.square import SquareAttack
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.norm_balls import LinfBounded
-from robustlens.checks import count_classes
 from robustlens.errors import RobustlensError
+from robustlens.runtime.checks import count_classes
 
 STANDARD_PARTS = ("apgd-ce", "apgd-t", "fab-t", "square")
 MOST_TARGETS = 9
@@ -26,14 +26,14 @@ MOST_TARGETS = 9
 
 @dataclass(frozen=True)
 class _Wrapped(LinfBounded):
-    steps: int = 100
+    steps: int
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.steps < 1:
             raise RobustlensError("APGD and FAB need at least one step.")
 
-    def _stand_in(self, model: nn.Module) -> nn.Module:
+    def _network_to_search(self, model: nn.Module) -> nn.Module:
         """FAB ends so near the boundary that a copy's rounding could undo its success."""
         return model
 
@@ -80,10 +80,9 @@ class Fab(_Wrapped):
 class AutoAttack(_Wrapped):
     """The standard ensemble. An image that withstands it gets APGD-CE's highest-loss iterate."""
 
-    queries: int = 5000
+    queries: int
 
-    @staticmethod
-    def parts(classes: int) -> tuple[str, ...]:
+    def parts(self, classes: int) -> tuple[str, ...]:
         """The attacks that run. The DLR loss needs three classes, and four if it is targeted."""
         second = {2: (), 3: ("apgd-dlr",)}.get(classes, ("apgd-t",))
         return "apgd-ce", *second, "fab-t", "square"

@@ -1,34 +1,24 @@
 """What all attacks share: checked input, and one loop of gradient ascent on a latent."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
-from numbers import Integral, Real
-from typing import Any
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.checks import check_gradient, check_images, classifying
-from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import streamlined
-from robustlens.runtime import as_input, constant_weights, device_of
+from robustlens.runtime.checks import check_gradient, check_images, classifying
+from robustlens.runtime.devices import as_input, device_of
+from robustlens.runtime.modes import constant_weights
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 
 
 @dataclass(frozen=True)
 class Attack(ABC):
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if name not in ("variant", "layer") and value is not None:
-                whole = name.endswith(("steps", "queries"))
-                kind: Any = Integral if whole else Real
-                if not (isinstance(value, kind) and 0 <= value < math.inf):
-                    number = "whole number" if whole else "number"
-                    raise RobustlensError(f"{name} must be a {number} of at least 0: {value!r}.")
+    name: str = field(default="", kw_only=True, compare=False)  # as it is declared
 
     def __call__(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator | None = None
@@ -48,10 +38,14 @@ class Attack(ABC):
             targets = labels.to(device).clone()
             with classifying(model, inputs, targets):
                 check_gradient(model, inputs)
-                attacked = self._stand_in(model)
+                attacked = self._network_to_search(model)
                 return self.perturb(attacked, inputs, targets.long(), generator).to(images)
 
-    def _stand_in(self, model: nn.Module) -> nn.Module:
+    def parts(self, classes: int) -> tuple[str, ...]:
+        """The attacks that an ensemble runs. It is empty for a single attack."""
+        return ()
+
+    def _network_to_search(self, model: nn.Module) -> nn.Module:
         return streamlined(model, fold=True)
 
     @abstractmethod

@@ -10,17 +10,14 @@ from typing import ClassVar
 import torch
 from torch import Generator, Tensor, nn
 
-from robustlens.adam import Adam
 from robustlens.attacks.base import Attack
 from robustlens.attacks.geometry import direction
 from robustlens.bottleneck.controls import highest
-from robustlens.bottleneck.distillation import STEPS, distill, noise_for
+from robustlens.bottleneck.distillation import distill, noise_for
 from robustlens.bottleneck.split import Split
-from robustlens.errors import unknown_name
 from robustlens.models.streamlining import streamlined
 
 LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
-VARIANTS = ("per-image", "coupled", "random-mask", "all-channels")
 
 Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and the summed cost
 
@@ -29,9 +26,9 @@ Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and 
 class CarliniWagner(Attack):
     """Returns each image's closest misclassified iterate, or the clean image if there was none."""
 
-    c: float = 0.1
-    steps: int = 200
-    step_size: float = 0.1
+    c: float
+    steps: int
+    step_size: float
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -53,14 +50,15 @@ class CarliniWagner(Attack):
 
     def _minimise(self, images: Tensor, labels: Tensor, cost: Cost) -> Tensor:
         latent = (2 * images - 1).clamp(-LARGEST_TANH, LARGEST_TANH).atanh().requires_grad_()
-        adam = Adam(latent, self.step_size)
+        adam = torch.optim.Adam([latent], self.step_size)
         best, closest = images, images.new_full((len(images),), torch.inf)
         for _ in range(self.steps):
             with torch.enable_grad():
                 candidates = (latent.tanh() + 1) / 2
                 distances = (candidates - images).square().sum((1, 2, 3))
                 logits, extra = cost(candidates)
-                adam.step(*torch.autograd.grad(distances.sum() + extra, latent))
+                (latent.grad,) = torch.autograd.grad(distances.sum() + extra, latent)
+            adam.step()
             better = (logits.argmax(1) != labels) & (distances < closest)
             closest = torch.where(better, distances.detach(), closest)
             best = torch.where(better.view(-1, 1, 1, 1), candidates.detach(), best)
@@ -75,21 +73,16 @@ class Nrf(CarliniWagner):
     "random-mask" (of the same size) and "all-channels" are controls.
     """
 
-    push: float = 0.1
-    beta: float = 0.3
-    mask_steps: int = STEPS
-    layer: str | None = None
-    variant: str = "per-image"
+    push: float
+    beta: float
+    mask_steps: int
+    layer: str | None
+    variant: str
 
     on_robust: ClassVar[bool] = False
     sign: ClassVar[int] = 1
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.variant not in VARIANTS:
-            raise unknown_name("NRF variant", self.variant, VARIANTS)
-
-    def _stand_in(self, model: nn.Module) -> nn.Module:
+    def _network_to_search(self, model: nn.Module) -> nn.Module:
         return streamlined(model, fold=self.layer is None)
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:

@@ -11,27 +11,18 @@ from torch import Generator, Tensor
 
 from robustlens.attacks.base import IterativeAttack, Search
 from robustlens.attacks.geometry import uniform
-from robustlens.errors import unknown_name
 
 KERNEL_SIDE = 23
 MOST_ORIENTATIONS = 10
 START_DENSITY = 1 / 14
-VARIANTS = ("reference", "sparse")
 
 
 @dataclass(frozen=True)
 class Gabor(IterativeAttack):
     """The reference code moves the positions that start at zero; "sparse" moves the others."""
 
-    eps: float = 75.0
-    steps: int = 10
-    step_size: float = 0.05
-    variant: str = "reference"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.variant not in VARIANTS:
-            raise unknown_name("Gabor variant", self.variant, VARIANTS)
+    step_size: float
+    variant: str
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         count, _, height, width = images.shape

@@ -38,9 +38,7 @@ CHROMA_STEPS = (
 
 @dataclass(frozen=True)
 class Jpeg(IterativeAttack):
-    eps: float = 25.0
-    steps: int = 10
-    step_size: float | None = None  # eps / 25, which is the paper's at its budget
+    step_size: float | None  # None is eps / 25, which is the paper's at its budget
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, 16, "JPEG")

@@ -14,10 +14,9 @@ from robustlens.errors import RobustlensError
 class LinfBounded(Attack):
     """No value moves by more than eps, on the [0, 1] scale."""
 
-    eps: float = 8 / 255
+    eps: float
 
     def __post_init__(self) -> None:
-        super().__post_init__()
         if self.eps > 1:
             raise RobustlensError(
                 f"An l-inf budget is on the [0, 1] scale, so eps={self.eps:g} allows any image. "
@@ -29,9 +28,7 @@ class LinfBounded(Attack):
 class Linf(LinfBounded, IterativeAttack):
     """The default step is eps / 4, or longer where few steps would not reach the budget."""
 
-    eps: float = 8 / 255
-    steps: int = 20
-    step_size: float | None = None
+    step_size: float | None
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         offset = uniform(images.shape, images, generator, -self.eps, self.eps)
@@ -55,9 +52,7 @@ class Linf(LinfBounded, IterativeAttack):
 class L2(IterativeAttack):
     """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
 
-    eps: float = 1.0
-    steps: int = 20
-    step_size: float | None = None
+    step_size: float | None
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         default = self.eps * max(0.1, 2 / max(self.steps, 1))
@@ -92,10 +87,7 @@ class Fgsm(LinfBounded):
 
 @dataclass(frozen=True)
 class Pgd(Linf):
-    """`Linf` with the defaults of Kim et al. 2021, whose steps add up to 2.3 eps."""
-
-    eps: float = 0.03
-    steps: int = 10
+    """`Linf` with the step of Kim et al. 2021: all steps add up to 2.3 eps."""
 
     @property
     def _default_step(self) -> float:
@@ -106,8 +98,8 @@ class Pgd(Linf):
 class Bim(LinfBounded):
     """Sign steps from the clean image, by default as many as Kurakin et al. 2017 take."""
 
-    steps: int | None = None
-    step_size: float | None = None
+    steps: int | None
+    step_size: float | None
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator

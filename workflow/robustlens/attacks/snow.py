@@ -11,29 +11,20 @@ from torch import Generator, Tensor
 
 from robustlens.attacks.base import IterativeAttack, Search
 from robustlens.attacks.geometry import require_rgb_grid, uniform
-from robustlens.errors import unknown_name
 
 LAYERS = 7
 CELL = 4  # pixels between the flakes of one layer
 REACH = 6  # pixels from a streak's centre to its end
 TILE = 8  # flakes along the side of a tile that shares one strength budget
 STRENGTH_BUDGET = 0.15  # mean strength of a layer's tile
-VARIANTS = ("reference", "projected")
 
 
 @dataclass(frozen=True)
 class Snow(IterativeAttack):
     """The reference code renders each step before projecting it; "projected" does so after."""
 
-    eps: float = 2.0
-    steps: int = 10
-    step_size: float = 0.1
-    variant: str = "reference"
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.variant not in VARIANTS:
-            raise unknown_name("Snow variant", self.variant, VARIANTS)
+    step_size: float
+    variant: str
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, CELL, "Snow")

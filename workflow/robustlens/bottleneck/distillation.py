@@ -8,17 +8,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.adam import Adam
+from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck.split import Head, Split
-from robustlens.checks import check_images, classifying
 from robustlens.errors import RobustlensError
 from robustlens.models.layers import PooledHead
-from robustlens.runtime import constant_weights, device_of
+from robustlens.runtime.checks import check_images, classifying
+from robustlens.runtime.devices import device_of
+from robustlens.runtime.modes import constant_weights
 
-STEPS = 200
 LEARNING_RATE = 0.1
 TINY = 1e-10  # keeps the divergence finite for a channel without variance
-BATCH_SIZE = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def distill(
     layer: str | None,
     images: Tensor,
     labels: Tensor,
-    beta: float = 0.3,
+    beta: float = BETA,
     seed: int = 0,
     shared_threshold: bool = False,
     *,
@@ -78,7 +77,7 @@ def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: 
     """`noise` is (steps, N, C): one draw for each channel, shared by its positions."""
     variance, logits_at = features.var((2, 3)), _shifted(head, features)
     raw, weight = torch.zeros_like(variance), beta / variance.shape[1]
-    adam = Adam(raw, LEARNING_RATE)
+    adam = torch.optim.Adam([raw], LEARNING_RATE)
     for draw in noise:
         sigma = F.softplus(raw)
         with torch.enable_grad():
@@ -87,7 +86,8 @@ def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: 
             loss = F.cross_entropy(logits_at(shift), labels, reduction="sum")
             (slope,) = torch.autograd.grad(loss, shift)
         slope = slope.mul(draw).add_(information_slope(variance, sigma), alpha=weight)
-        adam.step(slope.mul_(raw.sigmoid()))  # the sigmoid is the softplus's derivative
+        raw.grad = slope.mul_(raw.sigmoid())  # The sigmoid is the softplus's derivative.
+        adam.step()
     return F.softplus(raw)
 
 

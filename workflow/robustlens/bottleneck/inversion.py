@@ -11,8 +11,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from robustlens.adam import Adam
-
 STEPS = 512
 LEARNING_RATE = 0.05
 COLOUR_MIXING = ((0.26, 0.09, 0.02), (0.27, 0.0, -0.05), (0.27, -0.09, 0.03))
@@ -28,7 +26,7 @@ def invert(
     generator, views = torch.Generator().manual_seed(seed), random.Random(seed)
     start = 0.01 * torch.randn(1, 3, size, size // 2 + 1, 2, generator=generator)
     spectra = start.to(targets).repeat(len(targets), 1, 1, 1, 1).requires_grad_()
-    adam = Adam(spectra, LEARNING_RATE)
+    adam = torch.optim.Adam([spectra], LEARNING_RATE)
     squared_norms = (targets.flatten(1).norm(dim=1) + guard) ** 2
     with torch.enable_grad():
         for _ in range(steps):
@@ -36,7 +34,8 @@ def invert(
             overlap = (body(_random_view(images, views)) * targets).sum((1, 2, 3))
             roughness = (images - _blurred(images.detach())).square().sum()
             loss = smoothing * roughness - (overlap**3 / squared_norms).sum()
-            adam.step(*torch.autograd.grad(loss, spectra))
+            (spectra.grad,) = torch.autograd.grad(loss, spectra)
+            adam.step()
     return _render(spectra.detach())
 
 

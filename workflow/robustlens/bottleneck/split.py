@@ -7,7 +7,7 @@ from typing import Any, cast
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError, unknown_name
-from robustlens.outputs import is_channels_last, logits_of
+from robustlens.runtime.outputs import is_channels_last, logits_of
 
 Head = Callable[[Tensor], Tensor]  # a feature map to logits
 

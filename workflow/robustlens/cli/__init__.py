@@ -7,9 +7,8 @@ import warnings
 import typer
 
 from robustlens.cli import analyses, project, results
+from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
-
-TAKES_CONFIG = {"allow_extra_args": True, "ignore_unknown_options": True}
 
 app = typer.Typer(
     help="What adversarial training does inside a neural network.",
@@ -23,12 +22,13 @@ app.command()(analyses.evaluate)
 app.command()(analyses.distill)
 app.command()(analyses.layers)
 app.command()(project.init)
-app.command(context_settings=TAKES_CONFIG)(project.run)
-app.command("list", context_settings=TAKES_CONFIG)(project.list_targets)
-app.command(context_settings=TAKES_CONFIG)(results.plan)
-app.command(context_settings=TAKES_CONFIG)(results.report)
+app.command()(project.schema)
+app.command(cls=WithSnakemakesLists, context_settings={"ignore_unknown_options": True})(project.run)
+app.command("list", cls=WithSnakemakesLists)(project.list_targets)
+app.command(cls=WithSnakemakesLists)(results.plan)
+app.command(cls=WithSnakemakesLists)(results.report)
 app.command()(results.status)
-app.command(context_settings=TAKES_CONFIG)(results.clean)
+app.command(cls=WithSnakemakesLists)(results.clean)
 
 
 def main() -> None:

@@ -6,7 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import robustlens as rl
+from robustlens import bottleneck, similarity
+from robustlens.attacks import ATTACKS
 from robustlens.cli.columns import print_columns
+from robustlens.datasets import DEFAULT_IMAGES
 
 if TYPE_CHECKING:
     from robustlens.analyses.results import Findings
@@ -17,7 +20,8 @@ def _option(text: str, *names: str) -> typer.models.OptionInfo:
 
 
 MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
-ATTACK = "A name, with any settings: linf, or autoattack:eps=2/255,steps=50."
+ATTACK = f"One of {', '.join(ATTACKS)}; with any settings, as in autoattack:eps=2/255,steps=50."
+EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
 
 Model = Annotated[str, typer.Argument(help=MODEL)]
 Arch = Annotated[str | None, _option("A known architecture, such as wrn-28-10.")]
@@ -56,12 +60,12 @@ def compare(
     layer: Annotated[list[str] | None, _option("A name, glob or type. Repeat it for more.")] = None,
     layer_b: Annotated[list[str] | None, _option("The same for the second model.")] = None,
     attack: Annotated[str | None, _option(f"Attack the second model's images. {ATTACK}")] = None,
-    metric: Annotated[str, _option("cka, cca, svcca, pwcca or procrustes.")] = "cka",
+    metric: Annotated[str, _option(f"One of {', '.join(similarity.MEASURES)}.")] = "cka",
     size: Size = None,
-    count: Count = 1000,
+    count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
-    batch_size: BatchSize = 256,
+    batch_size: BatchSize = similarity.BATCH_SIZE,
     out: Out = Path("compare"),
 ) -> None:
     """How alike two networks' layers are, as a heatmap.
@@ -72,7 +76,8 @@ def compare(
     robustlens compare standard.pt robust.pt --arch wrn-16-1 --images pets --size 32
     robustlens compare robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf
     """
-    from robustlens.cli.inputs import Described, attacked, open_dataset
+    from robustlens.analyses.evaluation import attacked_images
+    from robustlens.cli.inputs import Described, make_attack, open_dataset
 
     data = open_dataset(images, size, split, count, classes)
     first = Described(arch, factory, arguments, mean, std)
@@ -86,7 +91,7 @@ def compare(
         a,
         b,
         data,
-        attacked(b, data, attack, batch_size) if attack else None,
+        attacked_images(b, data, make_attack(attack)) if attack else None,
         layer,
         metric,
         batch_size,
@@ -108,10 +113,10 @@ def evaluate(
     mean: Mean = None,
     std: Std = None,
     size: Size = None,
-    count: Count = 1000,
+    count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
-    batch_size: BatchSize = 128,
+    batch_size: Annotated[int | None, typer.Option(min=1, help=EVALUATION_BATCH)] = None,
     out: Out = Path("evaluate"),
 ) -> None:
     """A classifier's accuracy, clean and under attacks.
@@ -145,8 +150,8 @@ def distill(
     *,
     images: Images,
     layer: Annotated[str | None, _option("Needed unless it is one of our WRNs or VGGs.")] = None,
-    beta: Annotated[float, _option("The weight of the information loss.")] = 0.3,
-    steps: Annotated[int, typer.Option(min=1, help="Of the fit.")] = 200,
+    beta: Annotated[float, _option("The weight of the information loss.")] = bottleneck.BETA,
+    steps: Annotated[int, typer.Option(min=1, help="Of the fit.")] = bottleneck.STEPS,
     attack: Attack = None,
     arch: Arch = None,
     factory: Factory = None,
@@ -154,10 +159,10 @@ def distill(
     mean: Mean = None,
     std: Std = None,
     size: Size = None,
-    count: Count = 256,
+    count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
-    batch_size: BatchSize = 128,
+    batch_size: BatchSize = bottleneck.BATCH_SIZE,
     out: Out = Path("distill"),
 ) -> None:
     """Split a layer's channels into robust and non-robust ones, for each image.
@@ -167,15 +172,16 @@ def distill(
     """
     import torch
 
+    from robustlens.analyses.evaluation import attacked_images
     from robustlens.analyses.loading import check_classes
     from robustlens.bottleneck.controls import wrong_labels
-    from robustlens.checks import count_classes
-    from robustlens.cli.inputs import Described, attacked, open_dataset
+    from robustlens.cli.inputs import Described, make_attack, open_dataset
+    from robustlens.datasets.batching import ImageSource
 
     data = open_dataset(images, size, split, count, classes)
     network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
-    check_classes(data, outputs := count_classes(network, data[:1][0]))
-    inputs = attacked(network, data, attack, batch_size) if attack else data
+    outputs = check_classes(network, ImageSource(data), data)
+    inputs = attacked_images(network, data, make_attack(attack)) if attack else data
     wrong = wrong_labels(data.labels, outputs, torch.Generator().manual_seed(0))
     result, control = (
         rl.distill(network, layer, inputs, labels, beta, steps=steps, batch_size=batch_size)

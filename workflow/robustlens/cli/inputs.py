@@ -4,21 +4,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 import typer
 import yaml
 from torch import Tensor, nn
 
-from robustlens import attacks
-from robustlens.activations.batching import ImageSource
-from robustlens.analyses.loading import LabelledImages, check_classes, load_images
-from robustlens.analyses.results import progress_bar
-from robustlens.attacks.norm_balls import LinfBounded
-from robustlens.checks import check_takes, count_classes
+from robustlens.analyses.loading import load_images
+from robustlens.attacks import ATTACKS, make
+from robustlens.attacks.base import Attack
+from robustlens.datasets.batching import LabelledImages
 from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
-from robustlens.runtime import best_device
-from robustlens.settings.fields import read_fraction
+from robustlens.registry.settings import read_number
+from robustlens.runtime.checks import check_takes
+from robustlens.runtime.devices import best_device
 
 
 @dataclass(frozen=True)
@@ -71,19 +69,9 @@ def open_dataset(
     return load_images(path, size, split, count, {name: int(one) for name, _, one in pairs})
 
 
-def attacked(model: nn.Module, data: LabelledImages, text: str, batch_size: int) -> Tensor:
-    attack, generator, batches = make_attack(text), torch.Generator().manual_seed(0), []
-    check_classes(data, count_classes(model, data[:1][0]))
-    with progress_bar("Attacking", len(data), None) as bar:
-        for images, labels in ImageSource(data).labelled_batches(batch_size):
-            batches.append(attack(model, images, labels, generator))
-            bar.update(len(images))
-    return torch.cat(batches)
-
-
-def make_attacks(texts: list[str], eps: str | None) -> list[attacks.Attack]:
-    sharing = [make_attack(text) for text in texts if eps and "eps=" not in text]
-    if len({LinfBounded if isinstance(one, LinfBounded) else type(one) for one in sharing}) > 1:
+def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
+    sharing = [ATTACKS[make_attack(text).name] for text in texts if eps and "eps=" not in text]
+    if len({kind.unit or kind.name for kind in sharing}) > 1:
         raise RobustlensError(
             "These attacks measure their budgets in different units, so one --eps cannot serve "
             "them all. Give each its own, as in l2:eps=0.5."
@@ -91,13 +79,13 @@ def make_attacks(texts: list[str], eps: str | None) -> list[attacks.Attack]:
     return [make_attack(text, eps) for text in texts]
 
 
-def make_attack(text: str, eps: str | None = None) -> attacks.Attack:
+def make_attack(text: str, eps: str | None = None) -> Attack:
     """From "linf", or "linf:eps=2/255,steps=10"."""
     name, _, listed = text.partition(":")
-    settings = ({"eps": eps} if eps else {}) | _mapping(listed)
-    for key in settings.keys() - {"layer", "variant"}:
-        settings[key] = _number(key, settings[key])
-    return attacks.make(name, **settings)
+    settings = _mapping(listed)
+    if empty := [key for key, value in settings.items() if value is None]:
+        raise RobustlensError(f"In '{text}', {empty[0]} has no value. Write name=value.")
+    return make(name, **{"eps": eps} | settings)
 
 
 def _mapping(text: str) -> dict[str, Any]:
@@ -113,11 +101,4 @@ def _mapping(text: str) -> dict[str, Any]:
 
 def _numbers(name: str, text: str | None) -> list[float] | None:
     words = text.strip("[]()").replace(",", " ").split() if text else ()
-    return [_number(name, word) for word in words] or None
-
-
-def _number(name: str, value: Any) -> Any:
-    try:
-        return read_fraction("" if value is None else value)
-    except ValueError as error:
-        raise RobustlensError(f"{name} {error}.") from None
+    return [read_number(name, word) for word in words] or None

@@ -1,10 +1,8 @@
 """Commands that start and run the workflow in any folder."""
 
 import os
-import re
 import shlex
 import shutil
-import sys
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated
@@ -12,65 +10,83 @@ from typing import Annotated
 import typer
 
 from robustlens.cli.columns import print_columns
+from robustlens.cli.options import Config, ConfigFiles, Targets
 from robustlens.errors import RobustlensError
 
-Target = Annotated[str, typer.Argument(help="A path, or a name such as fig31 or all.")]
-PARALLELISM = re.compile(r"--cores|--jobs|--profile|-[cj]")
+TAKE_A_PATH = ("--directory", "-d", "--report")  # Their value may be spelt like a target.
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Made if need be.")] = Path()) -> None:
-    """Write a commented config to start from.
+    """Write a commented config to start from, and the schema by which editors check it.
 
     \b
     robustlens init my-study
     """
-    from robustlens.configuration import USER_CONFIG, snakefile
+    from robustlens.settings.loading import USER_CONFIG, snakefile
+    from robustlens.settings.schema import FILE_NAME, schema_text
+    from robustlens.storage import write_text
 
     config = folder / USER_CONFIG
     if config.exists():
         raise RobustlensError(f"{config} exists. Edit it, or choose another folder.")
-    config.parent.mkdir(parents=True, exist_ok=True)
+    write_text(config.with_name(FILE_NAME), schema_text())
     shutil.copyfile(snakefile().parent / USER_CONFIG, config)
     typer.echo(f"Edit {config}. Then: cd {shlex.quote(str(folder))} && robustlens run fig2")
 
 
-def run(context: typer.Context, target: Target) -> None:
+def schema() -> None:
+    """Print the config's JSON schema, as `init` writes it. Renew yours after an upgrade:
+
+    \b
+    robustlens schema > config/config.schema.json
+    """
+    from robustlens.settings.schema import schema_text
+
+    typer.echo(schema_text(), nl=False)
+
+
+def run(
+    targets: Targets,
+    config: Config = None,
+    configfile: ConfigFiles = None,
+    cores: Annotated[str | None, typer.Option("--cores", "-c", help="By default, all.")] = None,
+    jobs: Annotated[str | None, typer.Option("--jobs", "-j", help="At most, on a cluster.")] = None,
+    profile: Annotated[str | None, typer.Option(help="slurm, local, or a folder.")] = None,
+) -> None:
     """Build targets in this folder, by its config/config.yaml if it has one.
 
-    Snakemake's options may follow. The profiles slurm and local are known by name, and without a
-    profile or --cores all cores are used.
+    Snakemake's other options may follow the targets.
 
     \b
     robustlens run fig31 table2 --cores 2 --config scale=small
     robustlens run all --profile slurm --config scale=paper
     """
-    from robustlens.configuration import load_settings, read_command_line, snakefile
     from robustlens.experiments.catalogue import Catalogue
+    from robustlens.pipeline.launch import Overrides, profile_path
+    from robustlens.settings.loading import load_settings
 
-    words = [target, *context.args]
-    _, _, layers = read_command_line(words, strict=False)
-    catalogue = Catalogue(load_settings(*layers))
-    words = [part for word in words for part in re.split(r"(?<=^--profile)=", word)]
-    for place, (before, word) in enumerate(pairwise(["", *words])):
-        bundled = snakefile().parent / "workflow" / "profiles" / Path(word).name
-        if before == "--profile" and bundled.is_dir() and not Path(word).exists():
-            words[place] = str(bundled)
-        elif before not in ("--profile", "--directory", "-d"):
-            words[place] = catalogue.target_path(word)
-    if not any(map(PARALLELISM.match, words)):
-        words += ["--cores", "all"]
-    command = [sys.executable, "-P", "-m", "snakemake", "--snakefile", str(snakefile()), *words]
-    os.execv(sys.executable, command)
+    overrides = Overrides(configfile or (), config or ())
+    catalogue = Catalogue(load_settings(*overrides.layers))
+    # Typer leaves Snakemake's other options, and their values, among the targets.
+    words = [
+        word if word.startswith("-") or before in TAKE_A_PATH else catalogue.target_path(word)
+        for before, word in pairwise(["", *targets])
+    ]
+    options = {"cores": cores, "jobs": jobs, "profile": profile and profile_path(profile)}
+    given = [f"--{name}={value}" for name, value in options.items() if value]
+    command = overrides.command(*words, *given or ["--cores=all"])
+    os.execv(command[0], command)
 
 
-def list_targets(context: typer.Context) -> None:
+def list_targets(config: Config = None, configfile: ConfigFiles = None) -> None:
     """Print every target, with a line on what it shows.
 
     Build one with: robustlens run fig31
     """
-    from robustlens.configuration import load_settings, read_command_line
     from robustlens.experiments.catalogue import Catalogue
+    from robustlens.pipeline.launch import Overrides
+    from robustlens.settings.loading import load_settings
 
-    catalogue = Catalogue(load_settings(*read_command_line(context.args)[2]))
+    catalogue = Catalogue(load_settings(*Overrides(configfile or (), config or ()).layers))
     rows = [[entry.target, entry.title] for entry in catalogue.targets.values()]
     print_columns([*rows, [catalogue.target_path("report"), "The verdicts, and all of the above"]])

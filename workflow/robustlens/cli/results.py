@@ -7,32 +7,32 @@ from typing import Annotated
 import typer
 
 from robustlens.cli.columns import print_columns
-from robustlens.cli.project import Target
+from robustlens.cli.options import Config, ConfigFiles, Targets
 from robustlens.errors import RobustlensError
 
 
 def plan(
-    context: typer.Context,
-    target: Target,
+    targets: Targets,
+    config: Config = None,
+    configfile: ConfigFiles = None,
     each: Annotated[bool, typer.Option("--each", help="List every job.")] = False,
 ) -> None:
     """Say what is stale and why, and estimate hours and disk. Nothing is built.
 
-    It takes more targets, --config and --configfile as Snakemake does:
-
     \b
     robustlens plan fig31 table2 --config scale=small
     """
-    from robustlens.configuration import load_settings, read_command_line
     from robustlens.experiments.catalogue import Catalogue
-    from robustlens.operations.costs import GB
-    from robustlens.operations.limits import check_limits, free_disk
-    from robustlens.operations.plan import due_steps, estimate
+    from robustlens.pipeline.costs import GB
+    from robustlens.pipeline.launch import Overrides
+    from robustlens.pipeline.limits import check_limits, free_disk
+    from robustlens.pipeline.plan import due_steps, estimate
+    from robustlens.settings.loading import load_settings
 
-    names, options, layers = read_command_line([target, *context.args])
-    settings = load_settings(*layers)
+    overrides = Overrides(configfile or (), config or ())
+    settings = load_settings(*overrides.layers)
     catalogue = Catalogue(settings)
-    steps = due_steps([*map(catalogue.target_path, names), *options], catalogue)
+    steps = due_steps(targets, overrides, catalogue)
     if not steps:
         typer.echo("Nothing is stale.")
         return
@@ -59,7 +59,7 @@ def plan(
         typer.echo(f"A run on this host would be refused. {error}")
 
 
-def report(context: typer.Context) -> None:
+def report(config: Config = None, configfile: ConfigFiles = None) -> None:
     """Judge the claims, and write the report, from what has been built. Nothing is trained.
 
     The settings are those of the last build, unless you give --config or --configfile.
@@ -69,17 +69,16 @@ def report(context: typer.Context) -> None:
     """
     import pandas as pd
 
-    from robustlens.configuration import as_given, load_settings, read_command_line
-    from robustlens.encoding import from_json
     from robustlens.experiments.catalogue import Catalogue
-    from robustlens.operations.stocktaking import latest_config, report_so_far
-    from robustlens.stages import job
+    from robustlens.pipeline.launch import Overrides
+    from robustlens.pipeline.partial_report import latest_config, report_so_far
+    from robustlens.pipeline.stages import job
+    from robustlens.settings.loading import as_given, load_settings
+    from robustlens.specs.encoding import from_json
 
-    targets, options, layers = read_command_line(context.args)
-    if targets:
-        raise RobustlensError(f"report takes no target ('{targets[0]}'). It shows them all.")
-    latest = latest_config()
-    layers = [latest] if latest and not options else layers
+    layers = Overrides(configfile or (), config or ()).layers
+    if (latest := latest_config()) and not (config or configfile):
+        layers = [latest]
     claims, page = report_so_far(Catalogue(settings := load_settings(*layers)))
     for layout in (claims, page):
         # Through JSON, as a job gets it: that rounds its weights, which can move a last digit.
@@ -93,7 +92,7 @@ def report(context: typer.Context) -> None:
 
 def status() -> None:
     """Show the running trainings, and those that stopped and will resume."""
-    from robustlens.operations.status import unfinished_trainings
+    from robustlens.pipeline.status import unfinished_trainings
 
     def percent(accuracy: float | None) -> str:
         return "-" if accuracy is None else f"{accuracy:.1f}%"
@@ -116,7 +115,8 @@ def status() -> None:
 
 
 def clean(
-    context: typer.Context,
+    config: Config = None,
+    configfile: ConfigFiles = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
 ) -> None:
     """List the results that no target of any scale uses.
@@ -126,14 +126,11 @@ def clean(
     \b
     robustlens clean --config data_dir=~/datasets
     """
-    from robustlens.configuration import read_command_line
-    from robustlens.operations import unused
-    from robustlens.operations.costs import GB
+    from robustlens.pipeline import unused
+    from robustlens.pipeline.costs import GB
+    from robustlens.pipeline.launch import Overrides
 
-    targets, _, layers = read_command_line(context.args)
-    if targets:
-        raise RobustlensError(f"clean takes no target ('{targets[0]}'). It looks at them all.")
-    paths = unused.unused_results(layers)
+    paths = unused.unused_results(Overrides(configfile or (), config or ()).layers)
     sizes = {path: unused.size_of(path) / GB for path in paths}
     print_columns([str(path), f"{size:,.3f} GB"] for path, size in sizes.items())
     summary = f"{len(paths)} unused results, {sum(sizes.values()):,.3f} GB."

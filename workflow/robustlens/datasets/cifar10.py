@@ -14,7 +14,7 @@ CLASSES = (
 RECORD_BYTES = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
 
 
-def parse(files: Mapping[str, bytes]) -> Contents:
+def parse(files: Mapping[str, bytes], size: int = 32) -> Contents:
     train = _split(files, [f"data_batch_{number}.bin" for number in range(1, 6)])
     return Contents(train, _split(files, ["test_batch.bin"]), CLASSES)
 

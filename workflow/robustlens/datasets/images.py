@@ -9,7 +9,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from robustlens.sampling import choose_images
+from robustlens.runtime.sampling import choose_images
 from robustlens.storage import create_hdf5, open_hdf5
 
 Split = tuple[NDArray[np.uint8], NDArray[np.int64]]  # pixels and labels

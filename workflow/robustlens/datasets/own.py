@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.datasets import arrays, folders
-from robustlens.datasets.images import Split
+from robustlens.datasets.images import Contents, Split
 from robustlens.datasets.pictures import central_square, decode, resized
-from robustlens.encoding import DIGEST_LENGTH
 from robustlens.errors import RobustlensError
-from robustlens.sampling import choose_images
+from robustlens.runtime.sampling import choose_images
+from robustlens.specs import OwnImages
+from robustlens.specs.encoding import DIGEST_LENGTH
 
 # Every class of the model in the order of its outputs, or just the output of each class at hand.
 Classes = Sequence[str] | Mapping[str, int] | None
@@ -92,6 +93,19 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
         for part, (pictures, labels) in parts.items()
     }
     return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping))
+
+
+def contents(spec: OwnImages, size: int) -> Contents:
+    """All the images that a config names, if they are still those that the run was planned for."""
+    classes = [name for name, _ in spec.classes] if spec.complete else dict(spec.classes)
+    found = open_images(Path(spec.location), classes, spec.split == "val")
+    if found.checksum() != spec.contents:
+        raise RobustlensError(f"{found.path} changed while this job waited. Run Snakemake again.")
+    parts = {part: found.read(part, size if spec.resized else None) for part in found.parts}
+    train = parts.get("train", (np.zeros((0, size, size, 3), np.uint8), np.zeros(0, np.int64)))
+    if train[0].shape[1:] != parts["test"][0].shape[1:]:
+        raise RobustlensError(f"The splits of {found.path} differ in size. Give a `size`.")
+    return Contents(train, parts["test"], found.classes, spec.mirror)
 
 
 def _outputs(classes: Classes) -> dict[str, int]:

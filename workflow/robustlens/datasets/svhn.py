@@ -12,7 +12,7 @@ from robustlens.datasets.images import Contents, Split
 from robustlens.errors import RobustlensError
 
 
-def parse(files: Mapping[str, bytes]) -> Contents:
+def parse(files: Mapping[str, bytes], size: int = 32) -> Contents:
     train, test = (_split(name, files[name]) for name in ("train_32x32.mat", "test_32x32.mat"))
     return Contents(train, test, tuple("0123456789"), mirror=False)
 

@@ -8,10 +8,8 @@ from robustlens.datasets.images import Contents, Split
 from robustlens.datasets.pictures import central_square, decode
 from robustlens.errors import RobustlensError
 
-SIDE = 64
 
-
-def parse(files: Mapping[str, bytes]) -> Contents:
+def parse(files: Mapping[str, bytes], size: int) -> Contents:
     train = {name: name.split("/")[1] for name in files if name.startswith("train/")}
     wnids = {wnid: label for label, wnid in enumerate(sorted(set(train.values())))}
     annotations, words = (_table(files, name) for name in ("val/val_annotations.txt", "words.txt"))
@@ -24,7 +22,7 @@ def parse(files: Mapping[str, bytes]) -> Contents:
         )
 
     def split(members: Mapping[str, str]) -> Split:
-        pixels = [central_square(decode(name, files[name]), SIDE) for name in members]
+        pixels = [central_square(decode(name, files[name]), size) for name in members]
         return np.stack(pixels), np.array([wnids[wnid] for wnid in members.values()], np.int64)
 
     classes = tuple(words.get(wnid, wnid).split(",")[0] for wnid in wnids)

@@ -1,5 +1,9 @@
-"""Per-image predictions, losses and distortions, clean and under attack, in float32."""
+"""Per-image predictions, losses and distortions, clean and under attack, in float32.
 
+This is the one loop behind `robustlens.evaluate`, the commands, the stage and validation.
+"""
+
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,49 +13,74 @@ from numpy.typing import NDArray
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
-from robustlens.checks import classifying
-from robustlens.datasets.images import Images
+from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.runtime import device_of, to_float_images
+from robustlens.models.factories import is_from_factory
+from robustlens.models.streamlining import is_ours
+from robustlens.runtime.checks import check_images, classifying
+from robustlens.runtime.devices import as_input
 
-# The same on every device, since Snow draws one set of streaks for each batch.
+# The same on every device, since an attack's random draws depend on the batches.
 BATCH_PIXELS = 256 * 32 * 32
+SEED_STRIDE = 2_654_435_761  # spreads seeds over the 32 bits that torch's CPU generator reads
 
 Columns = dict[str, NDArray[Any]]  # one row per image
 
 
-def batches_of(data: Images) -> list[slice]:
-    count, height, width, _ = data.pixels.shape
-    size = max(BATCH_PIXELS // (height * width), 32)
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+def usual_batch_size(source: ImageSource) -> int:
+    check_images(first := source.first())
+    return max(BATCH_PIXELS // first.shape[2:].numel(), 32)
 
 
-def evaluate(network: nn.Module, data: Images, attack: Attack | None) -> Columns:
-    batches = [evaluate_batch(network, data, rows, attack) for rows in batches_of(data)]
+def evaluate_batches(
+    network: nn.Module,
+    source: ImageSource,
+    attacks: Sequence[Attack | None],
+    seed: int = 0,
+    batch_size: int | None = None,
+    start: int = 0,
+) -> Iterator[list[Columns]]:
+    """For each batch from image `start` on, the columns of each attack. None is no attack.
+
+    Each batch has a seed of its own, so an evaluation can resume at any of them.
+    """
+    size = usual_batch_size(source) if batch_size is None else batch_size
+    for images, labels in source.labelled_batches(size, start):
+        check_images(images)
+        images = _in_one_layout(network, as_input(network, images).clamp_(0, 1))
+        labels, batch_seed = labels.to(images.device), (start + seed * SEED_STRIDE) % 2**32
+        with classifying(network, images, labels):
+            found = [
+                _measure(
+                    network, images, labels.long(), attack, Generator().manual_seed(batch_seed)
+                )
+                for attack in attacks
+            ]
+        yield [{name: column.cpu().numpy() for name, column in one.items()} for one in found]
+        start += size
+
+
+def outcomes(network: nn.Module, source: ImageSource, attack: Attack | None) -> Columns:
+    """The columns of all images, without the adversarial images themselves."""
+    batches = [without_images(one) for (one,) in evaluate_batches(network, source, [attack])]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
-def evaluate_batch(
-    network: nn.Module, data: Images, rows: slice, attack: Attack | None, keep_images: bool = False
-) -> Columns:
-    """Each batch has a seed of its own, so an evaluation can resume at any of them."""
-    device = device_of(network, torch.device("cpu"))
-    images = to_float_images(torch.from_numpy(data.pixels[rows]).to(device))
-    labels = torch.from_numpy(data.labels[rows]).to(device)
-    with classifying(network, images, labels):
-        columns = measure(
-            network, images, labels, attack, torch.Generator().manual_seed(rows.start)
-        )
-    if not keep_images:
-        columns.pop("images", None)
-    return {name: column.cpu().numpy() for name, column in columns.items()}
+def without_images(columns: Columns) -> Columns:
+    return {name: column for name, column in columns.items() if name != "images"}
 
 
-def measure(
+def _in_one_layout(network: nn.Module, images: Tensor) -> Tensor:
+    """Rounding depends on the layout. Any other network may fail on this one, and keeps its own."""
+    if is_ours(network) or is_from_factory(network):
+        return images.contiguous(memory_format=torch.channels_last)
+    return images
+
+
+def _measure(
     network: nn.Module, images: Tensor, labels: Tensor, attack: Attack | None, generator: Generator
 ) -> dict[str, Tensor]:
-    """Of a network that is `classifying`."""
-    columns = _predict(network, images, labels, "clean")
+    columns = {"labels": labels} | _predict(network, images, labels, "clean")
     if attack:
         adversarial = attack(network, images, labels, generator)
         change = (adversarial - images).flatten(1)

@@ -1,1 +1,1 @@
-"""The catalogue: each figure and table as data, one module per section of a paper."""
+"""The catalogue: each figure, table and claim as data, with a folder for each study."""

@@ -1,53 +1,71 @@
 """Every target, and the way back from any result's path to its spec."""
 
 import re
+from collections.abc import Iterable
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from types import ModuleType
+from typing import TypeVar
 
 from robustlens.errors import RobustlensError, nearest_name, respell, unknown_name
-from robustlens.experiments import (
+from robustlens.experiments.cianfarani2022 import (
     accuracies,
     attacked_inputs,
-    bottleneck_attacks,
-    bottleneck_channels,
-    bottleneck_pictures,
-    claims,
     clean_inputs,
+    controls,
     dynamics,
-    groundwork,
-    similarity_controls,
+    preliminaries,
+    robustbench,
     threat_models,
 )
+from robustlens.experiments.claims import Topic
 from robustlens.experiments.entries import Entry
-from robustlens.experiments.own_figures import own_entries
+from robustlens.experiments.kim2021 import attacks, channels, pictures
+from robustlens.experiments.layouts import REPORT, Exhibit, Layout, Report
+from robustlens.experiments.own.figures import own_entries
 from robustlens.experiments.study import Study
-from robustlens.layouts import REPORT, Exhibit, Layout, Report
 from robustlens.settings import Settings
 from robustlens.specs import Result, with_upstream
 
-SECTIONS = (
-    *(groundwork, accuracies, clean_inputs, attacked_inputs, dynamics, threat_models),
-    *(similarity_controls, bottleneck_channels, bottleneck_pictures, bottleneck_attacks, claims),
-)
+Item = TypeVar("Item")
+
+PAPERS = {
+    "Cianfarani et al. 2022": (
+        *(preliminaries, accuracies, clean_inputs, robustbench),
+        *(attacked_inputs, dynamics, threat_models, controls),
+    ),
+    "Kim et al. 2021": (channels, pictures, attacks),
+}
 REPORT_TITLE = "What adversarial training does inside these networks"
 
 
-def _in_paper_order(entry: Entry) -> tuple[bool, bool, bool, float]:
+def _defined_in(modules: Iterable[ModuleType], kind: type[Item]) -> list[Item]:
+    return [item for module in modules for item in vars(module).values() if isinstance(item, kind)]
+
+
+def _in_paper_order(entry: Entry) -> tuple[bool, float]:
     number = re.search(r"\d+$", entry.name)
-    place = int(number[0]) if number else float("inf")
-    return entry is claims.claims, entry.name.startswith("ib_"), entry.is_table, place
+    return entry.is_table, int(number[0]) if number else float("inf")
 
 
-ENTRIES = {
+_TARGETS = {
     entry.name: entry
-    for entry in sorted(
-        (item for module in SECTIONS for item in vars(module).values() if isinstance(item, Entry)),
-        key=_in_paper_order,
-    )
+    for modules in PAPERS.values()
+    for entry in sorted(_defined_in(modules, Entry), key=_in_paper_order)
 }
-
-
+TOPICS = sorted(
+    (replace(one, origin=paper) for paper in PAPERS for one in _defined_in(PAPERS[paper], Topic)),
+    key=lambda topic: list(_TARGETS).index(topic.target),
+)
+CLAIMS = Entry(
+    "claims",
+    "The papers' claims, and our controls",
+    True,
+    lambda study: [one for topic in TOPICS for one in topic.claims(study)],
+)
+ENTRIES = _TARGETS | {CLAIMS.name: CLAIMS}
 BUILT_IN = (*ENTRIES, "all")
 
 
@@ -92,9 +110,9 @@ class Catalogue:
     @cached_property
     def report(self) -> Report:
         """Of every entry."""
-        shown = (entry for entry in self.entries.values() if entry is not claims.claims)
+        shown = (entry for entry in self.entries.values() if entry is not CLAIMS)
         exhibits = tuple(entry.exhibit(self.layout(entry.name)) for entry in shown)
-        return self.report_of(self.layout(claims.claims.name), exhibits)
+        return self.report_of(self.layout(CLAIMS.name), exhibits)
 
     @staticmethod
     def report_of(verdicts: Layout, exhibits: tuple[Exhibit, ...]) -> Report:

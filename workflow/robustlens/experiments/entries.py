@@ -1,32 +1,44 @@
-"""What a catalogue entry is, and the panels that entries in several sections share."""
+"""What a catalogue entry is: a function from a study to the contents of a figure or table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
-from robustlens.experiments.labels import provenance, robustness_name
-from robustlens.experiments.study import Study
-from robustlens.layouts import (
+from robustlens.experiments.labels import provenance
+from robustlens.experiments.layouts import (
     Claim,
     Claims,
     Exhibit,
     Figure,
-    Heatmap,
     Layout,
     Panel,
     Statistic,
     Table,
 )
-from robustlens.specs import Comparison, Extraction, Model, Result
+from robustlens.experiments.study import Study
+from robustlens.specs import Result
 
 Cells = list[str | Statistic | None]
 
 
 @dataclass(frozen=True)
 class Grid:
-    """A figure's panels, row by row. `note` is printed after its provenance."""
+    """A figure's panels, row by row. `note` is printed after its provenance.
+
+    `named` has the same panels under the names by which claims find them.
+    """
 
     panels: Sequence[Sequence[Panel]]
     note: str = ""
+    named: Mapping[Any, Panel] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, named: Mapping[Any, Panel], per_row: int | None = None, note: str = "") -> "Grid":
+        """The panels in their order, in rows of `per_row` or else in one row."""
+        per_row = min(per_row or len(named), len(named))
+        padded = [*named.values(), *[None] * (-len(named) % per_row)]
+        rows = [padded[start : start + per_row] for start in range(0, len(padded), per_row)]
+        return cls(rows, note, named)
 
 
 @dataclass(frozen=True)
@@ -80,27 +92,3 @@ def figure(title: str, caption: str = "") -> Callable[[Callable[[Study], Grid]],
 
 def table(title: str, caption: str = "") -> Callable[[Callable[[Study], Rows]], Entry]:
     return lambda describe: Entry(describe.__name__, title, True, describe, caption)
-
-
-def layer_map(
-    rows: Extraction,
-    columns: Extraction | None = None,
-    title: str = "",
-    names: tuple[str, str] | None = None,
-    metric: str = "cka",
-) -> Heatmap:
-    """All layers against all layers: of one store, or of two. `names` label the two axes."""
-    if names is None:
-        names = ("", "") if columns is None else (_side_name(rows), _side_name(columns))
-    return Heatmap((Comparison((rows,), (columns or rows,), metric),), *names, title)
-
-
-def wrapped(panels: Sequence[Panel], per_row: int) -> list[list[Panel]]:
-    per_row = min(per_row, len(panels))
-    padded = [*panels, *[None] * (-len(panels) % per_row)]
-    return [padded[start : start + per_row] for start in range(0, len(padded), per_row)]
-
-
-def _side_name(side: Extraction) -> str:
-    assert isinstance(side.model, Model)
-    return robustness_name(side.model)

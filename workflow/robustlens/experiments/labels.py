@@ -1,11 +1,12 @@
 """How threat models, datasets and whole experiments are named on figures."""
 
-import math
 from collections.abc import Iterable
 from operator import attrgetter
 from pathlib import Path
 
-from robustlens.models.names import display_name
+from robustlens.attacks import ATTACKS
+from robustlens.datasets import DATASETS
+from robustlens.models import display_name
 from robustlens.specs import (
     OFFICIAL,
     Attack,
@@ -19,51 +20,34 @@ from robustlens.specs import (
     Result,
     with_upstream,
 )
+from robustlens.training import LOSSES
 
-NAMES = {
-    "none": "None",
-    "linf": "ℓ∞",  # noqa: RUF001
-    "l2": "ℓ₂",
-    "jpeg": "JPEG",
-    "gabor": "Gabor",
-    "snow": "Snow",
-    "fgsm": "FGSM",
-    "apgd-ce": "APGD-CE",
-    "autoattack": "AutoAttack",
-    **{name: name.upper() for name in ("bim", "pgd", "fab", "cw", "nrf", "nrf2", "rf", "rf2")},
-    "worst-linf": "Worst ℓ∞",  # noqa: RUF001
-    "worst": "Worst of all",
-    "standard": "Standard",
-    "trades": "TRADES",
-    "mart": "MART",
-    "kim-trades": "Kim's TRADES",
-    "kim-mart": "Kim's MART",
-    "augmix": "AugMix",
-    "svhn": "SVHN",
-    "tiny-imagenet": "Tiny-ImageNet",
-    "cifar10": "CIFAR-10",
-    "imagenette": "Imagenette",
-    "imagewoof": "Imagewoof",
-}
-OWN_UNITS = ("l2", "jpeg", "gabor", "snow")  # the other budgets are changes of a pixel
+# What a table's cell may name beside an attack.
+OTHER_CELLS = {"none": "None", "worst-linf": "Worst ℓ∞", "worst": "Worst of all"}  # noqa: RUF001
+
+
+def attack_label(name: str) -> str:
+    return ATTACKS.find(name).label
+
+
+def cell_label(text: str) -> str:
+    return ATTACKS[text].label if text in ATTACKS else OTHER_CELLS.get(text, text)
 
 
 def budget(attack: Attack) -> str:
     assert attack.eps is not None
-    levels = attack.eps * 255
-    in_levels = attack.name not in OWN_UNITS and math.isclose(levels, round(levels))
-    return f"{round(levels)}/255" if in_levels else f"{attack.eps:.4g}"
+    return ATTACKS.find(attack.name).budget_text(attack.eps)
 
 
 def attack_name(attack: Attack) -> str:
-    return _threat(attack) + ("" if attack.eps is None else f" ε={budget(attack)}")
+    return attack_label(attack.name) + ("" if attack.eps is None else f" ε={budget(attack)}")
 
 
 def training_name(model: Model, with_budget: bool = False) -> str:
     attack = model.objective.attack
     if model.objective.name != "pgd" or attack is None:
-        return NAMES[model.objective.name]
-    return attack_name(attack) if with_budget else _threat(attack)
+        return LOSSES.find(model.objective.name).label
+    return attack_name(attack) if with_budget else attack_label(attack.name)
 
 
 def robustness_name(model: Model) -> str:
@@ -74,9 +58,10 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
     """`role` is the dataset that digits stand in for."""
     if dataset.own:
         return dataset.name
-    if dataset.source is None:
-        return f"Digits for {NAMES[role]}" if role else "generated digits (a stand-in)"
-    return NAMES[dataset.name] + ("" if is_official(dataset) else " (sample)")
+    if role and role != dataset.name:
+        return f"Digits for {DATASETS[role].label}"
+    is_sample = dataset.source and not is_official(dataset)
+    return DATASETS.find(dataset.name).label + (" (sample)" if is_sample else "")
 
 
 def is_official(dataset: Dataset) -> bool:
@@ -103,10 +88,6 @@ def provenance(scale: str, results: Iterable[Result]) -> str:
     return " ".join(f"{key}: {value}." for key, value in facts.items() if value)
 
 
-def _threat(attack: Attack) -> str:
-    return NAMES.get(attack.name, attack.name)
-
-
 def _network_name(network: Network) -> str:
     return network.name if isinstance(network, OwnModel) else display_name(network.arch)
 
@@ -115,7 +96,7 @@ def _budgets(attacks: Iterable[Attack]) -> str:
     found: dict[str, list[Attack]] = {}
     for attack in attacks:
         if attack.eps is not None:
-            name = _threat(attack) + (f" ({attack.variant})" if attack.variant else "")
+            name = attack_label(attack.name) + (f" ({attack.variant})" if attack.variant else "")
             found.setdefault(name, []).append(attack)
     return "; ".join(
         f"{name} {_listed(map(budget, sorted(same, key=attrgetter('eps'))))}"

@@ -1,11 +1,12 @@
 """The vocabulary of the catalogue: settings turned into specs of datasets, models and analyses."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import fields, replace
 
-from robustlens.datasets.sources import ARCHIVES, identify, locate
+from robustlens.datasets import DATASETS, DIGITS, archive_named
+from robustlens.datasets.sources import identify, locate
 from robustlens.errors import RobustlensError
-from robustlens.models.names import RESNET
+from robustlens.models import family_of
 from robustlens.settings import Settings, Threat
 from robustlens.specs import (
     OFFICIAL,
@@ -21,10 +22,10 @@ from robustlens.specs import (
     Recipe,
     Source,
 )
+from robustlens.training import LOSSES, with_current_code
 
 CIFAR10 = "cifar10"
-LARGE_DATASETS = ("imagenette", "imagewoof")
-DATASETS = (CIFAR10, *LARGE_DATASETS, "svhn", "tiny-imagenet")
+DIGITS_SIDE = 32  # where they stand in for a dataset of any fixed size
 
 
 class Study:
@@ -37,18 +38,17 @@ class Study:
     def dataset(self, name: str = CIFAR10) -> Dataset:
         """Looked up on first use, so a copy that no target needs is neither read nor refused."""
         if name not in self._datasets:
-            large = self.settings.large_images
-            size = large.size if name in LARGE_DATASETS else 32
+            kind, large = DATASETS.find(name), self.settings.large_images
+            size = kind.side or large.size
             if digits := self.settings.datasets.digits:
-                found = Dataset("digits", None, size, digits, seed=DATASETS.index(name))
-            elif name == "svhn":
-                found = Dataset(
-                    name, self._source("svhn-train"), test_source=self._source("svhn-test")
-                )
-            elif name in LARGE_DATASETS:
-                found = Dataset(name, self._source(f"{name}2-{large.archive}"), size)
+                size = DIGITS_SIDE if kind.side else size
+                found = Dataset(DIGITS, None, size, digits, seed=kind.digits_seed)
             else:
-                found = Dataset(name, self._source(name), 64 if name == "tiny-imagenet" else size)
+                wanted = (
+                    one for one in kind.archives if kind.side or one.endswith(f"-{large.archive}")
+                )
+                source, test_source, *_ = *map(self._source, wanted), None, None
+                found = Dataset(kind.name, source, size, test_source=test_source)
             self._datasets[name] = found
         return self._datasets[name]
 
@@ -56,7 +56,7 @@ class Study:
         self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
     ) -> Attack:
         chosen = self.threats[threat]
-        if dataset in LARGE_DATASETS and threat == "linf":
+        if DATASETS[dataset].side is None and threat == "linf":
             chosen = self.settings.large_images.linf
         walk = chosen.training if training else chosen.evaluation
         variant = getattr(chosen, "variant", "reference")
@@ -76,7 +76,7 @@ class Study:
     ) -> Model:
         """Trained against `threat` at `factor` times its budget, or ordinarily without one."""
         training = self.settings.training
-        if arch and RESNET.fullmatch(arch):
+        if arch and family_of(arch).name == "resnet":
             changes = self.settings.resnet_training.model_dump(exclude_none=True)
             training = training.model_copy(update=changes)
         recipe = Recipe(
@@ -92,23 +92,26 @@ class Study:
         data, seed = self.dataset(dataset), training.seed + repeat
         model = Model(data, arch or self.wrn(), recipe, Objective(), TRAINING_REVISION, seed)
         if threat is None:
-            return model
+            return with_current_code(model)
         return self.trained_against(self.attack(threat, factor, dataset, training=True), model)
 
     def trained_against(self, attack: Attack, standard: Model | None = None) -> Model:
         """The robust counterpart of a standard model, by default the scale's own."""
+        return self.trained_with("pgd", standard, attack)
+
+    def trained_with(
+        self, loss: str, standard: Model | None = None, attack: Attack | None = None
+    ) -> Model:
+        """A standard model's counterpart under `loss`, whose attack is by default l-inf."""
         training = self.settings.training
-        objective = Objective("pgd", attack, training.clean_weight, 0, training.clean_start)
-        return replace(standard or self.model(), objective=objective)
-
-    def trades(self, arch: str) -> Model:
-        pgd, beta = self.model("linf", arch), self.settings.training.trades_beta
-        objective = replace(pgd.objective, name="trades", clean_weight=0, divergence_weight=beta)
-        return replace(pgd, objective=objective)
-
-    def augmix(self) -> Model:
-        weight = self.settings.training.augmix_weight
-        return replace(self.model(), objective=Objective("augmix", divergence_weight=weight))
+        configured = {
+            "pgd": {"clean_weight": training.clean_weight},
+            "trades": {"divergence_weight": training.trades_beta},
+            "augmix": {"divergence_weight": training.augmix_weight},
+        }
+        attack = attack or self.attack("linf", training=True)
+        objective = objective_of(loss, configured.get(loss, {}), attack, training.clean_start)
+        return with_current_code(replace(standard or self.model(), objective=objective))
 
     def imported(self, key: str) -> ImportedModel:
         entry = self.settings.robustbench.models[key]
@@ -158,7 +161,7 @@ class Study:
         return [f"block{block}.layer.{unit}" for unit in range((self.networks.depth - 4) // 6)]
 
     def _source(self, name: str) -> Source:
-        archive = ARCHIVES[name]
+        archive = archive_named(name)
         copy = locate(archive, self.settings.data_dir)
         contents = identify(archive, copy) if copy else OFFICIAL
         if contents != OFFICIAL and not self.settings.datasets.allow_samples:
@@ -168,3 +171,21 @@ class Study:
                 "scale=small."
             )
         return Source(name, contents)
+
+
+def objective_of(
+    loss: str,
+    settings: Mapping[str, float],
+    attack: Attack,
+    clean_start: float,
+    evaluation_mode: bool = False,
+) -> Objective:
+    """A setting that is left out has the loss's default. Only an attacked loss takes the rest."""
+    kind = LOSSES.find(loss)
+    stored = {field.name for field in fields(Objective)}
+    weights = {key: value for key, value in kind.completed(settings).items() if key in stored}
+    if not kind.attacked:
+        return Objective(kind.name, **weights)
+    return Objective(
+        kind.name, attack, clean_start=clean_start, evaluation_mode=evaluation_mode, **weights
+    )

@@ -1,1 +1,89 @@
-"""Architectures, and their weights on disk."""
+"""Architectures, and their weights on disk. This file declares them, and does not import torch."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from robustlens.errors import RobustlensError
+from robustlens.registry import Component, Registry
+
+OWN = "own"  # in place of an architecture, for a network that a user's factory builds
+
+
+@dataclass(frozen=True)
+class Family(Component):
+    """Networks whose names are the family's, followed by a match of `sizes`.
+
+    `code` builds one from `classes`, `standardize` and the numbers that `sizes` has groups for. It
+    names its last layer `fc`.
+    """
+
+    sizes: str = ""
+    example: str = ""  # of what follows the family's name
+    check: Callable[..., None] = lambda **numbers: None
+    bottleneck_beta: str = ""  # its key under `bottleneck.beta`, if it has `heads_after`
+
+    def numbers(self, arch: str) -> dict[str, int] | None:
+        """None if `arch` is not of this family."""
+        match = re.fullmatch(re.escape(self.name) + self.sizes, arch)
+        return match and {key: int(value) for key, value in match.groupdict().items() if value}
+
+
+def _check_depth(depth: int, width: int) -> None:
+    if depth % 6 != 4 or depth < 10:
+        raise RobustlensError(f"There is no WRN of depth {depth}. Use a depth of 10, 16, 22, ...")
+
+
+def _wide(label: str, builder: str) -> Family:
+    code, sizes = f"robustlens.models.wide_resnet:{builder}", r"-(?P<depth>\d+)-(?P<width>[1-9]\d*)"
+    return Family(label, code, {}, sizes, "-16-1", _check_depth, bottleneck_beta="wrn")
+
+
+_NARROWED = r"(?:-w(?P<width>[1-9]\d*))?"
+
+ARCHITECTURES = Registry(
+    "architecture",
+    {
+        "wrn": _wide("WRN", "WideResNet"),
+        "dm-wrn": _wide("DeepMind WRN", "deepmind_form"),
+        "ib-wrn": _wide("Dropout WRN", "bottleneck_form"),
+        "resnet": Family(
+            "ResNet",
+            "robustlens.models.resnet:ResNet",
+            sizes=f"-(?P<depth>18|50){_NARROWED}",
+            example="-18",
+        ),
+        "vgg": Family(
+            "VGG",
+            "robustlens.models.vgg:Vgg",
+            sizes=f"-16{_NARROWED}",
+            example="-16",
+            bottleneck_beta="vgg",
+        ),
+    },
+)
+
+
+def family_of(arch: str) -> Family:
+    for family in ARCHITECTURES.values():
+        if (numbers := family.numbers(arch)) is not None:
+            family.check(**numbers)
+            return family
+    examples = ", ".join(name + family.example for name, family in ARCHITECTURES.items())
+    raise RobustlensError(
+        f"Unknown architecture '{arch}'. Use a name such as {examples}. "
+        "docs/library.md lists their other sizes."
+    )
+
+
+def check_architecture(arch: str) -> str:
+    """The name in its one spelling."""
+    families = "|".join(map(re.escape, ARCHITECTURES))
+    name = re.sub(rf"^({families})(?=\d)", r"\1-", re.sub(r"[_ ]", "-", arch.lower()))
+    family_of(name)
+    return name
+
+
+def display_name(arch: str) -> str:
+    family = family_of(arch)
+    return family.label + re.sub(r"-w(\d+)$", r" (width \1)", arch.removeprefix(family.name))

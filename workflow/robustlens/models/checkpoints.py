@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
+from robustlens.models import check_architecture
 from robustlens.models.architectures import build
 from robustlens.models.factories import build_with
-from robustlens.models.names import check_architecture
 from robustlens.models.robustbench import under_our_names
 from robustlens.models.weight_files import read_weights, unwrapped
 

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.models.factory_code import check_factory, importing_from_here
+from robustlens.models.factory_code import check_factory
 from robustlens.models.layers import Standardize
+from robustlens.registry.sources import importing_from_here
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,10 @@ class _Preprocess:
             raise RobustlensError("Pass the images by position, so that they are standardised.")
         images = self.standardize.to(inputs[0]).apply_to(inputs[0])
         return images.contiguous(), *inputs[1:]  # `view` in others' code fails on channels-last
+
+
+def is_from_factory(network: nn.Module) -> bool:
+    return any(isinstance(hook, _Preprocess) for hook in network._forward_pre_hooks.values())
 
 
 def build_with(

@@ -6,9 +6,10 @@ Unlike torchvision's, these can be narrowed, which the smaller scales need.
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustlens.models.layers import Standardize, initialize_convolutions
-from robustlens.models.names import PUBLISHED_WIDTH, RESNET_STAGES
+from robustlens.models.layers import Folds, Standardize, initialize_convolutions
 
+PUBLISHED_WIDTH = 64  # channels of the stem
+STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}  # units in each
 VECTOR_CHANNELS = 16  # float32 values in a CPU's widest register
 
 
@@ -18,6 +19,8 @@ class SubsampledConv2d(nn.Conv2d):
     With channels last and fewer inputs than fill a register, oneDNN's own overruns a buffer in the
     weights' gradient, which crashes or is silently wrong (uxlfoundation/oneDNN#6035).
     """
+
+    folds: Folds = ()
 
     def forward(self, features: Tensor) -> Tensor:
         rows, columns = self.stride
@@ -31,6 +34,8 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Co
 
 class Unit(nn.Module):
     """Two 3x3 convolutions, or a 1x1, 3x3, 1x1 bottleneck that widens its output fourfold."""
+
+    folds: Folds = ("conv1", "bn1"), ("conv2", "bn2"), ("conv3", "bn3")
 
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
@@ -64,8 +69,14 @@ class Unit(nn.Module):
 class ResNet(nn.Module):
     """`width` is the stem's channel count, which each later stage doubles."""
 
+    folds: Folds = (("conv1", "bn1"),)
+
     def __init__(
-        self, depth: int, width: int, classes: int = 10, standardize: Standardize | None = None
+        self,
+        depth: int,
+        width: int = PUBLISHED_WIDTH,
+        classes: int = 10,
+        standardize: Standardize | None = None,
     ) -> None:
         super().__init__()
         self.standardize = standardize
@@ -74,7 +85,7 @@ class ResNet(nn.Module):
         self.relu = nn.ReLU(inplace=True)
         self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
         channels, stages = width, []
-        for stage, count in enumerate(RESNET_STAGES[depth]):
+        for stage, count in enumerate(STAGES[depth]):
             units = []
             for index in range(count):
                 stride = 2 if stage and not index else 1

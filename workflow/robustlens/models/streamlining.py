@@ -1,21 +1,23 @@
 """Faster copies of our own architectures, which compute the same to within rounding."""
 
 import copy
+from itertools import pairwise
 
 import torch
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-from robustlens.models import resnet, vgg, wide_resnet
-from robustlens.models.layers import Standardize
-from robustlens.runtime import channels_last, device_of
+from robustlens.runtime.devices import channels_last, device_of
 
-ARCHITECTURES = (resnet.ResNet, vgg.Vgg, wide_resnet.WideResNet)
-PARTS = (
-    *(resnet.Unit, resnet.SubsampledConv2d, wide_resnet.Unit, wide_resnet.EndPaddedConv2d),
-    *(Standardize, nn.Sequential),
-    *(nn.Conv2d, nn.BatchNorm2d, nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Linear),
+PLAIN_LAYERS = (
+    *(nn.Sequential, nn.Conv2d, nn.BatchNorm2d, nn.Linear),
+    *(nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
 )
+
+
+def is_ours(module: nn.Module) -> bool:
+    """Whether its own class sets `folds`. A subclass may compute anything, so it does not count."""
+    return "folds" in vars(type(module))
 
 
 def streamlined(network: nn.Module, fold: bool) -> nn.Module:
@@ -24,7 +26,7 @@ def streamlined(network: nn.Module, fold: bool) -> nn.Module:
     `fold` merges each batch norm into the convolution that feeds it alone, whose own output is
     then no longer there to be tapped.
     """
-    if type(network) not in ARCHITECTURES or not all(map(_is_untouched, network.modules())):
+    if not (is_ours(network) and all(map(_is_untouched, network.modules()))):
         return network
     with torch.inference_mode(False):
         twin = copy.deepcopy(network).eval().requires_grad_(False)
@@ -40,7 +42,7 @@ def _is_untouched(module: nn.Module) -> bool:
     """A user's hook, own `forward` or added layer may depend on the layout, or on a layer."""
     hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
     return (
-        type(module) in ARCHITECTURES + PARTS
+        (is_ours(module) or type(module) in PLAIN_LAYERS)
         and not (any(hooks) or module._backward_pre_hooks or module._compiled_call_impl)
         and "forward" not in vars(module)
     )
@@ -48,14 +50,9 @@ def _is_untouched(module: nn.Module) -> bool:
 
 def _foldable(parent: nn.Module) -> list[tuple[str, str]]:
     children = parent._modules  # `named_children` would skip a module's second place
-    if isinstance(parent, nn.Sequential):
-        pairs = list(zip(children, list(children)[1:], strict=False))
-    elif isinstance(parent, wide_resnet.Unit):
-        pairs = [("conv1", "bn2")]
-    elif isinstance(parent, resnet.ResNet | resnet.Unit):
-        pairs = [(f"conv{number}", f"bn{number}") for number in (1, 2, 3)]
-    else:
-        return []
+    pairs = (
+        pairwise(children) if isinstance(parent, nn.Sequential) else getattr(parent, "folds", ())
+    )
     return [
         (first, second)
         for first, second in pairs

@@ -5,8 +5,15 @@ from collections import OrderedDict
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import PooledHead, Standardize, initialize_convolutions
-from robustlens.models.names import VGG_BLOCKS
+from robustlens.models.layers import (
+    BOTTLENECK_STANDARDISATION,
+    Folds,
+    PooledHead,
+    Standardize,
+    initialize_convolutions,
+)
+
+BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))  # convolutions, and channels over the first's
 
 
 def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
@@ -25,11 +32,13 @@ def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
 class Vgg(nn.Module):
     """`width` is the first block's channel count."""
 
-    def __init__(self, width: int, classes: int, standardize: Standardize) -> None:
+    folds: Folds = ()
+
+    def __init__(self, classes: int, standardize: Standardize | None, width: int = 64) -> None:
         super().__init__()
-        self.standardize = standardize
+        self.standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)
         channels, blocks = 3, []
-        for convolutions, factor in VGG_BLOCKS:
+        for convolutions, factor in BLOCKS:
             blocks.append(_block(convolutions, channels, factor * width))
             channels = factor * width
         self.block1, self.block2, self.block3, self.block4, self.block5 = blocks

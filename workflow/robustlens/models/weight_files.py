@@ -2,6 +2,7 @@
 
 import pickle
 import warnings
+import zipfile
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -30,8 +31,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
         with warnings.catch_warnings(action="ignore"):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle raises almost anything
-        refused = isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error)
-        if refused or "TorchScript" in str(error):
+        if _holds_objects(path, error):
             raise RobustlensError(
                 f"{path} holds Python objects, and unpickling them could run any code. If you "
                 f"trust it, {CONVERSION}"
@@ -59,6 +59,17 @@ def unwrapped(weights: Mapping[str, Tensor], expected: Collection[str]) -> dict[
             shorter = {key.removeprefix(prefix): tensor for key, tensor in weights.items()}
             return unwrapped(shorter, expected)
     return dict(weights)
+
+
+def _holds_objects(path: Path, error: Exception) -> bool:
+    """Whether torch refused a whole file. What is no pickle at all gets an UnpicklingError too."""
+    refused = isinstance(error, pickle.UnpicklingError)
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            is_torchscript = any(name.endswith("/constants.pkl") for name in archive.namelist())
+        return refused or is_torchscript
+    with path.open("rb") as file:
+        return refused and file.read(1) == pickle.PROTO
 
 
 def _is_state(content: Any) -> bool:

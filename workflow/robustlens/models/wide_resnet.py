@@ -9,11 +9,22 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import PooledHead, Standardize, initialize_convolutions
+from robustlens.models.layers import (
+    BOTTLENECK_STANDARDISATION,
+    Folds,
+    PooledHead,
+    Standardize,
+    initialize_convolutions,
+)
+
+DEEPMIND_STANDARDISATION = [0.4914, 0.4822, 0.4465], [0.2471, 0.2435, 0.2616]  # mean and std
+BOTTLENECK_DROPOUT = 0.3
 
 
 class EndPaddedConv2d(nn.Conv2d):
     """A stride-2 3x3 convolution padded on the right and bottom only, as TensorFlow pads."""
+
+    folds: Folds = ()
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(F.pad(input, (0, 1, 0, 1)))
@@ -24,6 +35,8 @@ def _activation(deepmind: bool) -> nn.Module:
 
 
 class Unit(nn.Module):
+    folds: Folds = (("conv1", "bn2"),)
+
     def __init__(
         self, inputs: int, outputs: int, stride: int, deepmind: bool, dropout: float
     ) -> None:
@@ -53,6 +66,8 @@ class Unit(nn.Module):
 
 class WideResNet(nn.Module):
     """WRN-depth-width on images in [0, 1]. `deepmind` selects the SiLU form of Gowal et al."""
+
+    folds: Folds = ()
 
     def __init__(
         self,
@@ -95,3 +110,17 @@ class WideResNet(nn.Module):
         """The rest of the network after these layers, for `bottleneck.split`."""
         activate = F.silu if isinstance(self.relu, nn.SiLU) else F.relu  # not in place
         return {"bn1": PooledHead(activate, self.fc), "relu": PooledHead(nn.Identity(), self.fc)}
+
+
+def deepmind_form(
+    depth: int, width: int, classes: int, standardize: Standardize | None
+) -> WideResNet:
+    standardize = standardize or Standardize(*DEEPMIND_STANDARDISATION)
+    return WideResNet(depth, width, classes, deepmind=True, standardize=standardize)
+
+
+def bottleneck_form(
+    depth: int, width: int, classes: int, standardize: Standardize | None
+) -> WideResNet:
+    standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)
+    return WideResNet(depth, width, classes, standardize=standardize, dropout=BOTTLENECK_DROPOUT)

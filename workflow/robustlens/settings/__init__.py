@@ -6,10 +6,13 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from robustlens.errors import respell, unknown_name
-from robustlens.models.names import check_architecture
+from robustlens.attacks import ATTACKS
+from robustlens.errors import known_name, unknown_name
+from robustlens.models import check_architecture
+from robustlens.registry.settings import read_fraction
 from robustlens.settings.bottleneck import Bottleneck
 from robustlens.settings.fields import (
+    Accepts,
     Architecture,
     Architectures,
     Count,
@@ -24,7 +27,6 @@ from robustlens.settings.fields import (
     Section,
     Share,
     one_of,
-    read_fraction,
 )
 from robustlens.settings.own import Own
 
@@ -40,9 +42,7 @@ def _colormap(name: str) -> str:
         return name
     from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
 
-    if (name := respell(name, colormaps)) not in colormaps:
-        raise unknown_name("colormap", name, colormaps)
-    return name
+    return known_name("colormap", name, colormaps)
 
 
 def _gpu_model(name: str) -> str:
@@ -52,6 +52,10 @@ def _gpu_model(name: str) -> str:
             "choose the cards by cluster.gpu_partition"
         )
     return name
+
+
+def _variant_of(attack: str) -> Accepts:
+    return one_of("variant", ATTACKS[attack].settings["variant"].choices)
 
 
 Channels = tuple[Number, Number, Number]
@@ -94,11 +98,11 @@ class Linf(NormBall):
 
 
 class Gabor(Threat):
-    variant: Annotated[str, one_of("variant", "reference", "sparse")] = "reference"
+    variant: Annotated[str, _variant_of("gabor")] = "reference"
 
 
 class Snow(Threat):
-    variant: Annotated[str, one_of("variant", "reference", "projected")] = "reference"
+    variant: Annotated[str, _variant_of("snow")] = "reference"
 
 
 class Threats(Section):
@@ -178,7 +182,7 @@ class Sweeps(Section):
 
 class Checkpoint(Section):
     arch: Architecture
-    threat: Annotated[str, one_of("threat model", "Linf", "L2", "corruptions")] = "Linf"
+    threat: Annotated[str, one_of("threat model", ("Linf", "L2", "corruptions"))] = "Linf"
     drive_id: str
     clean_accuracy: Number
     robust_accuracy: Number
@@ -223,7 +227,7 @@ class Limits(Section):
 
 class Settings(Section):
     scale: Scale
-    device: Annotated[str, one_of("device", "auto", "cpu", "cuda")]
+    device: Annotated[str, one_of("device", ("auto", "cpu", "cuda"))]
     cluster: Cluster
     limits: Limits
     data_dir: Annotated[Path, AfterValidator(_folder)] | None = None

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from robustlens.models.names import RESNET
+from robustlens.models import family_of
 from robustlens.settings.fields import (
     Architectures,
     Count,
@@ -19,15 +19,20 @@ from robustlens.settings.fields import (
     Share,
     one_of,
 )
-
-DatasetName = Annotated[str, one_of("dataset", "cifar10", "svhn", "tiny-imagenet")]
-Method = Annotated[str, one_of("method", "pgd", "trades", "mart", "kim-trades", "kim-mart")]
+from robustlens.training import LOSSES
 
 
 class BetaByDataset(Section):
     cifar10: Positive
     svhn: Positive
     tiny_imagenet: Positive
+
+
+_DATASETS = [key.replace("_", "-") for key in BetaByDataset.model_fields]
+DatasetName = Annotated[str, one_of("dataset", _DATASETS)]
+Method = Annotated[
+    str, one_of("method", lambda: (name for name in LOSSES if LOSSES[name].attacked))
+]
 
 
 class Beta(Section):
@@ -78,8 +83,10 @@ class Bottleneck(Section):
     @field_validator("networks")
     @classmethod
     def _can_be_split(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
-        if any(map(RESNET.fullmatch, networks)):
-            raise ValueError(
-                "a ResNet's last batch norm does not feed the head alone: use a VGG or a WRN"
-            )
+        for family in map(family_of, networks):
+            if not family.bottleneck_beta:
+                raise ValueError(
+                    f"a {family.label}'s last batch norm does not feed the head alone: use a VGG "
+                    "or a WRN"
+                )
         return networks

@@ -1,37 +1,50 @@
 """The kinds of value that settings have, and the base of every section of them."""
 
-from fractions import Fraction
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    model_validator,
+)
 
-from robustlens.errors import respell, unknown_name
-from robustlens.models.names import check_architecture
-from robustlens.sampling import SMALLEST_BATCH
+from robustlens.errors import known_name, unknown_name
+from robustlens.models import check_architecture
+from robustlens.registry.settings import read_fraction
+from robustlens.runtime.sampling import SMALLEST_BATCH
+from robustlens.training import SCHEDULES
 
-
-def read_fraction(value: Any) -> Any:
-    """Reads "8/255" and "1e-3", which YAML and Snakemake's command line leave as text."""
-    if isinstance(value, bool):
-        raise ValueError("must be a number")
-    if not isinstance(value, str):
-        return value
-    if value.isdecimal():
-        return int(value)  # a long seed would lose digits as a float
-    numerator, _, denominator = value.partition("/")
-    try:
-        return float(Fraction(numerator) / Fraction(denominator or 1))
-    except (ValueError, ZeroDivisionError):
-        raise ValueError("must be a number such as 0.5 or 8/255") from None
+Schema = dict[str, Any]
 
 
-def one_of(kind: str, *names: str) -> BeforeValidator:
-    def check(value: Any) -> str:
-        if (name := respell(str(value), names)) not in names:
-            raise unknown_name(kind, name, names)
-        return name
+@dataclass(frozen=True)
+class Accepts:
+    """Of a field: `convert` reads a value's other forms, and `schema` tells editors of them."""
 
-    return BeforeValidator(check)
+    convert: Callable[[Any], Any]
+    schema: Callable[[Schema], Schema]
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: GetCoreSchemaHandler) -> Any:
+        return BeforeValidator(self.convert).__get_pydantic_core_schema__(source, handler)
+
+    def __get_pydantic_json_schema__(self, core: Any, handler: GetJsonSchemaHandler) -> Schema:
+        return self.schema(handler(core))
+
+
+def one_of(kind: str, names: Iterable[str] | Callable[[], Iterable[str]]) -> Accepts:
+    """The names are read when they are needed, so a registry's later entries count too."""
+
+    def known() -> list[str]:
+        return list(names() if callable(names) else names)
+
+    return Accepts(lambda value: known_name(kind, str(value), known()), lambda _: {"enum": known()})
 
 
 def _not_negative(value: float) -> float:
@@ -57,7 +70,7 @@ Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_ascen
 Architecture = Annotated[str, AfterValidator(check_architecture)]
 Positives = Annotated[tuple[Positive, ...], Field(min_length=1), AfterValidator(_ascending)]
 Architectures = Annotated[tuple[Architecture, ...], Field(min_length=1)]
-Schedule = Annotated[str, one_of("schedule", "cosine", "one-cycle", "thirds")]
+Schedule = Annotated[str, one_of("schedule", SCHEDULES)]
 
 
 def on_the_unit_scale(eps: float) -> float:

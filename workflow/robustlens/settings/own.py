@@ -2,31 +2,33 @@
 
 import json
 import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
-from robustlens.errors import respell, unknown_name
+from robustlens.attacks import ATTACKS, PIXELS
+from robustlens.bottleneck import BETA
+from robustlens.datasets import DEFAULT_IMAGES
+from robustlens.errors import known_name
 from robustlens.models.factory_code import check_factory
+from robustlens.registry.settings import Setting
 from robustlens.settings.fields import (
+    Accepts,
     Architecture,
     Count,
     Number,
     Positive,
     Samples,
+    Schema,
     Section,
     Whole,
     on_the_unit_scale,
     one_of,
 )
-from robustlens.similarity.kinds import METRICS
-
-THREATS = ("linf", "l2", "jpeg", "gabor", "snow")
-TRAININGS = ("standard", *THREATS)
-PIXEL_BOUNDED = ("linf", "fgsm", "bim", "pgd", "apgd-ce", "fab", "autoattack")
-UNBOUNDED = ("cw", "nrf", "nrf2", "rf", "rf2")
-KINDS = ("heatmap", "curves", "bars", "examples", "channels", "scatter", "inversions")
+from robustlens.similarity import MEASURES
+from robustlens.training import LOSSES
 
 
 def _file_name(name: str) -> str:
@@ -49,11 +51,22 @@ def _on_pixels(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-def _short_for(key: str) -> BeforeValidator:
-    return BeforeValidator(lambda value: {key: value} if isinstance(value, str | int) else value)
+def _short_for(key: str) -> Accepts:
+    return Accepts(
+        lambda value: {key: value} if isinstance(value, str | int) else value,
+        lambda schema: {"anyOf": [{"type": "string"}, schema]},
+    )
 
 
-AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
+def trainings() -> list[str]:
+    """A loss is used against l-inf, and an attack with the PGD loss."""
+    return list(dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].has_budget)]))
+
+
+AS_LIST = Accepts(
+    lambda value: value if isinstance(value, list | tuple) else [value],
+    lambda schema: {"anyOf": [schema, schema["items"]]},
+)
 Name = Annotated[str, AfterValidator(_file_name)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Texts = Annotated[tuple[str, ...], AS_LIST, Field(min_length=1)]
@@ -67,7 +80,7 @@ class Images(Part):
     path: Location
     size: Count | None = None
     classes: tuple[str, ...] | dict[str, Annotated[Whole, Field(ge=0)]] | None = None
-    split: Annotated[str, one_of("split", "test", "val")] = "test"
+    split: Annotated[str, one_of("split", ("test", "val"))] = "test"
     mirror: bool = True
 
 
@@ -78,7 +91,7 @@ class Network(Part):
     arguments: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
     mean: Annotated[tuple[Number, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
-    train: Annotated[str, one_of("training", *TRAININGS)] | None = None
+    train: Annotated[str, one_of("training", trainings)] | None = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -95,24 +108,37 @@ class Network(Part):
 
 
 class AttackChoice(Part):
-    name: Annotated[str, one_of("attack", *THREATS, *PIXEL_BOUNDED[1:], *UNBOUNDED)]
-    eps: Positive | None = None
-    steps: Count | None = None
-    step_size: Positive | None = None
-    queries: Count | None = None
-    c: Positive | None = None
-    layer: str | None = None
+    """It is written as the attack's name, or as `{name: ..., SETTING: ...}`."""
 
-    @model_validator(mode="after")
-    def _budget_fits(self) -> Self:
-        if self.eps and self.name in UNBOUNDED:
-            raise ValueError(f"{self.name} has no eps. Its strength is c")
-        if self.eps and self.name in PIXEL_BOUNDED:
-            on_the_unit_scale(self.eps)
-        return self
+    name: str
+    settings: dict[str, Any] = Field(default_factory=dict)
 
 
-Attack = Annotated[AttackChoice, _short_for("name")]
+def _read_attack(given: Any) -> AttackChoice:
+    settings = dict(given) if isinstance(given, dict) else {"name": given}
+    if "name" not in settings:
+        raise ValueError("an attack needs a name")
+    kind = ATTACKS.find(str(settings.pop("name")))
+    settings = kind.checked(settings)
+    if kind.unit == PIXELS:
+        on_the_unit_scale(settings.get("eps", 0))
+    return AttackChoice(name=kind.name, settings=settings)
+
+
+def _attack_schema(_: Schema) -> Schema:
+    def form(name: str, settings: Mapping[str, Setting]) -> Schema:
+        keys = {"name": {"const": name}} | {key: one.schema for key, one in settings.items()}
+        return {"type": "object", "properties": keys, "required": ["name"]}
+
+    return {
+        "anyOf": [
+            {"enum": list(ATTACKS)},
+            *(form(name, ATTACKS[name].settings) for name in ATTACKS),
+        ]
+    }
+
+
+Attack = Annotated[AttackChoice, Accepts(_read_attack, _attack_schema)]
 Attacks = Annotated[tuple[Attack, ...], AS_LIST, Field(min_length=1)]
 LINF = (AttackChoice(name="linf"),)
 
@@ -130,7 +156,7 @@ class Panel(Part):
 class HeatmapPanel(Panel):
     rows: Annotated[Side, _short_for("model")]
     columns: Annotated[Side, _short_for("model")] | None = None
-    metric: Annotated[str, one_of("metric", *METRICS)] = "cka"
+    metric: Annotated[str, one_of("metric", MEASURES)] = "cka"
 
 
 class AttackedPanel(Panel):
@@ -144,18 +170,18 @@ class CurvesPanel(AttackedPanel):
 
 class ChannelsPanel(AttackedPanel):
     layer: str | None = None
-    beta: Number = 0.3
+    beta: Number = BETA
 
 
 class Figure(Part):
     dataset: str
     title: str | None = None
-    images: Samples = 1000
+    images: Samples = DEFAULT_IMAGES
     per_row: Count = 3
 
 
 class Heatmaps(Figure):
-    kind: Literal["heatmap"]
+    kind: Literal["heatmap"] = "heatmap"
     panels: Annotated[tuple[HeatmapPanel, ...], AS_LIST, Field(min_length=1)]
 
 
@@ -174,18 +200,20 @@ class Channels(Figure):
     panels: Annotated[tuple[ChannelsPanel, ...], AS_LIST, Field(min_length=1)]
 
 
+AnyFigure = Heatmaps | Curves | Accuracies | Channels
+KINDS = [
+    kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
+]
+
+
 def _with_kind(figure: Any) -> Any:
     if not isinstance(figure, dict):
         raise ValueError("a figure needs a dataset and panels")
-    if (kind := respell(str(figure.get("kind", "heatmap")), KINDS)) not in KINDS:
-        raise unknown_name("kind", kind, KINDS)
+    kind = known_name("kind", str(figure.get("kind", "heatmap")), KINDS)
     panels = figure.get("panels")
     if kind in ("examples", "scatter", "inversions") and isinstance(panels, list) and panels[1:]:
         raise ValueError(f"one model's {kind} fill a figure, so give it a single panel")
     return figure | {"kind": kind}
-
-
-AnyFigure = Heatmaps | Curves | Accuracies | Channels
 
 
 class Own(Part):

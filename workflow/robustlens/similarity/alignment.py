@@ -3,62 +3,60 @@
 Each triangle becomes a vector whose dot products are HSIC values, so a heatmap is one product.
 """
 
-from collections.abc import Iterable
-from functools import reduce
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
 
+from robustlens.errors import RobustlensError
+from robustlens.similarity.base import Labels, OverBatches, Terms
 from robustlens.similarity.gram import Floats, samples_in, upper_pairs
 
 # Unbiased HSIC of a layer with itself vanishes if, say, only one sample differs from the rest.
 # Below this share of the biased value, what is left is rounding.
 DEGENERATE = 1e-10
 
-Terms = tuple[Floats, ...]  # of one batch; a score is a function of their sums over batches
+
+@dataclass(frozen=True)
+class Cka(OverBatches):
+    """Minibatch CKA (Nguyen et al. 2021). A layer that is constant, or not finite, gets NaN."""
+
+    debiased: bool = True
+
+    @np.errstate(invalid="ignore")
+    def terms(self, left: Floats, right: Floats, labels: Labels = None) -> Terms:
+        vectors_of = _u_centred if self.debiased else _weighted
+        rows = vectors_of(left)
+        columns = rows if right is left else vectors_of(right)
+        return rows @ columns.T, _squared_norms(rows, left), _squared_norms(columns, right)
+
+    @np.errstate(invalid="ignore", divide="ignore")
+    def scores(self, *totals: Floats) -> Floats:
+        cross, left_norms, right_norms = totals
+        scale = np.outer(np.sqrt(left_norms), np.sqrt(right_norms))
+        return np.where(np.isfinite(scale) & (scale > 0), cross / scale, np.nan)
 
 
-def layer_cka(batches: Iterable[tuple[Floats, Floats]], debiased: bool = True) -> Floats:
-    """Minibatch CKA (Nguyen et al. 2021) from pairs of (layers, triangle) arrays.
-
-    The row or column of a layer that is constant, or not finite, is NaN.
-    """
-    return cka_from(*summed(cka_terms(left, right, debiased) for left, right in batches))
-
-
-def summed(batches: Iterable[Terms]) -> Terms:
-    return reduce(lambda total, terms: tuple(map(np.add, total, terms)), batches)
-
-
-@np.errstate(invalid="ignore")
-def cka_terms(left: Floats, right: Floats, debiased: bool = True) -> Terms:
-    vectors_of = _u_centred if debiased else _weighted
-    rows = vectors_of(left)
-    columns = rows if right is left else vectors_of(right)
-    return rows @ columns.T, _squared_norms(rows, left), _squared_norms(columns, right)
-
-
-@np.errstate(invalid="ignore", divide="ignore")
-def cka_from(cross: Floats, left_norms: Floats, right_norms: Floats) -> Floats:
-    scale = np.outer(np.sqrt(left_norms), np.sqrt(right_norms))
-    return np.where(np.isfinite(scale) & (scale > 0), cross / scale, np.nan)
-
-
-@np.errstate(invalid="ignore")
-def class_share_terms(left: Floats, right: Floats, labels: NDArray[np.int64]) -> Terms:
-    """C1 and C1 + C2 of Cianfarani et al. 2022, B.7: sum K_ij L_ij within classes, and in all.
+class SameClassShare(OverBatches):
+    """C1 / (C1 + C2) of Cianfarani et al. 2022, B.7: the sum of K_ij L_ij within classes, over all.
 
     Each sample paired with itself counts as same-class, so the share depends on the batch size.
     """
-    first, second = upper_pairs(len(labels))
-    same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
-    rows, columns = _weighted(left), _weighted(right)
-    return rows[:, same] @ columns[:, same].T, rows @ columns.T
 
+    @np.errstate(invalid="ignore")
+    def terms(self, left: Floats, right: Floats, labels: Labels) -> Terms:
+        if labels is None:
+            raise RobustlensError(
+                "The same-class share needs labels. Pass a Dataset that has them."
+            )
+        first, second = upper_pairs(len(labels))
+        same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
+        rows, columns = _weighted(left), _weighted(right)
+        return rows[:, same] @ columns[:, same].T, rows @ columns.T
 
-@np.errstate(invalid="ignore", divide="ignore")
-def class_share_from(same_class: Floats, total: Floats) -> Floats:
-    return np.where(total > 0, same_class / total, np.nan)
+    @np.errstate(invalid="ignore", divide="ignore")
+    def scores(self, *totals: Floats) -> Floats:
+        same_class, total = totals
+        return np.where(total > 0, same_class / total, np.nan)
 
 
 def _weighted(triangles: Floats) -> Floats:

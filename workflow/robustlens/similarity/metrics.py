@@ -7,15 +7,12 @@ from typing import Any
 import numpy as np
 
 from robustlens.errors import RobustlensError
-from robustlens.sampling import SMALLEST_BATCH, deal_batches
-from robustlens.similarity.alignment import (
-    DEGENERATE,
-    class_share_from,
-    class_share_terms,
-    layer_cka,
-)
+from robustlens.runtime.sampling import SMALLEST_BATCH, deal_batches
+from robustlens.similarity import BATCH_SIZE, SVCCA_COMPONENTS
+from robustlens.similarity.alignment import DEGENERATE, Cka, SameClassShare
+from robustlens.similarity.base import OverFeatures, summed
 from robustlens.similarity.gram import ROUNDING, Floats, triangle_of
-from robustlens.similarity.subspaces import SVCCA_COMPONENTS, decompose, layer_scores
+from robustlens.similarity.subspaces import Cca, Procrustes, Pwcca, Svcca
 
 
 def cka(x: Any, y: Any, debiased: bool = False) -> float:
@@ -23,16 +20,17 @@ def cka(x: Any, y: Any, debiased: bool = False) -> float:
     x, y = _matrices(x, y, SMALLEST_BATCH if debiased else 2)
     if len(x) > max(x.shape[1], y.shape[1]):
         return _defined(_cka_in_feature_space(x, y, debiased))
-    return _defined(layer_cka([(_triangle(x), _triangle(y))], debiased).item())
+    return _defined(Cka().scores(*Cka(debiased).terms(_triangle(x), _triangle(y))).item())
 
 
 def online_cka(
-    x: Any, y: Any, batch_size: int = 1024, passes: int = 1, seed: int | None = None
+    x: Any, y: Any, batch_size: int = BATCH_SIZE, passes: int = 1, seed: int | None = None
 ) -> float:
     """Unbiased minibatch CKA, over consecutive rows or, with a `seed`, shuffled ones."""
     x, y = _matrices(x, y, SMALLEST_BATCH)
     batches = deal_batches(len(x), batch_size, passes, seed)
-    return _defined(layer_cka((_triangle(x[rows]), _triangle(y[rows])) for rows in batches).item())
+    totals = summed(Cka().terms(_triangle(x[rows]), _triangle(y[rows])) for rows in batches)
+    return _defined(Cka().scores(*totals).item())
 
 
 def same_class_share(x: Any, labels: Any) -> float:
@@ -41,34 +39,35 @@ def same_class_share(x: Any, labels: Any) -> float:
     if column.shape[1] != 1:
         raise RobustlensError("Labels must be one class index per sample.")
     triangle, classes = _triangle(x), np.unique(column[:, 0], return_inverse=True)[1]
-    return _defined(class_share_from(*class_share_terms(triangle, triangle, classes)).item())
+    share = SameClassShare()
+    return _defined(share.scores(*share.terms(triangle, triangle, classes)).item())
 
 
 def cca(x: Any, y: Any) -> float:
     """The mean canonical correlation. It needs many more samples than features."""
-    return _subspace_score(x, y, "cca")
+    return _subspace_score(x, y, Cca())
 
 
 def svcca(
     x: Any, y: Any, components: int = SVCCA_COMPONENTS, variance: float | None = None
 ) -> float:
     """CCA of each side's top `components`, or of those that explain a share `variance`."""
-    return _subspace_score(x, y, "svcca", components=components, variance=variance)
+    return _subspace_score(x, y, Svcca(components, variance))
 
 
 def pwcca(x: Any, y: Any) -> float:
     """CCA weighted by how much of the narrower side each canonical variate accounts for."""
-    return _subspace_score(x, y, "pwcca")
+    return _subspace_score(x, y, Pwcca())
 
 
 def procrustes(x: Any, y: Any) -> float:
     """Orthogonal Procrustes similarity 2 - d, from 0 to 2."""
-    return _subspace_score(x, y, "procrustes")
+    return _subspace_score(x, y, Procrustes())
 
 
-def _subspace_score(x: Any, y: Any, metric: str, **options: Any) -> float:
-    first, second = decompose(_matrices(x, y, 2), metric, **options)
-    return _defined(layer_scores([first], [second], metric).item(), stacklevel=4)
+def _subspace_score(x: Any, y: Any, measure: OverFeatures) -> float:
+    first, second = map(measure.prepare, _matrices(x, y, 2))
+    return _defined(measure.scores([first], [second]).item(), stacklevel=4)
 
 
 def _cka_in_feature_space(x: Floats, y: Floats, debiased: bool) -> float:

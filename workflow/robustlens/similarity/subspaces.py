@@ -1,17 +1,18 @@
 """CCA, SVCCA, PWCCA and Procrustes. Each layer is decomposed once; a pair is then a small SVD."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
+from abc import abstractmethod
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from robustlens.errors import RobustlensError
+from robustlens.similarity.base import OverFeatures
 from robustlens.similarity.gram import ROUNDING, Floats
-
-SVCCA_COMPONENTS = 20  # as in the code of Cianfarani et al. 2022
 
 
 @dataclass(frozen=True)
@@ -21,48 +22,97 @@ class Subspace:
     basis: Floats  # (samples, rank), orthonormal
     strengths: Floats  # singular values of the layer scaled to a Frobenius norm of 1
     width: int
-    loadings: Floats | None  # (rank, width): the layer's columns in that basis
+    loadings: Floats | None = None  # (rank, width): the layer's columns in that basis
 
 
-def decompose(
-    layers: Iterable[Floats],
-    metric: str,
-    components: int = SVCCA_COMPONENTS,
-    variance: float | None = None,
-) -> list[Subspace]:
-    """SVCCA keeps `components` directions or, if given, enough to explain a share `variance`."""
-    if components < 1 or not (variance is None or 0 < variance <= 1):
-        raise RobustlensError("SVCCA needs components of at least 1, or a variance in (0, 1].")
-    subspaces = []
-    for features in layers:
+class _OverSubspaces(OverFeatures):
+    symmetric: ClassVar[bool] = True
+
+    def prepare(self, features: Floats) -> Subspace:
+        _, basis, strengths = _principal_directions(features)
+        return Subspace(basis, strengths, features.shape[1])
+
+    @abstractmethod
+    def score(self, first: Subspace, second: Subspace) -> float: ...
+
+    def scores(self, left: Sequence[Subspace], right: Sequence[Subspace]) -> Floats:
+        """The row or column of a layer that is constant, or not finite, is NaN."""
+        mirrored = right is left and self.symmetric
+        scores = np.full((len(left), len(right)), np.nan)
+
+        def fill(row: int) -> None:
+            for column in range(row if mirrored else 0, len(right)):
+                if len(left[row].strengths) and len(right[column].strengths):
+                    scores[row, column] = self.score(left[row], right[column])
+
+        # LAPACK shares so small a matrix badly among threads, so each thread takes whole rows.
+        blas = ThreadpoolController().select(user_api="blas")
+        threads = max((library["num_threads"] for library in blas.info()), default=1)
+        with (
+            blas.limit(limits=1 if len(left) > 1 else threads),
+            ThreadPoolExecutor(threads) as pool,
+        ):
+            list(pool.map(fill, range(len(left))))
+        return np.where(np.tri(*scores.shape, dtype=bool), scores.T, scores) if mirrored else scores
+
+
+class Cca(_OverSubspaces):
+    """The mean canonical correlation."""
+
+    def score(self, first: Subspace, second: Subspace) -> float:
+        return float(np.linalg.svdvals(first.basis.T @ second.basis).clip(max=1).mean())
+
+    def scores(self, left: Sequence[Subspace], right: Sequence[Subspace]) -> Floats:
+        _check_sample_count(left, right, type(self).__name__)
+        return super().scores(left, right)
+
+
+@dataclass(frozen=True)
+class Svcca(Cca):
+    """CCA of the top `components` directions or, if given, of enough to explain `variance`."""
+
+    components: int
+    variance: float | None
+
+    holds_on_quarters = True
+
+    def __post_init__(self) -> None:
+        if self.components < 1 or not (self.variance is None or 0 < self.variance <= 1):
+            raise RobustlensError("SVCCA needs components of at least 1, or a variance in (0, 1].")
+
+    def prepare(self, features: Floats) -> Subspace:
+        whole, kept = super().prepare(features), self.components
+        if self.variance is not None:
+            kept = int((np.cumsum(whole.strengths**2) < self.variance).sum()) + 1
+        return Subspace(whole.basis[:, :kept].copy(), whole.strengths[:kept], whole.width)
+
+
+class Pwcca(Cca):
+    """Morcos et al. 2018, weighted by the side with fewer columns (the first on a tie)."""
+
+    symmetric = False
+
+    def prepare(self, features: Floats) -> Subspace:
         centred, basis, strengths = _principal_directions(features)
-        if metric == "svcca":
-            explained = np.cumsum(strengths**2)
-            kept = components if variance is None else int((explained < variance).sum()) + 1
-            basis, strengths = basis[:, :kept].copy(), strengths[:kept]
-        loadings = basis.T @ centred if metric == "pwcca" else None
-        subspaces.append(Subspace(basis, strengths, features.shape[1], loadings))
-    return subspaces
+        return Subspace(basis, strengths, features.shape[1], basis.T @ centred)
+
+    def score(self, first: Subspace, second: Subspace) -> float:
+        if second.width < first.width:
+            first, second = second, first
+        assert first.loadings is not None
+        variates, correlations, _ = np.linalg.svd(first.basis.T @ second.basis, full_matrices=False)
+        weights = np.abs(variates.T @ first.loadings).sum(1)
+        return float(np.average(correlations.clip(max=1), weights=weights))
 
 
-def layer_scores(left: Sequence[Subspace], right: Sequence[Subspace], metric: str) -> Floats:
-    """Every pair's score. The row or column of a constant or non-finite layer is NaN."""
-    if metric != "procrustes":
-        _check_sample_count(left, right, metric)
-    mirrored = right is left and metric != "pwcca"
-    scores = np.full((len(left), len(right)), np.nan)
+class Procrustes(_OverSubspaces):
+    """2 - d = 2 |X'Y|_* (Cianfarani et al. 2022, equations 6 and 7)."""
 
-    def fill(row: int) -> None:
-        for column in range(row if mirrored else 0, len(right)):
-            if len(left[row].strengths) and len(right[column].strengths):
-                scores[row, column] = SCORES[metric](left[row], right[column])
+    holds_on_quarters = True
 
-    # LAPACK shares so small a matrix badly among threads, so each thread takes whole rows.
-    blas = ThreadpoolController().select(user_api="blas")
-    threads = max((library["num_threads"] for library in blas.info()), default=1)
-    with blas.limit(limits=1 if len(left) > 1 else threads), ThreadPoolExecutor(threads) as pool:
-        list(pool.map(fill, range(len(left))))
-    return np.where(np.tri(*scores.shape, dtype=bool), scores.T, scores) if mirrored else scores
+    def score(self, first: Subspace, second: Subspace) -> float:
+        product = first.strengths[:, None] * (first.basis.T @ second.basis) * second.strengths
+        return min(2 * float(np.linalg.svdvals(product).sum()), 2.0)
 
 
 def _principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:
@@ -98,31 +148,3 @@ def _check_sample_count(left: Sequence[Subspace], right: Sequence[Subspace], met
         raise RobustlensError(reason)
     if forced > 0:
         warnings.warn(reason, stacklevel=5)
-
-
-def _mean_correlation(first: Subspace, second: Subspace) -> float:
-    return float(np.linalg.svdvals(first.basis.T @ second.basis).clip(max=1).mean())
-
-
-def _weighted_correlation(first: Subspace, second: Subspace) -> float:
-    """Morcos et al. 2018, weighted by the side with fewer columns (the first on a tie)."""
-    if second.width < first.width:
-        first, second = second, first
-    assert first.loadings is not None
-    variates, correlations, _ = np.linalg.svd(first.basis.T @ second.basis, full_matrices=False)
-    weights = np.abs(variates.T @ first.loadings).sum(1)
-    return float(np.average(correlations.clip(max=1), weights=weights))
-
-
-def _procrustes_similarity(first: Subspace, second: Subspace) -> float:
-    """2 - d = 2 |X'Y|_* (Cianfarani et al. 2022, equations 6 and 7)."""
-    product = first.strengths[:, None] * (first.basis.T @ second.basis) * second.strengths
-    return min(2 * float(np.linalg.svdvals(product).sum()), 2.0)
-
-
-SCORES: dict[str, Callable[[Subspace, Subspace], float]] = {
-    "cca": _mean_correlation,
-    "svcca": _mean_correlation,
-    "pwcca": _weighted_correlation,
-    "procrustes": _procrustes_similarity,
-}

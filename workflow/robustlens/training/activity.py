@@ -12,7 +12,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from robustlens.errors import RobustlensError
-from robustlens.progress import Progress, logger
+from robustlens.runtime.progress import Progress, logger
 from robustlens.storage import write_text
 
 HEARTBEAT = "running.json"

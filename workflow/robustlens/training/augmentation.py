@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from robustlens.attacks.geometry import uniform
-from robustlens.runtime import to_float_images
+from robustlens.runtime.devices import to_float_images
 
 PADDING = 4  # pixels
 CROP_AREA = (0.08, 1.0)  # share of the image (Szegedy et al. 2015)

@@ -7,14 +7,14 @@ from pathlib import Path
 
 import torch
 
+from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.accuracy import evaluate
-from robustlens.models.names import RESNET
+from robustlens.evaluation.accuracy import outcomes
+from robustlens.models import family_of
 from robustlens.models.tensor_files import read_tensors, write_tensors
-from robustlens.progress import Progress, logger
-from robustlens.provenance import provenance
-from robustlens.runtime import private_random_state
+from robustlens.runtime.modes import private_random_state
+from robustlens.runtime.progress import Progress, logger
 from robustlens.specs import Model
 from robustlens.storage import (
     METRICS_TABLE,
@@ -24,8 +24,9 @@ from robustlens.storage import (
     stamp,
     write_text,
 )
+from robustlens.storage.provenance import provenance
 from robustlens.training.activity import heartbeat
-from robustlens.training.objectives import training_attack
+from robustlens.training.objectives import attack_of
 from robustlens.training.trainer import Trainer
 
 History = list[dict[str, float]]
@@ -101,13 +102,13 @@ def _run_epoch(
     spec, started = trainer.spec, time.monotonic()
     row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.advance)
     if not math.isfinite(row["train_loss"]):
-        section = "resnet_training" if RESNET.fullmatch(spec.arch) else "training"
+        section = "resnet_training" if family_of(spec.arch).name == "resnet" else "training"
         raise RobustlensError(
             f"The loss of {spec.arch} ({spec.label}) became {row['train_loss']} in epoch {epoch}. "
             f"Lower {section}.learning_rate (for ib_ targets, bottleneck.training.learning_rate)."
         )
-    attack = training_attack(spec.objective)
-    outcome = evaluate(trainer.network, validation, attack)
+    attack = attack_of(spec.objective)
+    outcome = outcomes(trainer.network, ImageSource.of(validation), attack)
     summary = f"epoch {epoch}/{spec.recipe.epochs}, "
     for kind in ("clean", "adversarial") if attack else ("clean",):
         accuracy = 100 * float((outcome[f"{kind}_prediction"] == validation.labels).mean())

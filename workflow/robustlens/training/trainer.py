@@ -11,12 +11,12 @@ from torch import Tensor, nn
 
 from robustlens.datasets.images import Images
 from robustlens.models.architectures import build
-from robustlens.runtime import channels_last, has_bfloat16
-from robustlens.specs import Model
-from robustlens.training import objectives
+from robustlens.runtime.devices import channels_last, has_bfloat16
+from robustlens.specs import Model, Objective
+from robustlens.training import SCHEDULES
 from robustlens.training.augmentation import padded_crop, resized_crop
+from robustlens.training.objectives import BatchLoss
 from robustlens.training.replay import Replayed
-from robustlens.training.schedules import learning_rate
 
 COMPILE_FROM_STEPS = 20_000  # compiling takes about a minute, which only a long GPU run repays
 
@@ -69,15 +69,8 @@ class Trainer:
         self._batch = torch.zeros(spec.recipe.batch_size, dtype=torch.long, device=device)
         self._rate = torch.zeros((), device=device)
         self._totals = torch.zeros(2, device=device)
-        self._clean_step: Callable[[], None] = partial(self._step, objectives.standard)
-        self._main_step: Callable[[], None] = partial(
-            self._step, objectives.LOSSES[spec.objective.name]
-        )
-        if on_gpu and spec.objective.name != "augmix":  # AugMix draws on the host
-            self._clean_step, self._main_step = (
-                Replayed(self._clean_step),
-                Replayed(self._main_step),
-            )
+        self._schedule = SCHEDULES.find(spec.recipe.schedule).load()
+        self._clean_step, self._main_step = map(self._stepper, (Objective(), spec.objective))
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that the next epoch depends on. Its random draws follow its number."""
@@ -101,7 +94,7 @@ class Trainer:
         batches = torch.randperm(count)[slots].to(self.device).view(self.steps_per_epoch, -1)
         for step, batch in enumerate(batches, start=(epoch - 1) * self.steps_per_epoch):
             self._batch.copy_(batch)
-            self._rate.fill_(learning_rate(self.spec.recipe, step, self.steps))
+            self._rate.fill_(self.spec.recipe.learning_rate * self._schedule(step, self.steps))
             if step < self.spec.objective.clean_start * self.steps:
                 self._clean_step()
             else:
@@ -121,18 +114,24 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         self._generator.manual_seed(seed)
 
-    def _step(self, objective: objectives.Loss) -> None:
+    def _stepper(self, objective: Objective) -> Callable[[], None]:
+        loss = BatchLoss(objective, self._forward, self._generator)
+        step = partial(self._step, loss)
+        return Replayed(step) if self.device.type == "cuda" and loss.replayable else step
+
+    def _step(self, batch_loss: BatchLoss) -> None:
         pixels, labels = self._pixels[self._batch], self._labels[self._batch]
         size = self.spec.dataset.size
         if pixels.shape[1] == size:
             images = padded_crop(pixels, self._mirror, self._generator)
         else:
             images = resized_crop(pixels, size, self._mirror, self._generator)
-        loss, logits = objective(
-            self.spec.objective, self._forward, images, labels, self._generator
-        )
+        loss, logits = batch_loss(images, labels)
         self._descend(loss)
-        self._totals += torch.stack([loss.detach(), (logits.argmax(1) == labels).float().mean()])
+        self._totals[0] += loss.detach()
+        self._totals[1] += (
+            math.nan if logits is None else (logits.argmax(1) == labels).float().mean()
+        )
 
     def _descend(self, loss: Tensor) -> None:
         """torch.optim.SGD's update, with its rate and momentum in tensors that stay in place."""

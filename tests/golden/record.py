@@ -1,0 +1,45 @@
+"""Makes today's code the released code: `make release-record`.
+
+It refuses while a component gives other numbers under its old revision.
+"""
+
+import contextlib
+import json
+import sys
+import tempfile
+
+from probes import COMPONENTS, GOLDEN, agree, golden, probe, revision_of
+from support import ROOT, networks_of_the_scales
+
+from robustlens.pipeline import sizes
+from robustlens.registry import RELEASED
+from robustlens.settings.schema import FILE_NAME, schema_text
+
+
+def write(path, entries):
+    """One line for each entry, so that a diff names what changed."""
+    lines = (f"  {json.dumps(key)}: {json.dumps(entry)}" for key, entry in sorted(entries.items()))
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+def main():
+    recorded, entries = golden(), {}
+    for key, component in COMPONENTS.items():
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+            entries[key] = {"revision": revision_of(component), "numbers": probe(component)}
+        if key in recorded and recorded[key]["revision"] >= entries[key]["revision"]:
+            if not agree(component, entries[key]["numbers"], recorded[key]["numbers"]):
+                sys.exit(f"The {key} gives other numbers. Undo that, or raise its revision.")
+            entries[key] = recorded[key]
+    write(GOLDEN, entries)
+    write(RELEASED, {key: component.code_hash for key, component in COMPONENTS.items()})
+    networks = networks_of_the_scales()
+    write(
+        sizes.SHIPPED,
+        {f"{arch} at {side}": vars(sizes.count(arch, side)) for arch, side in networks},
+    )
+    (ROOT / "config" / FILE_NAME).write_text(schema_text(), encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,166 @@
+"""Chosen rows of a user's images, be they a tensor, a Dataset or a DataLoader."""
+
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from dataclasses import dataclass
+from typing import Any, cast
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
+
+from robustlens.datasets.images import Images
+from robustlens.errors import RobustlensError
+
+IMAGE_KEYS = ("pixel_values", "image", "images", "img")
+LABEL_KEYS = ("label", "labels", "target")
+SHUFFLED = "A DataLoader that shuffles cannot be paired with {}. Give it shuffle=False."
+
+
+@dataclass(frozen=True, eq=False)
+class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
+    """Pairs of a float image (3, H, W) in [0, 1] and its label, kept in memory as bytes.
+
+    `classes` are the labels' names, and empty if the labels were given as numbers.
+    """
+
+    pixels: Tensor  # uint8 (N, H, W, 3)
+    labels: Tensor
+    classes: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
+        return self.pixels[index].movedim(-1, -3).contiguous() / 255, self.labels[index]
+
+
+class ImageSource:
+    """A DataLoader lends its dataset, sampler and workers, but not its batch size.
+
+    One that `shuffles` is read in its dataset's order, so that two such loaders stay paired. A
+    stream can only be read whole, into memory.
+    `labels`, one for each image, replace any that the images come with.
+    """
+
+    def __init__(self, images: Any, labels: Any = None) -> None:
+        self._options: dict[str, Any] = {}
+        self.shuffles = False
+        dataset = images.dataset if isinstance(images, DataLoader) else images
+        if isinstance(dataset, IterableDataset):
+            batches = list(images if isinstance(images, DataLoader) else DataLoader(dataset))
+            images = dataset = torch.cat([_images_of(batch) for batch in batches])
+            own_labels = [one for batch in batches if (one := _labels_of(batch)) is not None]
+            labels = torch.cat(own_labels) if labels is None and own_labels else labels
+        elif isinstance(dataset, np.ndarray):
+            images = dataset = torch.tensor(dataset)
+        self._dataset: Any = dataset
+        indexed = hasattr(dataset, "__getitem__") and not isinstance(dataset, str | Mapping)
+        if not (isinstance(dataset, Sized) and (indexed or isinstance(dataset, Dataset))):
+            raise RobustlensError(
+                f"Images must be a tensor, a Dataset or a DataLoader, not {type(images).__name__}. "
+                "robustlens.load_images reads a folder."
+            )
+        self._indices: Sequence[int] = range(len(cast(Sized, self._dataset)))
+        if isinstance(images, DataLoader):
+            self._options = {"collate_fn": images.collate_fn, "num_workers": images.num_workers}
+            if images.batch_sampler is None:
+                raise RobustlensError("The DataLoader needs a batch_size. Or pass its dataset.")
+            first, second = (_order_of(images, seed) for seed in (0, 1))
+            self.shuffles = first != second
+            self._indices = sorted(first) if self.shuffles else first
+        if labels is not None and self.shuffles:
+            raise RobustlensError(SHUFFLED.format("`labels`"))
+        if not isinstance(labels, Tensor | None) and np.asarray(labels).dtype.kind not in "biuf":
+            raise RobustlensError("Labels must be class indices, not names.")
+        self._labels = None if labels is None else torch.as_tensor(labels)
+        if self._labels is not None and self._labels.shape != (len(self),):
+            raise RobustlensError(
+                f"Labels must be one class index per image: got {tuple(self._labels.shape)} for "
+                f"{len(self)} images."
+            )
+
+    @classmethod
+    def of(cls, stored: Images) -> "ImageSource":
+        pixels, labels = torch.from_numpy(stored.pixels), torch.from_numpy(stored.labels)
+        return cls(LabelledImages(pixels, labels, stored.classes))
+
+    def __len__(self) -> int:
+        return len(self._indices)
+
+    def first(self) -> Tensor:
+        """A batch of the first image alone."""
+        if not len(self):
+            raise RobustlensError("There must be at least one image.")
+        return _images_of(next(self._read([np.arange(1)])))
+
+    def batches(
+        self, positions: Sequence[NDArray[np.int64]]
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """The images at each of `positions`, and their labels if they have any."""
+        for rows, batch in zip(positions, self._read(positions), strict=True):
+            yield (
+                _images_of(batch),
+                _labels_of(batch) if self._labels is None else self._labels[rows],
+            )
+
+    def labelled_batches(self, size: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
+        """The images from `start` on, in order."""
+        if not (len(self) and size >= 1):
+            raise RobustlensError("There must be at least one image, and batch_size at least 1.")
+        rows = np.arange(len(self))
+        for images, labels in self.batches(
+            [rows[first : first + size] for first in rows[start::size]]
+        ):
+            if labels is None:
+                raise RobustlensError("These images come without labels. Pass `labels`.")
+            yield images, labels
+
+    def _read(self, positions: Sequence[NDArray[np.int64]]) -> Iterator[Any]:
+        indices = [[self._indices[position] for position in batch] for batch in positions]
+        if isinstance(self._dataset, Tensor | LabelledImages) and not self._options:
+            return (self._dataset[batch] for batch in indices)
+        options: dict[str, Any] = {"collate_fn": _collate} | self._options
+        return iter(DataLoader(self._dataset, batch_sampler=indices, **options))
+
+
+def _collate(examples: list[Any]) -> Any:
+    try:
+        return default_collate(examples)
+    except (TypeError, RuntimeError) as error:
+        raise RobustlensError(
+            "The dataset's images must be float tensors of one size. Give it a transform that "
+            "resizes them and ends in ToTensor, or use robustlens.load_images."
+        ) from error
+
+
+def _order_of(loader: "DataLoader[Any]", seed: int) -> list[int]:
+    batched: Any = loader.batch_sampler if loader.batch_size is None else [loader.sampler]
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return [int(index) for batch in batched for index in batch]
+
+
+def _images_of(batch: Any) -> Tensor:
+    images = _part_of(batch, 0, IMAGE_KEYS) if isinstance(batch, list | tuple | Mapping) else batch
+    if not (isinstance(images, Tensor) and images.is_floating_point()):
+        found = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        raise RobustlensError(
+            "Images must be float tensors: alone, first in a tuple, or in a dict as "
+            f"'pixel_values' or 'image'; not {found}. Divide 8-bit pixels by 255."
+        )
+    if images.ndim == 4 and images.shape[3] == 3 < images.shape[1]:
+        raise RobustlensError("Images must be (N, C, H, W). Permute these with (0, 3, 1, 2).")
+    return images
+
+
+def _labels_of(batch: Any) -> Tensor | None:
+    labels = _part_of(batch, 1, LABEL_KEYS)
+    return labels if isinstance(labels, Tensor) else None
+
+
+def _part_of(batch: Any, place: int, keys: Sequence[str]) -> Any:
+    if isinstance(batch, Mapping):
+        return next((batch[key] for key in keys if key in batch), None)
+    return batch[place] if isinstance(batch, list | tuple) and len(batch) > place else None

@@ -1,0 +1,173 @@
+"""Cianfarani et al. 2022, Tables 2 and 3: accuracies, whole or a row at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import product, zip_longest
+
+from robustlens.experiments.claims import BETTER, MATCHES, about, claim, too_narrow
+from robustlens.experiments.entries import Cells, Entry, Rows, table
+from robustlens.experiments.labels import attack_label
+from robustlens.experiments.layouts import Claim, Quantity, Statistic
+from robustlens.experiments.study import Study
+from robustlens.settings.loading import load_settings, shipped
+from robustlens.specs import Evaluation, Model
+
+COLUMNS = {
+    "clean_train": "clean train",
+    "clean_val": "clean val.",
+    "adv_train": "adv. train",
+    "adv_val": "adv. val.",
+}
+TRAININGS = {"standard": None, "robust": "linf"}
+PUBLISHED = "Published values (in brackets) are for a WRN-28 after 100 epochs on CIFAR-10."
+INPUTS = {"clean_val": "clean", "adv_val": "attacked"}
+
+
+@table(
+    "Accuracy of each threat model's network, clean and under its own attack",
+    "In percent; val is the test set. The published columns are the paper's, for a WRN-28-10.",
+)
+def table2(study: Study) -> Rows:
+    return _by_threat(study, ["none", *study.threats])
+
+
+@about(table2)
+def table2_claims(study: Study) -> Iterator[Claim]:
+    paper = _as_published()
+    for threat in ("none", *study.threats):
+        ours, theirs = (_of_threat(one, threat) for one in (study, paper))
+        network = "standard" if threat == "none" else attack_label(threat)
+        yield from _reproduced(f"table2_{threat}", f"The {network} network", ours, theirs)
+
+
+@table(
+    "Accuracy of standard and l-inf robust networks by width",
+    "In percent; val is the test set. The published columns are the paper's, at depth 28.",
+)
+def table3(study: Study) -> Rows:
+    return _by_width(study, study.networks.all_widths, list(TRAININGS))
+
+
+@about(table3)
+def table3_claims(study: Study) -> Iterator[Claim]:
+    paper, widths = _as_published(), study.networks.all_widths
+    for width in widths:
+        for kind in TRAININGS:
+            ours, theirs = (_of_width(one, width, kind) for one in (study, paper))
+            network = f"The {kind} network of width {width}"
+            yield from _reproduced(f"table3_{width}_{kind}", network, ours, theirs)
+    wide, narrow = (_of_width(study, widths[end], "robust")["adv_val"] for end in (-1, 0))
+    yield claim(
+        "width_helps",
+        "A wider robust network is more accurate under attack.",
+        "Attacked accuracy, widest minus narrowest",
+        Quantity(((1, wide), (-1, narrow))),
+        above=BETTER,
+        published=wide.published - narrow.published
+        if wide.published and narrow.published
+        else None,
+        obstacle=too_narrow(widths),
+    )
+
+
+@table(
+    "What robust training gains: accuracy under each attack, with and without it",
+    "Test accuracy in percent. This table is not in the paper.",
+)
+def robustness_gain(study: Study) -> Rows:
+    columns = {"threat": "Attack", "standard_adv_val": "Standard", "robust_adv_val": "Robust"}
+
+    def attacked(model: Model, threat: str) -> Statistic:
+        return Statistic("accuracy", (study.evaluation(model, study.attack(threat)),))
+
+    rows: list[Cells] = [
+        [threat, attacked(study.model(), threat), attacked(study.model(threat), threat)]
+        for threat in study.threats
+    ]
+    return Rows(columns, rows)
+
+
+def single_rows(study: Study) -> Iterator[Entry]:
+    """A row of Table 3 has two networks, and either is a target as well."""
+    for threat in ("none", *study.threats):
+        describe = partial(_by_threat, threats=[threat])
+        yield Entry(f"table2_{threat}", f"Table 2's row {threat}", True, describe, table2.caption)
+    for width, kind in product(study.networks.all_widths, ["", *TRAININGS]):
+        name, title = f"table3_{width}_{kind}".strip("_"), f"Table 3's width {width} {kind}".strip()
+        describe = partial(_by_width, widths=[width], kinds=[kind] if kind else list(TRAININGS))
+        yield Entry(name, title, True, describe, table3.caption)
+
+
+def _of_threat(study: Study, threat: str) -> dict[str, Statistic]:
+    published = shipped("published")["table2"].get(threat, ())
+    return _accuracies(study, None if threat == "none" else threat, study.wrn(), published)
+
+
+def _of_width(study: Study, width: int, kind: str) -> dict[str, Statistic]:
+    published = shipped("published")["table3"].get(width, {}).get(kind, ())
+    return _accuracies(study, TRAININGS[kind], study.wrn(width), published)
+
+
+def _by_threat(study: Study, threats: Sequence[str]) -> Rows:
+    headings = {key: heading.capitalize() for key, heading in COLUMNS.items()}
+    rows: list[Cells] = [[one, *map(_of_threat(study, one).get, COLUMNS)] for one in threats]
+    return Rows({"threat": "Threat model"} | headings, rows, PUBLISHED)
+
+
+def _by_width(study: Study, widths: Sequence[int], kinds: Sequence[str]) -> Rows:
+    headings = {
+        f"{kind}_{key}": f"{kind.capitalize()} {COLUMNS[key].removeprefix('clean ')}"
+        for kind in kinds
+        for key in _of_width(study, widths[0], kind)
+    }
+    rows: list[Cells] = [
+        [str(width), *(one for kind in kinds for one in _of_width(study, width, kind).values())]
+        for width in widths
+    ]
+    return Rows({"width": "Width"} | headings, rows, PUBLISHED)
+
+
+def _accuracies(
+    study: Study, threat: str | None, arch: str, published: Sequence[float]
+) -> dict[str, Statistic]:
+    """By column: clean on the training and test images; then, with a threat, the same under it."""
+    model, attack = study.model(threat, arch), study.attack(threat) if threat else None
+    cells = product(("clean_accuracy", "accuracy")[: 2 if threat else 1], ("train", "test"))
+    statistics = (
+        Statistic(name, (study.evaluation(model, attack, split),), published=value)
+        for (name, split), value in zip_longest(cells, published)
+    )
+    return dict(zip(COLUMNS, statistics, strict=False))
+
+
+def _as_published() -> Study:
+    """Only its recipes and attacks are read, so it needs no dataset."""
+    return Study(load_settings({"scale": "paper", "datasets": {"digits": 1}}))
+
+
+def _reproduced(
+    row: str, network: str, ours: Mapping[str, Statistic], theirs: Mapping[str, Statistic]
+) -> Iterator[Claim]:
+    for column, inputs in INPUTS.items():
+        if (cell := ours.get(column)) and cell.published:
+            differs = _method(cell) != _method(theirs[column])
+            yield claim(
+                f"{row}_{inputs}",
+                f"{network} has the published accuracy on {inputs} images.",
+                "Test accuracy in percent",
+                Quantity(((1, cell),)),
+                above=cell.published - MATCHES,
+                below=cell.published + MATCHES,
+                published=cell.published,
+                obstacle="Not the paper's network, recipe or attack." * differs,
+            )
+
+
+def _method(cell: Statistic) -> tuple[object, ...]:
+    (evaluation,) = cell.sources
+    assert isinstance(evaluation, Evaluation)
+    model = evaluation.model
+    assert isinstance(model, Model)
+    recipe = replace(model.recipe, validation_images=0)
+    return model.arch, recipe.digest, model.objective.digest, evaluation.attack

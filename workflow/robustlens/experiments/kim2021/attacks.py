@@ -1,0 +1,165 @@
+"""Kim et al. 2021, Section 4: NRF beside other attacks, and against CW at equal distortion."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from robustlens.experiments.claims import (
+    BETTER,
+    CONTROL,
+    about,
+    claim,
+    mean,
+    measured,
+    panels,
+)
+from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
+from robustlens.experiments.kim2021.subjects import L2_ATTACKS, LINF_ATTACKS, main_subject, subjects
+from robustlens.experiments.layouts import Claim, Curves, Quantity, Series, Statistic
+from robustlens.experiments.study import Study
+from robustlens.specs import Evaluation
+
+PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
+RMS_LIMITS = tuple(step / 500 for step in range(21))
+
+
+@table(
+    "Accuracy and distortion under each attack",
+    "Accuracy in percent with 95% intervals. CW and the NRF family have no budget, so read them "
+    "beside their RMS change.",
+)
+def ib_attacks(study: Study) -> Rows:
+    settings = study.settings.bottleneck
+    columns = {
+        "dataset": "Data",
+        "network": "Network",
+        "training": "Training",
+        "attack": "Attack",
+        "accuracy": "Accuracy",
+        "accuracy_within_rms": f"RMS ≤ {PAPER_RMS}",
+        "rms": "RMS",
+        "linf": "Largest change",
+        "attacks_run": "Attacks run",
+    }
+
+    rows: list[Cells] = []
+    for subject in (
+        replace(one, method=name) for one in subjects(study) for name in settings.methods
+    ):
+        results = {
+            attack: subject.evaluation(attack, settings.attack_images)
+            for attack in (*LINF_ATTACKS, *L2_ATTACKS)
+        }
+        clean = Statistic("clean_accuracy", (results["fgsm"],))
+        rows.append([*subject.names, "none", clean, None, None, None, None])
+        rows += [
+            [*subject.names, attack, *_measured(attack, result)]
+            for attack, result in results.items()
+        ]
+        for name, attacks in (("worst-linf", LINF_ATTACKS), ("worst", results)):
+            worst = Statistic("accuracy", tuple(results[attack] for attack in attacks))
+            rows.append([*subject.names, name, worst, None, None, None, None])
+    chosen = settings.attacks
+    note = (
+        f"Steps: PGD {chosen.pgd_steps}; APGD and FAB {chosen.auto_steps}; Square "
+        f"{chosen.square_queries}; CW and the NRF family {chosen.cw_steps}, with c = {chosen.c:g}. "
+        "RMS pools all images, and a failure of CW or the NRF family counts as zero."
+    )
+    return Rows(columns, rows, note, intervals=True)
+
+
+@about(ib_attacks)
+def ib_attacks_claims(study: Study) -> Iterator[Claim]:
+    settings = study.settings.bottleneck
+    nrf, cw = (
+        {
+            ", ".join(subject.names): subject.evaluation(attack, settings.attack_images)
+            for method in settings.methods
+            for subject in subjects(study, method)
+        }
+        for attack in ("nrf", "cw")
+    )
+    left = {name: measured("accuracy", one) for name, one in nrf.items()}
+    yield claim(
+        "nrf_breaks",
+        "NRF fools robust networks on most of the images that they get right.",
+        "Accuracy under NRF minus half the clean accuracy",
+        {name: left[name] - measured("clean_accuracy", nrf[name]) * 0.5 for name in nrf},
+        below=0,
+    )
+    yield claim(
+        "nrf_beats_cw",
+        "NRF beats CW at the same c, whatever the distortion.",
+        "Accuracy under CW minus NRF",
+        {name: measured("accuracy", cw[name]) - left[name] for name in nrf},
+        above=BETTER,
+    )
+
+
+@figure(
+    "NRF against CW at equal distortion",
+    "Accuracy against the size of the change. An attack is better only where its curve lies lower.",
+)
+def ib_nrf(study: Study) -> Grid:
+    settings, subject = study.settings.bottleneck, main_subject(study)
+    attacks = {
+        "CW": ("cw", None),
+        "NRF": ("nrf", None),
+        "NRF, random mask": ("nrf", "random-mask"),
+        "NRF, all channels": ("nrf", "all-channels"),
+    }
+    by_weight, by_limit = [], []
+    for label, (name, variant) in attacks.items():
+        sweep = tuple(
+            subject.evaluation(name, settings.attack_images, c=c, variant=variant)
+            for c in settings.attacks.c_sweep
+        )
+        rms, accuracy = (
+            tuple(Statistic(key, (one,)) for one in sweep) for key in ("rms", "accuracy")
+        )
+        by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
+        within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
+        by_limit.append(Series(label, "statistics", (), x=RMS_LIMITS, y=within))
+    panel = partial(Curves, y_label="Accuracy (%)", top=None)
+    names = tuple(f"{c:g}" for c in settings.attacks.c_sweep)
+    shown = {
+        "by weight": panel(
+            "One point for each c", tuple(by_weight), "RMS change, pooled", point_names=names
+        ),
+        "by limit": panel("Each image's closest success", tuple(by_limit), "RMS change allowed"),
+    }
+    note = f"c, written above CW: {', '.join(names)}. Steps: {settings.attacks.cw_steps}."
+    return Grid.of(shown, note=f"{note} Lower is stronger.")
+
+
+@about(ib_nrf)
+def ib_nrf_claims(study: Study) -> Iterator[Claim]:
+    largest = 2 * PAPER_RMS
+    left = {
+        series.label: mean(Quantity(((1, one),)) for one in series.y if 0 < one.limit <= largest)
+        for series in panels(ib_nrf, study)["by limit"].series
+    }
+    statistic = f"Accuracy averaged over RMS limits up to {largest:g}"
+    yield claim(
+        "nrf_at_equal_distortion",
+        "NRF beats CW at equal distortion.",
+        f"{statistic}, CW minus NRF",
+        left["CW"] - left["NRF"],
+        above=BETTER,
+        origin=CONTROL,
+    )
+    yield claim(
+        "nrf_needs_its_mask",
+        "NRF beats NRF with a random mask at equal distortion.",
+        f"{statistic}, random minus fitted mask",
+        left["NRF, random mask"] - left["NRF"],
+        above=BETTER,
+        origin=CONTROL,
+    )
+
+
+def _measured(attack: str, result: Evaluation) -> Cells:
+    # An l-inf attack spends its whole budget, so a limit on its RMS would say nothing.
+    within = Statistic("accuracy", (result,), limit=PAPER_RMS) if attack in L2_ATTACKS else None
+    rest = (Statistic(name, (result,)) for name in ("rms", "linf", "attacks_run"))
+    return [Statistic("accuracy", (result,)), within, *rest]

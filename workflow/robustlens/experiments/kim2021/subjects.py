@@ -1,0 +1,111 @@
+"""The vocabulary of Kim et al. 2021: its networks, attacks and distillations as specs."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from robustlens.attacks import ATTACKS
+from robustlens.experiments.labels import dataset_name, training_name
+from robustlens.experiments.study import CIFAR10, Study, objective_of
+from robustlens.models import display_name, family_of
+from robustlens.specs import (
+    TRAINING_REVISION,
+    Attack,
+    Distillation,
+    Evaluation,
+    Model,
+    Recipe,
+)
+from robustlens.training import with_current_code
+
+# The attacks of its table, with an l-inf budget and without any.
+LINF_ATTACKS = ("fgsm", "bim", "pgd", "apgd-ce", "fab", "autoattack")
+L2_ATTACKS = ("cw", "nrf", "nrf2", "rf", "rf2")
+CONTROLS = ("true_label", "wrong_label", "predicted_label", "random", "largest_weights")
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One network on one dataset. `method` is a training loss."""
+
+    study: Study
+    dataset: str
+    arch: str
+    method: str = "pgd"
+
+    @property
+    def model(self) -> Model:
+        settings = self.study.settings.bottleneck
+        training, standard = settings.training, self.method == "standard"
+        recipe = Recipe(
+            training.epochs,
+            training.batch_size,
+            training.schedule,
+            training.learning_rate,
+            training.standard_momentum if standard else training.momentum,
+            training.standard_weight_decay if standard else training.weight_decay,
+            training.validation_images,
+            snapshots=False,
+        )
+        weight = {"divergence_weight": training.divergence_weight}
+        objective = objective_of(
+            self.method,
+            weight if self.method in ("trades", "mart") else {},
+            Attack("pgd", settings.eps, training.attack_steps),
+            training.clean_start,
+            evaluation_mode=True,
+        )
+        data, seed = self.study.dataset(self.dataset), self.study.settings.training.seed
+        return with_current_code(Model(data, self.arch, recipe, objective, TRAINING_REVISION, seed))
+
+    @property
+    def beta(self) -> float:
+        betas = self.study.settings.bottleneck.beta
+        by_dataset = getattr(betas, family_of(self.arch).bottleneck_beta)
+        return float(getattr(by_dataset, self.dataset.replace("-", "_")))
+
+    @property
+    def names(self) -> list[str]:
+        """Of the dataset, the network and its training."""
+        data = dataset_name(self.model.dataset, self.dataset)
+        return [data, display_name(self.arch), training_name(self.model)]
+
+    def attack(self, name: str, **changes: Any) -> Attack:
+        settings, kind = self.study.settings.bottleneck, ATTACKS.find(name)
+        chosen = settings.attacks
+        steps = {"pgd": chosen.pgd_steps} | dict.fromkeys(L2_ATTACKS, chosen.cw_steps)
+        steps |= dict.fromkeys(("apgd-ce", "fab", "autoattack"), chosen.auto_steps)
+        offered = {
+            "eps": settings.eps,
+            "steps": steps.get(name),
+            "queries": chosen.square_queries,
+            "c": chosen.c,
+            "push": chosen.push,
+            "beta": self.beta,
+            "mask_steps": settings.steps,
+        }
+        taken = {key: value for key, value in offered.items() if key in kind.settings}
+        return Attack.of(kind.name, **taken | changes)
+
+    def evaluation(
+        self, attack: str | None, images: int | None = None, **changes: Any
+    ) -> Evaluation:
+        count = images or self.study.settings.bottleneck.images
+        return Evaluation(self.model, count, self.attack(attack, **changes) if attack else None)
+
+    def distillation(self, attack: str | None, **changes: Any) -> Distillation:
+        """With the controls, which a table of the paper's numbers is never shown without."""
+        steps = self.study.settings.bottleneck.steps
+        return replace(Distillation(self.evaluation(attack), self.beta, steps, CONTROLS), **changes)
+
+
+def subjects(study: Study, method: str = "pgd") -> list[Subject]:
+    settings = study.settings.bottleneck
+    return [
+        Subject(study, dataset, arch, method)
+        for dataset in settings.datasets
+        for arch in settings.networks
+    ]
+
+
+def main_subject(study: Study, dataset: str = CIFAR10) -> Subject:
+    return Subject(study, dataset, study.settings.bottleneck.networks[0])

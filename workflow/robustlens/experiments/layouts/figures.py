@@ -1,0 +1,139 @@
+"""Figures and tables: their panels and cells."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robustlens.experiments.layouts.base import Layout, Statistic
+from robustlens.specs import RESULTS, Result
+from robustlens.specs.encoding import Spec
+
+
+@dataclass(frozen=True)
+class Heatmap(Spec):
+    """One comparison, or the standard deviation of several.
+
+    The axes run over `along`: "layer", "epoch", or "member" (the stores, labelled by `ticks`).
+    `layer` fixes the tap that the other two show.
+    """
+
+    sources: tuple[Result, ...]
+    rows: str
+    columns: str
+    title: str = ""
+    along: str = "layer"
+    ticks: tuple[str, ...] = ()
+    layer: str | None = None
+
+
+@dataclass(frozen=True)
+class Series(Spec):
+    """A curve. `kind` names its reader in reporting/tidy.py, and `key` a layer or a metrics column.
+
+    With `x`, each source gives one point, or else each of `y` does.
+    """
+
+    label: str
+    kind: str
+    sources: tuple[Result, ...]
+    key: str = ""
+    x: tuple[float | Statistic, ...] = ()
+    y: tuple[Statistic, ...] = ()
+    right_axis: bool = False
+
+
+@dataclass(frozen=True)
+class Curves(Spec):
+    title: str
+    series: tuple[Series, ...]
+    x_label: str
+    y_label: str
+    right_label: str = ""
+    top: float | None = 1.0  # of the y axis, which then starts at zero
+    log_axes: str = ""  # "x", "y" or both
+    point_names: tuple[str, ...] = ()  # for each series' points, where x does not tell them apart
+
+
+@dataclass(frozen=True)
+class Examples(Spec):
+    """A column of the first `count` images of an evaluation: attacked, or else the clean ones."""
+
+    title: str
+    evaluation: Result
+    dataset: Result
+    count: int
+    attacked: bool = True
+
+
+@dataclass(frozen=True)
+class Tiles(Spec):
+    """A sheet of inversions. `stacked` puts the attacked tiles below the clean ones."""
+
+    source: Result
+    dataset: Result
+    attacks: tuple[str, ...]
+    blends: tuple[str, ...]
+    stacked: bool = False
+
+
+@dataclass(frozen=True)
+class Scatter(Spec):
+    """One `part` of an embedding. `row` names its row of panels."""
+
+    title: str
+    row: str
+    source: Result
+    part: str
+    dataset: Result
+
+
+@dataclass(frozen=True)
+class Bar(Spec):
+    label: str
+    group: str
+    value: Statistic
+
+
+@dataclass(frozen=True)
+class Bars(Spec):
+    title: str
+    bars: tuple[Bar, ...]
+    x_label: str
+
+
+Panel = Heatmap | Curves | Examples | Tiles | Scatter | Bars | None
+
+
+@dataclass(frozen=True)
+class Figure(Layout):
+    """A grid of panels of one kind. None leaves a place empty."""
+
+    rule = "plot_figure"
+
+    name: str
+    title: str
+    provenance: str
+    panels: tuple[tuple[Panel, ...], ...]
+    colormap: str
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "figures" / f"{self.name}.pdf"
+
+
+@dataclass(frozen=True)
+class Table(Layout):
+    """`columns` name the CSV's columns, and `headings` the LaTeX table's."""
+
+    rule = "write_table"
+
+    name: str
+    title: str
+    provenance: str
+    columns: tuple[str, ...]
+    headings: tuple[str, ...]
+    rows: tuple[tuple[str | Statistic | None, ...], ...]
+    intervals: bool = False
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "tables" / f"{self.name}.csv"

@@ -1,0 +1,53 @@
+"""The panels that the papers' figures and a user's own are both made of."""
+
+from collections.abc import Mapping
+
+from robustlens.experiments.entries import Grid
+from robustlens.experiments.labels import robustness_name
+from robustlens.experiments.layouts import Examples, Heatmap, Scatter
+from robustlens.specs import Comparison, Distillation, Embedding, Evaluation, Extraction, Model
+
+EXAMPLE_IMAGES = 4
+PARTS = {"All": (1.0, 1.0), "Robust": (1.0, 0.0), "Non-robust": (0.0, 1.0)}
+FITTED = "Masks are fitted to the true label."
+LEAK = "Masks are fitted to a label, so accuracy from them is no measure of a defence."
+
+
+def layer_map(
+    rows: Extraction,
+    columns: Extraction | None = None,
+    title: str = "",
+    names: tuple[str, str] | None = None,
+    metric: str = "cka",
+) -> Heatmap:
+    """All layers against all layers: of one store, or of two. `names` label the two axes."""
+    if names is None:
+        names = ("", "") if columns is None else (_side_name(rows), _side_name(columns))
+    return Heatmap((Comparison((rows,), (columns or rows,), metric),), *names, title)
+
+
+def examples(attacked: Mapping[str, Evaluation]) -> list[Examples]:
+    """The clean images, then a column for each of `attacked` under its key."""
+    first = next(iter(attacked.values()))
+    data = first.model.dataset
+    columns = [Examples(title, one, data, EXAMPLE_IMAGES) for title, one in attacked.items()]
+    return [Examples("Clean", first, data, EXAMPLE_IMAGES, attacked=False), *columns]
+
+
+def embeddings(sources: Mapping[str, Distillation], images: int) -> Grid:
+    """A column for each of `sources`, under its key."""
+    rows = {"robust": "Robust", "non_robust": "Non-robust", "wrong_label": "Control"}
+    shown = {
+        (part, title): Scatter(
+            title, label, Embedding(source, images), part, source.evaluation.model.dataset
+        )
+        for part, label in rows.items()
+        for title, source in sources.items()
+    }
+    note = "The control is the robust part of a mask fitted to a wrong label, and coloured by that."
+    return Grid.of(shown, len(sources), f"{FITTED} {note}")
+
+
+def _side_name(side: Extraction) -> str:
+    assert isinstance(side.model, Model)
+    return robustness_name(side.model)

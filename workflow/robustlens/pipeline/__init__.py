@@ -1,0 +1,1 @@
+"""Running a study: its stages, what is stale, what jobs cost, and what is unused."""

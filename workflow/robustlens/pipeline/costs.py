@@ -1,0 +1,225 @@
+"""What each job takes, estimated from its spec: operations, and bytes of memory and of disk."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from robustlens import specs
+from robustlens.attacks import ATTACKS
+from robustlens.datasets import DATASETS
+from robustlens.models import OWN
+from robustlens.pipeline.sizes import Size, size_at
+from robustlens.similarity import MEASURES
+from robustlens.storage import WEIGHTS
+from robustlens.training import LOSSES
+
+GB = 10**9
+PROCESS_BYTES = GB  # Python and its libraries
+FACTORY_PROXY = "resnet-18"  # is costed in place of a network that a user's factory builds
+FITTED_MASKS = ("wrong_label", "predicted_label", "other_seed", "clean_image", "training_vote")
+
+
+Kind = Literal["training", "measuring", "rendering", "product", "elementwise"]
+
+
+class Operation(NamedTuple):
+    """A unit of work, whose time speed.py measures.
+
+    "training" and "measuring" are one image's pass through `subject`, forward or backward, in
+    either precision. "rendering" is one image's step under that threat model. "product" is one
+    floating-point operation of a matrix product, and "elementwise" one value through a few
+    plain ones.
+    """
+
+    kind: Kind
+    subject: str = ""
+    side: int = 0
+
+
+Work = dict[Operation, float]
+PRODUCT, ELEMENTWISE = Operation("product"), Operation("elementwise")
+
+
+@dataclass(frozen=True)
+class Cost:
+    work: Work = field(default_factory=dict)
+    disk: float = 0
+    memory: float = 0  # of the host, beyond the process itself
+    device_memory: float = 0  # the host's too, where there is no GPU
+    setting: str = ""  # what to lower if it is too large
+
+
+def is_trained(result: specs.Result) -> bool:
+    return isinstance(result, specs.Model) and (result.folder / WEIGHTS).exists()
+
+
+def cost_of(result: specs.Result) -> Cost:
+    match result:
+        case specs.Dataset():
+            pixels = sum(_counts(result)) * 3 * result.size**2
+            return Cost(
+                {ELEMENTWISE: pixels}, pixels, 4 * pixels, 0, "datasets.digits or large_images"
+            )
+        case specs.Model() if not is_trained(result):
+            return _training(result)
+        case specs.ImportedModel():
+            clean = _evaluation(specs.Evaluation(result, _counts(result.dataset)[1]))
+            size = 4 * _shape(result).weights
+            return Cost(clean.work, 2 * size, 4 * size, clean.device_memory, "robustbench")
+        case specs.OwnModel():
+            size = Path(result.location).stat().st_size if result.location else GB // 2
+            return Cost(disk=size, memory=4 * size, setting="the size of its checkpoint")
+        case specs.Evaluation():
+            return _evaluation(result)
+        case specs.Extraction():
+            return _extraction(result)
+        case specs.Comparison():
+            return _comparison(result)
+        case specs.Distillation():
+            return _distillation(result)
+        case specs.Inversion():
+            model = result.clean.evaluation.model
+            tiles = 4 * len(result.attacked) * len(result.blends)
+            work = {_pass("measuring", model): 2.0 * tiles * result.steps}
+            return Cost(work, device_memory=4 * tiles * _shape(model).values)
+    return Cost()
+
+
+def _counts(dataset: specs.Dataset) -> tuple[int, int]:
+    """A sample is costed as the whole set."""
+    train, test = dataset.own.counts if dataset.own else DATASETS.find(dataset.name).counts
+    return dataset.train_images or train, test
+
+
+def _architecture(model: specs.Network) -> str:
+    return FACTORY_PROXY if model.arch == OWN else model.arch
+
+
+def _shape(model: specs.Network) -> Size:
+    return size_at(_architecture(model), model.dataset.size)
+
+
+def _pass(kind: Kind, model: specs.Network) -> Operation:
+    return Operation(kind, _architecture(model), model.dataset.size)
+
+
+def _attacking(
+    kind: Kind, model: specs.Network, attack: specs.Attack | None, images: float
+) -> Work:
+    if attack is None:
+        return {}
+    declared = ATTACKS.find(attack.name)
+    passes = images * declared.passes(declared.completed(attack.settings))
+    rendering = Operation("rendering", attack.name, model.dataset.size)
+    return {_pass(kind, model): passes} | ({rendering: passes / 2} if declared.renders else {})
+
+
+def total(*parts: Work) -> Work:
+    summed: Counter[Operation] = Counter()
+    for part in parts:
+        summed.update(part)
+    return dict(summed)
+
+
+def _training(model: specs.Model) -> Cost:
+    recipe, objective, shape = model.recipe, model.objective, _shape(model)
+    train, test = _counts(model.dataset)
+    epochs = recipe.epochs - (model.freeze.epoch if model.freeze else 0)
+    attacked = train * min(epochs, recipe.epochs * (1 - objective.clean_start))
+    views = LOSSES.find(objective.name).views + bool(objective.clean_weight)
+    validated = epochs * min(recipe.validation_images, test)
+    work = total(
+        {_pass("training", model): 3 * (train * epochs + (views - 1) * attacked)},
+        _attacking("training", model, objective.attack, attacked),
+        {_pass("measuring", model): 2 * validated},
+        _attacking("measuring", model, objective.attack, validated),
+    )
+    branches = 0 if model.freeze else len(recipe.branch_epochs)
+    copies = 2 + epochs * recipe.snapshots + 2 * branches
+    pixels = (train + test) * 3 * model.dataset.size**2
+    batch = max(views * recipe.batch_size, _evaluation_batch(model))
+    return Cost(
+        work,
+        disk=4 * shape.weights * copies,
+        memory=2 * pixels + 16 * shape.weights,
+        device_memory=3 * batch * shape.values + 16 * shape.weights,
+        setting="training.batch_size, training.epochs or the network's width",
+    )
+
+
+def _evaluation_batch(model: specs.Network) -> int:
+    return max(256 * 32**2 // model.dataset.size**2, 32)
+
+
+def _evaluation(spec: specs.Evaluation) -> Cost:
+    model, pixels = spec.model, 3 * spec.model.dataset.size**2
+    count = min(spec.images, _counts(model.dataset)[spec.split == "test"])
+    images = count * max(len(spec.epochs), 1)
+    work = total(
+        {_pass("measuring", model): images * (2 if spec.attack else 1)},
+        _attacking("measuring", model, spec.attack, images),
+    )
+    kept = 4 * pixels if spec.attack and spec.split == "test" else 0
+    working = 3 * min(count, _evaluation_batch(model)) * _shape(model).values
+    return Cost(work, images * (kept + 60), 2 * count * pixels, working, "evaluation.test_images")
+
+
+def _store(spec: specs.Extraction) -> tuple[int, int, int]:
+    """Its images, their largest batch, and its taps in each snapshot."""
+    images = min(spec.images, _counts(spec.model.dataset)[1])
+    batch = math.ceil(images / math.ceil(images / spec.batch_size))
+    return images, batch, len(spec.layers) if spec.layers else _shape(spec.model).taps
+
+
+def _extraction(spec: specs.Extraction) -> Cost:
+    shape, snapshots = _shape(spec.model), max(len(spec.epochs), 1)
+    images, batch, taps = _store(spec)
+    values, seen = shape.values * taps / shape.taps, images * spec.passes * snapshots
+    entries = seen * taps * (batch + 1) / 2
+    raw = 4 * values if spec.activations == "raw" else 0
+    return Cost(
+        {
+            _pass("measuring", spec.model): seen,
+            PRODUCT: seen * batch * values,
+            ELEMENTWISE: entries + seen * values / 4,
+        },
+        disk=4 * entries + raw * images * snapshots,
+        memory=(10 * taps + 32) * batch**2 + 2 * raw * batch,
+        device_memory=16 * batch * shape.widest,
+        setting="similarity.batch_size, similarity.passes or similarity.subspace_images",
+    )
+
+
+def _comparison(spec: specs.Comparison) -> Cost:
+    images, batch, _ = _store(spec.left[0])
+    left, right = (
+        sum(len(spec.layers or range(_store(one)[2])) * max(len(one.epochs), 1) for one in side)
+        for side in (spec.left, spec.right)
+    )
+    taps = left if spec.left == spec.right else left + right
+    measure = MEASURES.find(spec.metric)
+    if not measure.features:
+        entries = images * spec.left[0].passes * batch / 2
+        work = {PRODUCT: 4 * left * right * entries, ELEMENTWISE: 2 * taps * entries}
+        return Cost(work, 8 * left * right, 14 * taps * batch**2, 0, "similarity.batch_size")
+    shape = _shape(spec.left[0].model)
+    # A decomposition of n by n takes about as long as 100 n^3 operations of a product.
+    decompositions = taps + (left * right / 2 if measure.decomposes_pairs else 0)
+    work = {PRODUCT: 100 * decompositions * images**3 + 4 * images**2 * shape.values}
+    memory = 8 * taps * images**2 + 16 * images * shape.widest
+    return Cost(work, 8 * left * right, memory, 0, "similarity.subspace_images")
+
+
+def _distillation(spec: specs.Distillation) -> Cost:
+    model = spec.evaluation.model
+    images = min(spec.evaluation.images, _counts(model.dataset)[1])
+    fits, shape = 1 + len(set(spec.masks) & set(FITTED_MASKS)), _shape(model)
+    work = {
+        _pass("measuring", model): images * (fits + 2.0),
+        ELEMENTWISE: images * fits * spec.steps * shape.last / 2,
+    }
+    memory = 12 * images * 3 * model.dataset.size**2
+    working = 16 * _evaluation_batch(model) * shape.widest
+    return Cost(work, 4_000 * images * fits, memory, working, "bottleneck.images")

@@ -1,0 +1,52 @@
+"""Work that cannot fit is refused before any of it starts."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+
+import psutil
+
+from robustlens.cards import visible_cards
+from robustlens.errors import RobustlensError
+from robustlens.pipeline.costs import GB, cost_of
+from robustlens.pipeline.resources import gpus, memory_bytes
+from robustlens.pipeline.status import share_left
+from robustlens.settings import Settings
+from robustlens.specs import RESULTS, Result
+
+
+def free_disk() -> int:
+    return shutil.disk_usage(RESULTS if RESULTS.exists() else ".").free
+
+
+def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bool) -> None:
+    """A cluster's nodes are unknown, so there memory is checked only against a stated limit."""
+    costs, limits = [(result, cost_of(result)) for result in pending], settings.limits
+    memory = GB * limits.memory_gb if limits.memory_gb else float("inf")
+    if on_this_host and not limits.memory_gb:
+        memory = psutil.virtual_memory().total
+    has_gpu = settings.device == "cuda" or not on_this_host or bool(visible_cards())
+    for result, cost in costs:
+        needed = memory_bytes(cost, on_gpu=False)
+        if has_gpu and gpus(result, settings):
+            needed -= cost.device_memory
+        if needed > memory:
+            raise RobustlensError(
+                f"{result.path} would need about {needed / GB:,.1f} GB of memory, and there are "
+                f"{memory / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
+                "limits.memory_gb if more is available."
+            )
+    room = GB * limits.disk_gb if limits.disk_gb else free_disk()
+    new = [
+        (result, replace(cost, disk=share_left(result) * cost.disk))
+        for result, cost in costs
+        if not result.path.exists()
+    ]
+    if (needed := sum(cost.disk for _, cost in new)) > room:
+        result, cost = max(new, key=lambda pair: pair[1].disk)
+        raise RobustlensError(
+            f"These jobs would write about {needed / GB:,.1f} GB, and there is room for "
+            f"{room / GB:,.1f} GB. The largest is {result.path} ({cost.disk / GB:,.1f} GB). Free "
+            f"space (`robustlens clean`), build fewer targets, lower {cost.setting}, or set "
+            "limits.disk_gb if more is available."
+        )

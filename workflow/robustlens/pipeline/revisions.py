@@ -1,0 +1,74 @@
+"""The part of a result's key that stands for the code that makes it.
+
+Snakemake and each result's lineage record that key, and the result is stale once it differs.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from robustlens.attacks import ATTACKS
+from robustlens.datasets import DATASETS, OWN_IMAGES
+from robustlens.models import OWN, family_of
+from robustlens.registry import Component, Registry, changes
+from robustlens.similarity import MEASURES
+from robustlens.specs import Comparison, Dataset, Evaluation, Model, Network, Result
+
+
+@dataclass(frozen=True)
+class Stage(Component):
+    """What a rule runs, apart from the components that its spec names.
+
+    `token` is the key in every result of the first release, and so must never change.
+    """
+
+    token: str = ""
+    also: tuple[str, ...] = ()  # definitions that it runs without naming them
+
+    @property
+    def definitions(self) -> tuple[str, ...]:
+        return *super().definitions, *self.also
+
+
+def _stage(rule: str, token: str, *also: str, revision: int = 1) -> tuple[str, Stage]:
+    code = f"robustlens.pipeline.stages.{rule}:run"
+    return rule, Stage(rule, code, token=token, also=also, revision=revision)
+
+
+# Downloads and trainings have no such key: their paths say all that they depend on.
+STAGES = Registry(
+    "stage",
+    dict(
+        [
+            _stage("prepare_dataset", "a6c19e333c"),
+            _stage("import_model", "7857cafadd"),
+            _stage("evaluate_attack", "1cdc1a40ae", "robustlens.attacks.base:Attack"),
+            _stage("extract_activations", "13b26a6434"),
+            _stage("compare_layers", "38da6926f5", "robustlens.similarity:MeasureKind"),
+            _stage("distill_features", "250103ea6b"),
+            _stage("invert_features", "bdbdbb57df"),
+            _stage("embed_features", "275b7b481a"),
+            _stage("plot_figure", "5f7c604302"),
+            _stage("write_table", "720fde38d7"),
+            _stage("write_report", "ba01df6f9e"),
+        ]
+    ),
+)
+
+
+def code_key(result: Result) -> str:
+    stage = STAGES[result.rule]
+    return stage.token + changes([stage, *_components(result)])
+
+
+def _components(result: Result) -> Iterator[Component]:
+    """Those that the result's own job runs. What made its inputs acts through those inputs."""
+    if isinstance(result, Dataset):
+        yield OWN_IMAGES if result.own else DATASETS.find(result.name)
+    if isinstance(result, Evaluation) and result.attack:
+        yield ATTACKS.find(result.attack.name)
+    if isinstance(result, Comparison):
+        yield MEASURES.find(result.metric)
+    for one in (result, *result.needs):
+        # The path of a trained model, or of a factory's, already changes with its code.
+        if isinstance(one, Network) and not isinstance(one, Model) and one.arch != OWN:
+            yield family_of(one.arch)

@@ -1,0 +1,62 @@
+import gc
+import json
+import logging
+import os
+import sys
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from robustlens.pipeline.stages import job
+from robustlens.runtime.progress import logger
+from robustlens.specs import Result
+from robustlens.specs.encoding import from_json
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+def main(
+    data_dir: Path | None = None,
+    device: Device = Device.AUTO,
+    gpu_jobs: Annotated[int, typer.Option(help="How many GPU jobs share this host.")] = 0,
+    config: Annotated[str, typer.Option(help="JSON, recorded with a figure or table.")] = "{}",
+    log: Annotated[Path | None, typer.Option(help="It gets a copy of all that is printed.")] = None,
+) -> None:
+    """Make the result whose spec is piped in as JSON."""
+    _start_logging(log)
+    spec = from_json(sys.stdin.read())
+    try:
+        _load_stage(spec)
+        job.run(spec, data_dir, device.value, gpu_jobs, json.loads(config))
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except Exception as error:
+        job.report(spec, error)
+        os._exit(1)  # after a failed write, HDF5's own clean-up prints errors or crashes
+
+
+def _load_stage(spec: Result) -> None:
+    """Searching torch's modules for garbage, as they load and at exit, costs each job a second."""
+    gc.disable()
+    job.stage_of(spec)
+    gc.freeze()
+    gc.enable()
+
+
+def _start_logging(log: Path | None) -> None:
+    handlers: list[logging.Handler] = [logging.StreamHandler()]
+    if log:
+        handlers.append(logging.FileHandler(log, encoding="utf-8"))
+    logging.basicConfig(format="%(message)s", handlers=handlers)
+    logging.captureWarnings(True)
+    logging.raiseExceptions = False  # a full disk is reported once, by the write that needs it
+    logger.setLevel(logging.INFO)
+
+
+typer.run(main)

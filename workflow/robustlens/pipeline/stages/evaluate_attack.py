@@ -1,0 +1,87 @@
+"""Per-image results of one attack on one model. Adversarial test images are kept for later stages.
+
+Finished batches wait in a folder beside the output, so an interrupted evaluation resumes.
+"""
+
+import shutil
+import time
+from itertools import takewhile
+from pathlib import Path
+
+import h5py
+
+from robustlens import attacks
+from robustlens.attacks.base import Attack
+from robustlens.datasets.batching import ImageSource
+from robustlens.datasets.images import Images, read_images
+from robustlens.evaluation.accuracy import evaluate_batches, usual_batch_size, without_images
+from robustlens.pipeline.revisions import code_key
+from robustlens.pipeline.stages.networks import load_network
+from robustlens.runtime.checks import check_class_count, count_classes
+from robustlens.runtime.progress import Progress
+from robustlens.specs import Evaluation
+from robustlens.specs.encoding import short_hash
+from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
+
+
+def run(spec: Evaluation) -> None:
+    data = read_images(spec.model.dataset.path, spec.split, spec.images)
+    classes = count_classes(load_network(spec.model), ImageSource.of(data).first())
+    if not spec.model.dataset.own or spec.model.dataset.own.complete:
+        check_class_count(len(data.classes), classes)
+    attack = attacks.make(spec.attack.name, **spec.attack.settings) if spec.attack else None
+    epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
+    progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
+    parts = {epoch: _finish(spec, data, attack, epoch, folder, progress) for epoch in epochs}
+    ran = attack.parts(classes) or [attack.name] if attack else []
+    with create_hdf5(spec.path, spec.to_json()) as file:
+        file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
+        file.update(ids=data.ids, labels=data.labels)
+        groups = {epoch: file.create_group(snapshot_group(epoch)) for epoch in parts}
+        seconds = sum(_join(paths, len(data.ids), groups[epoch]) for epoch, paths in parts.items())
+        file.attrs["seconds"] = f"{seconds:.2f}"
+    shutil.rmtree(folder)
+
+
+def _finish(
+    spec: Evaluation,
+    data: Images,
+    attack: Attack | None,
+    epoch: int | None,
+    folder: Path,
+    progress: Progress,
+) -> list[Path]:
+    """The files of one snapshot's batches, after making those that are missing."""
+    weights, source = snapshot_path(spec.model.folder, epoch), ImageSource.of(data)
+    # Batches made by other code, weights or images get other names, and are never taken up.
+    origin = short_hash(f"{code_key(spec)}{data.checksum}".encode() + weights.read_bytes())
+    size = usual_batch_size(source)
+    paths = [folder / f"{origin}-{start}.h5" for start in range(0, len(source), size)]
+    finished = len(list(takewhile(Path.exists, paths)))
+    progress.advance(min(finished * size, len(source)))
+    batches = evaluate_batches(
+        load_network(spec.model, epoch), source, [attack], start=finished * size
+    )
+    for path in paths[finished:]:
+        started = time.monotonic()
+        (columns,) = next(batches)
+        count = len(columns.pop("labels"))
+        with create_hdf5(path, spec.to_json()) as part:
+            part.update(columns if spec.split == "test" else without_images(columns))
+            part.attrs["seconds"] = time.monotonic() - started
+        progress.advance(count)
+    return paths
+
+
+def _join(paths: list[Path], images: int, group: h5py.Group) -> float:
+    """Returns the seconds that the batches took, in this job or an interrupted one."""
+    seconds, start = 0.0, 0
+    for path in paths:
+        with open_hdf5(path) as part:
+            rows = slice(start, start + len(part["clean_loss"]))
+            for name, column in part.items():
+                group.require_dataset(name, (images, *column.shape[1:]), column.dtype)[rows] = (
+                    column[:]
+                )
+            seconds, start = seconds + part.attrs["seconds"], rows.stop
+    return seconds

@@ -1,0 +1,68 @@
+"""Someone's checkpoint, checked and stored as ours."""
+
+import json
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from robustlens.datasets.batching import ImageSource
+from robustlens.datasets.images import read_images
+from robustlens.errors import RobustlensError
+from robustlens.evaluation.accuracy import outcomes
+from robustlens.models.checkpoints import load_model, network_from, standardisation
+from robustlens.models.robustbench import read_checkpoint
+from robustlens.models.tensor_files import write_tensors
+from robustlens.pipeline.stages.download_checkpoint import obtain
+from robustlens.pipeline.stages.networks import check_factory_unchanged
+from robustlens.runtime.checks import check_takes
+from robustlens.runtime.devices import best_device, channels_last, to_float_images
+from robustlens.specs import ImportedModel, OwnModel
+from robustlens.specs.encoding import file_hash
+from robustlens.storage import WEIGHTS, read_metadata, stamp, write_receipt
+
+TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
+
+Imported = tuple[nn.Module, dict[str, str]]  # and metadata
+
+
+def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
+    network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
+    metadata = stamp(spec.to_json()) | {"standardize": json.dumps([spec.mean, spec.std])} | facts
+    # Copies, since safetensors refuses tied weights.
+    weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    write_tensors(spec.folder / WEIGHTS, weights, metadata)
+    write_receipt(spec.path, spec.to_json())
+
+
+def _own(spec: OwnModel) -> Imported:
+    path, facts = Path(spec.location) if spec.location else None, {}
+    if path and file_hash(path) != spec.contents:
+        raise RobustlensError(f"{path} changed while this job was waiting. Run Snakemake again.")
+    check_factory_unchanged(spec)
+    if not spec.factory:
+        facts["arch"] = spec.arch
+    if path and path.suffix.lower() == ".safetensors":
+        facts["standardize"] = json.dumps(standardisation(read_metadata(path), spec.mean, spec.std))
+    arch, arguments = facts.get("arch"), json.loads(spec.arguments)
+    network = load_model(
+        path, arch, factory=spec.factory, arguments=arguments, mean=spec.mean, std=spec.std
+    )
+    pixels = read_images(spec.dataset.path, "test", 2).pixels
+    check_takes(network, to_float_images(torch.from_numpy(pixels)), spec.name)
+    return network, facts
+
+
+def _published(spec: ImportedModel, data_dir: Path | None) -> Imported:
+    path = obtain(spec.checkpoint, data_dir)
+    network = network_from(read_checkpoint(path), spec.arch, spec.mean, spec.std, path)
+    test = read_images(spec.dataset.path, "test")
+    outcome = outcomes(channels_last(network, best_device()), ImageSource.of(test), None)
+    accuracy = 100 * float((outcome["clean_prediction"] == test.labels).mean())
+    if abs(accuracy - spec.clean_accuracy) > TOLERANCE + 1e-9:
+        raise RobustlensError(
+            f"{path} classifies {accuracy:.2f}% of the test images correctly, but {spec.key} is "
+            f"published at {spec.clean_accuracy:.2f}%. Replace the file, or check its arch, mean "
+            "and std under robustbench.models."
+        )
+    return network, {"arch": spec.arch, "clean_accuracy": f"{accuracy:.2f}"}

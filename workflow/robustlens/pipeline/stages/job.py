@@ -1,0 +1,99 @@
+"""What surrounds every stage: its device, the record of how its result was made, and its errors."""
+
+import errno
+import os
+import sys
+from collections.abc import Mapping
+from contextlib import ExitStack
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from robustlens.cards import VISIBLE, reserve_gpu
+from robustlens.errors import RobustlensError
+from robustlens.experiments.layouts import Layout
+from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
+from robustlens.pipeline.resources import wants_gpu
+from robustlens.runtime.progress import logger
+from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
+from robustlens.storage import write_receipt
+from robustlens.storage.provenance import recording
+
+OUT_OF_MEMORY = (
+    "it ran out of memory. Run fewer jobs at once (--profile workflow/profiles/local gives each "
+    "its own GPU), or lower its batch_size."
+)
+NO_KERNEL_IMAGE = 209  # CUDA's number for a build that has no code for the card
+
+
+def stage_of(spec: Result) -> ModuleType:
+    return import_module(f"robustlens.pipeline.stages.{spec.rule}")
+
+
+def run(
+    spec: Result,
+    data_dir: Path | None = None,
+    device: str = "auto",
+    gpu_jobs: int = 0,
+    config: Mapping[str, Any] | None = None,
+) -> None:
+    """With `gpu_jobs`, this is one of that many jobs that share this host's GPUs.
+
+    A figure or table records `config`, the settings that it was asked for with.
+    """
+    stage = stage_of(spec)
+    extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel | OwnModel) else []
+    with ExitStack() as held:
+        if device == "cpu":
+            os.environ[VISIBLE] = ""
+        elif wants_gpu(spec):
+            if gpu_jobs:
+                held.enter_context(reserve_gpu(gpu_jobs))
+            if device == "cuda":
+                _require_gpu()
+        with recording(lineage_now(spec)):
+            stage.run(spec, *extras)
+            if isinstance(spec, Layout):
+                facts = {"rests_on": sources_now(spec)} | ({"config": config} if config else {})
+                write_receipt(record_path(spec.path), spec.to_json(), **facts)
+
+
+def report(spec: Result, error: Exception) -> None:
+    if explanation := _explanation(error):
+        logger.error("robustlens: %s failed: %s", spec.path, explanation)
+    else:
+        logger.error("robustlens: this is a bug. Please report it.", exc_info=error)
+
+
+def _explanation(error: Exception) -> str:
+    """Of bad input, or a fault of the host. Only a module that is loaded can have raised."""
+    torch, compiler = sys.modules.get("torch"), sys.modules.get("torch._dynamo.exc")
+    if isinstance(error, RobustlensError | OSError):
+        return str(error)
+    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+        return OUT_OF_MEMORY
+    if isinstance(error, RuntimeError) and os.strerror(errno.ENOMEM) in str(error):
+        return OUT_OF_MEMORY  # torch's CPU allocator has no type of error of its own.
+    if torch and isinstance(error, torch.AcceleratorError) and error.error_code == NO_KERNEL_IMAGE:
+        return (
+            "this build of PyTorch does not support this GPU. For a V100 or an older card, install "
+            "a build for CUDA 12."
+        )
+    if compiler and isinstance(error, compiler.BackendCompilerFailed):
+        return (
+            f"compiling the network failed ({error.inner_exception}). It needs gcc and Python's "
+            "headers. Load them, or set TORCHDYNAMO_DISABLE=1 to train without compiling."
+        )
+    return ""
+
+
+def _require_gpu() -> None:
+    import torch
+
+    if not torch.cuda.is_available():
+        raise RobustlensError(
+            "PyTorch finds no GPU here, and device=cuda (the default at scale=paper) needs one. "
+            "Check the job's partition and that its driver supports PyTorch's CUDA, or add "
+            "--config device=cpu to accept days on the CPU."
+        )

@@ -1,0 +1,36 @@
+"""A figure as PDF and PNG, and its plotted numbers as CSV."""
+
+import matplotlib.style
+
+from robustlens.errors import RobustlensError
+from robustlens.experiments.layouts import Bars, Curves, Examples, Figure, Heatmap, Scatter, Tiles
+from robustlens.reporting.plots import bars, canvas, curves, gallery, heatmaps, scatter
+from robustlens.reporting.text import to_csv
+from robustlens.storage import write_text
+
+
+def run(spec: Figure) -> None:
+    with matplotlib.style.context(["default", canvas.STYLE]):
+        drawing = _draw(spec)
+        canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
+        write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers))
+        for suffix in (".png", ".pdf"):
+            canvas.save(drawing.figure, spec.path.with_suffix(suffix))
+
+
+def _draw(spec: Figure) -> canvas.Drawing:
+    if maps := canvas.placed(spec.panels, Heatmap):
+        return heatmaps.draw(maps, spec.colormap)
+    if plots := canvas.placed(spec.panels, Curves):
+        return curves.draw(plots)
+    if charts := canvas.placed(spec.panels, Bars):
+        return bars.draw(charts)
+    if clouds := canvas.placed(spec.panels, Scatter):
+        return scatter.draw(clouds)
+    if sheets := canvas.placed(spec.panels, Tiles):
+        return gallery.draw_inversions(sheets[0, 0])
+    if columns := canvas.placed(spec.panels, Examples):
+        return gallery.draw_examples(columns)
+    raise RobustlensError(
+        f"{spec.name} has no panel that can be drawn. Give it one of `layouts.Panel`."
+    )

@@ -1,0 +1,68 @@
+"""Train a model unless its folder already holds whole weights. The output is only a receipt."""
+
+from robustlens.datasets.images import dataset_checksum, read_images
+from robustlens.errors import RobustlensError
+from robustlens.runtime.progress import logger
+from robustlens.specs import Model
+from robustlens.specs.encoding import short_hash
+from robustlens.storage import (
+    RESUME_STATE,
+    WEIGHTS,
+    branch_path,
+    read_metadata,
+    write_receipt,
+    write_text,
+)
+from robustlens.training import with_current_code
+from robustlens.training.activity import exclusive
+
+
+def run(spec: Model) -> None:
+    weights = spec.folder / WEIGHTS
+    with exclusive(spec.folder):
+        _check_parent(spec)
+        if weights.exists():
+            _check_finished(spec)
+            (spec.folder / RESUME_STATE).unlink(missing_ok=True)
+            logger.info("%s is already trained.", spec.folder)
+        else:
+            _train(spec)
+        write_receipt(spec.path, spec.to_json())
+
+
+def _check_parent(spec: Model) -> None:
+    """A frozen run belongs to one training of its parent, and notes which before it starts."""
+    if spec.freeze and (branch := branch_path(spec.unfrozen.folder, spec.freeze.epoch)).exists():
+        note, found = spec.folder / "parent.txt", short_hash(branch.read_bytes())
+        if note.exists() and note.read_text() != found:
+            raise RobustlensError(
+                f"{spec.folder} continues an earlier training of {spec.unfrozen.folder}. "
+                "Move it away to train it anew."
+            )
+        write_text(note, found)
+
+
+def _check_finished(spec: Model) -> None:
+    metadata = read_metadata(spec.folder / WEIGHTS)
+    if metadata.get("digest") != spec.digest:
+        raise RobustlensError(f"{spec.folder} holds another model's weights. Move it away.")
+    if metadata["dataset_checksum"] != dataset_checksum(spec.dataset.path):
+        raise RobustlensError(
+            f"{spec.folder} was trained on other images than {spec.dataset.path} now holds. "
+            "Restore the dataset's loader or, to train anew, move the model's folder away."
+        )
+
+
+def _train(spec: Model) -> None:
+    # Imported here, because confirming a finished model should not wait seconds for torch.
+    from robustlens.runtime.devices import best_device
+    from robustlens.training.run import train
+
+    if with_current_code(spec) != spec:
+        raise RobustlensError(
+            f"The code that trains {spec.folder} was edited during this run. Run Snakemake again."
+        )
+    data = read_images(spec.dataset.path, "train")
+    validation = read_images(spec.dataset.path, "test", spec.recipe.validation_images)
+    parent = spec.unfrozen.folder if spec.freeze else None
+    train(spec, data, validation, spec.folder, best_device(), parent)

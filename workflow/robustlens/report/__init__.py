@@ -1,1 +1,0 @@
-"""Verdicts on the claims, and the page that shows them. Nothing here imports torch."""

@@ -1,0 +1,1 @@
+"""Plots, tables, verdicts and the report, from stored results. Nothing here imports torch."""

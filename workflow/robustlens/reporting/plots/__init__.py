@@ -1,0 +1,1 @@
+"""A few kinds of plot, drawn from tidy data."""

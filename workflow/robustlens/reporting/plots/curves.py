@@ -1,0 +1,131 @@
+"""Grids of line plots with one legend. Series on the right axis are drawn in grey."""
+
+from collections.abc import Mapping, Sequence
+from itertools import cycle
+from typing import Any
+
+import pandas as pd
+import seaborn as sns
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator, NullFormatter
+
+from robustlens.experiments.layouts import Curves, Series
+from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.canvas import Drawing, Place
+from robustlens.reporting.tidy import Points, series_points
+
+RIGHT_AXIS_DASHES = (":", "--")
+MARKERS = "s^oD"
+MOST_MARKERS = 20
+
+Looks = Mapping[str, dict[str, Any]]  # matplotlib's properties of each label's line
+
+
+def draw(panels: Mapping[Place, Curves]) -> Drawing:
+    figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=True)
+    last_row, last_column = map(max, zip(*panels, strict=True))
+    lines: dict[str, Artist] = {}
+    looks = _looks([series for panel in panels.values() for series in panel.series])
+    twins: list[Axes] = []
+    numbers, counts, undefined = [], [], []
+    for place, panel in panels.items():
+        points = {series: series_points(series) for series in panel.series}
+        lines |= _plot_left(axes[place], panel, points, looks)
+        if panel.right_label:
+            twins.append(axes[place].twinx())
+            lines |= _plot_right(twins[-1], points, looks)
+            twins[-1].set_ylabel(panel.right_label if place[1] == last_column else "")
+            twins[-1].tick_params(labelright=place[1] == last_column)
+        left = panels.get((place[0], place[1] - 1))
+        axes[place].set_xlabel(panel.x_label if place[0] == last_row else "")
+        axes[place].set_ylabel("" if left and left.y_label == panel.y_label else panel.y_label)
+        axes[place].tick_params(labelleft=place[1] == 0 or panel.top != 1)
+        for series, found in points.items():
+            numbers.append(_numbers(place, panel, series, found))
+            counts.append(found.images)
+            gaps = numbers[-1].loc[numbers[-1]["value"].isna(), "x"]
+            undefined += [f"{series.label} at {x}" for x in gaps]
+    highest_loss = max((twin.get_ylim()[1] for twin in twins), default=0)
+    for twin in twins:
+        twin.set_ylim(0, highest_loss)
+    canvas.add_legend(axes, lines)
+    notes = canvas.image_note(counts) + canvas.undefined_note(undefined)
+    return Drawing(figure, pd.concat(numbers), notes)
+
+
+def _plot_left(
+    axes: Axes, panel: Curves, points: Mapping[Series, Points], looks: Looks
+) -> dict[str, Artist]:
+    shown = {series.label: found for series, found in points.items() if not series.right_axis}
+    lines = _lines(axes, shown, looks)
+    first = next(iter(shown.values()))
+    _name_points(axes, panel.point_names, first)
+    axes.set_title(panel.title)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set(**{f"{axis}scale": "log" for axis in panel.log_axes})
+    for axis in panel.log_axes:  # the default labels are written as mathematics
+        getattr(axes, f"{axis}axis").set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+    if first.layers:
+        canvas.mark_blocks(axes.xaxis, first.layers, "0.6")
+    if panel.top:
+        axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
+    return lines
+
+
+def _lines(axes: Axes, curves: Mapping[str, Points], looks: Looks) -> dict[str, Artist]:
+    """Points are joined in their own order. Returns each curve's sample for the legend."""
+    samples: dict[str, Artist] = {}
+    for label, points in curves.items():
+        look = dict(looks[label])
+        if len(points.values) > MOST_MARKERS:
+            look["marker"] = ""
+        tidy = points.values.rename("value").rename_axis("x").reset_index()
+        # Seaborn would join the points on either side of an undefined one.
+        tidy["stretch"] = tidy["value"].isna().cumsum()
+        sns.lineplot(
+            tidy, x="x", y="value", units="stretch", estimator=None, sort=False, ax=axes, **look
+        )
+        samples[label] = Line2D([], [], **look)
+    return samples
+
+
+def _looks(series: Sequence[Series]) -> Looks:
+    """A label has one look in all panels, since they share a legend."""
+    colours = canvas.palette(one.label for one in series if not one.right_axis)
+    greys = dict.fromkeys(one.label for one in series if one.right_axis)
+    marked = {"linewidth": 1.1, "markersize": 4, "markeredgewidth": 0}
+    return {
+        label: {"color": colour, "marker": marker} | marked
+        for (label, colour), marker in zip(colours.items(), cycle(MARKERS), strict=False)
+    } | {
+        label: {"color": "0.3", "linestyle": dashes, "linewidth": 1}
+        for label, dashes in zip(greys, cycle(RIGHT_AXIS_DASHES), strict=False)
+    }
+
+
+def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
+    if names:
+        axes.margins(0.08, 0.12)
+        for name, (x, y) in zip(names, points.values.items(), strict=True):
+            axes.annotate(name, (x, y), (0, 5), textcoords="offset points", ha="center", size=6)
+
+
+def _plot_right(axes: Axes, points: Mapping[Series, Points], looks: Looks) -> dict[str, Artist]:
+    axes.margins(y=0.1)
+    shown = {series.label: found for series, found in points.items() if series.right_axis}
+    return _lines(axes, shown, looks)
+
+
+def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.DataFrame:
+    return pd.DataFrame(
+        canvas.locate(place, panel.title)
+        | {
+            "series": series.label,
+            "x": points.layers or points.values.index,
+            "measure": panel.right_label if series.right_axis else panel.y_label,
+            "value": points.values.to_numpy(),
+        }
+        | ({"point": panel.point_names} if panel.point_names else {})
+    )

@@ -1,0 +1,100 @@
+"""Sheets of small images, each with the network's answer below it."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from robustlens.datasets.images import class_names, read_rows
+from robustlens.experiments.layouts import Examples, Tiles
+from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.canvas import Drawing, Place
+from robustlens.storage import open_hdf5, snapshot_group
+
+WRONG_COLOUR = "#c62828"
+CHARACTERS_PER_ROW = 90  # of answers, across the page
+
+
+@dataclass(frozen=True)
+class Tile:
+    """`pixels` are None for an empty mask. `facts` go to the CSV, with `label` and `prediction`."""
+
+    pixels: NDArray[Any] | None
+    row_title: str
+    column_title: str
+    facts: dict[str, Any]
+
+
+def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
+    tiles = {}
+    for (_, column), panel in panels.items():
+        with open_hdf5(panel.evaluation.path) as file, open_hdf5(panel.dataset.path) as dataset:
+            stored = file[snapshot_group(None)]
+            clean = read_rows(dataset["test/pixels"], file["ids"][: panel.count])
+            answers = stored["adversarial_prediction" if panel.attacked else "clean_prediction"]
+            classes = class_names(dataset, answers[:])
+            for row, image in enumerate(clean):
+                facts = {
+                    "image": file["ids"][row],
+                    "label": classes[file["labels"][row]],
+                    "prediction": classes[answers[row]],
+                } | {norm: stored[norm][row] * panel.attacked for norm in ("linf", "l2")}
+                pixels = stored["images"][row] if panel.attacked else image
+                tiles[row, column] = Tile(pixels, f"True: {facts['label']}", panel.title, facts)
+    return _sheet(tiles)
+
+
+def draw_inversions(panel: Tiles) -> Drawing:
+    with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
+        found = {name: column[:] for name, column in file.items()}
+        classes = class_names(dataset, found["prediction"])
+    tiles = {}
+    for index in np.ndindex(found["empty"].shape):
+        example, side, position = index
+        attack = panel.attacks[found["attack"][example]]
+        inputs = ("Clean", attack if panel.stacked else "Attacked")[side]
+        facts = {
+            "attack": attack,
+            "input": ("clean", "attacked")[side],
+            "image": found["ids"][example],
+            "label": classes[found["labels"][example]],
+            "empty": found["empty"][index],
+            "prediction": classes[found["prediction"][index]],
+        }
+        if panel.stacked:
+            place, titles = (2 * example + side, position), (inputs, "Image")
+        else:
+            outcome = "fools" if found["fooled"][example] else "fails"
+            place = example, side * found["empty"].shape[2] + position
+            titles = f"{attack}\n{outcome}", inputs
+        pixels = None if facts["empty"] else found["tiles"][index]
+        tiles[place] = Tile(pixels, titles[0], (titles[1], *panel.blends)[position], facts)
+    return _sheet(tiles)
+
+
+def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
+    room = CHARACTERS_PER_ROW // (max(column for _, column in tiles) + 1)
+    answers = {place: _answer(tile, room) for place, tile in tiles.items()}
+    lines = max(len(answer.splitlines()) for answer in answers.values())
+    figure, axes = canvas.grid(tiles, aspect=1, headroom=0.08 + 0.1 * lines)
+    for place, tile in tiles.items():
+        if tile.pixels is None:
+            axes[place].imshow(np.full((1, 1, 3), 0.9))
+            axes[place].text(0, 0, "empty", ha="center", va="center", fontsize=6)
+        else:
+            axes[place].imshow(tile.pixels, interpolation="none")
+        axes[place].set(xticks=[], yticks=[], ylabel="" if place[1] else tile.row_title)
+        axes[place].set_title("" if place[0] else tile.column_title.replace(" ", "\n"))
+        correct = tile.facts["prediction"] == tile.facts["label"]
+        axes[place].set_xlabel(answers[place], color="black" if correct else WRONG_COLOUR, size=6)
+    rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
+    return Drawing(figure, pd.DataFrame(rows), ["Below each tile, its answer: ✗ is wrong."])
+
+
+def _answer(tile: Tile, room: int) -> str:
+    wrong = tile.facts["prediction"] != tile.facts["label"]
+    return textwrap.fill("✗" * wrong + tile.facts["prediction"], room, max_lines=2, placeholder="…")

@@ -1,0 +1,135 @@
+"""Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
+
+import textwrap
+from collections.abc import Iterator, Mapping
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axis import Axis, XAxis
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Colormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from robustlens.errors import unknown_name
+from robustlens.experiments.layouts import Heatmap
+from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.canvas import Drawing, Place
+from robustlens.reporting.tidy import Cells, heatmap_cells
+from robustlens.similarity import MeasureKind
+
+UNDEFINED_COLOUR = "0.6"
+TITLE_CHARACTERS_PER_ROW = 80
+BOUNDARY_COLOUR = "#00b8d4"
+
+
+def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
+    cells = {place: heatmap_cells(panel) for place, panel in panels.items()}
+    numbers = pd.concat(_numbers(place, panels[place], cells[place]) for place in panels)
+    notes = canvas.image_note(found.images for found in cells.values())
+    notes += canvas.undefined_note(
+        name for place in panels for name in _undefined(panels[place], cells[place].frame)
+    )
+    return Drawing(_figure(panels, cells, colormap), numbers, notes)
+
+
+def single_heatmap(
+    frame: pd.DataFrame, metric: MeasureKind, colormap: str, names: tuple[str, str]
+) -> Figure:
+    cells = Cells(frame, metric.label, metric.highest)
+    return _figure({(0, 0): Heatmap((), *names)}, {(0, 0): cells}, colormap)
+
+
+def colours_of(colormap: str) -> Colormap:
+    if colormap not in matplotlib.colormaps:
+        raise unknown_name("colormap", colormap, matplotlib.colormaps)
+    return matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
+
+
+def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
+    colours = colours_of(colormap)
+    room = TITLE_CHARACTERS_PER_ROW // (max(column for _, column in panels) + 1)
+    titles = {
+        place: [part for line in panel.title.splitlines() for part in textwrap.wrap(line, room)]
+        for place, panel in panels.items()
+    }
+    title_lines = max(map(len, titles.values()))
+    figure, axes = canvas.grid(panels, 1, 0.16 * title_lines)
+    for measure in dict.fromkeys(found.measure for found in cells.values()):
+        shown = {place: found for place, found in cells.items() if found.measure == measure}
+        top = max(found.highest or found.frame.fillna(0).max().max() for found in shown.values())
+        scale = Normalize(0, top or 1)
+        for place, found in shown.items():
+            axes[place].imshow(
+                found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
+            )
+        spanned = [axes[place] for place in shown]
+        aspect = 20 * len({row for row, _ in shown}) ** 0.5
+        bar = ScalarMappable(scale, colours)
+        figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
+    for place, panel in panels.items():
+        axes[place].set_box_aspect(1)
+        axes[place].set_title("\n".join(titles[place]))
+        _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index)
+        _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns)
+    _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
+    _drop_repeats({place: one.xaxis for place, one in axes.items()}, towards=(1, 0))
+    return figure
+
+
+def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
+    """Keep only the outer labels, if every inner one says the same as its neighbour."""
+    neighbours = {
+        axis: axes[row + towards[0], column + towards[1]]
+        for (row, column), axis in axes.items()
+        if (row + towards[0], column + towards[1]) in axes
+    }
+
+    def ticks(axis: Axis) -> list[str]:
+        return [label.get_text() for label in axis.get_ticklabels()]
+
+    if all(ticks(one) == ticks(other) for one, other in neighbours.items()):
+        for axis in neighbours:
+            axis.set_tick_params(label1On=False)
+    if all(one.get_label_text() == other.get_label_text() for one, other in neighbours.items()):
+        for axis in neighbours:
+            axis.set_label_text("")
+
+
+def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index) -> None:
+    if panel.along == "layer":
+        gap = "\n" if "ε" in name else " "
+        axis.set_label_text(f"{name}{gap}layers" if name else "Layers")
+        canvas.mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
+        return
+    axis.set_label_text(name)
+    if panel.along == "member":
+        upright = isinstance(axis, XAxis) and max(map(len, ticks)) > 2
+        axis.set_ticks(range(len(ticks)), list(ticks), rotation=90 * upright)
+    else:
+        epochs = MaxNLocator(5, integer=True).tick_values(ticks[0], ticks[-1])
+        shown = np.flatnonzero(ticks.isin(epochs))
+        axis.set_ticks(shown, [str(epoch) for epoch in ticks[shown]])
+
+
+def _undefined(panel: Heatmap, frame: pd.DataFrame) -> Iterator[str]:
+    for name, side in ((panel.rows, frame), (panel.columns, frame.T)):
+        for tick in side.index[side.isna().all(axis=1)]:
+            owner = " ".join(f"{panel.title} {name}".split())
+            yield f"{tick} ({owner})"
+
+
+def _numbers(place: Place, panel: Heatmap, cells: Cells) -> pd.DataFrame:
+    rows, columns = np.indices(cells.frame.shape).reshape(2, -1)
+    return pd.DataFrame(
+        canvas.locate(place, panel.title)
+        | {
+            "y_axis": panel.rows,
+            "x_axis": panel.columns,
+            "y": cells.frame.index[rows],
+            "x": cells.frame.columns[columns],
+            "measure": cells.measure,
+            "value": cells.frame.to_numpy().ravel(),
+        }
+    )

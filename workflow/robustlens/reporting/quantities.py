@@ -1,0 +1,167 @@
+"""The statistics of claims, each with its sampling error."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from robustlens.activations.matrices import read_matrix
+from robustlens.experiments.layouts import Quantity, Statistic
+from robustlens.reporting.regions import narrowed, region_mean
+from robustlens.reporting.statistics import Values, estimate, per_image
+from robustlens.similarity.gram import Floats
+from robustlens.similarity.uncertainty import Uncertain
+from robustlens.specs import Result
+from robustlens.specs.encoding import from_json
+from robustlens.storage import METRICS_TABLE, WEIGHTS, open_hdf5, read_metadata
+
+NEAR_ACCURACY = 10  # points within which two networks count as equally accurate
+
+
+@dataclass(frozen=True)
+class Measured:
+    """`over` names what the error is taken over. An `obstacle` says why it decides nothing."""
+
+    found: Uncertain
+    over: str
+    note: str = ""
+    obstacle: str = ""
+    least_radius: float = 0  # of its interval
+
+
+def measure(quantity: Quantity) -> Measured:
+    """The terms of one quantity rest on the same images, so their errors are paired."""
+    weights = np.array([weight for weight, _ in quantity.terms])
+    parts = [STATISTICS.get(one.name, _of_images)(one) for _, one in quantity.terms]
+    values = weights * [part.found.value for part in parts]
+    if quantity.seeds > 1:
+        each = quantity.seeds * values.reshape(quantity.seeds, -1).sum(1)
+        return Measured(Uncertain.from_parts(values.sum(), each), "seeds")
+    deviations = weights @ np.stack([part.found.deviations for part in parts])
+    return Measured(
+        Uncertain(values.sum(), deviations, min(part.found.freedom for part in parts)),
+        parts[0].over,
+        "".join(part.note for part in parts),
+        "".join(part.obstacle for part in parts),
+        max(weights[weights > 0].sum(), -weights[weights < 0].sum())
+        * max(part.least_radius for part in parts),
+    )
+
+
+def history(model: Result) -> pd.DataFrame:
+    return pd.read_csv(model.path.with_name(METRICS_TABLE), index_col="epoch")
+
+
+def _of_images(statistic: Statistic) -> Measured:
+    return _mean_of(*per_image(statistic))
+
+
+def _mean_of(values: Values, among: Values | None = None) -> Measured:
+    among = np.ones(len(values), bool) if among is None else among
+    counted, count = among * values * (100.0 if values.dtype == bool else 1.0), among.sum()
+    if count < 2:
+        return Measured(Uncertain(np.array(np.nan), np.zeros(len(values)), 0), "images")
+    value = counted.sum() / count
+    deviations = among * (counted - value) / math.sqrt(count * (count - 1))
+    # The rule of three: n images that all agree still leave room for a share of 3 / n that do not.
+    radius = 300 / count if values.dtype == bool else 0
+    return Measured(Uncertain(value, deviations, int(count) - 1), "images", least_radius=radius)
+
+
+def _similarity(statistic: Statistic) -> Measured:
+    return Measured(region_mean(read_matrix(statistic.sources[0].path), statistic), "batches")
+
+
+def _at_matched_accuracy(statistic: Statistic) -> Measured:
+    """The sources are a comparison over epochs, their accuracies, and another run's."""
+    own, other = (_accuracy_by_epoch(source) for source in statistic.sources[1:])
+    wanted = other[max(other)]
+    epoch = min(own.keys() - {0}, key=lambda one: abs(own[one] - wanted))
+    note = f"Epoch {epoch} has {own[epoch]:.1f}% against {wanted:.1f}%."
+    far = f"No epoch is within {NEAR_ACCURACY} points." * (abs(own[epoch] - wanted) > NEAR_ACCURACY)
+    return replace(_similarity(replace(statistic, epoch=epoch)), note=note, obstacle=far)
+
+
+def _accuracy_by_epoch(evaluation: Result) -> dict[int, float]:
+    with open_hdf5(evaluation.path) as file:
+        epochs = [int(name) for name in file["epochs"]]
+    statistics = {one: Statistic("clean_accuracy", (evaluation,), epoch=one) for one in epochs}
+    return {epoch: float(estimate(one).value) for epoch, one in statistics.items()}
+
+
+def _spread(over: str, statistic: Statistic) -> Measured:
+    repeats = np.stack([read_matrix(source.path).values for source in statistic.sources])
+    repeats = repeats[:, np.isfinite(repeats).all(0)]
+
+    def spread(some: Floats) -> Floats:
+        return np.asarray(some.std(0, ddof=1).mean())
+
+    if len(repeats) < 3:
+        return Measured(Uncertain.unknown(spread(repeats)), over)
+    left_out = np.stack([spread(np.delete(repeats, one, 0)) for one in range(len(repeats))])
+    return Measured(Uncertain.jackknife(spread(repeats), left_out), over)
+
+
+def _dip(statistic: Statistic, epochs: slice | None = None) -> Measured:
+    """The largest fall of a layer's CKA to the final epoch, from any epoch to a later one."""
+    cells = narrowed(read_matrix(statistic.sources[0].path), statistic)
+    epochs = epochs or slice(math.ceil(statistic.region.rows[1] * len(cells.value)))
+    curve, deviations = cells.value[epochs, -1], cells.deviations[:, epochs, -1]
+    trough = int(np.argmax(np.maximum.accumulate(curve) - curve))
+    peak = int(np.argmax(curve[: trough + 1]))
+    fall = curve[peak] - curve[trough], deviations[:, peak] - deviations[:, trough]
+    return Measured(Uncertain(*fall, cells.freedom), "batches")
+
+
+def _dip_after_overfitting(statistic: Statistic) -> Measured:
+    best = int(history(statistic.sources[1])["adversarial_val_loss"].argmin())
+    after, before = (_dip(statistic, one).found for one in (slice(best, None), slice(best + 1)))
+    excess = after.value - before.value, after.deviations - before.deviations
+    return Measured(Uncertain(*excess, after.freedom), "batches", f"Lowest loss: epoch {best + 1}.")
+
+
+def _freezing_gain(statistic: Statistic) -> Measured:
+    """Validation keeps no single answers, so the two errors are binomial and taken as unpaired."""
+    best, errors = [], []
+    for source in statistic.sources:
+        model = from_json(read_metadata(source.path.with_name(WEIGHTS))["spec"])
+        with open_hdf5(model.dataset.path) as file:
+            images = min(model.recipe.validation_images, len(file["test/labels"]))
+        best.append(history(source)["adversarial_val_accuracy"].loc[model.freeze.epoch + 1 :].max())
+        errors.append(math.sqrt(best[-1] * (100 - best[-1]) / images))
+    return Measured(Uncertain(best[0] - best[1], np.array(errors), images - 1), "images")
+
+
+def _clustered(statistic: Statistic) -> Measured:
+    """Whether each embedded point's nearest neighbour has its class. `mask` names the part."""
+    from sklearn.neighbors import NearestNeighbors  # slow to import, and rarely needed
+
+    with open_hdf5(statistic.sources[0].path) as file:
+        points, labels = (file[statistic.mask][key][:] for key in ("points", "labels"))
+    nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors(return_distance=False)
+    share = _mean_of(labels[nearest[:, 0]] == labels)
+    # Mutual neighbours have one outcome between them, which doubles the variance at most.
+    return replace(share, found=replace(share.found, deviations=2**0.5 * share.found.deviations))
+
+
+def _taylor_error(order: int, statistic: Statistic) -> Measured:
+    with open_hdf5(statistic.sources[0].path) as file:
+        fitted = list(file.attrs["taylor_scales"]).index(1)
+        return _mean_of(file["taylor_errors"][:, fitted, order])
+
+
+STATISTICS: dict[str, Callable[[Statistic], Measured]] = {
+    "similarity": _similarity,
+    "at_matched_accuracy": _at_matched_accuracy,
+    "spread_over_seeds": partial(_spread, "seeds"),
+    "spread_over_shuffles": partial(_spread, "shuffles"),
+    "dip": _dip,
+    "dip_after_overfitting": _dip_after_overfitting,
+    "freezing_gain": _freezing_gain,
+    "clustered": _clustered,
+    "zero_order_error": partial(_taylor_error, 0),
+    "first_order_error": partial(_taylor_error, 1),
+}

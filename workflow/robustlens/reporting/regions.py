@@ -1,0 +1,43 @@
+"""The mean of a part of a similarity matrix."""
+
+import numpy as np
+
+from robustlens.activations.matrices import Matrix
+from robustlens.experiments.layouts import Statistic
+from robustlens.similarity import MEASURES
+from robustlens.similarity.gram import Floats
+from robustlens.similarity.uncertainty import Uncertain
+
+SLACK = 1e-9
+
+
+def narrowed(matrix: Matrix, statistic: Statistic) -> Uncertain:
+    """The taps of the statistic's epoch and layer, as a share of the metric's range."""
+    rows, columns = (
+        np.flatnonzero(
+            ((statistic.epoch is None) | (axis["epoch"] == statistic.epoch))
+            & ((statistic.layer is None) | (axis["layer"] == statistic.layer))
+        )
+        for axis in (matrix.rows, matrix.columns)
+    )
+    top = MEASURES[matrix.metric].highest
+    values, deviations = (
+        part[..., rows[:, None], columns] / top for part in (matrix.values, matrix.deviations)
+    )
+    return Uncertain(values, deviations, matrix.freedom)
+
+
+def region_mean(matrix: Matrix, statistic: Statistic) -> Uncertain:
+    """Constant layers are left out. NaN if no other is left."""
+    cells, region = narrowed(matrix, statistic), statistic.region
+    down, across = np.meshgrid(*(np.linspace(0, 1, n) for n in cells.value.shape), indexing="ij")
+    chosen = np.isfinite(cells.value)
+    ranges = (down, region.rows), (across, region.columns), (abs(down - across), region.apart)
+    for positions, (low, high) in ranges:
+        chosen &= (low - SLACK <= positions) & (positions <= high + SLACK)
+
+    def mean(values: Floats) -> Floats:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(values[..., chosen].sum(-1, np.float64) / chosen.sum())
+
+    return Uncertain(mean(cells.value), mean(cells.deviations), cells.freedom)

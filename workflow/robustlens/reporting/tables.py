@@ -1,0 +1,85 @@
+"""Tables as numbers, and as LaTeX for the booktabs package."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+import pandas as pd
+
+from robustlens.experiments.labels import cell_label
+from robustlens.experiments.layouts import Statistic, Table
+from robustlens.reporting.statistics import Estimate, estimate
+from robustlens.reporting.text import to_latex
+
+Cell = str | Estimate | None
+
+
+def tabulate(table: Table) -> tuple[pd.DataFrame, str]:
+    rows: list[list[Cell]] = [
+        [
+            replace(estimate(cell), published=cell.published)
+            if isinstance(cell, Statistic)
+            else cell
+            for cell in row
+        ]
+        for row in table.rows
+    ]
+    return _numbers(table, rows), _latex(table, rows)
+
+
+def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
+    columns, published = {}, {}
+    for name, cells in zip(table.columns, zip(*rows, strict=True), strict=True):
+        columns[name] = [_text(cell) for cell in cells]
+        bounds = [cell.interval if isinstance(cell, Estimate) else None for cell in cells]
+        if table.intervals and any(bounds):
+            for side, suffix in enumerate(("low", "high")):
+                columns[f"{name}_{suffix}"] = [_number(one[side]) if one else "" for one in bounds]
+        values = [cell.published if isinstance(cell, Estimate) else None for cell in cells]
+        if any(values):
+            published[f"published_{name}"] = [_number(one) if one else "" for one in values]
+    return pd.DataFrame(columns | published)
+
+
+def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
+    def written(cell: Cell) -> str:
+        text = _text(cell)
+        if table.intervals and text and isinstance(cell, Estimate) and cell.interval:
+            low, high = (bound - float(cell.value) for bound in cell.interval)
+            return f"${text}_{{{low:+.1f}}}^{{{high:+.1f}}}$"
+        if isinstance(cell, Estimate) and cell.published:
+            return f"{text} ({_number(cell.published)})"
+        return to_latex(cell_label(text) if isinstance(cell, str) else text) or "--"
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
+    estimates = (cell for row in rows for cell in row if isinstance(cell, Estimate))
+    images = ", ".join(dict.fromkeys(f"{cell.images:,} {cell.split}" for cell in estimates))
+    unit = "Shares are in percent" + (", with 95% intervals" if table.intervals else "")
+    caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
+    alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
+    lines = [
+        r"\begin{table}",
+        r"\centering\small",
+        rf"\caption{{{to_latex(caption)}}}",
+        rf"\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        line(map(to_latex, table.headings)),
+        r"\midrule",
+        *(line(map(written, row)) for row in rows),
+        r"\bottomrule",
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _text(cell: Cell) -> str:
+    if not isinstance(cell, Estimate):
+        return cell or ""
+    return cell.value if isinstance(cell.value, str) else _number(cell.value, cell.decimals)
+
+
+def _number(value: float, decimals: int = 2) -> str:
+    return "" if math.isnan(value) else f"{value:.{decimals}f}"

@@ -1,0 +1,108 @@
+"""From stored results to the numbers that a heatmap or a curve shows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from robustlens.activations.matrices import Axis, read_matrix
+from robustlens.experiments.layouts import Heatmap, Series, Statistic
+from robustlens.reporting.statistics import estimate
+from robustlens.similarity import MEASURES
+from robustlens.storage import METRICS_TABLE, open_hdf5
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A heatmap's numbers. `highest` is the top of the measure's range, if it has one."""
+
+    frame: pd.DataFrame
+    measure: str
+    highest: float | None
+    images: int | None = None
+
+
+@dataclass(frozen=True)
+class Points:
+    """A curve's numbers, indexed by x. `layers` names each x, if they are layers."""
+
+    values: "pd.Series[float]"
+    layers: tuple[str, ...] = ()
+    images: int | None = None
+
+
+def heatmap_cells(panel: Heatmap) -> Cells:
+    matrices = [read_matrix(source.path) for source in panel.sources]
+    first = matrices[0]
+    metric = MEASURES[first.metric]
+    if len(matrices) == 1:
+        values, measure, highest = first.values, metric.label, float(metric.highest)
+    else:
+        values = np.std([matrix.values for matrix in matrices], axis=0, ddof=1)
+        measure, highest = f"Standard deviation of {metric.label}", None
+    frame = pd.DataFrame(values, _ticks(first.rows, panel), _ticks(first.columns, panel))
+    if panel.layer:
+        frame = frame.loc[first.rows["layer"] == panel.layer, first.columns["layer"] == panel.layer]
+    return Cells(frame, measure, highest, first.images)
+
+
+def series_points(series: Series) -> Points:
+    return READERS[series.kind](series)
+
+
+def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
+    ticks: list[Any] = axis[panel.along].tolist()
+    return [panel.ticks[member] for member in ticks] if panel.along == "member" else ticks
+
+
+def _diagonal(series: Series) -> Points:
+    matrix = read_matrix(series.sources[0].path)
+    return Points(pd.Series(matrix.values.diagonal()), tuple(matrix.rows["layer"]), matrix.images)
+
+
+def _to_final(series: Series) -> Points:
+    """One layer after each epoch, against itself after the last."""
+    matrix = read_matrix(series.sources[0].path)
+    (taps,) = np.nonzero(matrix.rows["layer"] == series.key)
+    values = pd.Series(matrix.values[taps, taps[-1]], matrix.rows["epoch"][taps])
+    return Points(values, images=matrix.images)
+
+
+def _history(series: Series) -> Points:
+    return Points(_histories(series)[0])
+
+
+def _best(series: Series) -> Points:
+    """The highest value after each x, since a frozen run shares the epochs up to x."""
+    runs = zip(series.x, _histories(series), strict=True)
+    return Points(pd.Series({x: history[history.index > x].max() for x, history in runs}))
+
+
+def _statistics(series: Series) -> Points:
+    x = [estimate(one).value if isinstance(one, Statistic) else one for one in series.x]
+    y = [estimate(one) for one in series.y]
+    return Points(pd.Series([float(one.value) for one in y], x), images=y[0].images)
+
+
+def _taylor(series: Series) -> Points:
+    """`key` is the order of the expansion."""
+    with open_hdf5(series.sources[0].path) as file:
+        errors = file["taylor_errors"][:, :, int(series.key)]
+        return Points(pd.Series(errors.mean(0), file.attrs["taylor_scales"]), images=len(errors))
+
+
+def _histories(series: Series) -> "list[pd.Series[float]]":
+    tables = (source.path.with_name(METRICS_TABLE) for source in series.sources)
+    return [pd.read_csv(table, index_col="epoch")[series.key] for table in tables]
+
+
+READERS: dict[str, Callable[[Series], Points]] = {
+    "diagonal": _diagonal,
+    "to_final": _to_final,
+    "history": _history,
+    "best": _best,
+    "statistics": _statistics,
+    "taylor": _taylor,
+}

@@ -1,0 +1,123 @@
+"""From a claim and its measurements to a verdict."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from robustlens.experiments.layouts import Claim, Claims
+from robustlens.reporting.quantities import Measured, history, measure
+from robustlens.reporting.text import to_latex
+
+HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
+COLUMNS = (
+    *("claim", "verdict", "value", "low", "high", "above", "below", "published", "interval_over"),
+    *("part", "parts", "reason", "statement", "statistic", "origin", "targets"),
+)
+
+
+Row = Mapping[Hashable, Any]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One part of a claim, with its 95% interval. `margin` is negative beyond a bound."""
+
+    part: str
+    measured: Measured
+    value: float
+    low: float
+    high: float
+    verdict: str
+    margin: float
+
+
+def judge(claim: Claim) -> dict[str, object]:
+    """A claim fails if any part does, and holds if all do. The row shows the weakest part."""
+    row: dict[str, object] = {"claim": claim.name, "targets": " ".join(claim.targets)}
+    row |= {key: value for key, value in vars(claim).items() if key in COLUMNS and key != "targets"}
+    if not claim.parts:
+        return row | {"verdict": INCONCLUSIVE, "parts": "", "reason": claim.obstacle}
+    findings = [_find(claim, part, measure(quantity)) for part, quantity in claim.parts]
+    weakest = min(
+        findings, key=lambda one: ((FAILS, INCONCLUSIVE, HOLDS).index(one.verdict), one.margin)
+    )
+    obstacle = claim.obstacle or next(_failures_to_learn(claim), weakest.measured.obstacle)
+    reason = obstacle or (_doubt(weakest) if weakest.verdict == INCONCLUSIVE else "")
+    return row | {
+        "verdict": INCONCLUSIVE if obstacle else weakest.verdict,
+        "value": weakest.value,
+        "low": weakest.low,
+        "high": weakest.high,
+        "interval_over": "" if math.isnan(weakest.low) else weakest.measured.over,
+        "part": weakest.part,
+        "parts": "; ".join(f"{one.part}: {one.value:.3g}" for one in findings if one.part),
+        "reason": f"{reason} {weakest.measured.note}".strip(),
+    }
+
+
+def tabulate_claims(layout: Claims) -> tuple[pd.DataFrame, str]:
+    """The LaTeX needs the packages booktabs and longtable."""
+    numbers = pd.DataFrame(map(judge, layout.claims), columns=list(COLUMNS))
+    rows = (
+        (row["claim"], row["verdict"], estimate_text(row), threshold_text(row))
+        for row in numbers.to_dict("records")
+    )
+    lines = [
+        r"\begin{longtable}{llll}",
+        rf"\caption{{{to_latex(f'{layout.title}. {layout.provenance}')}}} \\",
+        r"\toprule Claim & Verdict & Value (95\% interval) & Holds if \\ \midrule",
+        *(" & ".join(map(to_latex, row)) + r" \\" for row in rows),
+        r"\bottomrule",
+        r"\end{longtable}",
+    ]
+    return numbers, "\n".join(lines) + "\n"
+
+
+def estimate_text(row: Row) -> str:
+    if pd.isna(row["value"]):
+        return ""
+    small = max(abs(row[key]) for key in ("value", "above", "below") if pd.notna(row[key])) <= 1
+    value, low, high = (f"{row[key]:.{3 if small else 1}f}" for key in ("value", "low", "high"))
+    return value if pd.isna(row["low"]) else f"{value} ({low} to {high})"
+
+
+def threshold_text(row: Row) -> str:
+    bounds = (f"{side} {row[side]:.4g}" for side in ("above", "below") if pd.notna(row[side]))
+    return " and ".join(bounds)
+
+
+def _find(claim: Claim, part: str, measured: Measured) -> Finding:
+    found, value = measured.found, float(measured.found.value)
+    radius = float(stdtrit(found.freedom, 0.975) * np.linalg.norm(found.deviations))  # NaN at 0
+    radius = float(np.maximum(radius, measured.least_radius))
+    low, high = value - radius, value + radius
+    above = -math.inf if claim.above is None else claim.above
+    below = math.inf if claim.below is None else claim.below
+    verdict = INCONCLUSIVE
+    if above < low and high < below:
+        verdict = HOLDS
+    elif high <= above or below <= low:
+        verdict = FAILS
+    margin = -math.inf if math.isnan(value) else min(value - above, below - value)
+    return Finding(part, measured, value, low, high, verdict, margin)
+
+
+def _doubt(finding: Finding) -> str:
+    if math.isnan(finding.value):
+        return "The statistic is undefined."
+    if math.isnan(finding.low):
+        return f"Too few {finding.measured.over} for an interval."
+    return "The interval includes the threshold."
+
+
+def _failures_to_learn(claim: Claim) -> Iterator[str]:
+    for name, model, least in claim.networks:
+        last = history(model).iloc[-1]
+        for kind, floor in (("clean", least), ("adversarial", least / 2)):
+            if (accuracy := last.get(f"{kind}_val_accuracy", floor)) < floor:
+                yield f"{name} did not learn: {accuracy:.1f}% {kind} accuracy, under {floor:g}%."

@@ -1,0 +1,1 @@
+"""Devices, precision, checks of a model, sampling and progress."""

@@ -1,0 +1,47 @@
+"""Where tensors and networks live, and in which precision and layout."""
+
+from itertools import chain
+
+import torch
+from torch import Tensor, nn
+
+from robustlens.errors import RobustlensError
+
+
+def best_device() -> torch.device:
+    if torch.cuda.is_available():
+        return torch.device("cuda", torch.cuda.current_device())
+    return torch.device("cpu")
+
+
+def device_of(network: nn.Module, default: torch.device) -> torch.device:
+    if not isinstance(network, nn.Module):
+        raise RobustlensError(
+            f"A model must be a torch.nn.Module, not {type(network).__name__}. "
+            "robustlens.load_model builds one from its weights."
+        )
+    tensors = chain(network.parameters(), network.buffers())
+    return next((tensor.device for tensor in tensors), default)
+
+
+def as_input(network: nn.Module, images: Tensor) -> Tensor:
+    """A copy for the network's device and precision, which its in-place layers may overwrite."""
+    dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
+    return images.detach().to(device_of(network, images.device), dtype, copy=True)
+
+
+def has_bfloat16(device: torch.device) -> bool:
+    """True only for native support: emulated bfloat16 is slower than float32."""
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return bool(torch.cpu._is_avx512_bf16_supported())
+
+
+def channels_last(network: nn.Module, device: torch.device) -> nn.Module:
+    placed: nn.Module = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return placed
+
+
+def to_float_images(pixels: Tensor) -> Tensor:
+    """uint8 (N, H, W, 3) as float (N, 3, H, W) in [0, 1], channels-last in memory."""
+    return pixels.permute(0, 3, 1, 2).float().div_(255)

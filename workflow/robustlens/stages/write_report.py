@@ -1,9 +1,0 @@
-"""The verdicts, figures and tables as one page."""
-
-from robustlens.layouts import Report
-from robustlens.report.page import render
-from robustlens.storage import write_text
-
-
-def run(spec: Report) -> None:
-    write_text(spec.path, render(spec))

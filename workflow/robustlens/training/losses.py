@@ -1,0 +1,130 @@
+"""Training losses. Each returns its loss, and the logits whose accuracy is worth logging."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from robustlens.attacks.base import ascend
+from robustlens.attacks.geometry import normal
+from robustlens.attacks.norm_balls import Linf
+from robustlens.errors import RobustlensError
+from robustlens.training.augmentation import augmix
+from robustlens.training.objectives import TrainingAttack
+
+START_NOISE = 0.001  # at the clean image itself the divergence has no gradient
+
+Scored = tuple[Tensor, Tensor]  # a loss, and logits
+
+
+def standard(network: nn.Module, images: Tensor, labels: Tensor, attack: None) -> Scored:
+    return _cross_entropy(network, images, labels)
+
+
+def pgd(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, clean_weight: float
+) -> Scored:
+    """Madry et al. 2018, mixed with the clean loss."""
+    loss, logits = _cross_entropy(network, attack(images, labels), labels)
+    if clean_weight:
+        clean_loss, _ = _cross_entropy(network, images, labels)
+        loss = torch.lerp(loss, clean_loss, clean_weight)
+    return loss, logits
+
+
+def trades(
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: TrainingAttack,
+    divergence_weight: float,
+) -> Scored:
+    """Zhang et al. 2019: CE(clean) + beta KL(clean || adversarial), attacking the KL term."""
+    with attack.searching():
+        clean = network(images)
+        adversarial = _ascend_from_near(
+            attack, images, lambda moved: _divergences(clean, network(moved)).mean()
+        )
+    loss, clean_logits = _cross_entropy(network, images, labels)
+    logits = network(adversarial)
+    return loss + divergence_weight * _divergences(clean_logits, logits).mean(), logits
+
+
+def mart(
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: TrainingAttack,
+    divergence_weight: float,
+) -> Scored:
+    """Wang et al. 2020: a boosted CE, and a KL that weighs most where the clean image fails."""
+    with attack.searching():
+        adversarial = _ascend_from_near(
+            attack, images, lambda moved: F.cross_entropy(network(moved), labels)
+        )
+    return _mart_loss(network, images, adversarial, labels, divergence_weight)
+
+
+def kim_trades(
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: TrainingAttack,
+    divergence_weight: float,
+) -> Scored:
+    """What the code of Kim et al. 2021 calls TRADES: PGD training plus a KL term."""
+    loss, logits = _cross_entropy(network, attack(images, labels), labels)
+    return loss + divergence_weight * _divergences(network(images), logits).mean(), logits
+
+
+def kim_mart(
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: TrainingAttack,
+    divergence_weight: float,
+) -> Scored:
+    """MART as Kim et al. 2021 run it, with an attack that starts anywhere within the budget."""
+    return _mart_loss(network, images, attack(images, labels), labels, divergence_weight)
+
+
+def augmix_consistency(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: None, divergence_weight: float
+) -> Scored:
+    """Hendrycks et al. 2020: CE(clean) + lambda times the Jensen-Shannon divergence of 3 views."""
+    views = network(torch.cat([images, augmix(images), augmix(images)])).chunk(3)
+    mixture = torch.stack([view.log_softmax(1) for view in views]).logsumexp(0)
+    jensen_shannon = torch.stack([_divergences(view, mixture) for view in views]).mean()
+    return F.cross_entropy(views[0], labels) + divergence_weight * jensen_shannon, views[0]
+
+
+def _cross_entropy(network: nn.Module, images: Tensor, labels: Tensor) -> Scored:
+    logits = network(images)
+    return F.cross_entropy(logits, labels), logits
+
+
+def _mart_loss(
+    network: nn.Module, images: Tensor, adversarial: Tensor, labels: Tensor, weight: float
+) -> Scored:
+    clean_logits = network(images)
+    loss, logits = _cross_entropy(network, adversarial, labels)
+    rival = logits.softmax(1).scatter(1, labels[:, None], 0).amax(1)
+    doubt = 1 - clean_logits.softmax(1).gather(1, labels[:, None])[:, 0]
+    divergence = (doubt * _divergences(clean_logits, logits)).mean()
+    return loss - (1.0001 - rival).log().mean() + weight * divergence, logits
+
+
+def _ascend_from_near(
+    attack: TrainingAttack, images: Tensor, loss: Callable[[Tensor], Tensor]
+) -> Tensor:
+    if not isinstance(method := attack.method, Linf):
+        raise RobustlensError("TRADES and MART are implemented for l-inf budgets only.")
+    start = images + START_NOISE * normal(images.shape, images, attack.generator)
+    return ascend(method.search_from(start, images), loss, method.steps)
+
+
+def _divergences(logits: Tensor, other_logits: Tensor) -> Tensor:
+    """Each image's KL(softmax(logits) || softmax(other_logits))."""
+    ours, theirs = logits.log_softmax(1), other_logits.log_softmax(1)
+    return F.kl_div(theirs, ours, reduction="none", log_target=True).sum(1)
