@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test slow-test slurm-test benchmark lint
+.PHONY: demo test slow-test slurm-test slurm-plain slurm-accounting benchmark lint release-record
 
 demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
@@ -13,21 +13,31 @@ test: .venv/installed
 slow-test: .venv/installed
 	$(BIN)/pytest -m slow -n 2 --dist loadgroup
 
-slurm-test: .venv/installed
+slurm-test: slurm-plain slurm-accounting
+
+slurm-plain: .venv/installed
 	tests/slurm/with-cluster $(BIN)/pytest -m slurm tests/slurm
+
+slurm-accounting: .venv/installed
 	tests/slurm/with-cluster --accounting $(BIN)/pytest -m slurm tests/slurm
+
+release-record: .venv/installed
+	PYTHONPATH=tests/helpers $(BIN)/python tests/golden/record.py
 
 benchmark: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[benchmark]"
 	PYTHONPATH=.venv/oracles $(BIN)/python tests/benchmarks/peers.py $(ONLY)
 
-lint: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[lint]"
+lint: .venv/linters
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/snakefmt --check Snakefile workflow/rules
+
+.venv/linters: .venv/installed
+	$(BIN)/pip install --quiet --editable ".[lint]"
+	touch $@
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv

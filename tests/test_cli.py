@@ -103,3 +103,26 @@ def test_help_imports_nothing_slow():
     slow = {"numpy", "pydantic", "snakemake", "torch"}
     script = f"import sys, robustlens.cli; sys.exit(bool({slow} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize(
+    ("typed", "passed"),
+    [
+        ("fig31 Table2", "results/figures/fig31.pdf results/tables/table2.csv --cores=all"),
+        (
+            "all -n --cores 2 --config scale=small device=cpu",
+            "all -n --cores=2 --config scale=small device=cpu",
+        ),
+        ("all --config scale=small -k -c2", "all -k --cores=2 --config scale=small"),
+        (
+            "-n fig2 --set-threads train_model=2 -j 3",
+            "-n results/figures/fig2.pdf --set-threads train_model=2 --jobs=3",
+        ),
+        ("all --report report", "all --report report --cores=all"),
+    ],
+)
+def test_run_hands_snakemake_its_targets_and_options(typed, passed, monkeypatch):
+    commands = []
+    monkeypatch.setattr("os.execv", lambda _, command: commands.append(command))
+    run(f"run {typed}")
+    assert commands[0][commands[0].index("--snakefile") + 2 :] == passed.split()

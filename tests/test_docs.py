@@ -14,7 +14,11 @@ from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
-PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING})]
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "config" / "README.md",
+    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING}),
+]
 
 
 def examples(page):
@@ -32,7 +36,9 @@ def made_tiny(snakefile):
     return before + repr(yaml.safe_load(TINY.read_bytes())) + after
 
 
-@pytest.mark.parametrize("page", list(filter(examples, PAGES)), ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", list(filter(examples, PAGES)), ids=lambda page: str(page.relative_to(ROOT))
+)
 def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
     furnish(tmp_path)
     (tmp_path / "datasets").mkdir()
@@ -54,22 +60,36 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
             succeed(f"python - <<'END'\n{text}END", tmp_path)
 
 
-def test_a_figure_takes_one_file_and_a_threat_model_two(tmp_path):
-    checkout, (figure, threat, its_figure) = (
-        Checkout(tmp_path),
-        (text for _, text in examples(CONTRIBUTING)),
-    )
-    (tmp_path / "workflow/robustlens/attacks/tint.py").write_text(threat)
-    checkout.edit(
-        "attacks/__init__.py", "\n__all__", "from robustlens.attacks.tint import Tint\n__all__"
-    )
-    checkout.edit("attacks/__init__.py", '"l2": L2,', '"l2": L2, "tint": Tint,')
-    checkout.edit("experiments/attacked_inputs.py", "def _arch(", f"{figure}{its_figure}def _arch(")
-    jobs = checkout.run("results/figures/snow_layers.pdf", "results/figures/tinted.pdf")
-    assert (jobs["train_model"], jobs["evaluate_attack"], jobs["plot_figure"]) == (2, 1, 2)
-    assert (
-        pd.read_csv(tmp_path / "results/figures/tinted.csv").query("x == y")["value"].min() < 0.99
-    )
+def test_the_contributors_figure_and_components_work_as_written(tmp_path):
+    """Each example names its file in its first line. A declaration joins that file's registry."""
+    checkout, package = Checkout(tmp_path), tmp_path / "workflow" / "robustlens"
+    for language, text in examples(CONTRIBUTING):
+        if language == "yaml":
+            (tmp_path / "config" / "config.yaml").write_text(text)
+        elif language == "py":
+            path = package / text.split()[1]
+            source = path.read_text(encoding="utf-8") if path.exists() else ""
+            head, brace, tail = (
+                source.partition("\n    },\n") if path.stem == "__init__" else (source, "", "")
+            )
+            path.write_text(f"{head}\n{text}{brace}{tail}", encoding="utf-8")
+    ((_, commands),) = (one for one in examples(CONTRIBUTING) if one[0] == "sh")
+    furnish(tmp_path)
+    commands = commands.replace("--cores 2", f"--cores 2 --configfile '{TINY}'")
+    jobs = succeed(f"export PYTHONPATH=workflow; {commands}", tmp_path)
+    assert (jobs["train_model"], jobs["evaluate_attack"], jobs["plot_figure"]) == (3, 1, 2)
+    assert sorted(folder.name.split("-")[0] for folder in checkout.weights()) == [
+        "alp",
+        "snow",
+        "tint",
+    ]
+    drawn = pd.read_csv(tmp_path / "results/figures/tinted.csv")
+    assert set(drawn["measure"]) == {"RSA"}
+    assert drawn.query("x == y")["value"].min() < 0.99
+    assert pd.read_csv(tmp_path / "evaluate.csv")["linf"][1] == pytest.approx(0.2)
+    assert pd.read_csv(
+        tmp_path / "compare.csv", index_col=0
+    ).to_numpy().diagonal() == pytest.approx(1)
 
 
 def test_the_cost_table_is_the_scripts():

@@ -14,7 +14,7 @@ from torch import nn
 from robustlens import attacks, load_model
 from robustlens.attacks import carlini_wagner
 
-BOUNDED = ["linf", "fgsm", "bim", "pgd", "apgd-ce", "fab", "autoattack"]
+BOUNDED = [name for name, kind in attacks.ATTACKS.items() if kind.unit == attacks.PIXELS]
 
 
 def seeded():
@@ -100,7 +100,7 @@ def test_pgd_is_torchattacks_from_the_same_start(task, torchattacks):
     model, images, labels = task
     torch.manual_seed(0)
     expected = torchattacks.PGD(model, 0.03, 0.0069, 10)(images, labels)
-    torch.testing.assert_close(attacks.make("pgd")(*task, seeded()), expected)
+    torch.testing.assert_close(attacks.make("pgd", eps=0.03)(*task, seeded()), expected)
 
 
 def test_cw_is_torchattacks_up_to_the_step_at_which_that_stops(task, torchattacks):

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from isolation import in_a_fresh_process
 from race import race, report, some_images, some_network
 
-from robustlens.bottleneck.distillation import BATCH_SIZE, STEPS, fit_sigma, noise_for
+from robustlens.bottleneck import BATCH_SIZE, STEPS
+from robustlens.bottleneck.distillation import fit_sigma, noise_for
 from robustlens.bottleneck.split import Split
 from robustlens.models.architectures import build
 
@@ -49,6 +50,7 @@ def masks(sigma, features):
 def together():
     model, features, images, labels = stored()
     head = model.heads_after["block5.bn3"]
+    torch.optim.Adam([torch.zeros(1, requires_grad=True)])  # its imports are not timed
 
     def fit(rows):
         noise = noise_for(images[rows], features.shape[1], STEPS, seed=0)

@@ -8,9 +8,9 @@ from scipy.io import savemat
 from support import build, cifar_files, jpeg, write_archive, write_folder
 
 from robustlens import RobustlensError
-from robustlens.datasets import digits, imagenette
+from robustlens.datasets import DATASETS, archive_named, digits, imagenette
 from robustlens.datasets.images import read_images
-from robustlens.datasets.sources import ARCHIVES, read_members
+from robustlens.datasets.sources import read_members
 from robustlens.experiments.study import Study
 from robustlens.settings.loading import load_settings
 from robustlens.specs import OFFICIAL
@@ -72,8 +72,8 @@ def served(server, monkeypatch):
     archive = write_archive(server.folder / ARCHIVE, cifar_files())
     checksum = f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"
     url = f"{server.url}/{ARCHIVE}"
-    local = replace(ARCHIVES["cifar10"], url=url, checksum=checksum, mirrors=())
-    monkeypatch.setitem(ARCHIVES, "cifar10", local)
+    local = replace(archive_named("cifar10"), url=url, checksum=checksum, mirrors=())
+    monkeypatch.setitem(DATASETS["cifar10"].archives, "cifar10", local)
     return archive
 
 
@@ -105,7 +105,9 @@ def test_imagenette_takes_greyscale_and_either_case_and_names_an_unreadable_imag
         "imagenette2-160/val/n2/d.JPEG": jpeg((0, 200, 0), mode="CMYK"),
         "imagenette2-160/noisy_imagenette.csv": b"path",
     }
-    members = read_members(ARCHIVES["imagenette2-160"], write_archive(tmp_path / "a.tgz", files))
+    members = read_members(
+        archive_named("imagenette2-160"), write_archive(tmp_path / "a.tgz", files)
+    )
     contents = imagenette.parse(members, 224)
     assert contents.classes == ("n1", "n2")
     assert (contents.train[0].shape, contents.test[0].shape) == ((2, 255, 255, 3), (2, 224, 224, 3))

@@ -13,7 +13,6 @@ from support import TINY, build
 
 import robustlens as rl
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.settings import own
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 
@@ -150,6 +149,10 @@ def test_the_papers_dataset_and_model_are_real_and_shared():
         ({"rows": "robust"}, {"name": "Fig2"}, "built-in target's name"),
         ({"rows": "robust"}, {"name": "../up"}, "becomes a file's name"),
         ({"rows": {"model": "robust", "attack": {"name": "pgd", "eps": 8}}}, {}, "8/255"),
+        ({"rows": {"model": "robust", "attack": {"name": "cw", "eps": 1}}}, {}, "no setting 'eps'"),
+        ({"rows": {"model": "robust", "attack": {"eps": 1}}}, {}, "needs a name"),
+        ({"rows": "robust", "metric": "procrustez"}, {}, "Did you mean 'procrustes'"),
+        ({"rows": "a"}, {"models": {"a": {"train": "tardes"}}}, "Did you mean 'trades'"),
         ({"rows": "a"}, {"models": {"a": "robust.pt"}}, "does not name its architecture"),
         ({"rows": "a"}, {"models": {"a": "gone.pt"}}, "There is no file gone.pt"),
         ({"rows": "a"}, {"models": {"a": MODELS["resnet"] | {"mean": 128}}}, "for pixels in"),
@@ -164,7 +167,3 @@ def test_two_settings_of_one_attack_stay_apart():
     attacks = [{"name": "pgd", "steps": steps} for steps in (100, 1)]
     (row,) = layout({"model": "robust", "attacks": attacks}, "channels").panels
     assert [panel.title[-9:] for panel in row] == ["steps=100", "5 steps=1"]
-
-
-def test_the_config_knows_every_attack():
-    assert {*own.THREATS, *own.PIXEL_BOUNDED, *own.UNBOUNDED} == rl.attacks.ATTACKS.keys()

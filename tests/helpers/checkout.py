@@ -43,6 +43,10 @@ class Checkout:
         assert finished.returncode == 0, finished.stdout[-6000:]
         return Counter(re.findall(r"^(?:local)?rule (\w+):", finished.stdout, re.MULTILINE))
 
+    def due(self, *arguments):
+        """The number of jobs that each rule would run."""
+        return self.run(*arguments, "--dry-run")
+
     def edit(self, module, old, new):
         path = self.folder / "workflow" / "robustlens" / module
         source = path.read_text(encoding="utf-8")

@@ -56,7 +56,8 @@ def revision_of(component):
 def probe(component):
     """It writes into the current folder."""
     torch.manual_seed(0)
-    defaults = [one.default for one in component.settings.values() if one.type in (int, float)]
+    settings = (one for _, one in sorted(component.settings.items()))
+    defaults = [one.default for one in settings if one.type in (int, float)]
     arrays = [*PROBES[component.kind](component), *filter(None, defaults)]
     return [float(f"{number:.8g}") for array in arrays for number in _summary(array)]
 
@@ -215,7 +216,7 @@ def _stored_arrays(path):
     if path.name == "receipt.json":
         return [read_tensors(path.with_name("weights.safetensors"))[0]["fc.weight"]]
     if path.suffix != ".h5":
-        return [pd.read_csv(path.with_suffix(".csv")).select_dtypes("number")]
+        return [pd.read_csv(path.with_suffix(".csv")).select_dtypes("number").dropna(axis=1)]
     items = []
     with h5py.File(path) as file:
         file.visititems(lambda _, item: items.append(item))

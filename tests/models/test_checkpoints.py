@@ -84,6 +84,20 @@ def test_pickled_objects_are_refused_unrun_with_a_way_to_convert(content):
     assert not Path("ran").exists()
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda model: torch.save(model, "net.pt", _use_new_zipfile_serialization=False),
+        lambda model: torch.jit.script(model).save("net.pt"),
+    ],
+)
+def test_a_whole_model_in_an_older_form_is_not_called_damaged(save):
+    save(nn.Linear(1, 1))
+    with pytest.raises(rl.RobustlensError, match="holds Python objects"):
+        rl.load_model("net.pt", ARCH)
+
+
 def test_a_file_cannot_choose_its_factory():
     save_file({"x": torch.ones(1)}, "net.safetensors", {"factory": "os:abort", "arch": "os:abort"})
     with pytest.raises(rl.RobustlensError, match="Unknown architecture"):

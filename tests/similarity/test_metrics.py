@@ -130,7 +130,7 @@ def test_cca_is_blind_to_any_invertible_map(pair, random):
 def test_a_variance_share_keeps_the_fewest_components_that_reach_it(random):
     centred = random.normal(size=(50, 4))
     x = np.linalg.qr(centred - centred.mean(0))[0] * np.sqrt([0.6, 0.25, 0.1, 0.05])
-    kept = [subspaces.decompose([x], "svcca", variance=v)[0].basis.shape[1] for v in (0.5, 0.9, 1)]
+    kept = [subspaces.Svcca(20, v).prepare(x).basis.shape[1] for v in (0.5, 0.9, 1)]
     assert kept == [1, 3, 4]
 
 

@@ -11,7 +11,8 @@ from checkout import Checkout
 
 pytestmark = pytest.mark.slurm
 
-FIGURE = "results/figures/fig2.pdf"
+FIGURE = "results/figures/robust.pdf"
+OWN = "own={figures: {robust: {dataset: digits, images: 48, panels: {rows: linf}}}}"
 EPOCHS = 40  # long enough to be cancelled midway
 
 
@@ -35,7 +36,7 @@ def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
     workflow = checkout.start(
         *(FIGURE, "--profile", "workflow/profiles/slurm"),
         *("--slurm-init-seconds-before-status-checks=2", "--seconds-between-status-checks=2"),
-        *("--config", cluster, f"training={{epochs: {EPOCHS}}}"),
+        *("--config", cluster, OWN, f"training={{epochs: {EPOCHS}}}"),
     )
     deadline = time.monotonic() + 900
     try:
@@ -50,7 +51,7 @@ def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
     finally:
         workflow.kill()
 
-    assert pd.read_csv(tmp_path / "results/figures/fig2.csv")["value"].between(-0.3, 1.001).all()
+    assert pd.read_csv(tmp_path / "results/figures/robust.csv")["value"].between(-0.3, 1.001).all()
     assert pd.read_csv(model / "metrics.csv")["epoch"].tolist() == list(range(1, EPOCHS + 1))
     (log,) = tmp_path.glob(f"results/logs/train_model/*/*/{model.name}.log")
     assert 2 <= int(re.search(r"resuming after epoch (\d+)", log.read_text())[1]) < EPOCHS

@@ -4,7 +4,6 @@ import h5py
 import numpy as np
 import pytest
 import torch
-from scipy.stats import binomtest
 from support import DIGITS, build, tiny_model
 
 import robustlens as rl
@@ -66,9 +65,10 @@ def test_the_parts_add_up_to_the_features_and_their_even_blend_is_half(monkeypat
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 10), (7, 48), (500, 1000), (20, 20)])
-def test_intervals_are_scipys(successes, trials):
-    expected = binomtest(successes, trials).proportion_ci(method="wilson")
-    assert wilson(successes, trials) == pytest.approx([100 * bound for bound in expected], abs=1e-4)
+def test_an_intervals_ends_are_where_the_score_test_rejects(successes, trials):
+    for share in np.divide(wilson(successes, trials), 100):
+        variance = share * (1 - share) / trials
+        assert (successes / trials - share) ** 2 == pytest.approx(1.959964**2 * variance)
 
 
 def test_the_worst_case_is_taken_image_by_image_and_within_a_limit():

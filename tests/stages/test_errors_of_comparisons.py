@@ -8,7 +8,7 @@ import pytest
 from support import plain_cka
 
 import robustlens as rl
-from robustlens.activations.cross import compare_stores
+from robustlens.activations.cross import StoredSides, compare_sides
 from robustlens.activations.store import FINAL, Store, StoreWriter
 from robustlens.runtime.sampling import deal_batches
 from robustlens.similarity.gram import triangle_of
@@ -26,7 +26,7 @@ def compared(images, batches, metric):
             )
             writer.add_features(FINAL, number, {"x": x[rows], "y": y[rows]})
         stores = [Store(file)]
-        found = compare_stores(stores, stores, metric)
+        found = compare_sides(StoredSides(stores, stores), rl.similarity.MEASURES[metric].make())
     return x, y, replace(found, deviations=np.linalg.norm(found.deviations[:, 0, 1]))
 
 

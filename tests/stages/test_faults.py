@@ -194,14 +194,37 @@ def test_a_result_records_its_spec_versions_hardware_and_duration(spec):
     assert float(record["seconds"]) > 0
 
 
+def no_kernel_image():
+    error = torch.AcceleratorError("in any words")
+    error.error_code = 209  # cudaErrorNoKernelImageForDevice
+    raise error
+
+
+def no_compiler():
+    def backend(*_):
+        raise RuntimeError("in any words")
+
+    torch.compile(torch.nn.ReLU(), backend=backend)(torch.ones(1))
+
+
 @pytest.mark.parametrize(
-    ("message", "remedy"),
+    ("fault", "remedy"),
     [
-        ("CUDA error: no kernel image is available for execution on the device", "CUDA 12"),
-        ("RuntimeError: Failed to find C compiler. Please specify via CC", "TORCHDYNAMO_DISABLE"),
+        (no_kernel_image, "CUDA 12"),
+        (no_compiler, "TORCHDYNAMO_DISABLE"),
+        (lambda: torch.empty(2**50), "ran out of memory"),
+        (lambda: torch.ones(2) + torch.ones(3), "this is a bug"),
     ],
 )
-def test_a_gpu_hosts_faults_get_a_remedy(message, remedy, caplog):
-    job.report(tiny_model(), RuntimeError(message))
+def test_a_hosts_faults_get_a_remedy(fault, remedy, caplog):
+    with pytest.raises(RuntimeError) as raised:
+        fault()
+    job.report(tiny_model(), raised.value)
     assert remedy in caplog.text
-    assert "bug" not in caplog.text
+    assert ("bug" in caplog.text) == ("bug" in remedy)
+
+
+def test_a_training_whose_code_was_edited_while_it_waited_is_not_stored_under_the_old_name():
+    planned = replace(MODEL, code="0123456789")
+    assert_short_error(run_stage(planned), "was edited during this run")
+    assert not (planned.folder / WEIGHTS).exists()

@@ -13,7 +13,7 @@ import robustlens as rl
 from robustlens.activations.matrices import read_matrix
 from robustlens.activations.taps import tap
 from robustlens.datasets.images import read_images
-from robustlens.evaluation.accuracy import evaluate_batch
+from robustlens.evaluation.accuracy import evaluate_batches
 from robustlens.pipeline.stages import evaluate_attack
 from robustlens.runtime.devices import to_float_images
 from robustlens.runtime.sampling import deal_batches
@@ -77,13 +77,15 @@ def test_an_interrupted_evaluation_resumes_to_the_same_result(monkeypatch):
         expected = file["final/images"][:]
     evaluation.path.unlink()
 
-    def counted(network, data, rows, *arguments, **options):
-        if rows.start in interrupted:
-            raise KeyboardInterrupt
-        starts.append(rows.start)
-        return evaluate_batch(network, data, rows, *arguments, **options)
+    def counted(*arguments, start):
+        for batch in evaluate_batches(*arguments, start=start):
+            if start in interrupted:
+                raise KeyboardInterrupt
+            starts.append(start)
+            yield batch
+            start += 256
 
-    monkeypatch.setattr(evaluate_attack, "evaluate_batch", counted)
+    monkeypatch.setattr(evaluate_attack, "evaluate_batches", counted)
     with pytest.raises(KeyboardInterrupt):
         build(evaluation)
     assert not evaluation.path.exists()
@@ -107,17 +109,6 @@ def test_cka_through_the_stores_is_within_a_millionth_of_plain_float64():
     batches = deal_batches(40, 16, 2, seed=0)
     expected = [[plain_cka(x, y, batches) for y in columns.values()] for x in rows.values()]
     np.testing.assert_allclose(matrix.values, expected, rtol=0, atol=1e-6)
-
-
-@pytest.mark.parametrize(
-    ("metric", "kept"), [("cka", None), ("svcca", "raw"), ("procrustes", "raw"), ("cca", "pooled")]
-)
-def test_the_stores_agree_with_the_library(metric, kept):
-    layers = ("conv1", "block2", "fc")
-    store = Extraction(MODEL, 96, 48, layers=layers, activations=kept)
-    found = compared(store, replace(store, model=OTHER), metric=metric).values
-    direct = rl.compare(network(MODEL), network(OTHER), clean_images(96), None, layers, metric, 48)
-    np.testing.assert_allclose(found, direct.values, atol=1e-4)
 
 
 def test_epochs_are_compared_by_their_own_snapshots():

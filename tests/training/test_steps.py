@@ -3,17 +3,15 @@ import copy
 import pytest
 import torch
 import torch.nn.functional as F
-from support import noise_images, tiny_model
+from support import networks_of, noise_images, tiny_model
 from torch import nn
 
 from robustlens.activations.reductions import gram_triangle
 from robustlens.activations.taps import tap
-from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.settings.loading import load_settings
-from robustlens.specs import Attack, Dataset, Network, Objective, Recipe, with_upstream
-from robustlens.training import objectives
+from robustlens.specs import Attack, Dataset, Objective, Recipe
+from robustlens.training import schedules
 from robustlens.training.augmentation import padded_crop, resized_crop
-from robustlens.training.schedules import learning_rate
+from robustlens.training.objectives import BatchLoss, attack_of
 from robustlens.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -21,6 +19,10 @@ CPU = torch.device("cpu")
 
 def seeded():
     return torch.Generator().manual_seed(0)
+
+
+def scored(objective, network, images, labels):
+    return BatchLoss(objective, network, seeded())(images, labels)
 
 
 @pytest.fixture
@@ -37,8 +39,8 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(sgd, T_max=5, eta_min=1e-4)
     images, labels = torch.rand(4, 3, 32, 32), torch.arange(4)
     for step in range(5):
-        assert learning_rate(recipe, step, 5) == pytest.approx(cosine.get_last_lr()[0])
-        trainer._rate.fill_(learning_rate(recipe, step, 5))
+        assert 0.1 * schedules.cosine(step, 5) == pytest.approx(cosine.get_last_lr()[0])
+        trainer._rate.fill_(0.1 * schedules.cosine(step, 5))
         trainer._descend(F.cross_entropy(trainer.network(images), labels))
         sgd.zero_grad()
         F.cross_entropy(twin(images), labels).backward()
@@ -51,9 +53,9 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
 def test_the_adversarial_loss_is_the_mean_of_two_cross_entropies(batch):
     network, images, labels = batch
     objective = Objective("pgd", Attack("linf", 0.03, 2), clean_weight=0.5)
-    adversarial = objectives.training_attack(objective)(*batch, seeded())
+    adversarial = attack_of(objective)(*batch, seeded())
     expected = sum(F.cross_entropy(network(side), labels) for side in (images, adversarial)) / 2
-    torch.testing.assert_close(objectives.pgd(objective, *batch, seeded())[0], expected)
+    torch.testing.assert_close(scored(objective, *batch)[0], expected)
 
 
 def test_trades_adds_beta_times_the_divergence_that_its_attack_raised(batch):
@@ -61,7 +63,7 @@ def test_trades_adds_beta_times_the_divergence_that_its_attack_raised(batch):
 
     def extra_loss(steps):
         objective = Objective("trades", Attack("linf", 0.03, steps), divergence_weight=6)
-        loss, logits = objectives.trades(objective, *batch, seeded())
+        loss, logits = scored(objective, *batch)
         p, q = network(images).softmax(1), logits.softmax(1)
         extra = loss - F.cross_entropy(network(images), labels)
         torch.testing.assert_close(extra, 6 * (p * (p / q).log()).sum(1).mean())
@@ -74,7 +76,7 @@ def test_trades_adds_beta_times_the_divergence_that_its_attack_raised(batch):
 def test_mart_and_the_bottleneck_papers_variants(batch, name, weight):
     network, images, labels = batch
     objective = Objective(name, Attack("pgd", 0.03, 2), divergence_weight=weight)
-    loss, logits = objectives.LOSSES[name](objective, *batch, seeded())
+    loss, logits = scored(objective, *batch)
     expected = 0
     for p, q, label in zip(network(images).softmax(1), logits.softmax(1), labels, strict=True):
         divergence = (p * (p / q).log()).sum()
@@ -92,13 +94,12 @@ def test_mart_and_the_bottleneck_papers_variants(batch, name, weight):
 def test_attacks_update_batch_norm_only_in_training_mode(batch, evaluation_mode, updates):
     network = nn.Sequential(nn.BatchNorm2d(3), batch[0])
     objective = Objective("pgd", Attack("pgd", 0.03, 2), evaluation_mode=evaluation_mode)
-    objectives.pgd(objective, network, *batch[1:], seeded())
+    scored(objective, network, *batch[1:])
     assert network[0].num_batches_tracked == updates
 
 
 def test_the_bottleneck_papers_rate_falls_after_epochs_20_and_40():
-    recipe = Recipe(60, 100, "thirds", 0.01, 0, 0.01, 8)
-    rates = [learning_rate(recipe, step, 60 * 500) for step in (9999, 10000, 19999, 20000, 29999)]
+    rates = [0.01 * schedules.thirds(step, 60 * 500) for step in (9999, 10000, 19999, 20000, 29999)]
     assert rates == pytest.approx([0.01, 0.002, 0.002, 0.0004, 0.0004])
 
 
@@ -107,7 +108,7 @@ def test_augmix_adds_the_jensen_shannon_divergence_of_three_views(batch):
     seen = []
     network.register_forward_hook(lambda _module, _inputs, logits: seen.append(logits))
     objective = Objective("augmix", divergence_weight=12)
-    loss, _ = objectives.augmix_consistency(objective, *batch, seeded())
+    loss, _ = scored(objective, *batch)
     views = seen[0].softmax(1).view(3, 8, 10)
     divergence = (views * (views / views.mean(0)).log()).sum(2).mean()
     assert divergence > 1e-4
@@ -135,14 +136,8 @@ def test_resized_crops_cover_the_usual_areas_and_half_are_mirrored():
     assert 0.45 < (widths < 0).float().mean() < 0.55
 
 
-def paper_networks():
-    catalogue, seen = Catalogue(load_settings({"scale": "paper"})), set()
-    specs = [spec for name in ENTRIES for spec in with_upstream(catalogue.layout(name), seen)]
-    return sorted({(spec.arch, spec.dataset.size) for spec in specs if isinstance(spec, Network)})
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize(("arch", "size"), paper_networks())
+@pytest.mark.parametrize(("arch", "size"), networks_of({"scale": "paper"}))
 def test_each_paper_size_network_takes_a_training_step_and_an_extraction(arch, size):
     recipe, robust = (
         Recipe(1, 4, "cosine", 0.1, 0.9, 0, 4),

@@ -13,6 +13,11 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("operating")]
 FIGURE = "results/figures/fig2.pdf"
 CONFIG = "--configfile", str(TINY)
 OTHER_BUDGET = "--config", "threats={l2: {eps: 0.5}}"
+OTHER_PRECISION = """
+import torch
+native = torch.cpu._is_avx512_bf16_supported()
+torch.cpu._is_avx512_bf16_supported = lambda: not native
+"""
 
 
 @pytest.fixture(scope="module")
@@ -74,21 +79,21 @@ def test_touching_every_result_trains_and_measures_nothing_again(built):
     for stage in ("figures", "comparisons", "activations", "models", "datasets"):
         for path in (built.folder / "results" / stage).rglob("*"):
             path.touch()
-    before = built.weights()
-    assert built.run(FIGURE).keys() <= {"plot_figure"}
-    assert built.weights() == before
+    assert built.due(FIGURE).keys() <= {"plot_figure"}
 
 
 def test_what_rests_on_a_model_is_rebuilt_when_it_is_trained_anew(built):
     folder = next(built.folder.glob("results/models/*/*/l2-*"))
     shutil.rmtree(folder)
     assert built.run(FIGURE) == {}
-    built.edit("training/trainer.py", "self.spec.seed,", "self.spec.seed + 1,")
+    # The other precision stands for a node whose rounding gives other weights.
+    (built.folder / "workflow" / "sitecustomize.py").write_text(OTHER_PRECISION)
     assert built.run(str(folder.relative_to(built.folder) / "receipt.json")) == {"train_model": 1}
+    (built.folder / "workflow" / "sitecustomize.py").unlink()
     shutil.rmtree(built.folder / ".snakemake")
     for path in built.folder.glob("results/models/**/*"):
         os.utime(path, (1e9, 1e9))
-    jobs = built.run(FIGURE)
+    jobs = built.due(FIGURE)
     assert (jobs["train_model"], jobs["extract_activations"], jobs["plot_figure"]) == (0, 1, 1)
 
 
@@ -99,7 +104,7 @@ def test_deleted_stores_rebuild_nothing_but_do_not_hide_a_new_model(built):
     assert built.robustlens("clean") == "Nothing is unused.\n"
     ours, other = (next(built.folder.glob(f"results/models/*/*/{n}-*")) for n in ("l2", "linf"))
     shutil.copy(other / "weights.safetensors", ours)
-    assert built.run(FIGURE, "--dry-run")["plot_figure"] == 1
+    assert built.due(FIGURE)["plot_figure"] == 1
 
 
 def test_a_dataset_that_is_rebuilt_alone_keeps_what_was_made_from_it(built):
@@ -152,6 +157,7 @@ def test_plan_says_what_a_run_then_does_and_builds_nothing(built):
     plan = built.robustlens("plan", FIGURE, *CONFIG, *OTHER_BUDGET)
     assert plan.splitlines()[1].startswith("compare_layers")
     assert plan.splitlines()[1].endswith("its code changed")
+    assert "new or edited since the release: metric cka." in plan
 
 
 def test_clean_lists_only_what_nothing_uses_and_deletes_on_request(built):

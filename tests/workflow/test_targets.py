@@ -7,11 +7,13 @@ import pandas as pd
 import pytest
 import yaml
 from checkout import Checkout
-from support import TINY, build
+from support import TINY, all_results
 
-from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.settings.loading import load_settings
-from robustlens.specs import Distillation, Evaluation, Extraction, Model, with_upstream
+from robustlens.experiments.catalogue import ENTRIES
+from robustlens.pipeline.stages import job
+from robustlens.settings.loading import as_given
+from robustlens.specs import Embedding, with_upstream
+from robustlens.specs.encoding import from_json
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]
 
@@ -64,17 +66,14 @@ TABLES = {"table2": (6, 5), "table3": (2, 7), "robustness_gain": (5, 3)}
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
     checkout = Checkout(tmp_path_factory.mktemp("targets"))
-    # These stages run here, since hundreds of jobs would each wait seconds for torch to load.
-    catalogue, seen = Catalogue(load_settings(yaml.safe_load(TINY.read_bytes()))), set()
+    # The jobs run in this process, since hundreds would each wait seconds for their imports. The
+    # embeddings are left to Snakemake, as the one rule that no other test runs.
     with contextlib.chdir(checkout.folder):
-        for name in ENTRIES:
-            for spec in with_upstream(catalogue.layout(name), seen):
-                if (
-                    isinstance(spec, Model | Evaluation | Extraction | Distillation)
-                    and not spec.path.exists()
-                ):
-                    build(spec)
-    checkout.run("all")
+        for spec in all_results(config := yaml.safe_load(TINY.read_bytes())):
+            if not any(isinstance(one, Embedding) for one in with_upstream(spec, set())):
+                job.run(from_json(spec.to_json()), config=as_given(config))
+    jobs = checkout.run("all")
+    assert jobs.keys() == {"embed_features", "plot_figure", "write_table", "write_report", "all"}
     return checkout
 
 

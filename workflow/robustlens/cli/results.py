@@ -27,6 +27,7 @@ def plan(
     from robustlens.pipeline.launch import Overrides
     from robustlens.pipeline.limits import check_limits, free_disk
     from robustlens.pipeline.plan import due_steps, estimate
+    from robustlens.pipeline.revisions import components_of
     from robustlens.settings.loading import load_settings
 
     overrides = Overrides(configfile or (), config or ())
@@ -52,6 +53,9 @@ def plan(
         ]
     )
     typer.echo(f"\nHours are for one job at a time on {hardware}.")
+    used = (one for step in steps for one in components_of(step.result))
+    if edited := sorted({one.key for one in used if not one.is_released}):
+        typer.echo(f"This code is new or edited since the release: {', '.join(edited)}.")
     typer.echo(f"The disk has {free_disk() / GB:,.0f} GB free.")
     try:
         check_limits([step.result for step in steps], settings, on_this_host=True)

@@ -40,7 +40,7 @@ def load_model(
     mean, std = standardisation(metadata, mean, std)
     if factory:
         network = build_with(factory, arguments or {}, mean, std)
-        return _fill(network, weights, f"{file} does not fit {factory}") if file else network
+        return _fill(network, weights, file, factory) if file else network
     stored = metadata.get("arch")
     if arch and stored and check_architecture(arch) != stored:
         # The forms of WRN have the same tensors, so strict loading would not notice.
@@ -65,7 +65,7 @@ def network_from(
     classes = len(weights["fc.weight"]) if "fc.weight" in weights else 10
     with torch.random.fork_rng([]):
         network = build(arch, classes, mean, std)
-    return _fill(network, weights, f"{origin} does not fit {arch}")
+    return _fill(network, weights, origin, arch)
 
 
 def standardisation(metadata: Mapping[str, str], mean: Any, std: Any) -> list[list[float] | None]:
@@ -85,7 +85,7 @@ def _per_channel(name: str, given: Any) -> list[float] | None:
     return values
 
 
-def _fill(network: nn.Module, weights: Mapping[str, Tensor], misfit: str) -> nn.Module:
+def _fill(network: nn.Module, weights: Mapping[str, Tensor], file: Path, builder: str) -> nn.Module:
     """Load strictly: every tensor must be present and of its shape, and none left over."""
     expected = network.state_dict(keep_vars=True)
     weights = unwrapped(weights, expected)
@@ -108,6 +108,8 @@ def _fill(network: nn.Module, weights: Mapping[str, Tensor], misfit: str) -> nn.
         for fault, keys in faults.items()
         if keys
     ]:
-        raise RobustlensError(f"{misfit}. Tensors: {'; '.join(found)}. Check the architecture.")
+        raise RobustlensError(
+            f"{file} does not fit {builder}. Tensors: {'; '.join(found)}. Check the architecture."
+        )
     network.load_state_dict(weights)
     return network.eval()

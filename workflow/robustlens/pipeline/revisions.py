@@ -11,7 +11,8 @@ from robustlens.datasets import DATASETS, OWN_IMAGES
 from robustlens.models import OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.similarity import MEASURES
-from robustlens.specs import Comparison, Dataset, Evaluation, Model, Network, Result
+from robustlens.specs import Comparison, Dataset, Download, Evaluation, Model, Network, Result
+from robustlens.training import training_components
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,15 @@ STAGES = Registry(
 
 
 def code_key(result: Result) -> str:
-    stage = STAGES[result.rule]
-    return stage.token + changes([stage, *_components(result)])
+    return STAGES[result.rule].token + changes(components_of(result))
 
 
-def _components(result: Result) -> Iterator[Component]:
+def components_of(result: Result) -> Iterator[Component]:
     """Those that the result's own job runs. What made its inputs acts through those inputs."""
+    if isinstance(result, Model):
+        yield from training_components(result)
+    elif not isinstance(result, Download):
+        yield STAGES[result.rule]
     if isinstance(result, Dataset):
         yield OWN_IMAGES if result.own else DATASETS.find(result.name)
     if isinstance(result, Evaluation) and result.attack:

@@ -7,7 +7,7 @@ Each kind of component has one `Registry`, in the `__init__.py` of its own packa
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, TypeVar
@@ -75,10 +75,14 @@ class Component:
     def key(self) -> str:
         return f"{self.kind} {self.name}"
 
-    @property
+    @cached_property
     def code_hash(self) -> str:
         defaults = [(key, one.default, one.follows) for key, one in sorted(self.settings.items())]
         return short_hash(f"{definition_hash(self.definitions)}{defaults}".encode())
+
+    @property
+    def is_released(self) -> bool:
+        return self.code_hash == _released().get(self.key)
 
 
 def changes(components: Iterable[Component]) -> str:
@@ -89,8 +93,8 @@ def changes(components: Iterable[Component]) -> str:
     """
     changed = set()
     for one in components:
-        if (found := one.code_hash) != _released().get(one.key):
-            changed.add(f"{one.key} {one.revision} {found}")
+        if not one.is_released:
+            changed.add(f"{one.key} {one.revision} {one.code_hash}")
         elif one.revision > 1:
             changed.add(f"{one.key} {one.revision}")
     return short_hash(repr(sorted(changed)).encode()) if changed else ""

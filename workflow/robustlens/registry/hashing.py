@@ -1,7 +1,7 @@
 """A hash of a definition and of all the definitions that it uses, directly or not.
 
-It is blind to what cannot change a number: comments, docstrings, annotations, the wording of
-errors, warnings and log lines, the file that a definition lies in, and the rest of that file.
+It is blind to what cannot change a number: comments, docstrings, annotations, messages, checks
+that refuse bad input, the file that a definition lies in, and the rest of that file.
 """
 
 import ast

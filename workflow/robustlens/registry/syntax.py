@@ -1,11 +1,13 @@
 """What a Python statement binds, what it reads, and what is left of it without its wording."""
 
 import ast
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
-from typing import Any, TypeGuard
+from typing import Any
 
 MESSAGES = ("print.", "warnings.warn.", "logger.", "logging.")
+REFUSALS = ("RobustlensError", "unknown_name")  # Any other exception may steer the code.
 ON_IMPORT = ""  # in place of a name, for a call that runs whenever its module is imported
 
 Import = ast.Import | ast.ImportFrom
@@ -30,17 +32,23 @@ def _is_docstring(node: Any) -> bool:
 
 @cache
 def stripped(statement: ast.stmt) -> tuple[ast.stmt, list[Import]]:
-    """The statement without annotations, messages and imports; and those imports."""
+    """The statement without annotations, imports, messages and checks; and those imports."""
     imports = [node for node in ast.walk(statement) if isinstance(node, Import)]
+    reads = _uses(statement, ast.Load)
+
+    def is_read_elsewhere(node: ast.stmt) -> bool:
+        return bool(_uses(node, ast.Store).keys() & (reads - _uses(node, ast.Load)))
+
+    _drop(statement, lambda node: isinstance(node, Import))
+    _drop(statement, lambda node: _only_tells(node) and not is_read_elsewhere(node))
     for node in ast.walk(statement):
         for field in ("annotation", "returns", "exc", "cause", "msg"):
             if hasattr(node, field):
                 setattr(node, field, None)
-    _drop(statement, lambda node: isinstance(node, Import) or _is_message(node))
-    read = {node.id for node in ast.walk(statement) if _is_read(node)}
+    reads = _uses(statement, ast.Load)
     for function in ast.walk(statement):
         if isinstance(function, ast.FunctionDef):
-            _drop(function, lambda node: _is_unread_text(node, read))
+            _drop(function, lambda node: _keeps_text(node) and not is_read_elsewhere(node))
     return statement, imports
 
 
@@ -51,21 +59,40 @@ def _drop(tree: ast.AST, unwanted: Callable[[ast.stmt], bool]) -> None:
                 block[:] = [statement for statement in block if not unwanted(statement)]
 
 
-def _is_message(node: ast.stmt) -> bool:
-    call = node.value if isinstance(node, ast.Expr) else None
-    return isinstance(call, ast.Call) and f"{dotted(call.func)}.".startswith(MESSAGES)
-
-
-def _is_read(node: ast.AST) -> TypeGuard[ast.Name]:
-    return isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)
-
-
-def _is_unread_text(node: ast.stmt, read: set[str]) -> bool:
-    """Such a variable held the wording of a message."""
+def _only_tells(node: ast.stmt, refusing: bool = False) -> bool:
+    """Whether it is a message, or an `if` that does nothing but tell the user or refuse."""
     match node:
-        case ast.Assign([ast.Name(name)], ast.JoinedStr() | ast.Constant(str())):
-            return name not in read
+        case ast.Expr(ast.Call(function)):
+            return f"{dotted(function)}.".startswith(MESSAGES)
+        case ast.Raise(ast.Call(function)):
+            return refusing and dotted(function) in REFUSALS
+        case ast.If(_, [*wording, last], []):
+            return all(map(_keeps_text, wording)) and _only_tells(last, refusing=True)
     return False
+
+
+def _uses(tree: ast.AST, context: type[ast.expr_context]) -> Counter[str]:
+    names = (node for node in ast.walk(tree) if isinstance(node, ast.Name))
+    return Counter(name.id for name in names if isinstance(name.ctx, context))
+
+
+def _keeps_text(node: ast.stmt) -> bool:
+    """Whether it only puts text into a variable, which may be the wording of a message."""
+    match node:
+        case ast.Assign([ast.Name()], value):
+            return _is_text(value)
+    return False
+
+
+def _is_text(node: ast.expr) -> bool:
+    match node:
+        case ast.BinOp(left, _, right) | ast.IfExp(_, left, right):
+            return _is_text(left) or _is_text(right)
+        case ast.Call(ast.Attribute(owner)):
+            return _is_text(owner)
+    return isinstance(node, ast.JoinedStr) or (
+        isinstance(node, ast.Constant) and isinstance(node.value, str)
+    )
 
 
 def names_changed(node: ast.AST) -> Iterator[str]:

@@ -75,9 +75,13 @@ TRAINER = Component(
 )
 
 
-def with_current_code(model: Model) -> Model:
-    """The model that today's code would train by this spec."""
+def training_components(model: Model) -> list[Component]:
     objective = model.objective
     attacks = [ATTACKS.find(objective.attack.name)] if objective.attack else []
     loss, schedule = LOSSES.find(objective.name), SCHEDULES.find(model.recipe.schedule)
-    return replace(model, code=changes([TRAINER, family_of(model.arch), loss, schedule, *attacks]))
+    return [TRAINER, family_of(model.arch), loss, schedule, *attacks]
+
+
+def with_current_code(model: Model) -> Model:
+    """The model that today's code would train by this spec."""
+    return replace(model, code=changes(training_components(model)))

@@ -1,12 +1,12 @@
 """Estimates against what real networks and stages take, and the requests that follow from them."""
 
+import json
 from dataclasses import replace
 
 import pytest
 import torch
-from robustlens.models.geometry import geometry
 from support import build as build_result
-from support import tiny_model
+from support import networks_of_the_scales, tiny_model
 from torch.utils.flop_counter import FlopCounterMode
 
 from robustlens import RobustlensError
@@ -14,7 +14,7 @@ from robustlens.activations.taps import tap
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
 from robustlens.experiments.study import Study
 from robustlens.models.architectures import build
-from robustlens.pipeline import resources
+from robustlens.pipeline import resources, sizes
 from robustlens.pipeline.costs import cost_of
 from robustlens.pipeline.limits import check_limits
 from robustlens.pipeline.unused import size_of
@@ -25,22 +25,27 @@ pytestmark = pytest.mark.usefixtures("in_empty_folder")
 PAPER = load_settings({"scale": "paper"})
 
 
-@pytest.mark.parametrize(
-    ("arch", "side"),
-    [
-        *(("wrn-16-2", 32), ("dm-wrn-10-2", 32), ("ib-wrn-16-1", 64), ("vgg-16-w16", 32)),
-        *(("resnet-18-w16", 32), ("resnet-50-w8", 224)),
-    ],
-)
-def test_a_networks_size_is_known_without_building_it(arch, side):
-    network, image, shape = build(arch), torch.rand(1, 3, side, side), geometry(arch, side)
+@pytest.mark.parametrize(("arch", "side"), [("wrn-16-2", 32), ("resnet-18-w6", 48)])
+def test_a_networks_size_is_that_of_a_real_pass_whether_it_is_shipped_or_not(arch, side):
+    network, image, size = build(arch), torch.rand(1, 3, side, side), sizes.size_at(arch, side)
     with FlopCounterMode(display=False) as counter:
-        sizes = tap(network, image, None, torch.numel)
-    assert shape.flops == pytest.approx(counter.get_total_flops(), rel=0.05)
-    assert shape.weights == pytest.approx(sum(map(torch.numel, network.parameters())), rel=0.05)
-    assert shape.taps == pytest.approx(len(sizes), rel=0.1)
-    assert shape.values == pytest.approx(sum(sizes.values()), rel=0.15)
-    assert shape.widest == max(sizes.values())
+        values = tap(network, image, None, torch.numel).values()
+    assert size.flops == counter.get_total_flops()
+    assert size.weights == sum(map(torch.numel, network.parameters()))
+    assert (size.taps, size.values, size.widest) == (len(values), sum(values), max(values))
+
+
+def test_a_resnet_50_has_its_published_size():
+    """torchvision gives it 4.09 billion multiply-adds."""
+    assert sizes.size_at("resnet-50", 224).flops == pytest.approx(2 * 4.09e9, rel=0.002)
+
+
+def test_the_shipped_sizes_are_torchs_counts_of_the_scales_networks():
+    counted = {
+        f"{arch} at {side}": vars(sizes.count(arch, side))
+        for arch, side in networks_of_the_scales()
+    }
+    assert json.loads(sizes.SHIPPED.read_bytes()) == counted, "Run `make release-record`."
 
 
 def test_disk_estimates_are_near_what_is_written():

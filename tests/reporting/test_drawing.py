@@ -2,11 +2,12 @@ import h5py
 import numpy as np
 import pandas as pd
 import pytest
+from matplotlib.figure import Figure
 
 from robustlens.experiments.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
 from robustlens.pipeline.stages import write_table
 from robustlens.reporting import text, tidy
-from robustlens.reporting.plots import curves, heatmaps
+from robustlens.reporting.plots import bars, curves, heatmaps
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 LAYERS = ["conv1", "block1.a", "block1.b", "block2.a", "fc"]
@@ -95,3 +96,19 @@ def test_a_table_counts_correct_images_and_keeps_text_as_text():
     latex = table.path.with_suffix(".tex").read_text()
     assert r"a\_b \& 5\% & 75.00 & 25.00 & -- \\" in latex
     assert r"\textbackslash{}input\{x\} Images: 4 test." in latex
+
+
+def test_a_curve_is_not_drawn_across_an_undefined_point(monkeypatch):
+    points = tidy.Points(pd.Series([0.1, 0.2, np.nan, 0.4, 0.5]))
+    monkeypatch.setitem(tidy.READERS, "given", lambda _: points)
+    drawing = curves.draw({(0, 0): Curves("", (Series("CKA", "given", ()),), "Layer", "CKA")})
+    assert [list(line.get_xdata()) for line in drawing.figure.axes[0].lines] == [[0, 1], [3, 4]]
+
+
+def test_bars_of_one_name_stay_apart_and_an_undefined_one_keeps_its_row():
+    tidy_bars = pd.DataFrame({"bar": list("aab"), "group": list("xyx"), "value": [10, 30, np.nan]})
+    axes = Figure().add_subplot()
+    bars.plot(axes, tidy_bars.assign(low=0, high=50), {"x": "red", "y": "blue"})
+    drawn = sorted((bar.get_center()[1], bar.get_width()) for bar in axes.patches)
+    assert drawn == [(0, 10), (1, 30)]
+    assert [label.get_text() for label in axes.get_yticklabels()] == list("aab")

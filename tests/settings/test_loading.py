@@ -2,7 +2,8 @@ import pytest
 
 from robustlens import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.settings.loading import load_settings, read_command_line
+from robustlens.pipeline.launch import Overrides
+from robustlens.settings.loading import load_settings
 
 
 def test_text_from_the_command_line_means_what_the_numbers_do():
@@ -50,7 +51,7 @@ def test_another_spelling_gives_the_same_digests(typed, clean):
 def test_an_unreadable_config_is_named(tmp_path, content, cause):
     (tmp_path / "mine.yaml").write_bytes(content)
     with pytest.raises(RobustlensError, match=rf"mine\.yaml.*{cause}"):
-        read_command_line(["--configfile", str(tmp_path / "mine.yaml")])
+        assert Overrides([tmp_path / "mine.yaml"]).layers
 
 
 def test_a_gpu_model_that_slurm_jobs_would_fail_on_is_refused_at_once():

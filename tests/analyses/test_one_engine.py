@@ -1,0 +1,125 @@
+"""A call, a command and a stage give the same numbers for every attack and every measure."""
+
+import contextlib
+
+import h5py
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from support import DIGITS, build, tiny_model
+from typer.testing import CliRunner
+
+import robustlens as rl
+from robustlens.activations.matrices import read_matrix
+from robustlens.attacks import ATTACKS
+from robustlens.cli import app
+from robustlens.datasets.images import read_images
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import load_settings
+from robustlens.similarity import MEASURES
+
+pytestmark = pytest.mark.xdist_group("engine")
+
+IMAGES = 264  # two batches, the second of them short
+NETWORKS = {"ours": "net.safetensors", "factory": {"factory": "cifar_networks:ResNet2b"}}
+OPTIONS = f"--images digits.npz --count {IMAGES}"
+FEW_STEPS = {"steps": 2, "queries": 2, "mask_steps": 2}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _in_a_study(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("engine")):
+        build(tiny_model(arch="vgg-16-w2")).with_name("weights.safetensors").rename(
+            "net.safetensors"
+        )
+        test = read_images(DIGITS.path, "test")
+        np.savez("digits.npz", images=test.pixels, labels=test.labels)
+        yield
+
+
+def staged(kind, panel, **config):
+    """The results behind a figure of the config, at the scale that changes no default."""
+    figure = {"kind": kind, "dataset": "mine", "images": IMAGES, "panels": panel}
+    own = {"datasets": {"mine": "digits.npz"}, "models": NETWORKS, "figures": {"mine": figure}}
+    return Catalogue(load_settings({"scale": "paper", "own": own} | config)).layout("mine").needs
+
+
+def typed(words):
+    CliRunner().invoke(app, f"{words} {OPTIONS}", catch_exceptions=False)
+    return pd.read_csv(f"{words.split()[0]}.csv")
+
+
+def loaded(network):
+    described = NETWORKS[network]
+    model = rl.load_model(described) if network == "ours" else rl.load_model(None, **described)
+    return model, rl.load_images("digits.npz", count=IMAGES)
+
+
+@pytest.mark.parametrize("name", ATTACKS)
+def test_an_attack_has_the_same_defaults_everywhere(name):
+    (evaluation,) = staged("bars", {"model": "ours", "attacks": name})
+    assert rl.attacks.make(name, **evaluation.attack.settings) == rl.attacks.make(name)
+
+
+@pytest.mark.parametrize(
+    ("name", "network"),
+    [*((name, "ours") for name in ATTACKS), ("gabor", "factory"), ("l2", "factory")],
+)
+def test_an_attack(name, network):
+    settings = {key: one for key, one in FEW_STEPS.items() if key in ATTACKS[name].settings}
+    (evaluation,) = staged("bars", {"model": network, "attacks": {"name": name} | settings})
+    with h5py.File(build(evaluation)) as file:
+        stored = {key: column[:] for key, column in file["final"].items()}
+
+    called = rl.evaluate(*loaded(network), attacks=rl.attacks.make(name, **settings))
+    attacked = called.per_image.query("attack == @name")
+    np.testing.assert_array_equal(attacked["prediction"], stored["adversarial_prediction"])
+    np.testing.assert_allclose(attacked["loss"], stored["adversarial_loss"], rtol=1e-6)
+    np.testing.assert_array_equal(attacked["l2"], stored["l2"])
+
+    listed = ",".join(f"{key}={value}" for key, value in settings.items())
+    model = NETWORKS["ours"] if network == "ours" else NETWORKS[network]["factory"]
+    found = typed(f"evaluate {model} --attack {name}:{listed}")
+    pd.testing.assert_frame_equal(found, called.to_frame().replace("", np.nan), check_dtype=False)
+
+
+@pytest.mark.parametrize("metric", MEASURES)
+def test_a_measure_of_clean_against_attacked_images(metric):
+    side = {"model": "ours", "layers": ["block1", "block3", "fc"]}
+    panel = {"rows": side, "columns": side | {"attack": {"name": "gabor", "steps": 1}}}
+    (comparison,) = staged("heatmap", panel | {"metric": metric}, similarity={"passes": 1})
+    stored = read_matrix(build(comparison)).values
+
+    with h5py.File(comparison.right[0].adversarial.path) as file:
+        attacked = torch.from_numpy(file["final/images"][:]).permute(0, 3, 1, 2)
+    model, images = loaded("ours")
+    called = rl.compare(model, model, images, attacked, side["layers"], metric).values
+    np.testing.assert_allclose(called, stored, rtol=0, atol=1e-6)  # A store holds float32.
+
+    layers = " ".join(f"--layer {layer}" for layer in side["layers"])
+    found = typed(f"compare net.safetensors {layers} --metric {metric} --attack gabor:steps=1")
+    np.testing.assert_allclose(found.iloc[:, 1:], called, rtol=0, atol=1e-7)
+
+
+@pytest.mark.filterwarnings("ignore:.*no robust channel")
+def test_a_distillation():
+    attack = {"name": "linf", "steps": 1}
+    (distillation,) = staged("channels", {"model": "ours", "attacks": attack})
+    with h5py.File(build(distillation)) as file, h5py.File(distillation.evaluation.path) as source:
+        stored, attacked = file["masks/true_label/sigma"][:], source["final/images"][:]
+    model, images = loaded("ours")
+    called = rl.distill(model, None, torch.from_numpy(attacked).permute(0, 3, 1, 2), images.labels)
+    np.testing.assert_array_equal(called.sigma, stored)
+    found = typed("distill net.safetensors --attack linf:steps=1")
+    np.testing.assert_allclose(found["sigma"], stored.ravel(), rtol=1e-6)
+
+
+def test_a_seed_changes_an_attacks_draws_and_repeats_them():
+    attack = rl.attacks.make("linf", steps=0)
+    first, again, other = (
+        rl.evaluate(*loaded("ours"), attacks=attack, seed=seed).per_image["l2"]
+        for seed in (1, 1, 2)
+    )
+    assert first.equals(again)
+    assert (first != other)[IMAGES:].mean() > 0.99
