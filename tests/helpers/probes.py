@@ -206,7 +206,7 @@ def _stage(stage):
         layouts.Figure("figure", "", "", panels, "inferno"),
         layouts.Table("table", "", "", ("a", "b"), ("A", "B"), (row,), intervals=True),
     )
-    # The report has no numbers of its own. t-SNE is chaotic, so its input and settings stand for it.
+    # The report has no numbers. t-SNE is chaotic, so its input and settings stand for it.
     with patch("sklearn.manifold.TSNE.fit_transform", lambda tsne, x: x * tsne.perplexity):
         paths = [build(result) for result in results if result.rule == stage.name]
     return [array for path in paths for array in _stored_arrays(path)]

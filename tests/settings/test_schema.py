@@ -42,7 +42,9 @@ def test_every_shipped_config_passes(path):
 def test_the_commented_config_and_the_docs_examples_pass():
     config = (ROOT / "config" / "config.yaml").read_text()
     texts = [re.sub(r"^# (?=\w+:$| )", "", config, flags=re.M)]
-    for page in (*ROOT.glob("docs/*.md"), ROOT / "config" / "README.md"):
+    # The contributors' page uses components that its own examples declare.
+    pages = set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "contributing.md"}
+    for page in (*pages, ROOT / "config" / "README.md"):
         texts += re.findall(r"^```yaml\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
     assert len(texts) > 2
     for text in texts:

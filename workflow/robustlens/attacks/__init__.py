@@ -6,6 +6,7 @@ This file only declares them, and does not import torch.
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from robustlens.bottleneck import BETA, STEPS
@@ -15,7 +16,7 @@ from robustlens.registry.settings import Setting
 if TYPE_CHECKING:
     from robustlens.attacks.base import Attack
 
-__all__ = ["ATTACKS", "AttackKind", "make"]
+__all__ = ["ATTACKS", "Attack", "AttackKind", "make"]
 
 PIXELS = "the largest change of a value in [0, 1]"
 
@@ -156,3 +157,9 @@ def make(name: str, **settings: Any) -> "Attack":
     kind = ATTACKS.find(name)
     attack: Attack = kind.load()(**kind.completed(settings), name=kind.name)
     return attack
+
+
+def __getattr__(name: str) -> Any:
+    if name == "Attack":
+        return import_module("robustlens.attacks.base").Attack
+    raise AttributeError(f"module 'robustlens.attacks' has no attribute '{name}'")

@@ -141,7 +141,8 @@ def _own_part(result: Result) -> dict[str, str]:
     """A layout's path says nothing of its settings. Every other path ends in their digest."""
     settings = result.to_json(whole=False) if isinstance(result, Layout) else result.digest
     part = {"settings": short_hash(settings.encode())}
-    if isinstance(result, Model):  # Its digest covers the code that trains it.
+    # A model's digest covers the code that trains it, and a download's its checksum.
+    if isinstance(result, Model | Download):
         return part
     return part | {"code": code_key(result)}
 
