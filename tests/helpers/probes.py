@@ -79,8 +79,11 @@ def _summary(array):
 
 
 def _task():
-    layers = nn.Conv2d(3, 8, 5, 4), nn.BatchNorm2d(8), nn.Softplus(), nn.Flatten(), nn.Linear(72, 5)
+    """The network sees every pixel, since Adam would blow up rounding noise in an unseen one."""
+    layers = nn.Conv2d(3, 8, 8, 4), nn.BatchNorm2d(8), nn.Softplus(), nn.Flatten(), nn.Linear(72, 5)
     network, images = nn.Sequential(*layers).double().eval(), torch.rand(12, 3, 16, 16).double()
+    for layer in network[0], network[4]:
+        layer.reset_parameters()  # In float32, CPUs round the draws in different ways.
     network[4].weight.data *= 10
     network[4].bias.data -= network(images).detach().mean(0)
     return network, images, network(images).argmax(1)
