@@ -6,19 +6,14 @@ from pathlib import Path
 from snakemake.utils import min_version
 
 from robustlens.pipeline.wiring import Wiring
-from robustlens.settings.loading import user_config
 
 min_version("9.27")
 
 
 IS_MAIN = Path(workflow.snakefile).resolve() == Path(workflow.main_snakefile).resolve()
 
-if IS_MAIN:
-
-    configfile: user_config()
-
-
-# Under another Snakefile, these settings may be one section of its config.
+# As the main Snakefile, this reads config/config.yaml. Under another one, the settings are its
+# config, or one section of that.
 wiring = Wiring(workflow, config.get("robustlens", config), IS_MAIN)
 
 # Editing this makes every job stale. Finished models are still not trained again.
@@ -31,7 +26,7 @@ DIGESTED = "[^/]+-[0-9a-f]+"  # so that no rule claims a file of a workflow that
 if IS_MAIN:
 
     onstart:
-        wiring.check_limits()
+        wiring.check_before_starting()
 
     rule figure_31:
         input:

@@ -21,6 +21,7 @@ datasets:
   allow_samples: true
 
 large_images:
+  archive: null # for figures of your own: 160, unless 320 is the one at hand
   size: 32
   linf:
     training: { steps: 2, step_size: null }

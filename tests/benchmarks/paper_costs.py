@@ -4,9 +4,10 @@ python tests/benchmarks/paper_costs.py
 """
 
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.pipeline.costs import GB, cost_of
+from robustlens.pipeline.costs import cost_of
 from robustlens.pipeline.resources import ON_GPU
 from robustlens.pipeline.sizes import size_at
+from robustlens.runtime.memory import GB
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 

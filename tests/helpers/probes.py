@@ -28,7 +28,7 @@ from robustlens.datasets import DATASETS, OWN_IMAGES
 from robustlens.datasets.own import open_images
 from robustlens.experiments import layouts
 from robustlens.experiments.study import objective_of
-from robustlens.models import ARCHITECTURES, architectures
+from robustlens.models import ARCHITECTURES, FACTORY, architectures
 from robustlens.models.tensor_files import read_tensors
 from robustlens.pipeline.revisions import STAGES
 from robustlens.similarity import MEASURES
@@ -41,7 +41,11 @@ GOLDEN = ROOT / "tests" / "golden" / "numbers.json"
 REGISTRIES = ATTACKS, LOSSES, SCHEDULES, MEASURES, ARCHITECTURES, DATASETS, STAGES
 COMPONENTS = {
     one.key: one
-    for one in (*(one for kind in REGISTRIES for one in kind.values()), TRAINER, OWN_IMAGES)
+    for one in (
+        *(one for kind in REGISTRIES for one in kind.values()),
+        *(one.in_training for one in ATTACKS.values() if one.has_budget),
+        *(TRAINER, OWN_IMAGES, FACTORY),
+    )
 }
 
 
@@ -102,13 +106,26 @@ class _InFloat32(nn.Module):
 
 def _attack(kind):
     network, images, labels = _task()
-    if "autoattack" in kind.definitions[0]:
-        network, images = _InFloat32(network), images.float()
     layer = {"layer": "1", "mask_steps": 20} if "layer" in kind.settings else {}
     variants = kind.settings["variant"].choices if "variant" in kind.settings else ()
-    for settings in [{"variant": name} for name in variants] or [{}]:
+    others = [{}, *({key: 0.1} for key in kind.unrevised)]
+    for settings in [{"variant": name} for name in variants] or others:
         attack = quick_attack(kind.name, **layer, **settings)
         yield attack(network, images, labels, torch.Generator().manual_seed(0)) - images
+
+
+def _training_attack(kind):
+    network, images, labels = _task()
+    if "autoattack" in kind.definitions[0]:
+        network, images = _InFloat32(network), images.float()
+    generator = torch.Generator().manual_seed(0)
+    return (quick_attack(kind.name).perturb(network, images, labels, generator) - images,)
+
+
+def _factory(_):
+    arguments = {"in_channels": 3, "out_channels": 4, "kernel_size": 8, "dtype": torch.float64}
+    network = rl.load_model(None, factory="torch.nn:Conv2d", arguments=arguments, std=[0.5])
+    return (network(torch.rand(4, 3, 8, 8).double()),)
 
 
 def _loss(kind):
@@ -229,6 +246,8 @@ def _stored_arrays(path):
 
 
 PROBES = {
+    "training attack": _training_attack,
+    "model": _factory,
     "attack": _attack,
     "loss": _loss,
     "schedule": _schedule,

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from robustlens.activations.reductions import FEATURES, gram_triangle
 from robustlens.activations.store import StoreWriter
-from robustlens.activations.taps import tap
+from robustlens.activations.taps import Taps
 from robustlens.similarity.gram import Floats
 
 
@@ -24,8 +24,9 @@ def extract(
     def reduce(output: Tensor) -> tuple[Floats, Floats | None]:
         return gram_triangle(output), FEATURES[activations](output) if activations else None
 
+    tapped = Taps(network, layers)
     for number, images in enumerate(batches):
-        taps = tap(network, images, layers, reduce)
+        taps = tapped(images, reduce)
         writer.add_triangles(epoch, number, {name: kept[0] for name, kept in taps.items()})
         features = {name: rows for name, (_, rows) in taps.items() if rows is not None}
         writer.add_features(epoch, number, features)

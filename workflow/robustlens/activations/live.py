@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,23 +10,23 @@ from torch import Tensor, nn
 
 from robustlens.activations.reductions import FEATURES, gram_triangle
 from robustlens.activations.selection import Layers
-from robustlens.activations.taps import tap
+from robustlens.activations.taps import Taps
 from robustlens.datasets.batching import SHUFFLED, ImageSource
 from robustlens.errors import RobustlensError
+from robustlens.runtime.memory import require_memory
 from robustlens.similarity.base import Labels
 from robustlens.similarity.gram import Floats
 
 
-@dataclass
 class Side:
     """`names` are those of its taps, once it has run."""
 
-    network: nn.Module
-    layers: Layers
-    names: tuple[str, ...] = ()
+    def __init__(self, network: nn.Module, layers: Layers) -> None:
+        self._taps = Taps(network, layers)
+        self.names: tuple[str, ...] = ()
 
     def taps(self, images: Tensor, reduce: Callable[[Tensor], Floats]) -> list[Floats]:
-        found = tap(self.network, images, self.layers, reduce)
+        found = self._taps(images, reduce)
         self.names = self.names or tuple(found)
         if tuple(found) != self.names:
             raise RobustlensError(
@@ -71,13 +72,22 @@ class LiveSides:
             rows = [np.stack(side) for side in taps]
             yield rows[0], rows[-1], labels
 
-    def features(self) -> list[Iterable[Floats]]:
+    def features(self) -> Sequence[Iterable[Floats]]:
         assert self.kept is not None
-        order = np.argsort(np.concatenate(self.batches))  # back to that of the images
-        sides = zip(*(taps for taps, _ in self._run(FEATURES[self.kept])), strict=True)
-        return [
-            (np.concatenate(parts)[order] for parts in zip(*side, strict=True)) for side in sides
-        ]
+        sides: list[list[Floats]] = []
+        for rows, (taps, _) in zip(self.batches, self._run(FEATURES[self.kept]), strict=True):
+            sides = sides or self._room_for(taps)
+            for whole, part in zip(chain(*sides), chain(*taps), strict=True):
+                whole[rows] = part
+        return sides
+
+    def _room_for(self, taps: list[list[Floats]]) -> list[list[Floats]]:
+        require_memory(
+            self.images * sum(part[0].nbytes for part in chain(*taps)),
+            f"The activations of {self.images:,} images",
+            "Use fewer images or layers, or CKA, which holds one batch.",
+        )
+        return [[np.empty((self.images, one.shape[1]), one.dtype) for one in side] for side in taps]
 
     def _run(
         self, reduce: Callable[[Tensor], Floats]

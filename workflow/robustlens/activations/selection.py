@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from torch import nn
 
 from robustlens.errors import unknown_name
+from robustlens.runtime.layout import named_layers
 
 Selector = str | type[nn.Module]
 Layers = Sequence[Selector] | None
@@ -15,9 +16,9 @@ def chosen_modules(network: nn.Module, layers: Layers) -> dict[str, nn.Module]:
     """None chooses every module that does its own work, and has no children to do it."""
     modules = {
         name: module
-        for name, module in network.named_modules()
+        for name, module in named_layers(network).items()
         if name and "parametrizations" not in name.split(".")  # these yield weights
-    } or {"output": network}
+    } or {"output": named_layers(network)[""]}
     if layers is None:
         return {name: module for name, module in modules.items() if _is_leaf(module)}
     chosen: dict[str, nn.Module] = {}

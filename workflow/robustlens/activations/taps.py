@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from typing import Any, TypeVar
 
@@ -12,47 +12,75 @@ from torch import Tensor, nn
 
 from robustlens.activations.selection import Layers, chosen_modules, selector_name, selects
 from robustlens.errors import RobustlensError
-from robustlens.runtime.devices import as_input
+from robustlens.models.streamlining import is_plain
+from robustlens.runtime.checks import check_repeatable
+from robustlens.runtime.devices import as_input, device_of
+from robustlens.runtime.inputs import as_taken
+from robustlens.runtime.layout import channel_axes
 from robustlens.runtime.modes import measuring
-from robustlens.runtime.outputs import is_channels_last, main_tensor
+from robustlens.runtime.outputs import main_tensor
 
 Reduced = TypeVar("Reduced")
 
 
-class _UnusualOutputError(Exception):
-    """An output that is not plainly a vector or a feature map for each image."""
+class Taps:
+    """The chosen layers of a network. The first batch shows how their outputs are laid out."""
+
+    def __init__(self, network: nn.Module, layers: Layers) -> None:
+        self._network, self._layers = network, layers
+        self._channels_in: int | None = None
+        self._image_axes: dict[str, int | None] = {}  # of those that are not plainly the first
+        self._channel_axes: dict[str, int] = {}
+
+    def __call__(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
+        """`reduce` of each output, in execution order, from one pass in evaluation mode.
+
+        `reduce` gets one row per image: a vector, tokens (N, L, C) or a map (N, C, H, W). It runs
+        at once, before an in-place ReLU can overwrite its argument, and must not keep that tensor.
+        """
+        if self._channels_in is None and not is_plain(self._network):
+            self._learn_layout(as_taken(self._network, images))
+        if self._channels_in == 1 and images.ndim == 4 and images.shape[1] == 3:
+            images = as_taken(self._network, images)
+        taps: dict[str, Reduced] = {}
+
+        def record(label: str, output: Tensor | None) -> None:
+            if output is not None and (axis := self._image_axes.get(label, 0)) is not None:
+                rows = _by_image(output, axis, len(images))
+                usual = 1 if rows.ndim == 4 else -1
+                taps[label] = reduce(rows.movedim(self._channel_axes.get(label, usual), usual))
+
+        _visit(self._network, images, self._layers, record)
+        return taps
+
+    def _learn_layout(self, images: Tensor) -> None:
+        self._channels_in = images.shape[1] if images.ndim == 4 else 0
+
+        def outputs(count: int) -> dict[str, Tensor | None]:
+            found: dict[str, Tensor | None] = {}
+
+            def keep(label: str, output: Tensor | None) -> None:
+                found[label] = None if output is None else output.clone()
+
+            _visit(self._network, images[torch.arange(count) % len(images)], self._layers, keep)
+            return found
+
+        check_repeatable(
+            lambda: [one for one in outputs(2).values() if one is not None],
+            device_of(self._network, images.device),
+        )
+        two, three = outputs(2), outputs(3)
+        self._image_axes = {label: _image_axis(one, three.get(label)) for label, one in two.items()}
+        _report_left_out(self._image_axes, self._layers)
+        if images.ndim == 4:
+            self._channel_axes = channel_axes(lambda probe: self(probe, torch.clone), images)
 
 
 def tap(
     network: nn.Module, images: Tensor, layers: Layers, reduce: Callable[[Tensor], Reduced]
 ) -> dict[str, Reduced]:
-    """`reduce` of each output, in execution order, from one pass in evaluation mode.
-
-    `reduce` gets one row per image. It runs at once, before an in-place ReLU can overwrite its
-    argument, and must not keep that tensor.
-    """
-    taps: dict[str, Reduced] = {}
-    axes: dict[str, int | None] | None = None
-
-    def record(label: str, output: Tensor | None) -> None:
-        if axes is None:
-            if output is None or output.ndim not in (2, 4) or len(output) != len(images):
-                raise _UnusualOutputError
-        elif output is None or (axis := axes.get(label)) is None:
-            return
-        else:
-            output = _by_image(output, axis, len(images))
-        channels_first = output.permute(0, 3, 1, 2) if is_channels_last(output, images) else output
-        taps[label] = reduce(channels_first)
-
-    with suppress(_UnusualOutputError):
-        _visit(network, images, layers, record)
-        return taps
-    axes = _image_axes(network, images, layers)
-    _report_left_out([label for label, axis in axes.items() if axis is None], axes, layers)
-    taps.clear()
-    _visit(network, images, layers, record)
-    return taps
+    """For a single batch."""
+    return Taps(network, layers)(images, reduce)
 
 
 def _visit(
@@ -82,33 +110,19 @@ def _visit(
         )
 
 
-def _image_axes(network: nn.Module, images: Tensor, layers: Layers) -> dict[str, int | None]:
+def _image_axis(two: Tensor | None, three: Tensor | None) -> int | None:
     """The axis that grows from two images to three, since a size may equal the batch's by chance.
 
     Tokens may come first (L, N, D), and windows of an image may be rows of their own (N * W, L, D).
     """
-
-    def outputs(count: int) -> dict[str, Tensor | None]:
-        found: dict[str, Tensor | None] = {}
-
-        def keep(label: str, output: Tensor | None) -> None:
-            found[label] = None if output is None else output.clone()
-
-        _visit(network, images[torch.arange(count) % len(images)], layers, keep)
-        return found
-
-    def axis_of(two: Tensor | None, three: Tensor | None) -> int | None:
-        if two is None or three is None or two.ndim != three.ndim:
-            return None
-        grown = [axis for axis in range(two.ndim) if two.shape[axis] != three.shape[axis]]
-        if len(grown) != 1 or 3 * two.shape[grown[0]] != 2 * three.shape[grown[0]]:
-            return None
-        first, again = _by_image(two, grown[0], 2).float(), _by_image(three, grown[0], 3).float()
-        consecutive = (first - again[:2]).norm() <= 0.01 * first.norm()  # not dealt out in turn
-        return grown[0] if two.shape[grown[0]] == 2 or consecutive else None
-
-    two, three = outputs(2), outputs(3)
-    return {label: axis_of(output, three.get(label)) for label, output in two.items()}
+    if two is None or three is None or two.ndim != three.ndim:
+        return None
+    grown = [axis for axis in range(two.ndim) if two.shape[axis] != three.shape[axis]]
+    if len(grown) != 1 or 3 * two.shape[grown[0]] != 2 * three.shape[grown[0]]:
+        return None
+    first, again = _by_image(two, grown[0], 2).float(), _by_image(three, grown[0], 3).float()
+    consecutive = (first - again[:2]).norm() <= 0.01 * first.norm()  # not dealt out in turn
+    return grown[0] if two.shape[grown[0]] == 2 or consecutive else None
 
 
 def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
@@ -118,7 +132,8 @@ def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
     return rows.reshape(images, -1, rows.shape[-1] if rows.ndim > 1 else 1)
 
 
-def _report_left_out(left_out: list[str], axes: dict[str, Any], layers: Layers) -> None:
+def _report_left_out(axes: dict[str, int | None], layers: Layers) -> None:
+    left_out = [label for label, axis in axes.items() if axis is None]
     named = [label for label in left_out if label in (layers or ())]
     if named or len(left_out) == len(axes):
         raise RobustlensError(

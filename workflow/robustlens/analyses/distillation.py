@@ -15,7 +15,6 @@ from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck import distillation as algorithm
 from robustlens.bottleneck.split import Split
 from robustlens.datasets.batching import ImageSource
-from robustlens.runtime.devices import as_input
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -63,7 +62,6 @@ def distill(
         layer = Split.at(model, layer).layer
         check_classes(model, source, images if labels is None else None)
         for batch, targets in source.labelled_batches(batch_size):
-            batch = as_input(model, batch)
             options = {"steps": steps, "batch_size": batch_size}
             parts.append(
                 algorithm.distill(

@@ -13,6 +13,7 @@ from robustlens.activations.selection import Layers
 from robustlens.activations.taps import tap
 from robustlens.analyses.results import Findings
 from robustlens.runtime.devices import device_of
+from robustlens.runtime.layout import named_layers
 from robustlens.runtime.modes import private_random_state
 
 if TYPE_CHECKING:
@@ -41,7 +42,7 @@ class Listing(Findings):
 def list_layers(model: nn.Module, images: Tensor, layers: Layers = None) -> Listing:
     with private_random_state(device_of(model, torch.device("cpu"))):
         shapes = tap(model, images, layers, lambda output: tuple(output.shape[1:]))
-    modules = {"output": model} | dict(model.named_modules())
+    modules = {"output": model} | named_layers(model)
     return Listing(
         {
             name: (type(modules[name.partition("#")[0]]).__name__, shape)

@@ -1,9 +1,9 @@
 """A user's images as a Dataset."""
 
-import warnings
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.utils.data import DataLoader, Subset
@@ -15,7 +15,9 @@ from robustlens.datasets.own import Classes, open_images
 from robustlens.datasets.pictures import resized
 from robustlens.datasets.sources import read_members
 from robustlens.errors import RobustlensError
-from robustlens.runtime.checks import check_class_count, check_images, count_classes
+from robustlens.runtime.checks import check_class_count, check_images
+from robustlens.runtime.classifier import count_classes
+from robustlens.runtime.memory import LARGEST_SIDE
 from robustlens.runtime.sampling import choose_images
 
 
@@ -32,12 +34,24 @@ def load_images(
     subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
     names to outputs. The default is their sorted order, as in torchvision.
     """
+    images, doubt = images_and_doubt(path, size, split, count, classes)
+    if doubt:
+        raise RobustlensError(doubt)
+    return images
+
+
+def images_and_doubt(
+    path: str | Path, size: int | None, split: str, count: int | None, classes: Classes
+) -> tuple[LabelledImages, str]:
+    """A doubt about the order of the classes matters only where their labels meet a model."""
+    if size is not None and not 1 <= size <= LARGEST_SIDE:
+        raise RobustlensError(f"size must be from 1 to {LARGEST_SIDE:,}, not {size:,}.")
     path, cifar = Path(path).expanduser(), archive_named("cifar10")
     if count is not None and count < 1:
         raise RobustlensError(f"count must be at least 1, not {count}.")
     if split not in ("train", "test", "val"):
         raise RobustlensError(f"split must be train, test or val, not '{split}'.")
-    part = "train" if split == "train" else "test"
+    part, doubt = "train" if split == "train" else "test", ""
     if classes and (path.suffix == ".h5" or (path / "test_batch.bin").exists()):
         raise RobustlensError(f"The classes of {path} are fixed. Leave `classes` out.")
     if path.suffix == ".h5" and path.exists():
@@ -50,8 +64,9 @@ def load_images(
     else:
         found = open_images(path, classes, split == "val")
         (pixels, labels), names = found.read(part, size, count), found.classes * found.complete
+        doubt = found.doubt
     pixels = resized(pixels, size)
-    return LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), names)
+    return LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), names), doubt
 
 
 def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
@@ -63,7 +78,17 @@ def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
     count = len(getattr(images, "classes", None) or ())
     if count and isinstance(images, LabelledImages):
         check_class_count(count, outputs)
-    elif count and count != outputs:  # another's dataset may well translate its labels
-        message = f"The images have {count} classes but the model has {outputs}. Check the labels."
-        warnings.warn(message, stacklevel=3)
+    elif count and count != outputs and not _translates_labels(images, count):
+        raise RobustlensError(
+            f"The images have {count} classes but the model has {outputs}, so their labels do not "
+            "correspond. Give the dataset a target_transform to its outputs, or pass `labels`."
+        )
     return outputs
+
+
+def _translates_labels(dataset: Any, classes: int) -> bool:
+    if getattr(dataset, "target_transform", None) is not None:
+        return True
+    source = ImageSource(dataset)
+    ((_, labels),) = source.batches([np.linspace(0, len(source) - 1, 8).astype(np.int64)])
+    return labels is not None and bool(labels.max() >= classes)

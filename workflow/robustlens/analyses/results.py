@@ -14,6 +14,7 @@ from tqdm.auto import tqdm
 from robustlens.errors import RobustlensError
 from robustlens.reporting.text import to_csv
 from robustlens.runtime.devices import device_of
+from robustlens.runtime.memory import reporting_no_memory
 from robustlens.runtime.modes import private_random_state
 from robustlens.storage import write_text
 
@@ -74,6 +75,7 @@ def analysing(
     hidden = None if progress is None else not progress
     with (
         private_random_state(device_of(model, torch.device("cpu"))),
+        reporting_no_memory(),
         tqdm(desc=title, total=images, unit="image", disable=hidden, leave=False) as bar,
     ):
         torch.default_generator.manual_seed(seed)

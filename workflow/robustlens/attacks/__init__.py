@@ -5,13 +5,14 @@ This file only declares them, and does not import torch.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import MISSING, dataclass, field, fields, replace
+from functools import cached_property
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from robustlens.bottleneck import BETA, STEPS
 from robustlens.registry import Component, Registry
-from robustlens.registry.settings import Setting
+from robustlens.registry.settings import Setting, differing
 
 if TYPE_CHECKING:
     from robustlens.attacks.base import Attack
@@ -34,6 +35,22 @@ class AttackKind(Component):
     passes: Callable[[Mapping[str, Any]], float] = _two_per_step
     renders: bool = False  # whether the attack's own arithmetic adds noticeably to that
     replayable: bool = True  # whether it never waits for the device, as a CUDA graph requires
+    # Training runs only `perturb`. Raise this with `revision` if the numbers of that change too.
+    training_revision: int = field(default=1, kw_only=True)
+    # An earlier revision, which still holds wherever its setting is given.
+    unrevised: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+
+    @cached_property
+    def in_training(self) -> "AttackKind":
+        return replace(self, kind="training attack", revision=self.training_revision)
+
+    def with_settings(self, given: Mapping[str, Any]) -> "AttackKind":
+        earlier = [revision for key, revision in self.unrevised.items() if key in given]
+        return replace(self, revision=min(earlier)) if earlier else self
+
+    def build(self, given: Mapping[str, Any]) -> "Attack":
+        attack: Attack = self.load()(**self.completed(given), name=self.name)
+        return attack
 
     @property
     def has_budget(self) -> bool:
@@ -70,8 +87,9 @@ def _variant(*names: str) -> dict[str, Setting]:
 
 _LINF = {"eps": Setting(float, 8 / 255)}
 _AUTO = _LINF | {"steps": Setting(int, 100)}
-_CW = {"steps": Setting(int, 200), "step_size": Setting(float, 0.1), "c": Setting(float, 0.1)}
+_CW = {"steps": Setting(int, 200), "step_size": Setting(float, 0.1), "c": Setting(float)}
 _NRF = _CW | {
+    "c": Setting(float, 0.1),
     "push": Setting(float, 0.1),
     "beta": Setting(float, BETA),
     "mask_steps": Setting(int, STEPS),
@@ -87,43 +105,53 @@ ATTACKS = Registry(
             "robustlens.attacks.norm_balls:Linf",
             _walk(8 / 255, 20, 0.0078),
             PIXELS,
+            revision=2,
         ),
-        "l2": AttackKind("ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1)),
-        "jpeg": AttackKind("JPEG", "robustlens.attacks.jpeg:Jpeg", _walk(25, 10, 1), renders=True),
+        "l2": AttackKind("ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1), revision=2),
+        "jpeg": AttackKind(
+            "JPEG", "robustlens.attacks.jpeg:Jpeg", _walk(25, 10, 1), renders=True, revision=2
+        ),
         "snow": AttackKind(
             "Snow",
             "robustlens.attacks.snow:Snow",
             _walk(2, 10, 0.1, scaled=False) | _variant("reference", "projected"),
             renders=True,
+            revision=2,
         ),
         "gabor": AttackKind(
             "Gabor",
             "robustlens.attacks.gabor:Gabor",
             _walk(75, 10, 0.05, scaled=False) | _variant("reference", "sparse"),
             renders=True,
+            revision=2,
         ),
-        "fgsm": AttackKind("FGSM", "robustlens.attacks.norm_balls:Fgsm", _LINF, PIXELS),
+        "fgsm": AttackKind("FGSM", "robustlens.attacks.norm_balls:Fgsm", _LINF, PIXELS, revision=2),
         "bim": AttackKind(
             "BIM",
             "robustlens.attacks.norm_balls:Bim",
             _LINF | {"steps": Setting(int), "step_size": Setting(float)},
             PIXELS,
             passes=lambda given: 2 * (given["steps"] or 10),
+            revision=2,
         ),
         "pgd": AttackKind(
-            "PGD", "robustlens.attacks.norm_balls:Pgd", _walk(8 / 255, 10, None), PIXELS
+            "PGD", "robustlens.attacks.norm_balls:Pgd", _walk(8 / 255, 10, None), PIXELS, revision=2
         ),
         "apgd-ce": AttackKind(
-            "APGD-CE", "robustlens.attacks.autoattack:ApgdCe", _AUTO, PIXELS, replayable=False
+            "APGD-CE",
+            "robustlens.attacks.autoattack:ApgdCe",
+            _AUTO,
+            PIXELS,
+            replayable=False,
+            revision=2,
         ),
         "fab": AttackKind(
             "FAB",
             "robustlens.attacks.autoattack:Fab",
             _AUTO,
             PIXELS,
-            passes=lambda given: (
-                12 * given["steps"]
-            ),  # with a backward pass for each of ten classes
+            # It takes a backward pass for each of ten classes.
+            passes=lambda given: 12 * given["steps"],
             replayable=False,
         ),
         "autoattack": AttackKind(
@@ -136,7 +164,13 @@ ATTACKS = Registry(
             replayable=False,
         ),
         "cw": AttackKind(
-            "CW", "robustlens.attacks.carlini_wagner:CarliniWagner", _CW, replayable=False
+            "CW",
+            "robustlens.attacks.carlini_wagner:CarliniWagner",
+            _CW,
+            passes=lambda given: (2 if given["c"] else 8) * given["steps"],
+            replayable=False,
+            revision=2,
+            unrevised={"c": 1},
         ),
         "nrf": AttackKind("NRF", "robustlens.attacks.carlini_wagner:Nrf", _NRF, replayable=False),
         "nrf2": AttackKind(
@@ -155,8 +189,8 @@ def make(name: str, **settings: Any) -> "Attack":
     docs/library.md lists each attack's settings. One that is left out, or None, takes its default.
     """
     kind = ATTACKS.find(name)
-    attack: Attack = kind.load()(**kind.completed(settings), name=kind.name)
-    return attack
+    defaults = {key: one.default for key, one in kind.settings.items() if not one.follows}
+    return kind.build(differing(kind.checked(settings), defaults))
 
 
 def __getattr__(name: str) -> Any:

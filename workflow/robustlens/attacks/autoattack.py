@@ -7,8 +7,8 @@ image where an attack fails, which would pass clean activations off as adversari
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, cast
 
 import torch
 from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
@@ -18,10 +18,22 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.norm_balls import LinfBounded
 from robustlens.errors import RobustlensError
-from robustlens.runtime.checks import count_classes
+from robustlens.runtime.classifier import Task
+from robustlens.runtime.devices import as_input
 
 STANDARD_PARTS = ("apgd-ce", "apgd-t", "fab-t", "square")
 MOST_TARGETS = 9
+
+
+class _InFloat32(nn.Module):
+    """pyautoattack takes no float64."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, images: Tensor) -> Tensor:
+        return cast(Tensor, self.network(images.double())).float()
 
 
 @dataclass(frozen=True)
@@ -35,7 +47,13 @@ class _Wrapped(LinfBounded):
 
     def _network_to_search(self, model: nn.Module) -> nn.Module:
         """FAB ends so near the boundary that a copy's rounding could undo its success."""
-        return model
+        return (
+            _InFloat32(model) if as_input(model, torch.zeros(1)).dtype == torch.float64 else model
+        )
+
+    def _search(self, model: nn.Module, task: Task, generator: Generator) -> Tensor:
+        found = super()._search(model, replace(task, images=task.images.float()), generator)
+        return found.to(task.images)
 
     @contextmanager
     def _options(self, images: Tensor, generator: Generator) -> Iterator[dict[str, Any]]:
@@ -54,6 +72,8 @@ class _Wrapped(LinfBounded):
 
 class ApgdCe(_Wrapped):
     """Returns a misclassified iterate if there was one, and else the one of highest loss."""
+
+    climbs_cross_entropy = True
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -90,7 +110,8 @@ class AutoAttack(_Wrapped):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        classes, images = count_classes(model, images), images.contiguous()
+        with torch.no_grad():
+            classes, images = model(images[:1].clone()).shape[1], images.contiguous()
         if (parts := self.parts(classes)) != STANDARD_PARTS:
             message = f"With {classes} classes, AutoAttack runs {', '.join(parts)}."
             warnings.warn(message, stacklevel=3)

@@ -5,13 +5,15 @@ Neither has a budget. Nothing stops early, so every image gets the same effort i
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, cast
 
 import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
 from robustlens.attacks.geometry import direction
+from robustlens.attacks.nearest import nearest_fooling
+from robustlens.attacks.watching import margins_of
 from robustlens.bottleneck.controls import highest
 from robustlens.bottleneck.distillation import distill, noise_for
 from robustlens.bottleneck.split import Split
@@ -24,27 +26,36 @@ Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and 
 
 @dataclass(frozen=True)
 class CarliniWagner(Attack):
-    """Returns each image's closest misclassified iterate, or the clean image if there was none."""
+    """Returns each image's closest misclassified iterate, or the clean image if there was none.
 
-    c: float
+    Without `c`, it is searched for each image, and each value gets `steps`.
+    """
+
+    c: float | None
     steps: int
     step_size: float
+
+    takes_worst_case = False  # It does so itself.
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         result = images.clone()
         with torch.no_grad():
-            correct = model(images).argmax(1) == labels  # the others are their own closest
+            correct = model(images.clone()).argmax(1) == labels  # the others are their own closest
         if correct.any():
             images, labels = images[correct], labels[correct]
-            result[correct] = self._minimise(images, labels, self._cost(model, images, labels))
+            result[correct] = (
+                nearest_fooling(model, images, labels, self.steps, self.step_size)
+                if self.c is None
+                else self._minimise(images, labels, self._cost(model, images, labels))
+            )
         return result
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
-            logits = model(candidates)
-            return logits, self.c * _margins(logits, labels).sum()
+            logits = model(candidates.clone())
+            return logits, cast(float, self.c) * margins_of(logits, labels).relu().sum()
 
         return cost
 
@@ -73,6 +84,7 @@ class Nrf(CarliniWagner):
     "random-mask" (of the same size) and "all-channels" are controls.
     """
 
+    c: float
     push: float
     beta: float
     mask_steps: int
@@ -91,7 +103,7 @@ class Nrf(CarliniWagner):
 
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
             features, logits = split.run(candidates)
-            margin = _margins(logits, labels).sum()
+            margin = margins_of(logits, labels).relu().sum()
             slope = mask * torch.autograd.grad(margin, features, retain_graph=True)[0]
             unit = direction(slope[None])[0] if self.variant == "coupled" else direction(slope)
             return logits, self.c * margin + self.sign * self.push * (unit * features).sum()
@@ -121,8 +133,3 @@ class Rf(Nrf):
 
 class Rf2(Nrf):
     on_robust, sign = True, -1
-
-
-def _margins(logits: Tensor, labels: Tensor) -> Tensor:
-    rivals = logits.scatter(1, labels[:, None], -torch.inf).amax(1)
-    return (logits.gather(1, labels[:, None])[:, 0] - rivals).relu()

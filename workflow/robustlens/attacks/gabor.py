@@ -24,6 +24,8 @@ class Gabor(IterativeAttack):
     step_size: float
     variant: str
 
+    budget_norm, takes_worst_case = None, False  # As published, the last iterate counts.
+
     def search(self, images: Tensor, generator: Generator) -> Search:
         count, _, height, width = images.shape
         orientations, spread, frequency, angle = uniform((4, count), images, generator)

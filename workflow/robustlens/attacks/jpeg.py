@@ -40,6 +40,8 @@ CHROMA_STEPS = (
 class Jpeg(IterativeAttack):
     step_size: float | None  # None is eps / 25, which is the paper's at its budget
 
+    budget_norm = None
+
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, 16, "JPEG")
         count, _, height, width = images.shape

@@ -54,6 +54,8 @@ class L2(IterativeAttack):
 
     step_size: float | None
 
+    budget_norm = 2
+
     def search(self, images: Tensor, generator: Generator) -> Search:
         default = self.eps * max(0.1, 2 / max(self.steps, 1))
         size = default if self.step_size is None else self.step_size
@@ -78,6 +80,8 @@ class _FromCleanImage(Linf):
 class Fgsm(LinfBounded):
     """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
 
+    climbs_cross_entropy = True
+
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
@@ -100,6 +104,8 @@ class Bim(LinfBounded):
 
     steps: int | None
     step_size: float | None
+
+    climbs_cross_entropy = True
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator

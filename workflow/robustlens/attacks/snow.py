@@ -26,6 +26,8 @@ class Snow(IterativeAttack):
     step_size: float
     variant: str
 
+    budget_norm, takes_worst_case = None, False  # As published, the last iterate counts.
+
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, CELL, "Snow")
         count, _, height, width = images.shape

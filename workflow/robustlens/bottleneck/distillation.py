@@ -1,7 +1,7 @@
 """Algorithm 1 of Kim et al. 2021, for many images at once and each on its own."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -12,8 +12,8 @@ from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck.split import Head, Split
 from robustlens.errors import RobustlensError
 from robustlens.models.layers import PooledHead
-from robustlens.runtime.checks import check_images, classifying
-from robustlens.runtime.devices import device_of
+from robustlens.runtime.checks import check_not_random
+from robustlens.runtime.classifier import classifying
 from robustlens.runtime.modes import constant_weights
 
 LEARNING_RATE = 0.1
@@ -47,17 +47,15 @@ def distill(
     """The core of `robustlens.distill`, which explains the arguments."""
     if not (beta >= 0 and steps >= 1 and batch_size >= 1):
         raise RobustlensError("beta must be at least 0, and steps and batch_size at least 1.")
-    images, labels = torch.as_tensor(images), torch.as_tensor(labels)
-    check_images(images)
-    split, device = Split.at(model, layer), device_of(model, images.device)
-    parts = []
-    with (
-        classifying(model, images, labels),
-        constant_weights(model),
-        torch.inference_mode(False),
-        torch.no_grad(),
-    ):
-        for batch, targets in _batches(images, labels, batch_size, device):
+    split, parts = Split.at(model, layer), []
+    for rows in (slice(first, first + batch_size) for first in range(0, len(images), batch_size)):
+        with (
+            classifying(model, images[rows], labels[rows]) as task,
+            constant_weights(model),
+            torch.no_grad(),
+        ):
+            batch, targets = task.images, task.labels
+            check_not_random(model, batch)
             features, logits = split.run(batch)
             if not features.isfinite().all():
                 raise RobustlensError(f"Layer '{split.layer}' is not finite. Check the weights.")
@@ -114,10 +112,3 @@ def noise_for(images: Tensor, channels: int, steps: int, seed: int) -> Tensor:
         digest = hashlib.blake2b(f"{seed}".encode() + image.numpy().tobytes(), digest_size=8)
         own.normal_(generator=torch.Generator().manual_seed(int.from_bytes(digest.digest())))
     return draws.to(images).transpose(0, 1)
-
-
-def _batches(
-    images: Tensor, labels: Tensor, size: int, device: torch.device
-) -> Iterator[tuple[Tensor, Tensor]]:
-    for batch, targets in zip(images.split(size), labels.split(size), strict=True):
-        yield batch.detach().to(device).clamp(0, 1), targets.to(device, torch.long, copy=True)

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError, unknown_name
-from robustlens.runtime.outputs import is_channels_last, logits_of
+from robustlens.models.streamlining import is_plain
+from robustlens.runtime.inputs import as_taken
+from robustlens.runtime.layout import channel_axes, named_layers
 
 Head = Callable[[Tensor], Tensor]  # a feature map to logits
 
@@ -17,10 +20,15 @@ def own_heads(network: nn.Module) -> dict[str, Head]:
     return getattr(network, "heads_after", {})
 
 
-@dataclass(frozen=True)
+@dataclass
 class Split:
+    """It runs inside `classifying`, where the network returns bare logits."""
+
     network: nn.Module
     layer: str
+    # The first run shows whether the network takes one channel, and the layer gives (N, H, W, C).
+    _is_grey: bool = False
+    _is_turned: bool | None = None
 
     @classmethod
     def at(cls, network: nn.Module, layer: str | None) -> "Split":
@@ -30,13 +38,30 @@ class Split:
             raise RobustlensError(
                 "Name the layer whose channels are to be split. `robustlens layers` lists them."
             )
-        names = [name for name, _ in network.named_modules() if name]
+        names = [name for name in named_layers(network) if name]
         if layer.partition("#")[0] not in names:
             raise unknown_name("layer", layer, names)
         return cls(network, layer)
 
     def run(self, images: Tensor, replacement: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The layer's output and the logits, which come from `replacement` if there is one."""
+        if self._is_turned is None and not is_plain(self.network):
+            self._learn_layout(images)
+        features, logits = self._run(images, replacement)
+        if features[0, 0].numel() < 2:
+            raise self._no_map(features)
+        return features, logits
+
+    @torch.no_grad()
+    def _learn_layout(self, images: Tensor) -> None:
+        self._is_grey = as_taken(self.network, images).shape[1] == 1
+        self._is_turned = False
+        axes = channel_axes(lambda probe: {self.layer: self._run(probe)[0]}, images)
+        self._is_turned = axes[self.layer] == -1
+
+    def _run(self, images: Tensor, replacement: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        turned = self._is_turned
+        images = images.mean(1, keepdim=True) if self._is_grey else images
         name, _, wanted = self.layer.partition("#")
         outputs: list[Tensor] = []
         calls = 0
@@ -47,17 +72,16 @@ class Split:
             if str(calls) != (wanted or "1"):
                 return output
             found = output[0] if type(output) in (tuple, list) else output
-            turned = isinstance(found, Tensor) and is_channels_last(found, images)
-            outputs.append(
-                self._feature_map(found.permute(0, 3, 1, 2) if turned else found, images)
-            )
+            if not (isinstance(found, Tensor) and found.ndim == 4 and len(found) == len(images)):
+                raise self._no_map(found)
+            outputs.append(found.permute(0, 3, 1, 2) if turned else found)
             # A copy, so that an in-place ReLU overwrites neither.
             passed = (outputs[0] if replacement is None else replacement).clone()
             passed = passed.permute(0, 2, 3, 1).contiguous() if turned else passed
             return passed if found is output else type(output)([passed, *output[1:]])
 
-        with self.network.get_submodule(name).register_forward_hook(intercept):
-            logits = logits_of(self.network(images.clone()))
+        with named_layers(self.network)[name].register_forward_hook(intercept):
+            logits = self.network(images.clone())
         if not outputs or (calls > 1 and not wanted):
             remedy = f"one of its calls, as '{name}#{calls}'" if calls else "another layer"
             raise RobustlensError(
@@ -65,15 +89,12 @@ class Split:
             )
         return outputs[0], logits
 
-    def _feature_map(self, output: Any, images: Tensor) -> Tensor:
-        is_map = isinstance(output, Tensor) and output.ndim == 4 and len(output) == len(images)
-        if not is_map or output[0, 0].numel() < 2:
-            found = tuple(output.shape[1:]) if isinstance(output, Tensor) else "no tensor"
-            raise RobustlensError(
-                f"Layer '{self.layer}' gives {found} per image, but the variance of a channel "
-                "needs a feature map larger than 1x1. Choose an earlier layer."
-            )
-        return cast(Tensor, output)
+    def _no_map(self, output: Any) -> RobustlensError:
+        found = tuple(output.shape[1:]) if isinstance(output, Tensor) else "no tensor"
+        return RobustlensError(
+            f"Layer '{self.layer}' gives {found} per image, but the variance of a channel "
+            "needs a feature map larger than 1x1. Choose an earlier layer."
+        )
 
     def body(self, images: Tensor) -> Tensor:
         return self.run(images)[0]

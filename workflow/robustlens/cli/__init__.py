@@ -9,6 +9,8 @@ import typer
 from robustlens.cli import analyses, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
+from robustlens.registry.sources import importing_from_here
+from robustlens.runtime.memory import reporting_no_memory
 
 app = typer.Typer(
     help="What adversarial training does inside a neural network.",
@@ -35,6 +37,8 @@ def main() -> None:
     warnings.showwarning = lambda message, *_, **__: logging.warning("%s", message)
     logging.basicConfig(format="robustlens: %(message)s")
     try:
-        app()
+        # A user's network may import its neighbours as it runs.
+        with importing_from_here(), reporting_no_memory():
+            app()
     except (RobustlensError, OSError) as error:
         sys.exit(f"robustlens: {error}")

@@ -10,6 +10,7 @@ from robustlens import bottleneck, similarity
 from robustlens.attacks import ATTACKS
 from robustlens.cli.columns import print_columns
 from robustlens.datasets import DEFAULT_IMAGES
+from robustlens.runtime.memory import LARGEST_SIDE
 
 if TYPE_CHECKING:
     from robustlens.analyses.results import Findings
@@ -79,7 +80,7 @@ def compare(
     from robustlens.analyses.evaluation import attacked_images
     from robustlens.cli.inputs import Described, make_attack, open_dataset
 
-    data = open_dataset(images, size, split, count, classes)
+    data = open_dataset(images, size, split, count, classes, labelled=bool(attack))
     first = Described(arch, factory, arguments, mean, std)
     second = Described(arch_b, factory_b, arguments_b, mean_b, std_b).with_defaults(first)
     a = first.load(model_a, data[:2][0])
@@ -201,7 +202,9 @@ def distill(
 def layers(
     model: Model,
     *,
-    size: Annotated[int, typer.Option(min=1, help="The side of the images that it takes.")] = 32,
+    size: Annotated[
+        int, typer.Option(min=1, max=LARGEST_SIDE, help="The side of the images that it takes.")
+    ] = 32,
     layer: Annotated[list[str] | None, _option("A name, glob or type; '*' adds blocks.")] = None,
     arch: Arch = None,
     factory: Factory = None,
@@ -218,7 +221,8 @@ def layers(
     from robustlens.analyses.listing import list_layers
     from robustlens.cli.inputs import Described
 
-    images = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+    grey = torch.rand(2, 1, size, size, generator=torch.Generator().manual_seed(0))
+    images = grey.repeat(1, 3, 1, 1)  # which a network of one channel takes too
     network = Described(arch, factory, arguments, None, None).load(model, images)
     result = list_layers(network, images, layer)
     frame = result.to_frame().astype(str)

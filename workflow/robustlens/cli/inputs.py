@@ -1,22 +1,25 @@
 """Models, images and attacks, from the words of a command line."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import typer
-import yaml
 from torch import Tensor, nn
 
-from robustlens.analyses.loading import load_images
+from robustlens.analyses.loading import images_and_doubt
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import LabelledImages
+from robustlens.datasets.own import Classes
 from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
 from robustlens.registry.settings import read_number
-from robustlens.runtime.checks import check_takes
 from robustlens.runtime.devices import best_device
+from robustlens.runtime.inputs import check_takes
+from robustlens.settings.reading import read_yaml
+from robustlens.storage.credentials import scrubbed, secrets_in
 
 
 @dataclass(frozen=True)
@@ -43,34 +46,46 @@ class Described:
     def load(self, model: str, images: Tensor) -> nn.Module:
         """Prints what it understood, since a forgotten mean or std fails in no other way."""
         is_file = ":" not in model or Path(model).exists()
+        arguments = _mapping(self.arguments or "", typed=True)
         network = load_model(
             model if is_file else None,
             self.arch if is_file else None,
             factory=self.factory if is_file else model,
-            arguments=_mapping(self.arguments or ""),
+            arguments=arguments,
             mean=_numbers("mean", self.mean),
             std=_numbers("std", self.std),
         ).to(best_device())
         check_takes(network, images, model)
         given = ", ".join(f"{key} {value}" for key, value in vars(self).items() if value)
-        typer.echo(f"{model}: {given or 'as it is'}.", err=True)
+        typer.echo(scrubbed(f"{model}: {given or 'as it is'}.", secrets_in(arguments)), err=True)
         return network
 
 
 def open_dataset(
-    path: Path, size: int | None, split: str, count: int, classes: str | None
+    path: Path, size: int | None, split: str, count: int, classes: str | None, labelled: bool = True
 ) -> LabelledImages:
-    entries = [entry.strip() for entry in classes.split(",")] if classes else []
+    """Unless `labelled`, the order of the classes is immaterial."""
+    images, doubt = images_and_doubt(path, size, split, count, _classes(classes))
+    if doubt and labelled:
+        raise RobustlensError(doubt)
+    return images
+
+
+def _classes(text: str | None) -> Classes:
+    entries = [entry.strip() for entry in text.split(",")] if text else []
     if not any("=" in entry for entry in entries):
-        return load_images(path, size, split, count, entries)
+        return entries
     pairs = [entry.rpartition("=") for entry in entries]
     if not all(name and output.isdecimal() for name, _, output in pairs):
-        raise RobustlensError(f"Cannot read '{classes}'. Write name=output for every class.")
-    return load_images(path, size, split, count, {name: int(one) for name, _, one in pairs})
+        raise RobustlensError(f"Cannot read '{text}'. Write name=output for every class.")
+    if len(outputs := {name: int(output) for name, _, output in pairs}) < len(pairs):
+        raise RobustlensError(f"'{text}' names a class twice. Give each class one output.")
+    return outputs
 
 
 def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
-    sharing = [ATTACKS[make_attack(text).name] for text in texts if eps and "eps=" not in text]
+    parsed = map(_name_and_settings, texts)
+    sharing = [ATTACKS.find(name) for name, settings in parsed if eps and "eps" not in settings]
     if len({kind.unit or kind.name for kind in sharing}) > 1:
         raise RobustlensError(
             "These attacks measure their budgets in different units, so one --eps cannot serve "
@@ -80,23 +95,32 @@ def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
 
 
 def make_attack(text: str, eps: str | None = None) -> Attack:
-    """From "linf", or "linf:eps=2/255,steps=10"."""
-    name, _, listed = text.partition(":")
-    settings = _mapping(listed)
-    if empty := [key for key, value in settings.items() if value is None]:
-        raise RobustlensError(f"In '{text}', {empty[0]} has no value. Write name=value.")
+    name, settings = _name_and_settings(text)
     return make(name, **{"eps": eps} | settings)
 
 
-def _mapping(text: str) -> dict[str, Any]:
+def _name_and_settings(text: str) -> tuple[str, dict[str, Any]]:
+    """From "linf", or "linf:eps=2/255,steps=10"."""
+    name, _, listed = text.partition(":")
+    settings = _mapping(listed, typed=False)
+    if empty := [key for key, value in settings.items() if value is None]:
+        raise RobustlensError(f"In '{text}', {empty[0]} has no value. Write name=value.")
+    return name, settings
+
+
+def _mapping(text: str, typed: bool) -> dict[str, Any]:
     """From "a=1,b=two", or YAML in braces."""
-    try:
-        found = yaml.safe_load(text if text.startswith("{") else f"{{{text.replace('=', ': ')}}}")
-    except yaml.YAMLError:
-        found = None
-    if not isinstance(found, dict) or (text and not {"=", "{"} & set(text)):
-        raise RobustlensError(f"Cannot read '{text}'. Write name=value,name=value.")
-    return found
+    if text.startswith("{"):
+        found = read_yaml(text, "the braces", typed)
+        return found if isinstance(found, dict) else {}
+    # A comma starts a new pair only before a name and =, so a value may be a tuple or an address.
+    before, *parts = re.split(r"(?:^|,)\s*(\w+)\s*=", text)
+    if before or any(
+        "," in value and not value.strip().startswith(tuple("([{'\"")) for value in parts
+    ):
+        raise RobustlensError(f"Cannot read '{text[:20]}'. Write name=value,name=value.")
+    pairs = (f"{name}: {value}" for name, value in zip(parts[::2], parts[1::2], strict=True))
+    return dict(read_yaml("\n".join(pairs), "name=value", typed) or {})
 
 
 def _numbers(name: str, text: str | None) -> list[float] | None:

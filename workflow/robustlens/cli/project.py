@@ -74,7 +74,9 @@ def run(
     ]
     options = {"cores": cores, "jobs": jobs, "profile": profile and profile_path(profile)}
     given = [f"--{name}={value}" for name, value in options.items() if value]
-    command = overrides.command(*words, *given or ["--cores=all"])
+    # What a killed run left half done is made again.
+    again = [] if "--ignore-incomplete" in words or "--ii" in words else ["--rerun-incomplete"]
+    command = overrides.command(*words, *given or ["--cores=all"], *again)
     os.execv(command[0], command)
 
 

@@ -23,11 +23,11 @@ def plan(
     robustlens plan fig31 table2 --config scale=small
     """
     from robustlens.experiments.catalogue import Catalogue
-    from robustlens.pipeline.costs import GB
     from robustlens.pipeline.launch import Overrides
     from robustlens.pipeline.limits import check_limits, free_disk
     from robustlens.pipeline.plan import due_steps, estimate
     from robustlens.pipeline.revisions import components_of
+    from robustlens.runtime.memory import GB
     from robustlens.settings.loading import load_settings
 
     overrides = Overrides(configfile or (), config or ())
@@ -75,11 +75,13 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
 
     from robustlens.experiments.catalogue import Catalogue
     from robustlens.pipeline.launch import Overrides
-    from robustlens.pipeline.partial_report import latest_config, report_so_far
+    from robustlens.pipeline.partial_report import damaged_targets, latest_config, report_so_far
     from robustlens.pipeline.stages import job
     from robustlens.settings.loading import as_given, load_settings
     from robustlens.specs.encoding import from_json
 
+    if damaged := " ".join(damaged_targets()):
+        typer.echo(f"Left out, being damaged. Rebuild with: robustlens run {damaged}", err=True)
     layers = Overrides(configfile or (), config or ()).layers
     if (latest := latest_config()) and not (config or configfile):
         layers = [latest]
@@ -131,8 +133,8 @@ def clean(
     robustlens clean --config data_dir=~/datasets
     """
     from robustlens.pipeline import unused
-    from robustlens.pipeline.costs import GB
     from robustlens.pipeline.launch import Overrides
+    from robustlens.runtime.memory import GB
 
     paths = unused.unused_results(Overrides(configfile or (), config or ()).layers)
     sizes = {path: unused.size_of(path) / GB for path in paths}

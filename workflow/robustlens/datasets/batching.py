@@ -12,6 +12,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
+from robustlens.runtime.labels import class_indices
 
 IMAGE_KEYS = ("pixel_values", "image", "images", "img")
 LABEL_KEYS = ("label", "labels", "target")
@@ -20,12 +21,12 @@ SHUFFLED = "A DataLoader that shuffles cannot be paired with {}. Give it shuffle
 
 @dataclass(frozen=True, eq=False)
 class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
-    """Pairs of a float image (3, H, W) in [0, 1] and its label, kept in memory as bytes.
+    """Pairs of a float image (3, H, W) in [0, 1] and its label.
 
     `classes` are the labels' names, and empty if the labels were given as numbers.
     """
 
-    pixels: Tensor  # uint8 (N, H, W, 3)
+    pixels: Tensor  # (N, H, W, 3): bytes, or floats where 8 bits would not hold them
     labels: Tensor
     classes: tuple[str, ...]
 
@@ -33,7 +34,8 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
         return len(self.labels)
 
     def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
-        return self.pixels[index].movedim(-1, -3).contiguous() / 255, self.labels[index]
+        pixels = self.pixels[index].movedim(-1, -3).contiguous()
+        return pixels / (1 if pixels.is_floating_point() else 255), self.labels[index]
 
 
 class ImageSource:
@@ -72,14 +74,7 @@ class ImageSource:
             self._indices = sorted(first) if self.shuffles else first
         if labels is not None and self.shuffles:
             raise RobustlensError(SHUFFLED.format("`labels`"))
-        if not isinstance(labels, Tensor | None) and np.asarray(labels).dtype.kind not in "biuf":
-            raise RobustlensError("Labels must be class indices, not names.")
-        self._labels = None if labels is None else torch.as_tensor(labels)
-        if self._labels is not None and self._labels.shape != (len(self),):
-            raise RobustlensError(
-                f"Labels must be one class index per image: got {tuple(self._labels.shape)} for "
-                f"{len(self)} images."
-            )
+        self._labels = None if labels is None else _as_indices(labels, len(self))
 
     @classmethod
     def of(cls, stored: Images) -> "ImageSource":
@@ -115,7 +110,7 @@ class ImageSource:
         ):
             if labels is None:
                 raise RobustlensError("These images come without labels. Pass `labels`.")
-            yield images, labels
+            yield images, _as_indices(labels, len(images))
 
     def _read(self, positions: Sequence[NDArray[np.int64]]) -> Iterator[Any]:
         indices = [[self._indices[position] for position in batch] for batch in positions]
@@ -123,6 +118,10 @@ class ImageSource:
             return (self._dataset[batch] for batch in indices)
         options: dict[str, Any] = {"collate_fn": _collate} | self._options
         return iter(DataLoader(self._dataset, batch_sampler=indices, **options))
+
+
+def _as_indices(labels: Any, images: int) -> Tensor:
+    return torch.from_numpy(class_indices(labels, images))
 
 
 def _collate(examples: list[Any]) -> Any:

@@ -1,4 +1,4 @@
-"""Prepared datasets: uint8 pixels (N, H, W, 3) and labels in one HDF5 file."""
+"""Prepared datasets: pixels and labels in one HDF5 file."""
 
 import hashlib
 from dataclasses import dataclass
@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from robustlens.runtime.sampling import choose_images
 from robustlens.storage import create_hdf5, open_hdf5
 
-Split = tuple[NDArray[np.uint8], NDArray[np.int64]]  # pixels and labels
+Pixels = NDArray[Any]  # (N, H, W, 3): bytes, or float32 in [0, 1] where 8 bits would not hold them
+Split = tuple[Pixels, NDArray[np.int64]]  # pixels and labels
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class Contents:
 class Images:
     """Some of one split. `ids` are rows of that split; `checksum` covers the whole dataset."""
 
-    pixels: NDArray[np.uint8]
+    pixels: Pixels
     labels: NDArray[np.int64]
     ids: NDArray[np.int64]
     classes: tuple[str, ...]

@@ -1,9 +1,11 @@
 """A user's own images, whether they lie in class folders or in an .npz file."""
 
 import hashlib
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +13,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.datasets import arrays, folders
-from robustlens.datasets.images import Contents, Split
-from robustlens.datasets.pictures import central_square, decode, resized
+from robustlens.datasets.images import Contents, Pixels, Split
+from robustlens.datasets.pictures import (
+    central_square,
+    check_room,
+    decode,
+    has_16_bits,
+    resized,
+    scaled,
+    white_of_16_bits,
+)
 from robustlens.errors import RobustlensError
 from robustlens.runtime.sampling import choose_images
 from robustlens.specs import OwnImages
@@ -20,17 +30,21 @@ from robustlens.specs.encoding import DIGEST_LENGTH
 
 # Every class of the model in the order of its outputs, or just the output of each class at hand.
 Classes = Sequence[str] | Mapping[str, int] | None
-Pictures = NDArray[np.uint8] | list[Path]
+Pictures = Pixels | list[Path]
 
 
 @dataclass(frozen=True)
 class Collection:
-    """`parts` are "train" and "test". With `complete`, a model must have exactly these classes."""
+    """`parts` are "train" and "test". With `complete`, a model must have exactly these classes.
+
+    `doubt` says why their order may not be that of a model which was trained elsewhere.
+    """
 
     path: Path
     parts: Mapping[str, tuple[Pictures, NDArray[np.int64]]]
     classes: tuple[str, ...]
     complete: bool
+    doubt: str = ""
 
     def count(self, part: str) -> int:
         return len(self.parts[part][1]) if part in self.parts else 0
@@ -42,16 +56,19 @@ class Collection:
         ids = choose_images(len(labels), count or len(labels))
         if isinstance(pictures, np.ndarray):
             return resized(pictures[ids], size), labels[ids]
-        pixels: list[NDArray[np.uint8]] = []
+        found: list[Pixels] = []
         for file in (pictures[row] for row in ids):
-            image = decode(file, file.read_bytes())
-            pixels.append(central_square(image, size) if size else np.asarray(image))
-            if pixels[-1].shape != pixels[0].shape:
+            found.append(self._pixels(file, size))
+            if len(found) == 1:
+                check_room(len(ids), found[0].nbytes)
+            if found[-1].shape != found[0].shape:
                 raise RobustlensError(
                     f"{pictures[ids[0]]} and {file} differ in size. Give the size that the model "
                     "takes, and each image's central square is resized to it."
                 )
-        return np.stack(pixels), labels[ids]
+        if len({one.dtype for one in found}) > 1:
+            found = [one / np.float32(255) if one.dtype == np.uint8 else one for one in found]
+        return np.stack(found), labels[ids]
 
     def checksum(self) -> str:
         """Of the images and their labels in order. Stray files and dates are no part of it."""
@@ -61,10 +78,33 @@ class Collection:
             if isinstance(pictures, np.ndarray):
                 found.update(repr(pictures.shape).encode())
                 found.update(np.ascontiguousarray(pictures).data)
-            else:
-                for file in pictures:
-                    found.update(hashlib.sha256(file.read_bytes()).digest())
+                continue
+            for file in pictures:
+                found.update(hashlib.sha256(content := file.read_bytes()).digest())
+                if has_16_bits(content):  # How it is read depends on the other files.
+                    found.update(str(self._white).encode())
         return found.hexdigest()[:DIGEST_LENGTH]
+
+    def _pixels(self, file: Path, size: int | None) -> Pixels:
+        image = decode(file, content := file.read_bytes())
+        white = self._white if has_16_bits(content) else 255
+        if image.mode == "RGB":
+            return central_square(image, size) if size else np.asarray(image)
+        pixels = scaled(np.asarray(image)[None, ..., None].repeat(3, 3), white)
+        return np.asarray(resized(pixels, size)[0])
+
+    @cached_property
+    def _white(self) -> int:
+        """Of all the 16-bit files together, since any one of them may be dark."""
+        brightest = 0
+        for file in (file for pictures, _ in self.parts.values() for file in pictures):
+            if has_16_bits(content := file.read_bytes()):
+                image = decode(file, content)
+                upper_bits = 256 if image.mode == "RGB" else 1
+                brightest = max(brightest, upper_bits * int(np.asarray(image).max()))
+            if brightest >= 2**14:
+                break
+        return white_of_16_bits(brightest, self.path)
 
 
 def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -> Collection:
@@ -73,11 +113,10 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
         raise RobustlensError(f"{path} is neither a folder nor an .npz file. Check the path.")
     order = ("val", "test") if prefer_val else ("test", "val")
     parts: Mapping[str, tuple[Pictures, NDArray[Any]]]
-    parts = folders.read(path, order) if path.is_dir() else arrays.read(path, order)
     outputs = _outputs(classes)
-    if outputs and isinstance(
-        classes, Mapping
-    ):  # its keys are the labels, even if those are numbers
+    parts = folders.read(path, order, outputs) if path.is_dir() else arrays.read(path, order)
+    # A mapping's keys are the labels, even if those are numbers.
+    if outputs and isinstance(classes, Mapping):
         parts = {part: (pictures, labels.astype(str)) for part, (pictures, labels) in parts.items()}
     found = np.unique(np.concatenate([labels for _, labels in parts.values()])).tolist()
     if not isinstance(found[0], str):
@@ -85,6 +124,7 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
             raise RobustlensError(f"{path} has a label {found[-1]}. Add its name to `classes`.")
         names = _names(outputs or {str(found[-1]): found[-1]})
         return Collection(path, parts, names, bool(outputs))
+    doubt = "" if outputs else _doubt_about(found, path)
     outputs = outputs or {name: output for output, name in enumerate(found)}
     if unlisted := [name for name in found if name not in outputs]:
         raise RobustlensError(f"{path} has a class '{unlisted[0]}'. Add it to `classes`.")
@@ -92,7 +132,7 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
         part: (pictures, np.array([outputs[name] for name in labels], np.int64))
         for part, (pictures, labels) in parts.items()
     }
-    return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping))
+    return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping), doubt)
 
 
 def contents(spec: OwnImages, size: int) -> Contents:
@@ -106,6 +146,21 @@ def contents(spec: OwnImages, size: int) -> Contents:
     if train[0].shape[1:] != parts["test"][0].shape[1:]:
         raise RobustlensError(f"The splits of {found.path} differ in size. Give a `size`.")
     return Contents(train, parts["test"], found.classes, spec.mirror)
+
+
+def _doubt_about(names: list[str], path: Path) -> str:
+    """torchvision sorts 10 before 2, and people do not."""
+
+    def as_counted(name: str) -> list[Any]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+    if (counted := sorted(names, key=as_counted)) == names:
+        return ""
+    return (
+        f"The classes of {path} may be in the order of their numbers ({', '.join(counted[:3])}, "
+        f"...) or, as torchvision has them, of their text ({', '.join(names[:3])}, ...). List them "
+        "under `classes`, in the order of the model's outputs."
+    )
 
 
 def _outputs(classes: Classes) -> dict[str, int]:

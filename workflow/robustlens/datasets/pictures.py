@@ -1,13 +1,16 @@
-"""One image file as 8-bit RGB, the way up that a viewer shows it."""
+"""One image file as pixels, the way up that a viewer shows it."""
 
 import io
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
+from robustlens.datasets.images import Pixels
 from robustlens.errors import RobustlensError
+from robustlens.runtime.memory import require_memory
 
 # Pillow goes by a file's contents, and would hand PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
@@ -18,6 +21,7 @@ SUFFIXES = {
 
 
 def decode(name: str | Path, content: bytes) -> Image.Image:
+    """In RGB, or as 16-bit grey if it is that."""
     try:
         opened = Image.open(io.BytesIO(content), formats=FORMATS)
         image = ImageOps.exif_transpose(opened)
@@ -25,9 +29,38 @@ def decode(name: str | Path, content: bytes) -> Image.Image:
         raise RobustlensError(f"{name} is not a readable image. Replace or remove it.") from error
     if image.mode == "F" or (image.mode == "I" and opened.format != "PPM"):
         raise RobustlensError(f"{name} has 32-bit values of unknown range. Save it with 8 bits.")
-    if image.mode.startswith("I"):  # `convert` would clip it at 255
-        image = Image.fromarray((np.asarray(image) / 257).round().astype(np.uint8))
-    return to_rgb(image)
+    return image if image.mode.startswith("I") else to_rgb(image)
+
+
+def has_16_bits(content: bytes) -> bool:
+    """Pillow keeps only the upper 8 bits of a colour, and shows the rest in its plan to decode."""
+    try:
+        image: Any = Image.open(io.BytesIO(content), formats=("PNG", "TIFF", "PPM"))
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
+        return False
+    return image.mode.startswith("I") or any(";16" in str(tile[3]) for tile in image.tile)
+
+
+def white_of_16_bits(brightest: int, origin: Path) -> int:
+    """Scanners and microscopes fill 10 to 14 of the bits, and the file does not say how many."""
+    if 1 < brightest <= 255:
+        return 255
+    if brightest < 2**14:
+        raise RobustlensError(
+            f"The 16-bit images of {origin} reach only {brightest:,} of 65,535, so their scale is "
+            "unclear. Stretch them to the whole range, or save them in an .npz file in [0, 1]."
+        )
+    return 2**16 - 1
+
+
+def scaled(values: NDArray[Any], white: int) -> Pixels:
+    """Bytes if they hold the values exactly, and else floats: rounding would undo an attack."""
+    if values.dtype == np.uint8 and white == 255:
+        return values
+    floats = (values.astype(np.float32) / white).clip(0, 1)
+    levels = (255 * floats).round()
+    precision = 0.1 if values.dtype == np.float16 else 1e-3  # in levels
+    return levels.astype(np.uint8) if np.abs(255 * floats - levels).max() < precision else floats
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -37,13 +70,24 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def central_square(image: Image.Image, side: int) -> NDArray[np.uint8]:
+def central_square(image: Image.Image, side: int) -> NDArray[Any]:
     return np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
 
 
-def resized(pixels: NDArray[np.uint8], side: int | None) -> NDArray[np.uint8]:
+def resized(pixels: Pixels, side: int | None) -> Pixels:
     """The central squares of images (N, H, W, 3)."""
     if side is None or pixels.shape[1:3] == (side, side):
         return pixels
-    squares = [central_square(Image.fromarray(image), side) for image in pixels]
-    return np.array(squares, np.uint8).reshape(-1, side, side, 3)
+    check_room(len(pixels), 3 * side**2 * pixels.itemsize)
+    squares = np.empty((len(pixels), side, side, 3), pixels.dtype)
+    for image, square in zip(pixels, squares, strict=True):
+        if pixels.dtype == np.uint8:
+            square[:] = central_square(Image.fromarray(image), side)
+        else:  # Pillow has floats for one channel only.
+            planes = (Image.fromarray(image[..., channel]) for channel in range(3))
+            square[:] = np.dstack([central_square(plane, side) for plane in planes]).clip(0, 1)
+    return squares
+
+
+def check_room(images: int, bytes_each: int) -> None:
+    require_memory(images * bytes_each, f"{images:,} images", "Use fewer, or a smaller size.")

@@ -17,8 +17,8 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.models.factories import is_from_factory
 from robustlens.models.streamlining import is_ours
-from robustlens.runtime.checks import check_images, classifying
-from robustlens.runtime.devices import as_input
+from robustlens.runtime.checks import check_images
+from robustlens.runtime.classifier import classifying
 
 # The same on every device, since an attack's random draws depend on the batches.
 BATCH_PIXELS = 256 * 32 * 32
@@ -46,16 +46,16 @@ def evaluate_batches(
     """
     size = usual_batch_size(source) if batch_size is None else batch_size
     for images, labels in source.labelled_batches(size, start):
-        check_images(images)
-        images = _in_one_layout(network, as_input(network, images).clamp_(0, 1))
-        labels, batch_seed = labels.to(images.device), (start + seed * SEED_STRIDE) % 2**32
-        with classifying(network, images, labels):
+        batch_seed = (start + seed * SEED_STRIDE) % 2**32
+        with classifying(network, images, labels) as task:
+            inputs = _in_one_layout(network, task.images)
             found = [
-                _measure(
-                    network, images, labels.long(), attack, Generator().manual_seed(batch_seed)
-                )
+                _measure(network, inputs, task.labels, attack, Generator().manual_seed(batch_seed))
                 for attack in attacks
             ]
+        for columns in found:
+            if "images" in columns:  # A network may have taken one channel of three equal ones.
+                columns["images"] = columns["images"].expand(-1, -1, -1, images.shape[1])
         yield [{name: column.cpu().numpy() for name, column in one.items()} for one in found]
         start += size
 

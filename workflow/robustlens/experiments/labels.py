@@ -34,13 +34,15 @@ def cell_label(text: str) -> str:
     return ATTACKS[text].label if text in ATTACKS else OTHER_CELLS.get(text, text)
 
 
-def budget(attack: Attack) -> str:
+def budget(attack: Attack, digits: int = 4) -> str:
     assert attack.eps is not None
-    return ATTACKS.find(attack.name).budget_text(attack.eps)
+    return ATTACKS.find(attack.name).budget_text(attack.eps, digits)
 
 
-def attack_name(attack: Attack) -> str:
-    return attack_label(attack.name) + ("" if attack.eps is None else f" ε={budget(attack)}")
+def attack_name(attack: Attack, digits: int = 4) -> str:
+    return attack_label(attack.name) + (
+        "" if attack.eps is None else f" ε={budget(attack, digits)}"
+    )
 
 
 def training_name(model: Model, with_budget: bool = False) -> str:

@@ -10,6 +10,7 @@ from robustlens.models import family_of
 from robustlens.settings import Settings, Threat
 from robustlens.specs import (
     OFFICIAL,
+    RESULTS,
     TRAINING_REVISION,
     Attack,
     Dataset,
@@ -44,9 +45,7 @@ class Study:
                 size = DIGITS_SIDE if kind.side else size
                 found = Dataset(DIGITS, None, size, digits, seed=kind.digits_seed)
             else:
-                wanted = (
-                    one for one in kind.archives if kind.side or one.endswith(f"-{large.archive}")
-                )
+                wanted = kind.archives if kind.side else [self._archive_of(kind.name)]
                 source, test_source, *_ = *map(self._source, wanted), None, None
                 found = Dataset(kind.name, source, size, test_source=test_source)
             self._datasets[name] = found
@@ -159,6 +158,18 @@ class Study:
 
     def unit_names(self, block: int) -> list[str]:
         return [f"block{block}.layer.{unit}" for unit in range((self.networks.depth - 4) // 6)]
+
+    def _archive_of(self, dataset: str) -> str:
+        """Unless the config chooses: one in use, else one in `data_dir`, else the smaller."""
+        small, large = (f"{dataset}2-{side}" for side in (160, 320))
+        if side := self.settings.large_images.archive:
+            return small if side == 160 else large
+
+        def preference(name: str) -> tuple[bool, bool]:
+            is_used = any(RESULTS.glob(f"downloads/{name}-*.json"))
+            return is_used, bool(locate(archive_named(name), self.settings.data_dir))
+
+        return max(small, large, key=preference)
 
     def _source(self, name: str) -> Source:
         archive = archive_named(name)

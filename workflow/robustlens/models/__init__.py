@@ -8,6 +8,12 @@ from robustlens.errors import RobustlensError
 from robustlens.registry import Component, Registry
 
 OWN = "own"  # in place of an architecture, for a network that a user's factory builds
+LARGEST_SIZE = 1000  # of a depth or a width
+
+# How a factory's network is built and read. A new revision measures all such networks again.
+FACTORY = Component(
+    "Factory", "robustlens.models.factories:build_with", revision=2, kind="model", name="factory"
+)
 
 
 @dataclass(frozen=True)
@@ -67,6 +73,10 @@ ARCHITECTURES = Registry(
 def family_of(arch: str) -> Family:
     for family in ARCHITECTURES.values():
         if (numbers := family.numbers(arch)) is not None:
+            if max(numbers.values(), default=0) > LARGEST_SIZE:
+                raise RobustlensError(
+                    f"{arch} is too large. Keep depth and width to {LARGEST_SIZE}."
+                )
             family.check(**numbers)
             return family
     examples = ", ".join(name + family.example for name, family in ARCHITECTURES.items())

@@ -1,19 +1,24 @@
 """Networks from stored weights."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
 from robustlens.models import check_architecture
 from robustlens.models.architectures import build
-from robustlens.models.factories import build_with
+from robustlens.models.factories import build_with, standardising
 from robustlens.models.robustbench import under_our_names
-from robustlens.models.weight_files import read_weights, unwrapped
+from robustlens.models.state_dicts import Sorted, sort_out
+from robustlens.models.weight_files import read_weights
+
+Standardisation = tuple[Sequence[float] | None, Sequence[float] | None]  # the mean and the std
 
 
 def load_model(
@@ -31,16 +36,33 @@ def load_model(
     `arguments`. Weights that robustlens trained need neither. Without `path`, the network keeps
     the weights that its factory gave it. With `mean` and `std` it standardises its input.
     """
+    return as_built(path, arch, factory, arguments or {}, mean, std)[0].eval()
+
+
+def as_built(
+    path: str | Path | None,
+    arch: str | None,
+    factory: str | None,
+    arguments: Mapping[str, Any],
+    mean: Any,
+    std: Any,
+) -> tuple[nn.Module, Standardisation]:
+    """In the mode that it was built in, since a layer's `eval` may change its weights."""
     if arch and factory:
         raise RobustlensError("Give either arch or factory, not both.")
     if not factory and (arguments or path is None):
         raise RobustlensError("Without weights, or with arguments, a model needs a factory.")
     file = None if path is None else Path(path).expanduser()
     weights, metadata = read_weights(file) if file else ({}, {})
-    mean, std = standardisation(metadata, mean, std)
+    recorded = json.loads(metadata.get("standardize", "[null, null]"))
+    given = _per_channel("mean", mean) or recorded[0], _per_channel("std", std) or recorded[1]
     if factory:
-        network = build_with(factory, arguments or {}, mean, std)
-        return _fill(network, weights, file, factory) if file else network
+        network = build_with(factory, arguments)
+        if file:
+            found = sort_out(weights, network.state_dict(), file)
+            given = _standardisation(found, given, file)
+            _fill(network, found, file, factory)
+        return standardising(network, *given), given
     stored = metadata.get("arch")
     if arch and stored and check_architecture(arch) != stored:
         # The forms of WRN have the same tensors, so strict loading would not notice.
@@ -51,27 +73,35 @@ def load_model(
             "such as torchvision.models:resnet18."
         )
     assert file is not None
-    return network_from(weights, check_architecture(arch), mean, std, file)
+    return network_from(weights, check_architecture(arch), given, file)
 
 
 def network_from(
-    weights: Mapping[str, Tensor],
-    arch: str,
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-    origin: Path,
-) -> nn.Module:
-    weights = under_our_names(unwrapped(weights, ()), arch)
-    classes = len(weights["fc.weight"]) if "fc.weight" in weights else 10
+    weights: Mapping[str, Tensor], arch: str, given: Standardisation, file: Path
+) -> tuple[nn.Module, Standardisation]:
+    def shapes_of(classes: int) -> nn.Module:
+        """It takes no memory, so a mistyped width is refused before it can fill any."""
+        with torch.device("meta"):
+            return build(arch, classes)
+
+    found = sort_out(weights, shapes_of(10).state_dict(), file, partial(under_our_names, arch=arch))
+    classes = len(found.weights["fc.weight"]) if "fc.weight" in found.weights else 10
+    _fitting(shapes_of(classes), found, file, arch)
+    given = _standardisation(found, given, file)
     with torch.random.fork_rng([]):
-        network = build(arch, classes, mean, std)
-    return _fill(network, weights, origin, arch)
+        network = build(arch, classes, *given)
+    _fill(network, found, file, arch)
+    return network.eval(), given
 
 
-def standardisation(metadata: Mapping[str, str], mean: Any, std: Any) -> list[list[float] | None]:
-    """The mean and the std: each as given, or else as the file records it."""
-    stored = json.loads(metadata.get("standardize", "[null, null]"))
-    return [_per_channel("mean", mean) or stored[0], _per_channel("std", std) or stored[1]]
+def _standardisation(found: Sorted, given: Standardisation, file: Path) -> Standardisation:
+    """What the checkpoint's own wrapper applied holds, and what the user gives must agree."""
+    stored = found.standardisation.get("mean"), found.standardisation.get("std")
+    for name, theirs, users in zip(("mean", "std"), stored, given, strict=True):
+        if theirs and users and not np.allclose(theirs, users, atol=1e-3):
+            listed = ", ".join(f"{value:.4g}" for value in theirs)
+            raise RobustlensError(f"{file} has a {name} of its own ({listed}). Leave {name} out.")
+    return stored[0] or given[0], stored[1] or given[1]
 
 
 def _per_channel(name: str, given: Any) -> list[float] | None:
@@ -85,31 +115,33 @@ def _per_channel(name: str, given: Any) -> list[float] | None:
     return values
 
 
-def _fill(network: nn.Module, weights: Mapping[str, Tensor], file: Path, builder: str) -> nn.Module:
-    """Load strictly: every tensor must be present and of its shape, and none left over."""
-    expected = network.state_dict(keep_vars=True)
-    weights = unwrapped(weights, expected)
+def _fill(network: nn.Module, found: Sorted, file: Path, builder: str) -> None:
+    network.load_state_dict(_fitting(network, found, file, builder))
+
+
+def _fitting(network: nn.Module, found: Sorted, file: Path, builder: str) -> dict[str, Tensor]:
+    """Every tensor must be present and of its shape, and none left over."""
+    expected, weights = network.state_dict(keep_vars=True), dict(found.weights)
     # safetensors keeps a tied tensor once, and older files lack batch norm's unread step counter.
     given = {id(expected[key]): tensor for key, tensor in weights.items() if key in expected}
     for key, tensor in expected.items():
         if id(tensor) in given or key.endswith("batches_tracked"):
             weights.setdefault(key, given.get(id(tensor), tensor))
-    faults = {
+    faults: dict[str, Collection[str]] = {
         "missing": expected.keys() - weights.keys(),
-        "unexpected": weights.keys() - expected.keys(),
+        "unexpected": found.others.keys(),
         "of another shape": {
             f"{key} is {tuple(weights[key].shape)}, not {tuple(expected[key].shape)}"
             for key in expected.keys() & weights.keys()
             if weights[key].shape != expected[key].shape
         },
     }
-    if found := [
+    if told := [
         f"{len(keys)} {fault} ({', '.join(sorted(keys)[:5])})"
         for fault, keys in faults.items()
         if keys
     ]:
         raise RobustlensError(
-            f"{file} does not fit {builder}. Tensors: {'; '.join(found)}. Check the architecture."
+            f"{file} does not fit {builder}. Tensors: {'; '.join(told)}. Check the architecture."
         )
-    network.load_state_dict(weights)
-    return network.eval()
+    return weights

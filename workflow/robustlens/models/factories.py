@@ -12,6 +12,7 @@ from robustlens.errors import RobustlensError
 from robustlens.models.factory_code import check_factory
 from robustlens.models.layers import Standardize
 from robustlens.registry.sources import importing_from_here
+from robustlens.storage.credentials import scrubbed, secrets_in
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,7 @@ class _Preprocess:
     def __call__(self, _network: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         if not inputs:
             raise RobustlensError("Pass the images by position, so that they are standardised.")
-        images = self.standardize.to(inputs[0]).apply_to(inputs[0])
+        images = self.standardize.to(inputs[0].device).apply_to(inputs[0]).to(inputs[0].dtype)
         return images.contiguous(), *inputs[1:]  # `view` in others' code fails on channels-last
 
 
@@ -31,27 +32,29 @@ def is_from_factory(network: nn.Module) -> bool:
     return any(isinstance(hook, _Preprocess) for hook in network._forward_pre_hooks.values())
 
 
-def build_with(
-    factory: str,
-    arguments: Mapping[str, Any],
-    mean: Sequence[float] | None,
-    std: Sequence[float] | None,
-) -> nn.Module:
+def build_with(factory: str, arguments: Mapping[str, Any]) -> nn.Module:
     name = check_factory(factory)
     with importing_from_here(), torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)  # what no checkpoint sets is alike in every job
         try:
             network = resolve_name(name)(**arguments)
         except Exception as error:
+            said = scrubbed(str(error), credentials := secrets_in(arguments))
             raise RobustlensError(
-                f"The factory {name} failed with {type(error).__name__}: {error}. Check its name "
+                f"The factory {name} failed with {type(error).__name__}: {said}. Check its name "
                 "and arguments. Its module must be installed, or lie in the working directory."
-            ) from error
+            ) from None if credentials else error
     if isinstance(network, nn.DataParallel):
         network = network.module
     if not isinstance(network, nn.Module):
         raise RobustlensError(
             f"{name} must return a torch.nn.Module, not {type(network).__name__}."
         )
+    return network.cpu()
+
+
+def standardising(
+    network: nn.Module, mean: Sequence[float] | None, std: Sequence[float] | None
+) -> nn.Module:
     network.register_forward_pre_hook(_Preprocess(Standardize(mean or [0.0], std or [1.0])))
-    return network.cpu().eval()
+    return network

@@ -4,21 +4,20 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from importlib.util import resolve_name
-from pathlib import Path
 from typing import Any
 
 from robustlens.errors import RobustlensError
-from robustlens.registry.sources import importing_from_here, parsed, users_file
+from robustlens.registry.sources import importing_from_here, parsed, path_named, users_file
 from robustlens.registry.syntax import normalised
 from robustlens.specs.encoding import file_hash, short_hash
 
-FACTORY = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+(\.\w+)*)")
+FACTORY_NAME = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+(\.\w+)*)")
 
 
 def check_factory(factory: str) -> str:
     """In its one spelling, which "./nets/mine.py:build" is not."""
     name = factory.strip().removeprefix("./").replace(".py:", ":").replace("/", ".")
-    if not FACTORY.fullmatch(name):
+    if not FACTORY_NAME.fullmatch(name):
         raise RobustlensError(
             f"'{factory}' is no factory. Write module:function, as in torchvision.models:resnet18."
         )
@@ -27,18 +26,25 @@ def check_factory(factory: str) -> str:
 
 def code_hash(factory: str, arguments: Mapping[str, Any]) -> str:
     """Of the module, the user's other modules that it imports, and files that `arguments` name."""
+    trees, _ = users_code(factory)
+    paths = (path_named(one) for _, one in sorted(arguments.items()) if isinstance(one, str))
+    files = [file_hash(path) for path in paths if path and path.is_file()]
+    return short_hash(repr([*(normalised(trees[name]) for name in sorted(trees)), *files]).encode())
+
+
+def users_code(factory: str) -> tuple[dict[str, ast.Module], set[str]]:
+    """The user's modules that the factory imports, directly or not; and all that they import."""
     trees: dict[str, ast.Module] = {}
-    waiting = [factory.partition(":")[0]]
+    waiting, seen = [factory.partition(":")[0]], set()
     with importing_from_here():
         while waiting:
-            if (module := waiting.pop()) not in trees and (file := users_file(module)):
+            seen.add(module := waiting.pop())
+            if module not in trees and (file := users_file(module)):
                 trees[module] = parsed(file)
                 parent = module.rpartition(".")[0]
                 package = module if file.name == "__init__.py" else parent
                 waiting += [parent, *_imports(trees[module], package)]
-    paths = (Path(one) for _, one in sorted(arguments.items()) if isinstance(one, str))
-    files = [file_hash(path) for path in paths if path.is_file()]
-    return short_hash(repr([*(normalised(trees[name]) for name in sorted(trees)), *files]).encode())
+    return trees, seen
 
 
 def _imports(tree: ast.Module, package: str) -> Iterator[str]:

@@ -20,13 +20,18 @@ def is_ours(module: nn.Module) -> bool:
     return "folds" in vars(type(module))
 
 
+def is_plain(network: nn.Module) -> bool:
+    """Whether it is one of our architectures, and the user has changed nothing but its weights."""
+    return is_ours(network) and all(map(_is_untouched, network.modules()))
+
+
 def streamlined(network: nn.Module, fold: bool) -> nn.Module:
     """A channels-last copy in evaluation mode, or the network itself unless it is plainly ours.
 
     `fold` merges each batch norm into the convolution that feeds it alone, whose own output is
     then no longer there to be tapped.
     """
-    if not (is_ours(network) and all(map(_is_untouched, network.modules()))):
+    if not is_plain(network):
         return network
     with torch.inference_mode(False):
         twin = copy.deepcopy(network).eval().requires_grad_(False)

@@ -3,22 +3,61 @@
 import pickle
 import warnings
 import zipfile
-from collections.abc import Collection, Mapping
+from collections import OrderedDict
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.serialization import safe_globals
 
 from robustlens.errors import RobustlensError
 from robustlens.models.tensor_files import read_tensors
 
-# Left by DataParallel, torch.compile, and training wrappers such as Lightning's.
-WRAPPERS = ("module.", "_orig_mod.", "model.", "net.", "network.")
+DEEPEST = 4  # of the mappings around a state_dict
+# What trainers save beside the weights. None of it is needed, so none of it is ever built.
+IGNORED = {
+    "argparse": ("Namespace",),
+    "types": ("SimpleNamespace",),
+    "numpy": ("dtype", "ndarray"),
+    "numpy.core.multiarray": ("scalar", "_reconstruct"),
+    "numpy._core.multiarray": ("scalar", "_reconstruct"),
+    "pathlib": ("Path", "PosixPath", "PurePosixPath", "WindowsPath"),
+    "pathlib._local": ("Path", "PosixPath", "PurePosixPath", "WindowsPath"),
+    "datetime": ("date", "datetime", "timedelta", "timezone"),
+    "builtins": ("dict", "float", "frozenset", "int", "list", "range", "slice", "str", "tuple"),
+    "typing": ("Any",),
+    "omegaconf.base": ("ContainerMetadata", "Metadata"),
+    "omegaconf.dictconfig": ("DictConfig",),
+    "omegaconf.listconfig": ("ListConfig",),
+    "omegaconf.nodes": ("AnyNode", "BooleanNode", "FloatNode", "IntegerNode", "StringNode"),
+}
+MAPPINGS = (
+    "easydict.EasyDict",
+    "lightning.fabric.utilities.data.AttributeDict",
+    "lightning_fabric.utilities.data.AttributeDict",
+    "pytorch_lightning.utilities.parsing.AttributeDict",
+    "yacs.config.CfgNode",
+)
 CONVERSION = (
     "load it yourself with torch.load(path, weights_only=False), and save the network's "
     "state_dict() alone with torch.save."
 )
+
+
+class _Ignored:
+    def __init__(self, *_: Any) -> None: ...
+
+    def __setstate__(self, _: Any) -> None: ...
+
+
+def _stand_ins() -> list[Any]:
+    return [
+        *((_Ignored, f"{module}.{name}") for module, names in IGNORED.items() for name in names),
+        *((OrderedDict, name) for name in MAPPINGS),
+        (lambda *_: OrderedDict(), "collections.defaultdict"),
+    ]
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -28,7 +67,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     if path.suffix.lower() == ".safetensors":
         return read_tensors(path)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings(action="ignore"), safe_globals(_stand_ins()):
             content = torch.load(path, map_location="cpu", weights_only=True)
     except Exception as error:  # a damaged pickle raises almost anything
         if _holds_objects(path, error):
@@ -40,25 +79,28 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             f"{path} is no checkpoint of plain tensors: it may be cut short, or a web page saved "
             "in its place. Download it again."
         ) from error
-    if _is_state(content):
-        return dict(content), {}
-    entries = content.items() if isinstance(content, Mapping) else ()
-    states = {str(key): value for key, value in entries if _is_state(value)}
+    found = dict(_states_in(content, ""))
+    if found.get("") and len(found[""]) == len(content):
+        return found[""], {}
     # Metrics and random states are tensors too.
-    states = {key: one for key, one in states.items() if any("weight" in str(name) for name in one)}
-    if len(states) != 1:
+    states = {place: one for place, one in found.items() if any("weight" in name for name in one)}
+    first = next(iter(states.values()), {})
+    if not states or not all(are_same(first, state) for state in states.values()):
         held = f"several sets of weights ({', '.join(states)})" if states else "no state_dict"
         raise RobustlensError(f"{path} holds {held}. Save the one that you mean with torch.save.")
-    return dict(*states.values()), {}
+    return first, {}
 
 
-def unwrapped(weights: Mapping[str, Tensor], expected: Collection[str]) -> dict[str, Tensor]:
-    """A prefix goes only if every key has it, and the network itself has none of those keys."""
-    for prefix in WRAPPERS if weights.keys().isdisjoint(expected) else ():
-        if weights and all(key.startswith(prefix) for key in weights):
-            shorter = {key.removeprefix(prefix): tensor for key, tensor in weights.items()}
-            return unwrapped(shorter, expected)
-    return dict(weights)
+def are_same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
+    return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
+
+
+def _states_in(content: Any, place: str) -> Iterator[tuple[str, dict[str, Tensor]]]:
+    """The named tensors of each mapping, however deep it lies."""
+    if isinstance(content, Mapping) and place.count("/") < DEEPEST:
+        yield place, {str(key): one for key, one in content.items() if isinstance(one, Tensor)}
+        for key, part in content.items():
+            yield from _states_in(part, f"{place}/{key}".removeprefix("/"))
 
 
 def _holds_objects(path: Path, error: Exception) -> bool:
@@ -70,8 +112,3 @@ def _holds_objects(path: Path, error: Exception) -> bool:
         return refused or is_torchscript
     with path.open("rb") as file:
         return refused and file.read(1) == pickle.PROTO
-
-
-def _is_state(content: Any) -> bool:
-    entries = content.values() if isinstance(content, Mapping) else ()
-    return bool(entries) and all(isinstance(entry, Tensor) for entry in entries)

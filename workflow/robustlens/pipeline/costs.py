@@ -11,11 +11,11 @@ from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
 from robustlens.models import OWN
 from robustlens.pipeline.sizes import Size, size_at
+from robustlens.runtime.memory import GB
 from robustlens.similarity import MEASURES
 from robustlens.storage import WEIGHTS
 from robustlens.training import LOSSES
 
-GB = 10**9
 PROCESS_BYTES = GB  # Python and its libraries
 FACTORY_PROXY = "resnet-18"  # is costed in place of a network that a user's factory builds
 FITTED_MASKS = ("wrong_label", "predicted_label", "other_seed", "clean_image", "training_vote")
@@ -208,7 +208,11 @@ def _comparison(spec: specs.Comparison) -> Cost:
     # A decomposition of n by n takes about as long as 100 n^3 operations of a product.
     decompositions = taps + (left * right / 2 if measure.decomposes_pairs else 0)
     work = {PRODUCT: 100 * decompositions * images**3 + 4 * images**2 * shape.values}
-    memory = 8 * taps * images**2 + 16 * images * shape.widest
+    # A measure that keeps a few directions holds one layer, and any other a basis for each layer.
+    directions = measure.completed({}).get("components", images)
+    memory = (
+        8 * taps * images * directions + (16 if directions == images else 6) * images * shape.widest
+    )
     return Cost(work, 8 * left * right, memory, 0, "similarity.subspace_images")
 
 

@@ -6,6 +6,7 @@ each result keeps a lineage: a hash of its spec and code, and the identity of ea
 
 import json
 import os
+import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import cache, partial
@@ -14,10 +15,12 @@ from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
+from robustlens.models.factory_reads import first_changed
+from robustlens.pipeline.damage import SUFFIXES, damaged_file, read_record
 from robustlens.pipeline.revisions import code_key
 from robustlens.specs import RESULTS, Dataset, Download, Model, Network, Result, with_upstream
 from robustlens.specs.encoding import from_json, short_hash
-from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5
+from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5, read_metadata
 
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
 
@@ -42,7 +45,12 @@ def sources_now(target: Layout) -> list[str]:
 
 def stored_sources(target: Path) -> list[Path]:
     """All that a figure or table was made from, directly or not."""
-    return list(map(Path, _stored_stamp(target).get("rests_on", ())))
+    if not (stamp := _stored_stamp(target)):
+        raise RobustlensError(
+            f"{record_path(target)} is missing or damaged, so what {target} rests on is unknown. "
+            "Build that again, or delete it."
+        )
+    return list(map(Path, stamp.get("rests_on", ())))
 
 
 def stored_spec(path: Path) -> str | None:
@@ -56,6 +64,7 @@ class Freshness:
     def __init__(self) -> None:
         self._faults: dict[Path, str] = {}
         self._redated: set[Path] = set()
+        self._now = time.time_ns() - 2 * 10**9  # safely before anything that this run writes
         self._stamp = cache(_stored_stamp)
         self._identity = cache(partial(_identity, self._stamp))
 
@@ -71,9 +80,10 @@ class Freshness:
         Snakemake's `ancient` would write nothing, but it hides stale jobs: those below a job that
         reruns are never examined, and an ancient input does not pass the rerun on to them.
         """
-        if result.path in self._redated or isinstance(result, Download):
+        if result.path in self._redated:
             return
         self._redated.add(result.path)
+        self._bring_back_from_the_future(result)
         for need in result.needs:
             self.redate(need)
         recorded = self._lineage(result)
@@ -91,6 +101,14 @@ class Freshness:
                 if newest > path.stat().st_mtime_ns:
                     os.utime(path, ns=(newest, newest))
 
+    def _bring_back_from_the_future(self, result: Result) -> None:
+        """A copy from another time zone would seem newer than any change, and never be rebuilt."""
+        others = (*SUFFIXES, ".json") if isinstance(result, Layout) else ()
+        for path in (result.path, _benchmark_path(result), *map(result.path.with_suffix, others)):
+            with suppress(OSError):
+                if path.stat().st_mtime_ns > time.time_ns():
+                    os.utime(path, ns=(self._now, self._now))
+
     def _lineage(self, result: Result) -> dict[str, Any]:
         return dict(json.loads(self._stamp(result.path).get("lineage", "{}")))
 
@@ -98,10 +116,15 @@ class Freshness:
         if isinstance(result, Download) or not result.path.exists():
             return ""
         if not (recorded := self._lineage(result)):
-            return "its record is missing" if isinstance(result, Layout) else ""
+            return "its record is missing or damaged" if isinstance(result, Layout) else ""
         for part, expected in _own_part(result).items():
             if recorded[part] != expected:
                 return f"its {part} changed"
+        stamp = self._stamp(result.path)
+        if damaged := damaged_file(result.path, stamp.get("files", {})):
+            return f"{damaged.name} is damaged"
+        if changed := first_changed(stamp.get("reads", {})):
+            return f"its factory's {changed} changed"
         for need in _identified_needs(result):
             if self._is_stale(need):
                 return "an input is stale"
@@ -153,25 +176,28 @@ def _identified_needs(result: Result) -> list[Result]:
 
 
 def _identity(stamp_of: Callable[[Path], dict[str, Any]], path: Path) -> str | None:
-    """A dataset's pixels, a network's weights, or any other result's lineage."""
+    """A dataset's pixels, a network's weights, or any other result's lineage. None if unknown."""
     if path.name != RECEIPT:
         stamp = stamp_of(path)
         known_by = stamp.get("checksum") or stamp.get("lineage")
         return short_hash(known_by.encode()) if known_by else None
-    if not (weights := path.with_name(WEIGHTS)).exists():
+    try:
+        read_metadata(weights := path.with_name(WEIGHTS))
+    except RobustlensError:  # Damaged weights are no new model.
         return None
+    reads = stamp_of(path).get("reads")  # What a factory read may change more than its weights.
     with weights.open("rb") as file:
         file.seek(-min(WEIGHTS_TAIL, weights.stat().st_size // 2), os.SEEK_END)
-        return short_hash(file.read())
+        return short_hash(file.read() + (b"" if reads is None else repr(reads).encode()))
 
 
 def _stored_stamp(path: Path) -> dict[str, Any]:
     """Empty if the file is missing or damaged: the job that reads it will say so."""
     try:
         if path.suffix != ".h5":
-            return dict(json.loads(record_path(path).read_bytes())) if path.exists() else {}
+            return (path.exists() and read_record(record_path(path))) or {}
         with open_hdf5(path) as file:
             names = {"lineage", "spec", "checksum"} & file.attrs.keys()
             return {name: file.attrs[name] for name in names}
-    except (RobustlensError, OSError, json.JSONDecodeError):
+    except (RobustlensError, OSError):
         return {}

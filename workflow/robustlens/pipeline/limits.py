@@ -8,9 +8,10 @@ import psutil
 
 from robustlens.cards import visible_cards
 from robustlens.errors import RobustlensError
-from robustlens.pipeline.costs import GB, cost_of
+from robustlens.pipeline.costs import cost_of
 from robustlens.pipeline.resources import gpus, memory_bytes
 from robustlens.pipeline.status import share_left
+from robustlens.runtime.memory import GB
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Result
 

@@ -12,25 +12,32 @@ from robustlens.experiments.claims import Topic
 from robustlens.experiments.entries import Entry
 from robustlens.experiments.layouts import Claim, Exhibit, Layout, Report, Stored, results_in
 from robustlens.experiments.study import Study
+from robustlens.pipeline.damage import damaged_file, read_record
 from robustlens.pipeline.freshness import Freshness, record_path
 from robustlens.specs import RESULTS, Result
 
 
 def latest_config() -> dict[str, Any] | None:
     """That of the figure or table that was built last."""
-    paths = *RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")
-    records = [json.loads(record_path(path).read_bytes()) for path in paths if _is_built(path)]
+    records = [json.loads(record_path(path).read_bytes()) for path in _targets() if _is_built(path)]
     if not records:
         raise RobustlensError(
             f"{RESULTS.absolute()} has no figure or table yet. Build one, as with `robustlens run "
             "fig2`, or go to the folder that you built in."
         )
     latest = max(records, key=lambda one: (one["written"], one["spec"]["name"] != "claims"))
-    if (config := latest.get("config")) and not Path(
-        config.get("data_dir", ".")
-    ).expanduser().is_dir():
-        del config["data_dir"]  # the results were copied without their data
-    return dict(config) if config else None
+    config = dict(latest.get("config", {}))
+    if not Path(config.get("data_dir", ".")).expanduser().is_dir():
+        del config["data_dir"]  # The results were copied without their data.
+    return config or None
+
+
+def damaged_targets() -> list[str]:
+    return [path.stem for path in _targets() if record_path(path).exists() and not _is_built(path)]
+
+
+def _targets() -> list[Path]:
+    return [*RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")]
 
 
 def report_so_far(catalogue: Catalogue) -> tuple[Layout, Report]:
@@ -68,7 +75,9 @@ def _unbuilt(claim: Claim) -> Claim:
 
 
 def _is_built(target: Path) -> bool:
-    return all(path.exists() for path in (target, record_path(target), target.with_suffix(".csv")))
+    record = read_record(record_path(target))
+    is_there = target.exists() and target.with_suffix(".csv").exists()
+    return bool(is_there and record and not damaged_file(target, record.get("files", {})))
 
 
 def _warning(entry: Entry, catalogue: Catalogue, freshness: Freshness) -> str:

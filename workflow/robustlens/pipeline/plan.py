@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.pipeline.costs import GB, cost_of, is_trained
+from robustlens.pipeline.costs import cost_of, is_trained
 from robustlens.pipeline.freshness import Freshness
 from robustlens.pipeline.launch import Overrides
 from robustlens.pipeline.resources import wants_gpu
 from robustlens.pipeline.status import finished_epochs, share_left
+from robustlens.runtime.memory import GB
 from robustlens.specs import Model, Result
 
 REASONS = {

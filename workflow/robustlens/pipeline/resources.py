@@ -3,8 +3,9 @@
 import math
 
 from robustlens import specs
-from robustlens.pipeline.costs import GB, PROCESS_BYTES, Cost, Operation, cost_of, is_trained
+from robustlens.pipeline.costs import PROCESS_BYTES, Cost, Operation, cost_of, is_trained
 from robustlens.pipeline.sizes import size_at
+from robustlens.runtime.memory import GB
 from robustlens.settings import Settings
 
 ON_GPU = (specs.Network, specs.Evaluation, specs.Extraction, specs.Distillation, specs.Inversion)

@@ -8,10 +8,19 @@ from dataclasses import dataclass
 
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS, OWN_IMAGES
-from robustlens.models import OWN, family_of
+from robustlens.models import FACTORY, OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.similarity import MEASURES
-from robustlens.specs import Comparison, Dataset, Download, Evaluation, Model, Network, Result
+from robustlens.specs import (
+    Comparison,
+    Dataset,
+    Download,
+    Evaluation,
+    Model,
+    Network,
+    OwnModel,
+    Result,
+)
 from robustlens.training import training_components
 
 
@@ -48,8 +57,8 @@ STAGES = Registry(
             _stage("distill_features", "250103ea6b"),
             _stage("invert_features", "bdbdbb57df"),
             _stage("embed_features", "275b7b481a"),
-            _stage("plot_figure", "5f7c604302"),
-            _stage("write_table", "720fde38d7"),
+            _stage("plot_figure", "5f7c604302", revision=2),
+            _stage("write_table", "720fde38d7", revision=2),
             _stage("write_report", "ba01df6f9e"),
         ]
     ),
@@ -69,9 +78,11 @@ def components_of(result: Result) -> Iterator[Component]:
     if isinstance(result, Dataset):
         yield OWN_IMAGES if result.own else DATASETS.find(result.name)
     if isinstance(result, Evaluation) and result.attack:
-        yield ATTACKS.find(result.attack.name)
+        yield ATTACKS.find(result.attack.name).with_settings(result.attack.settings)
     if isinstance(result, Comparison):
         yield MEASURES.find(result.metric)
+    if isinstance(result, OwnModel) and result.factory:
+        yield FACTORY
     for one in (result, *result.needs):
         # The path of a trained model, or of a factory's, already changes with its code.
         if isinstance(one, Network) and not isinstance(one, Model) and one.arch != OWN:

@@ -1,18 +1,26 @@
 """Results that no target uses."""
 
 import shutil
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.pipeline.freshness import stored_sources
+from robustlens.models.factory_reads import files_among
+from robustlens.pipeline.damage import read_record
+from robustlens.pipeline.freshness import record_path, stored_sources
+from robustlens.pipeline.locks import check_unlocked
+from robustlens.registry import changes
+from robustlens.registry.sources import path_named
 from robustlens.settings import Settings
-from robustlens.settings.loading import SCALES, Layer, load_settings
-from robustlens.specs import RESULTS, Result, with_upstream
+from robustlens.settings.loading import SCALES, Layer, load_settings, without_credentials
+from robustlens.specs import RESULTS, Model, Result, with_upstream
 from robustlens.specs.encoding import DIGEST_LENGTH, from_json
 from robustlens.storage import RECEIPT, RESUME_STATE, read_metadata
+from robustlens.training import training_components
 from robustlens.training.activity import running_job
 
 DIGEST = "[0-9a-f]" * DIGEST_LENGTH
@@ -25,13 +33,23 @@ FILE_FOLDERS = (
 def unused_results(layers: Sequence[Layer]) -> list[Path]:
     """Files and folders. `layers` are the config file and then the overrides.
 
-    Unfinished trainings count as used, as does what the figures and tables on the disk rest on.
+    Unfinished trainings count as used, as does what the figures and tables on the disk rest on,
+    and any file that the config names or a factory reads.
     """
     seen: set[Path] = set()
     wanted = *_needed_at_any_scale(layers), *_unfinished_models()
-    paths = [result.path for one in wanted for result in with_upstream(one, seen)]
+    results = [result for one in wanted for result in with_upstream(one, seen)]
+    paths = [result.path for result in results]
+    paths += [_as_released(one).path for one in results if isinstance(one, Model)]
+    configs = list(layers)
     for target in (*RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")):
-        paths += stored_sources(target)
+        if record_path(target).exists() or _has_a_targets_name(target, layers):
+            paths += stored_sources(target)
+            configs.append((read_record(record_path(target)) or {}).get("config", {}))
+    named = [path for config in configs for path in _paths_in(without_credentials(config))]
+    for receipt in RESULTS.glob(f"imported/*/*/*/{RECEIPT}"):
+        if receipt in paths:
+            named += files_among((read_record(receipt) or {}).get("reads", {}))
     used = {path.parent if path.name == RECEIPT else path.with_suffix("") for path in paths}
     folders = [*RESULTS.glob(f"models/*/*/*-{DIGEST}/"), *RESULTS.glob(f"imported/*/*/*-{DIGEST}/")]
     files = [
@@ -40,10 +58,10 @@ def unused_results(layers: Sequence[Layer]) -> list[Path]:
         for suffix in ("h5", "unfinished")
         for path in RESULTS.glob(f"{folder}/*-{DIGEST}.{suffix}")
     ]
-    return sorted(
-        [folder for folder in folders if folder not in used and not running_job(folder)]
-        + [path for path in files if path.with_suffix("") not in used]
-    )
+    unused = [folder for folder in folders if folder not in used and not running_job(folder)]
+    unused += [path for path in files if path.with_suffix("") not in used]
+    kept = {one for path in named for one in (path.resolve(), *path.resolve().parents)}
+    return sorted(path for path in unused if path.resolve() not in kept)
 
 
 def size_of(path: Path) -> int:
@@ -51,16 +69,31 @@ def size_of(path: Path) -> int:
 
 
 def delete(paths: Iterable[Path]) -> None:
-    if any(Path(".snakemake", "locks").glob("*")):
-        raise RobustlensError(
-            "A workflow is running here, and may need these results. Wait for it or, if it was "
-            "killed, run `robustlens run all --unlock`."
-        )
+    check_unlocked()
     for path in paths:
         if path.is_dir() and not path.is_symlink():
             shutil.rmtree(path)
         else:
             path.unlink()
+
+
+def _has_a_targets_name(path: Path, layers: Sequence[Layer]) -> bool:
+    """Any other file there is the user's own, and has no record."""
+    return path.stem in Catalogue(load_settings(*layers)).targets
+
+
+def _as_released(model: Model) -> Model:
+    """Undoing an edit in a checkout brings this model back into use."""
+    return replace(model, code=changes(training_components(model), as_released=True))
+
+
+def _paths_in(part: Any) -> Iterator[Path]:
+    """Every text of a config that names a file or a folder, under whatever key."""
+    if isinstance(part, Mapping | list | tuple):
+        for one in part.values() if isinstance(part, Mapping) else part:
+            yield from _paths_in(one)
+    elif isinstance(part, str | Path) and (path := path_named(part)):
+        yield path
 
 
 def _needed_at_any_scale(layers: Sequence[Layer]) -> Iterator[Result]:

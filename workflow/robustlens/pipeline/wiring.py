@@ -14,12 +14,13 @@ from snakemake.io import ancient
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.experiments.layouts import REPORT
-from robustlens.pipeline import resources
+from robustlens.pipeline import locks, resources
+from robustlens.pipeline.damage import check_gradients_were_sound, check_inputs
 from robustlens.pipeline.freshness import Freshness
 from robustlens.pipeline.limits import check_limits
 from robustlens.pipeline.revisions import code_key
-from robustlens.settings.loading import as_given, load_settings
-from robustlens.specs import Result
+from robustlens.settings.loading import as_given, load_settings, read_layers
+from robustlens.specs import Model, Result
 
 Wildcards = Mapping[str, str]
 
@@ -34,12 +35,24 @@ class Wiring:
     def __init__(self, workflow: Any, config: Mapping[str, Any], is_main: bool) -> None:
         self._workflow, self._is_main = workflow, is_main
         with _short_errors():
-            # Laid over again, since Snakemake takes `Linf` and `linf` for two keys.
-            overrides = workflow.config_settings.overwrite_config if is_main else {}
-            self.settings = load_settings(config, overrides)
-            self._config = json.dumps(as_given(config, overrides))
+            # Snakemake's own reading turns the layer 0.10 into 0.1, and drops a key's twin.
+            given = workflow.config_settings
+            layers = (
+                read_layers(given.configfiles, given.config_args or ()) if is_main else [config]
+            )
+            self.settings = load_settings(*layers)
+            self._config = json.dumps(as_given(*layers))
+            if is_main:  # `snakemake --report` prints it.
+                workflow.config.clear()
+                workflow.config.update(as_given(*layers))
             self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
-        self._triggered = False
+        self._triggered = self._checked = False
+        self._results: dict[Path, Result] = {}  # those that Snakemake has asked about
+        if workflow.is_main_process and "--unlock" in sys.argv:
+            locks.forget_runs()
+        elif workflow.is_main_process:
+            locks.release_dead_runs()
+            locks.sign_in()
         self.targets = [*(entry.target for entry in self._catalogue.entries.values()), str(REPORT)]
         if not RERUN_TRIGGER.exists():
             RERUN_TRIGGER.parent.mkdir(exist_ok=True)
@@ -109,7 +122,13 @@ class Wiring:
         settings, cluster = self.settings, self.settings.cluster
 
         def sized(rule: Callable[..., int]) -> Callable[[Wildcards, int], int]:
-            return lambda wildcards, attempt: rule(self._spec(output, wildcards), settings, attempt)
+            def size(wildcards: Wildcards, attempt: int) -> int:
+                # An included workflow gets no `onstart`, but its jobs are sized as they are due.
+                if not self._is_main and self._workflow.scheduler and not self._workflow.dryrun:
+                    self._check_from_within_the_scheduler()
+                return rule(self._spec(output, wildcards), settings, attempt)
+
+            return size
 
         def by_device(on_gpu: Any, on_cpu: Any) -> Callable[[Wildcards], Any]:
             return lambda wildcards: (
@@ -135,11 +154,22 @@ class Wiring:
         with _short_errors():
             raise self._catalogue.unknown_target(wildcards["target"])
 
-    def check_limits(self) -> None:
-        outputs = (job.output[0] for job in self._workflow.dag.needrun_jobs() if job.output)
-        pending = [self._catalogue.result_at(Path(output)) for output in outputs]
+    def check_before_starting(self) -> None:
+        outputs = (Path(job.output[0]) for job in self._workflow.dag.needrun_jobs() if job.output)
+        pending = [self._results[path] for path in outputs if path in self._results]
         with _short_errors():
+            check_inputs(pending)
             check_limits(pending, self.settings, self._on_this_host)
+
+    def _check_from_within_the_scheduler(self) -> None:
+        """The scheduler takes an exit for the user's wish, and drops its message."""
+        if self._workflow.is_main_process and not self._checked:
+            self._checked = True
+            try:
+                self.check_before_starting()
+            except SystemExit as refusal:
+                print(refusal.code, file=sys.stderr)
+                raise
 
     @property
     def _on_this_host(self) -> bool:
@@ -155,6 +185,8 @@ class Wiring:
         """Where a result's own record settles the matter, it overrules modification times."""
         paths = [str(need.path) for need in result.needs]
         with _short_errors():
+            if isinstance(result, Model):
+                check_gradients_were_sound(result)
             if self._workflow.is_main_process:
                 self._freshness.redate(result)
             fault = self._freshness.fault(result)
@@ -169,7 +201,9 @@ class Wiring:
 
     def _spec(self, output: str, wildcards: Wildcards) -> Result:
         with _short_errors():
-            return self._catalogue.result_at(Path(output.format(**dict(wildcards.items()))))
+            result = self._catalogue.result_at(Path(output.format(**dict(wildcards.items()))))
+        self._results[result.path] = result
+        return result
 
 
 @contextmanager

@@ -85,7 +85,7 @@ class Component:
         return self.code_hash == _released().get(self.key)
 
 
-def changes(components: Iterable[Component]) -> str:
+def changes(components: Iterable[Component], as_released: bool = False) -> str:
     """What these components add to the key of a result that they make.
 
     Released code adds its revision, and nothing at revision 1. Code that the release does not know,
@@ -93,7 +93,7 @@ def changes(components: Iterable[Component]) -> str:
     """
     changed = set()
     for one in components:
-        if not one.is_released:
+        if not (as_released or one.is_released):
             changed.add(f"{one.key} {one.revision} {one.code_hash}")
         elif one.revision > 1:
             changed.add(f"{one.key} {one.revision}")

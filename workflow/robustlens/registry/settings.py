@@ -1,12 +1,15 @@
 """A component's typed settings, read alike from a call, a command line and the config."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 from numbers import Real
 from typing import Any
 
 from robustlens.errors import RobustlensError, known_name
+
+LARGEST_COUNT = 10**6  # of steps, queries and the like
 
 
 @dataclass(frozen=True)
@@ -27,12 +30,16 @@ class Setting:
             return known_name(f"{owner} {name}", str(value), self.choices)
         if self.type is str:
             return str(value)
+        if self.type is bool:
+            return known_name(f"{owner} {name}", str(value), ("true", "false")) == "true"
         if self.type not in (int, float):
             return value
         number = read_number(name, value)
         if not (0 <= number < math.inf and (self.type is float or number % 1 == 0)):
             kind = "whole number" if self.type is int else "number"
             raise RobustlensError(f"{name} must be a {kind} of at least 0: {value!r}.")
+        if self.type is int and name != "seed" and number > LARGEST_COUNT:
+            raise RobustlensError(f"{name} must be at most {LARGEST_COUNT:,}: {value!r}.")
         return self.type(number)
 
     @property
@@ -43,6 +50,16 @@ class Setting:
             {"enum": list(self.choices)} if self.choices else types.get(self.type, {})
         )
         return kind | ({} if self.default is None else {"default": self.default})
+
+
+def differing(given: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+    """Writing out a setting's usual value must change nothing, not even those that follow it."""
+
+    def is_usual(value: Any, known: Any) -> bool:
+        are_numbers = isinstance(value, Real) and isinstance(known, Real)
+        return math.isclose(value, known, rel_tol=1e-7) if are_numbers else bool(value == known)
+
+    return {key: value for key, value in given.items() if not is_usual(value, usual.get(key))}
 
 
 def read_number(name: str, value: Any) -> float:
@@ -63,6 +80,13 @@ def read_fraction(value: Any) -> Any:
         return int(value)  # a long seed would lose digits as a float
     numerator, _, denominator = value.partition("/")
     try:
-        return float(Fraction(numerator) / Fraction(denominator or 1))
-    except (ValueError, ZeroDivisionError):
+        return float(Fraction(_short(numerator)) / Fraction(_short(denominator or "1")))
+    except (ValueError, ZeroDivisionError, OverflowError):
         raise ValueError("must be a number such as 0.5 or 8/255") from None
+
+
+def _short(number: str) -> str:
+    """Fraction would write out every digit of 1e999999999."""
+    if not 1e-300 < abs(float(number)) < math.inf:
+        return repr(float(number))
+    return number

@@ -44,3 +44,11 @@ def parsed(file: Path) -> ast.Module:
         return ast.parse(file.read_bytes(), file)
     except SyntaxError as error:
         raise RobustlensError(f"Mend the code of {file}: {error}.") from error
+
+
+def path_named(text: str | Path) -> Path | None:
+    """The file or folder that a setting names, if it does. It may be any text at all."""
+    try:
+        return path if text and (path := Path(text).expanduser().absolute()).exists() else None
+    except (OSError, RuntimeError, ValueError):
+        return None

@@ -13,6 +13,7 @@ import pandas as pd
 
 from robustlens.experiments.layouts import Exhibit, Report
 from robustlens.reporting import verdicts
+from robustlens.settings.loading import as_given
 from robustlens.version import __version__
 
 MOST_ROWS = 120  # of a figure's numbers on the page; more are summarised by panel
@@ -48,8 +49,9 @@ def render(report: Report) -> str:
 
 
 def command(name: str, config: Mapping[str, Any]) -> str:
-    """Snakemake reads each value as YAML, of which JSON is a part."""
-    values = {key: one if isinstance(one, str) else json.dumps(one) for key, one in config.items()}
+    """Each value is read as YAML, of which JSON is a part."""
+    given = as_given(config) if config else {}  # An earlier release's record may hold a credential.
+    values = {key: one if isinstance(one, str) else json.dumps(one) for key, one in given.items()}
     words = [f"{key}={value}" for key, value in values.items()]
     return shlex.join(["robustlens", "run", name, *["--config"] * bool(words), *words])
 

@@ -16,7 +16,8 @@ from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 from robustlens.specs import Result
 from robustlens.specs.encoding import from_json
-from robustlens.storage import METRICS_TABLE, WEIGHTS, open_hdf5, read_metadata
+from robustlens.storage import WEIGHTS, open_hdf5, read_metadata
+from robustlens.storage.metrics import whole_metrics
 
 NEAR_ACCURACY = 10  # points within which two networks count as equally accurate
 
@@ -52,7 +53,7 @@ def measure(quantity: Quantity) -> Measured:
 
 
 def history(model: Result) -> pd.DataFrame:
-    return pd.read_csv(model.path.with_name(METRICS_TABLE), index_col="epoch")
+    return pd.read_csv(whole_metrics(model.path.parent), index_col="epoch")
 
 
 def _of_images(statistic: Statistic) -> Measured:

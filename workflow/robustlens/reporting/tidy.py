@@ -11,7 +11,8 @@ from robustlens.activations.matrices import Axis, read_matrix
 from robustlens.experiments.layouts import Heatmap, Series, Statistic
 from robustlens.reporting.statistics import estimate
 from robustlens.similarity import MEASURES
-from robustlens.storage import METRICS_TABLE, open_hdf5
+from robustlens.storage import open_hdf5
+from robustlens.storage.metrics import whole_metrics
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def _taylor(series: Series) -> Points:
 
 
 def _histories(series: Series) -> "list[pd.Series[float]]":
-    tables = (source.path.with_name(METRICS_TABLE) for source in series.sources)
+    tables = (whole_metrics(source.path.parent) for source in series.sources)
     return [pd.read_csv(table, index_col="epoch")[series.key] for table in tables]
 
 

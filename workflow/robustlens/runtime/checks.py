@@ -1,18 +1,16 @@
-"""Checks of a user's images and labels, made before any work starts."""
+"""Checks of a user's images and model, made before any work starts."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import random
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime.devices import as_input, device_of
-from robustlens.runtime.modes import measuring, private_random_state
-from robustlens.runtime.outputs import logits_of
 
 RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
+REPEATS = 24
 
 
 def check_images(images: Tensor) -> None:
@@ -29,19 +27,6 @@ def check_images(images: Tensor) -> None:
         )
 
 
-def check_labels(labels: Tensor, images: int, classes: int) -> None:
-    if labels.shape != (images,) or labels.is_floating_point():
-        raise RobustlensError(
-            f"Labels must be one class index per image: got {labels.dtype} "
-            f"{tuple(labels.shape)} for {images} images."
-        )
-    if labels.min() < 0 or labels.max() >= classes:
-        raise RobustlensError(
-            f"Labels range over {int(labels.min())}..{int(labels.max())}, but the model's "
-            f"classes are 0..{classes - 1}."
-        )
-
-
 def check_class_count(named: int, outputs: int) -> None:
     if named != outputs:
         raise RobustlensError(
@@ -51,50 +36,34 @@ def check_class_count(named: int, outputs: int) -> None:
 
 
 @torch.no_grad()
-def check_takes(model: nn.Module, images: Tensor, name: str) -> None:
-    try:
-        with measuring(model):
-            model(as_input(model, images[:2]))
-    except (RuntimeError, ValueError, TypeError, AssertionError) as error:
-        raise RobustlensError(
-            f"{name} fails on images of shape {tuple(images.shape[1:])}: {error}. Give the size "
-            "that it was made for."
-        ) from error
+def check_not_random(classifier: nn.Module, images: Tensor) -> None:
+    check_repeatable(lambda: [classifier(images[:2].clone())], images.device)
 
 
-@torch.no_grad()
-def count_classes(model: nn.Module, images: Tensor) -> int:
-    with measuring(model):
-        return logits_of(model(as_input(model, images[:1]))).shape[1]
+def check_repeatable(run: Callable[[], Sequence[Tensor]], device: torch.device) -> None:
+    """`run` passes a few images through a network, and gives the outputs that matter.
 
-
-def check_gradient(model: nn.Module, images: Tensor) -> None:
-    with torch.enable_grad():
-        if not model(images[:1].clone().requires_grad_().clone()).requires_grad:
+    A network that draws a number may well draw the same one again, so it is run more often.
+    """
+    before, first = _random_states(device), run()
+    for _ in range(REPEATS if _random_states(device) != before else 1):
+        again = run()
+        if len(again) != len(first) or not all(map(_are_alike, first, again)):
             raise RobustlensError(
-                "The model gives no gradient for its input, and attacks need one. Remove "
-                "torch.no_grad() and detach() from its forward pass."
+                "The model is random even in evaluation mode, so it would seem robust under an "
+                "attack, and unlike itself in a comparison. Turn off its noise, dropout or masking."
             )
 
 
-@contextmanager
-def classifying(model: nn.Module, images: Tensor, labels: Tensor) -> Iterator[int]:
-    """Inside, the model is `measuring` and returns bare logits. Gives the number of classes."""
-    device = device_of(model, images.device)
-    with measuring(model), private_random_state(device), ExitStack() as hooks:
-        with torch.no_grad():
-            first, again = (model(as_input(model, images[:2])) for _ in range(2))
-        logits = logits_of(first)
-        if logits.dtype in (torch.float16, torch.bfloat16):
-            raise RobustlensError("Half precision rounds an attack away. Pass model.float().")
-        check_labels(labels, len(images), logits.shape[1])
-        if (logits - logits_of(again)).abs().max() > 1e-5 + 1e-4 * logits.abs().max():
-            message = "The model is random, so an attack overstates its robustness."
-            warnings.warn(message, stacklevel=1)
-        if logits.min() >= 0 and (logits.sum(1) - 1).abs().max() < 1e-4:
-            message = "The model returns probabilities, which weakens attacks. Drop its softmax."
-            warnings.warn(message, stacklevel=1)
-        if logits is not first:
-            hook = model.register_forward_hook(lambda _module, _inputs, output: logits_of(output))
-            hooks.enter_context(hook)
-        yield logits.shape[1]
+def _are_alike(first: Tensor, again: Tensor) -> bool:
+    """A GPU may add up in another order each time."""
+    if first.shape != again.shape or not first.numel():
+        return first.shape == again.shape
+    first, again = (one.double().nan_to_num(0, 0, 0) for one in (first, again))
+    return bool((first - again).abs().max() <= 1e-5 * first.abs().max())
+
+
+def _random_states(device: torch.device) -> tuple[object, ...]:
+    on_gpu = [torch.cuda.get_rng_state(device)] if device.type == "cuda" else []
+    states = (state.numpy().tobytes() for state in (torch.get_rng_state(), *on_gpu))
+    return *states, random.getstate(), repr(np.random.get_state())

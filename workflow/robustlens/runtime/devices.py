@@ -43,5 +43,6 @@ def channels_last(network: nn.Module, device: torch.device) -> nn.Module:
 
 
 def to_float_images(pixels: Tensor) -> Tensor:
-    """uint8 (N, H, W, 3) as float (N, 3, H, W) in [0, 1], channels-last in memory."""
-    return pixels.permute(0, 3, 1, 2).float().div_(255)
+    """Bytes or floats (N, H, W, 3) as floats (N, 3, H, W) in [0, 1], channels-last in memory."""
+    images = pixels.permute(0, 3, 1, 2)
+    return images if pixels.is_floating_point() else images.float().div_(255)

@@ -1,29 +1,44 @@
 """Temporary states of a network and of torch. Each context restores what it found."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from itertools import chain
 from typing import Any, cast
 
 import torch
 from torch import nn
 
+from robustlens.errors import RobustlensError
 from robustlens.runtime.devices import device_of
+from robustlens.runtime.memory import is_out_of_memory
 
 
 @contextmanager
 def evaluation_mode(network: nn.Module) -> Iterator[None]:
+    """A layer's own `train` may do work, as LoRA's merges weights. Undoing that leaves rounding."""
     modes = [(module, module.training) for module in network.modules()]
+    working = (one for one, mode in modes if mode and type(one).train is not nn.Module.train)
+    weights = {weight for module in working for weight in module.parameters()}
+    copies = [(weight, weight.detach().clone()) for weight in weights]
     try:
         network.eval()
         yield
     finally:
-        for module, mode in modes:
-            module.training = mode
+        for module, mode in modes:  # Parents come first, and set their children too.
+            if module.training != mode:
+                module.train(mode)
+        for weight, copy in copies:
+            weight.data.copy_(copy)
 
 
 @contextmanager
 def measuring(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa."""
+    """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa.
+
+    What the user has compiled runs uncompiled, since compiled code skips hooks.
+    """
+    is_compiled = "torch._dynamo" in sys.modules  # Otherwise its import would take seconds.
     cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
     backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv
     precisions = [backend.fp32_precision for backend in backends]
@@ -33,12 +48,40 @@ def measuring(network: nn.Module) -> Iterator[None]:
         for backend in backends:
             backend.fp32_precision = "ieee"
         device = device_of(network, torch.device("cpu"))
-        with evaluation_mode(network), torch.autocast(device.type, enabled=False):
+        with (
+            evaluation_mode(network),
+            torch.autocast(device.type, enabled=False),
+            torch.compiler.set_stance("force_eager") if is_compiled else nullcontext(),
+        ):
             yield
     finally:
         cudnn.allow_tf32 = convolved_in_tf32
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
+
+
+@contextmanager
+def at_least_float32(network: nn.Module) -> Iterator[None]:
+    """Half precision would round an attack's steps and gradients away. No value changes."""
+    halves = [
+        (tensor, tensor.data)
+        for tensor in chain(network.parameters(), network.buffers())
+        if tensor.dtype in (torch.float16, torch.bfloat16)
+    ]
+    try:
+        for tensor, half in halves:
+            tensor.data = half.float()
+        yield
+    except RuntimeError as error:
+        if not halves or is_out_of_memory(error):
+            raise
+        raise RobustlensError(
+            f"Half precision rounds an attack away, and the model fails in float32: {error}. "
+            "Remove the casts from its forward pass."
+        ) from error
+    finally:
+        for tensor, half in halves:
+            tensor.data = half
 
 
 @contextmanager

@@ -121,7 +121,7 @@ class Datasets(Section):
 
 
 class LargeImages(Section):
-    archive: Annotated[Literal[160, 320], BeforeValidator(read_fraction)]
+    archive: Annotated[Literal[160, 320], BeforeValidator(read_fraction)] | None
     size: Annotated[int, Field(ge=32, le=320)]
     linf: Linf
 
@@ -141,7 +141,8 @@ class Networks(Section):
 
     @model_validator(mode="after")
     def _depth_exists(self) -> Self:
-        check_architecture(f"wrn-{self.depth}-{self.width}")
+        widest = max(self.width, self.method_width, *self.all_widths, *self.shown_widths)
+        check_architecture(f"wrn-{self.depth}-{widest}")
         return self
 
 
@@ -168,7 +169,7 @@ class Evaluation(Section):
 
 class Similarity(Section):
     batch_size: Samples
-    passes: Count
+    passes: Annotated[Count, Field(le=1000)]
     subspace_images: Samples
     dynamics_images: Samples
     dynamics_batch_size: Samples
@@ -176,7 +177,7 @@ class Similarity(Section):
 
 class Sweeps(Section):
     budget_factors: Positives
-    repeats: Annotated[int, Field(ge=2)]
+    repeats: Annotated[int, Field(ge=2, le=100)]
     freeze_epochs: Counts
 
 

@@ -63,12 +63,16 @@ Number = Annotated[
 Whole = Annotated[int, BeforeValidator(read_fraction)]
 Positive = Annotated[Number, Field(gt=0)]
 Share = Annotated[Number, Field(lt=1)]
-Count = Annotated[Whole, Field(ge=1)]
+Count = Annotated[Whole, Field(ge=1, le=10**9)]
 Epochs = Annotated[Count, Field(le=100_000)]
-Samples = Annotated[Whole, Field(ge=SMALLEST_BATCH)]
-Counts = Annotated[tuple[Count, ...], Field(min_length=1), AfterValidator(_ascending)]
+Samples = Annotated[Whole, Field(ge=SMALLEST_BATCH, le=10**9)]
+Counts = Annotated[
+    tuple[Count, ...], Field(min_length=1, max_length=100), AfterValidator(_ascending)
+]
 Architecture = Annotated[str, AfterValidator(check_architecture)]
-Positives = Annotated[tuple[Positive, ...], Field(min_length=1), AfterValidator(_ascending)]
+Positives = Annotated[
+    tuple[Positive, ...], Field(min_length=1, max_length=100), AfterValidator(_ascending)
+]
 Architectures = Annotated[tuple[Architecture, ...], Field(min_length=1)]
 Schedule = Annotated[str, one_of("schedule", SCHEDULES)]
 

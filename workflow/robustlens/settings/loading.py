@@ -1,7 +1,8 @@
 """From the shipped scales and a user's overrides to checked settings."""
 
 import json
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, reduce
 from pathlib import Path
 from typing import Any, get_args
@@ -11,6 +12,9 @@ from pydantic import ValidationError
 
 from robustlens.errors import RobustlensError, known_name, respell
 from robustlens.settings import Scale, Settings
+from robustlens.settings.arguments import from_text, to_text
+from robustlens.settings.reading import read_file, read_yaml
+from robustlens.storage.credentials import withheld
 
 SCALES: tuple[str, ...] = get_args(Scale)
 USER_CONFIG = Path("config", "config.yaml")
@@ -30,8 +34,25 @@ def user_config() -> Path:
     return USER_CONFIG if USER_CONFIG.exists() else snakefile().parent / USER_CONFIG
 
 
+def read_layers(files: Iterable[Path], pairs: Iterable[str]) -> list[Layer]:
+    """The folder's own config, and then the values of Snakemake's --configfile and --config."""
+    layers: list[Layer] = [read_file(path) for path in (user_config(), *files)]
+    for pair in pairs:
+        key, equals, text = pair.partition("=")
+        if not equals or not re.fullmatch(r"[\w-]+", key):
+            raise RobustlensError(
+                f"Cannot read --config {key}. Write key=value, with nested keys in braces, as in "
+                '"threats={snow: {eps: 1}}". Put targets before --config.'
+            )
+        text = text.strip("'\"")
+        is_text = key == "data_dir" and text not in ("", "null")  # A path may hold any character.
+        layers.append({key: text if is_text else read_yaml(text, f"--config {key}")})
+    return layers
+
+
 def load_settings(*overrides: Layer) -> Settings:
     """Each of `overrides` is a nested mapping, such as Snakemake's `config`. The last one wins."""
+    overrides = tuple(map(without_credentials, overrides))
     scale = known_name("scale", str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
     defaults = [shipped(name) for name in ("robustbench", "scales/paper", f"scales/{scale}")]
     unset: dict[str, Any] = {"scale": None, "data_dir": None}
@@ -44,9 +65,27 @@ def load_settings(*overrides: Layer) -> Settings:
 
 def as_given(*overrides: Layer) -> dict[str, Any]:
     """One layer with their effect on results, as plain JSON values."""
-    merged = reduce(_merged, overrides, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
+    layers = map(without_credentials, overrides)
+    merged = reduce(_merged, layers, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
     kept = {key: one for key, one in merged.items() if one and key not in ("cluster", "limits")}
-    return dict(json.loads(json.dumps(kept, default=str)))
+    written = _with_arguments(kept, lambda arguments, _: to_text(arguments))
+    return dict(json.loads(json.dumps(written, default=str)))
+
+
+def without_credentials(layer: Layer) -> dict[str, Any]:
+    return dict(_with_arguments(layer, withheld))
+
+
+def _with_arguments(part: Any, change: Callable[[Any, str], Any], owner: str = "") -> Any:
+    """A copy in which each model's `arguments`, be they a mapping or its text, are changed."""
+    if not isinstance(part, Mapping):
+        return part
+    return {
+        key: change(from_text(one) if isinstance(one, str) else one, owner)
+        if key == "arguments" and one is not None
+        else _with_arguments(one, change, str(key))
+        for key, one in part.items()
+    }
 
 
 def shipped_path(name: str) -> Path:
@@ -60,11 +99,18 @@ def shipped(name: str) -> Layer:
 
 def _merged(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
     merged = dict(base)
+    spellings: dict[str, Any] = {}
     for typed, given in overlay.items():
         key = respell(str(typed), base)
-        value = None if given == "null" else given  # --config leaves nested values as text
+        if spellings.setdefault(key, typed) != typed:
+            raise RobustlensError(
+                f"The config has both '{spellings[key]}' and '{typed}'. Join the two."
+            )
+        value = None if given == "null" else given  # Snakemake leaves nested values as text.
         if not isinstance(merged.get(key), Mapping):
             merged[key] = value
+        elif key == "arguments" and isinstance(value, Mapping):  # Their keys are not ours.
+            merged[key] = merged[key] | dict(value)
         elif value is not None:  # None is a section whose keys are all commented out
             merged[key] = _merged(merged[key], value) if isinstance(value, Mapping) else value
     return merged

@@ -1,6 +1,5 @@
 """A user's own datasets, models and figures. docs/own-models.md explains each key."""
 
-import json
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,8 @@ from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.errors import known_name
 from robustlens.models.factory_code import check_factory
 from robustlens.registry.settings import Setting
+from robustlens.runtime.memory import LARGEST_SIDE
+from robustlens.settings.arguments import to_text
 from robustlens.settings.fields import (
     Accepts,
     Architecture,
@@ -37,12 +38,16 @@ def _file_name(name: str) -> str:
     return name
 
 
-def _as_json(arguments: dict[str, Any]) -> dict[str, Any]:
-    try:
-        json.dumps(arguments)
-    except TypeError:
-        raise ValueError("may hold only numbers, text, lists and mappings") from None
+def _writable(arguments: dict[str, Any]) -> dict[str, Any]:
+    to_text(arguments)
     return arguments
+
+
+def _as_written(name: Any) -> Any:
+    """Only the config of a Snakefile that includes ours has been through YAML's own types."""
+    if isinstance(name, float):
+        raise ValueError("was read as a number, so 0.1 may have been 0.10. Put it in quotes")
+    return name
 
 
 def _on_pixels(values: tuple[float, ...]) -> tuple[float, ...]:
@@ -69,7 +74,8 @@ AS_LIST = Accepts(
 )
 Name = Annotated[str, AfterValidator(_file_name)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
-Texts = Annotated[tuple[str, ...], AS_LIST, Field(min_length=1)]
+Layer = Annotated[str, BeforeValidator(_as_written)]
+Layers = Annotated[tuple[Layer, ...], AS_LIST, Field(min_length=1)]
 
 
 class Part(Section):
@@ -78,7 +84,7 @@ class Part(Section):
 
 class Images(Part):
     path: Location
-    size: Count | None = None
+    size: Annotated[Count, Field(le=LARGEST_SIDE)] | None = None
     classes: tuple[str, ...] | dict[str, Annotated[Whole, Field(ge=0)]] | None = None
     split: Annotated[str, one_of("split", ("test", "val"))] = "test"
     mirror: bool = True
@@ -88,7 +94,7 @@ class Network(Part):
     checkpoint: Location | None = None
     arch: Architecture | None = None
     factory: Annotated[str, AfterValidator(check_factory)] | None = None
-    arguments: Annotated[dict[str, Any], AfterValidator(_as_json)] = Field(default_factory=dict)
+    arguments: Annotated[dict[str, Any], AfterValidator(_writable)] = Field(default_factory=dict)
     mean: Annotated[tuple[Number, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     train: Annotated[str, one_of("training", trainings)] | None = None
@@ -119,6 +125,7 @@ def _read_attack(given: Any) -> AttackChoice:
     if "name" not in settings:
         raise ValueError("an attack needs a name")
     kind = ATTACKS.find(str(settings.pop("name")))
+    _as_written(settings.get("layer"))
     settings = kind.checked(settings)
     if kind.unit == PIXELS:
         on_the_unit_scale(settings.get("eps", 0))
@@ -146,7 +153,7 @@ LINF = (AttackChoice(name="linf"),)
 class Side(Part):
     model: str
     attack: Attack | None = None
-    layers: Texts | None = None
+    layers: Layers | None = None
 
 
 class Panel(Part):
@@ -165,11 +172,11 @@ class AttackedPanel(Panel):
 
 
 class CurvesPanel(AttackedPanel):
-    layers: Texts | None = None
+    layers: Layers | None = None
 
 
 class ChannelsPanel(AttackedPanel):
-    layer: str | None = None
+    layer: Layer | None = None
     beta: Number = BETA
 
 
@@ -177,7 +184,7 @@ class Figure(Part):
     dataset: str
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
-    per_row: Count = 3
+    per_row: Annotated[Count, Field(le=100)] = 3
 
 
 class Heatmaps(Figure):

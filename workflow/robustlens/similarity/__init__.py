@@ -61,19 +61,25 @@ MEASURES = Registry(
     {
         "cka": MeasureKind("CKA", "robustlens.similarity.alignment:Cka", features=None),
         "cca": MeasureKind(
-            "CCA", "robustlens.similarity.subspaces:Cca", features="pooled", decomposes_pairs=False
+            "CCA",
+            "robustlens.similarity.subspaces:Cca",
+            features="pooled",
+            decomposes_pairs=False,
+            revision=2,
         ),
         "svcca": MeasureKind(
             "SVCCA",
             "robustlens.similarity.subspaces:Svcca",
             {"components": Setting(int, SVCCA_COMPONENTS), "variance": Setting(float)},
             decomposes_pairs=False,
+            revision=2,
         ),
         "pwcca": MeasureKind(
             "PWCCA",
             "robustlens.similarity.subspaces:Pwcca",
             features="pooled",
             decomposes_pairs=False,
+            revision=2,
         ),
         "procrustes": MeasureKind(
             "Procrustes (2 - d)", "robustlens.similarity.subspaces:Procrustes", highest=2.0

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustlens.errors import RobustlensError
+from robustlens.runtime.labels import class_indices
 from robustlens.similarity.base import Labels, OverBatches, Terms
 from robustlens.similarity.gram import Floats, samples_in, upper_pairs
 
@@ -48,6 +49,7 @@ class SameClassShare(OverBatches):
             raise RobustlensError(
                 "The same-class share needs labels. Pass a Dataset that has them."
             )
+        labels = class_indices(labels, len(labels)) if labels.ndim > 1 else labels
         first, second = upper_pairs(len(labels))
         same = np.concatenate([np.ones(len(labels), bool), labels[first] == labels[second]])
         rows, columns = _weighted(left), _weighted(right)

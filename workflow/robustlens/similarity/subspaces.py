@@ -1,6 +1,5 @@
 """CCA, SVCCA, PWCCA and Procrustes. Each layer is decomposed once; a pair is then a small SVD."""
 
-import warnings
 from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +11,10 @@ from threadpoolctl import ThreadpoolController
 
 from robustlens.errors import RobustlensError
 from robustlens.similarity.base import OverFeatures
-from robustlens.similarity.gram import ROUNDING, Floats
+from robustlens.similarity.directions import leading_directions, principal_directions
+from robustlens.similarity.gram import Floats
+
+LARGEST_DECOMPOSED = 2048  # Beyond this many images and features, SVCCA finds only what it keeps.
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class _OverSubspaces(OverFeatures):
     symmetric: ClassVar[bool] = True
 
     def prepare(self, features: Floats) -> Subspace:
-        _, basis, strengths = _principal_directions(features)
+        _, basis, strengths = principal_directions(features)
         return Subspace(basis, strengths, features.shape[1])
 
     @abstractmethod
@@ -81,10 +83,22 @@ class Svcca(Cca):
             raise RobustlensError("SVCCA needs components of at least 1, or a variance in (0, 1].")
 
     def prepare(self, features: Floats) -> Subspace:
-        whole, kept = super().prepare(features), self.components
+        leading = self._leading(features) if min(features.shape) > LARGEST_DECOMPOSED else None
+        whole, kept = leading or super().prepare(features), self.components
         if self.variance is not None:
             kept = int((np.cumsum(whole.strengths**2) < self.variance).sum()) + 1
         return Subspace(whole.basis[:, :kept].copy(), whole.strengths[:kept], whole.width)
+
+    def _leading(self, features: Floats) -> Subspace | None:
+        """Enough directions, unless they are so many that finding all of them is quicker."""
+        count = self.components
+        while count <= min(features.shape) // 8:
+            basis, strengths = leading_directions(features, count)
+            is_enough = self.variance is None or np.square(strengths).sum() >= self.variance
+            if is_enough or len(strengths) < count:
+                return Subspace(basis, strengths, features.shape[1])
+            count *= 4
+        return None
 
 
 class Pwcca(Cca):
@@ -93,7 +107,7 @@ class Pwcca(Cca):
     symmetric = False
 
     def prepare(self, features: Floats) -> Subspace:
-        centred, basis, strengths = _principal_directions(features)
+        centred, basis, strengths = principal_directions(features)
         return Subspace(basis, strengths, features.shape[1], basis.T @ centred)
 
     def score(self, first: Subspace, second: Subspace) -> float:
@@ -115,36 +129,14 @@ class Procrustes(_OverSubspaces):
         return min(2 * float(np.linalg.svdvals(product).sum()), 2.0)
 
 
-def _principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:
-    samples, width = features.shape
-    centred = features.astype(np.float64)
-    if not np.isfinite(centred).all():
-        centred[:] = 0
-    noise = ROUNDING * float(np.finfo(features.dtype).eps) * float(np.linalg.norm(centred))
-    centred -= centred[0].copy()
-    centred -= centred.mean(0)
-    resolution = max(samples, width) * np.finfo(np.float64).eps
-    if width > samples:
-        squares, basis = np.linalg.eigh(centred @ centred.T)
-        basis, strengths = basis[:, ::-1], np.sqrt(squares[::-1].clip(0))
-        resolution = np.sqrt(samples * np.finfo(np.float64).eps)  # squaring halves the digits
-    else:
-        basis, strengths, _ = np.linalg.svd(centred, full_matrices=False)
-    kept = strengths > max(noise, resolution * strengths[0])
-    return centred, basis[:, kept], strengths[kept] / (np.linalg.norm(strengths[kept]) or 1)
-
-
 def _check_sample_count(left: Sequence[Subspace], right: Sequence[Subspace], metric: str) -> None:
     """Subspaces of ranks p and q in n - 1 dimensions share p + q - (n - 1), whatever the data."""
     samples = len(left[0].basis)
     p, q = (max(len(layer.strengths) for layer in side) for side in (left, right))
     forced = p + q - (samples - 1)
-    reason = (
-        f"{metric.upper()} has too few samples: with {samples} samples and ranks {p} and {q}, "
-        f"{forced} of {min(p, q)} correlations are trivially 1. Use well over {p + q} samples, "
-        "fewer features or components, or CKA."
-    )
-    if forced > min(p, q) / 2:
-        raise RobustlensError(reason)
     if forced > 0:
-        warnings.warn(reason, stacklevel=5)
+        raise RobustlensError(
+            f"{metric.upper()} has too few samples: with {samples} samples and ranks {p} and {q}, "
+            f"{forced} of {min(p, q)} correlations are trivially 1. Use well over {p + q} samples, "
+            "fewer features or components, or CKA."
+        )

@@ -142,6 +142,11 @@ def open_tensors(path: Path, framework: str) -> Iterator[Any]:
             remedy = "Restore it, or delete it to start this training over"
         elif path.name == WEIGHTS and path.with_name(METRICS_TABLE).exists():
             remedy = "Restore it, or move its folder away to train anew"
+        elif path.name == WEIGHTS and (receipt := path.with_name(RECEIPT)).exists():
+            remedy = (
+                "Delete its folder and import it again alone, which keeps what was made from it: "
+                f"`robustlens run {receipt}`, with your usual options"
+            )
         raise RobustlensError(f"Cannot read {path} as safetensors ({error}). {remedy}.") from error
     with file:
         check_format(path, file.metadata() or {})

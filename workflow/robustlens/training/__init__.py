@@ -77,7 +77,7 @@ TRAINER = Component(
 
 def training_components(model: Model) -> list[Component]:
     objective = model.objective
-    attacks = [ATTACKS.find(objective.attack.name)] if objective.attack else []
+    attacks = [ATTACKS.find(objective.attack.name).in_training] if objective.attack else []
     loss, schedule = LOSSES.find(objective.name), SCHEDULES.find(model.recipe.schedule)
     return [TRAINER, family_of(model.arch), loss, schedule, *attacks]
 

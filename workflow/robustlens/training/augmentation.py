@@ -16,7 +16,7 @@ AUGMIX_GROUP = 4  # images that share one draw of operations
 
 
 def padded_crop(pixels: Tensor, mirror: bool, generator: Generator) -> Tensor:
-    """Zero-pad uint8 (N, H, W, 3), crop at random and mirror half, all in one gather."""
+    """Zero-pad pixels (N, H, W, 3), crop at random and mirror half, all in one gather."""
     count, height, width, _ = pixels.shape
     device = pixels.device
     top, left, coin = torch.rand((3, count, 1), generator=generator, device=device)

@@ -56,4 +56,4 @@ class BatchLoss:
 
 def attack_of(objective: Objective) -> Attack | None:
     attack = objective.attack
-    return attacks.make(attack.name, **attack.settings) if attack else None
+    return attacks.ATTACKS.find(attack.name).build(attack.settings) if attack else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 from robustlens.experiments.entries import Entry, Grid
 from robustlens.experiments.labels import attack_name
@@ -126,10 +126,22 @@ class _Drafter:
         return {self._label(one): self.study.chosen_attack(one) for one in panel.attacks}
 
     def _label(self, choice: own.AttackChoice) -> str:
-        """With all that the user set, so that no two attacks share one."""
-        changes = {key: value for key, value in choice.settings.items() if key != "eps"}
-        name = attack_name(self.study.chosen_attack(choice))
+        """With all that the user changed, so that no two attacks share one."""
+        attack, changes = self.study.chosen_attack(choice), self.study.changes_in(choice)
+        changes.pop("eps", None)
+        name = attack_name(attack, self._budget_digits)
         return " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
+
+    @cached_property
+    def _budget_digits(self) -> int:
+        """As few as tell the figure's budgets apart."""
+        sides = (
+            getattr(one, side, None) for one in self.figure.panels for side in ("rows", "columns")
+        )
+        choices = [side.attack for side in sides if side and side.attack]
+        choices += [choice for one in self.figure.panels for choice in getattr(one, "attacks", ())]
+        budgets = {self.study.chosen_attack(choice).eps or 0 for choice in choices}
+        return min(range(4, 13), key=lambda digits: -len({f"{eps:.{digits}g}" for eps in budgets}))
 
     def _evaluations(self, panel: own.AttackedPanel) -> dict[str, Evaluation]:
         attacks = self._attacks(panel).items()
@@ -137,16 +149,14 @@ class _Drafter:
 
     def _evaluation(self, model: str, attack: Attack | None) -> Evaluation:
         return Evaluation(
-            self.study.network(model, self.figure.dataset), self.figure.images, attack
+            self.study.classifier(model, self.figure.dataset), self.figure.images, attack
         )
 
     def _store(
         self, model: str, attack: Attack | None, layers: tuple[str, ...] | None, metric: str = "cka"
     ) -> Extraction:
-        network, similarity = (
-            self.study.network(model, self.figure.dataset),
-            self.study.settings.similarity,
-        )
+        find = self.study.classifier if attack else self.study.network
+        network, similarity = find(model, self.figure.dataset), self.study.settings.similarity
         features = MEASURES[metric].features
         return Extraction(
             network,

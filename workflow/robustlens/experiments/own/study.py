@@ -1,7 +1,7 @@
 """The datasets, models and attacks of a user's config as specs."""
 
-import json
 from pathlib import Path
+from typing import Any
 
 from robustlens.attacks import ATTACKS, PIXELS
 from robustlens.datasets import DATASETS, DIGITS
@@ -10,7 +10,9 @@ from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.study import CIFAR10, Study
 from robustlens.models import OWN, check_architecture
 from robustlens.models.factory_code import code_hash
+from robustlens.registry.settings import differing
 from robustlens.settings import Settings, own
+from robustlens.settings.arguments import to_text
 from robustlens.specs import Attack, Dataset, Network, OwnImages, OwnModel
 from robustlens.specs.encoding import file_hash
 from robustlens.storage import read_metadata
@@ -27,12 +29,13 @@ class OwnStudy(Study):
         super().__init__(settings.model_copy(update={"datasets": real}))
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
         self._networks: dict[tuple[str, str], Network] = {}
+        self._doubts: dict[str, str] = {}
 
     def dataset(self, name: str = DIGITS) -> Dataset:
         described = self.settings.own.datasets
         name = known_name("dataset", name, [*described, *DATASETS])
         if name in described and name not in self._datasets:
-            self._datasets[name] = _own_dataset(name, described[name])
+            self._datasets[name], self._doubts[name] = _own_dataset(name, described[name])
         if name == DIGITS and name not in described:
             return Dataset(DIGITS, train_images=self._digits)
         return super().dataset(name)
@@ -47,6 +50,13 @@ class OwnStudy(Study):
             self._networks[name, dataset] = make(name, described[name], self.dataset(dataset))
         return self._networks[name, dataset]
 
+    def classifier(self, name: str, dataset: str) -> Network:
+        """The network, where its answers will be held against the dataset's labels."""
+        network = self.network(name, dataset)
+        if isinstance(network, OwnModel) and (doubt := self._doubts.get(network.dataset.name)):
+            raise RobustlensError(doubt)
+        return network
+
     def attack(
         self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
     ) -> Attack:
@@ -54,20 +64,33 @@ class OwnStudy(Study):
         return super().attack(threat, factor, CIFAR10, training)
 
     def chosen_attack(self, choice: own.AttackChoice) -> Attack:
+        kind, changes = ATTACKS[choice.name], self.changes_in(choice)
+        usual = {
+            key: value
+            for key, value in self._usual(choice.name).items()
+            if changes.keys().isdisjoint(kind.settings[key].follows)
+        }
+        return Attack.of(choice.name, **usual | changes)
+
+    def changes_in(self, choice: own.AttackChoice) -> dict[str, Any]:
+        """The settings that make it another attack than its bare name does."""
+        settings, usual = ATTACKS[choice.name].settings, self._usual(choice.name)
+        usual = {key: one.default for key, one in settings.items()} | usual
+        changes = differing(choice.settings, usual)
+        return {
+            key: value
+            for key, value in choice.settings.items()
+            if key in changes or changes.keys() & set(settings[key].follows)
+        }
+
+    def _usual(self, name: str) -> dict[str, Any]:
         """What the user leaves out is as under `threats`, and else as the attack declares it."""
-        kind, usual = ATTACKS[choice.name], {}
-        if choice.name in self.threats:
-            usual = {
-                key: value
-                for key, value in self.attack(choice.name).settings.items()
-                if choice.settings.keys().isdisjoint(kind.settings[key].follows)
-            }
-        elif kind.has_budget:
-            default = (
-                self.threats["linf"].eps if kind.unit == PIXELS else kind.settings["eps"].default
-            )
-            usual = {"eps": default}
-        return Attack.of(choice.name, **usual | choice.settings)
+        kind = ATTACKS[name]
+        if name in self.threats:
+            return self.attack(name).settings
+        if kind.unit == PIXELS:
+            return {"eps": self.threats["linf"].eps}
+        return {"eps": kind.settings["eps"].default} if kind.has_budget else {}
 
     def _trained(self, name: str, model: own.Network, data: Dataset) -> Network:
         if data.own and not data.own.counts[0]:
@@ -91,7 +114,7 @@ class OwnStudy(Study):
             name,
             file_hash(path) if path else "",
             model.factory,
-            json.dumps(model.arguments, sort_keys=True),
+            to_text(model.arguments),
             code_hash(model.factory, model.arguments) if model.factory else "",
             model.mean,
             model.std,
@@ -99,7 +122,7 @@ class OwnStudy(Study):
         )
 
 
-def _own_dataset(name: str, images: own.Images) -> Dataset:
+def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
     found = open_images(images.path, images.classes, images.split == "val")
     height, width, _ = (
         (images.size,) * 3 if images.size else found.read("test", None, 1)[0][0].shape
@@ -118,7 +141,7 @@ def _own_dataset(name: str, images: own.Images) -> Dataset:
         (found.count("train"), found.count("test")),
         str(images.path),
     )
-    return Dataset(name, size=height, own=source)
+    return Dataset(name, size=height, own=source), found.doubt
 
 
 def _stored_architecture(name: str, path: Path | None) -> str:

@@ -13,12 +13,18 @@ from robustlens.pipeline.stages import job
 from robustlens.runtime.progress import logger
 from robustlens.specs import Result
 from robustlens.specs.encoding import from_json
+from robustlens.storage.credentials import known_secrets, scrubbed
 
 
 class Device(StrEnum):
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
+
+
+class _WithoutCredentials(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return scrubbed(super().format(record), known_secrets())
 
 
 def main(
@@ -53,7 +59,9 @@ def _start_logging(log: Path | None) -> None:
     handlers: list[logging.Handler] = [logging.StreamHandler()]
     if log:
         handlers.append(logging.FileHandler(log, encoding="utf-8"))
-    logging.basicConfig(format="%(message)s", handlers=handlers)
+    for handler in handlers:
+        handler.setFormatter(_WithoutCredentials())
+    logging.basicConfig(handlers=handlers)
     logging.captureWarnings(True)
     logging.raiseExceptions = False  # a full disk is reported once, by the write that needs it
     logger.setLevel(logging.INFO)

@@ -13,8 +13,8 @@ from robustlens.bottleneck.taylor import expansion_errors
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.stored import clean_and_attacked
 from robustlens.pipeline.stages.networks import load_network
+from robustlens.runtime.classifier import classifying
 from robustlens.runtime.devices import best_device, to_float_images
-from robustlens.runtime.modes import measuring
 from robustlens.runtime.progress import Progress
 from robustlens.specs import Distillation
 from robustlens.storage import create_hdf5, open_hdf5
@@ -51,7 +51,7 @@ def run(spec: Distillation) -> None:
 def _measure(spec: Distillation, maker: Masks, masks: dict[str, Mask]) -> dict[str, Tensor]:
     split, device = maker.split, best_device()
     columns: defaultdict[str, list[Tensor]] = defaultdict(list)
-    with measuring(split.network):
+    with classifying(split.network, maker.images[:1], maker.labels[:1]):
         for rows in torch.arange(len(maker.labels)).split(BATCH_SIZE):
             images, labels = maker.images[rows].to(device), maker.labels[rows].to(device)
             (features, logits), head = split.run(images), split.head(images)

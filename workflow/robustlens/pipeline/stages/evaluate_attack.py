@@ -10,14 +10,15 @@ from pathlib import Path
 
 import h5py
 
-from robustlens import attacks
+from robustlens.attacks import ATTACKS
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images, read_images
 from robustlens.evaluation.accuracy import evaluate_batches, usual_batch_size, without_images
 from robustlens.pipeline.revisions import code_key
 from robustlens.pipeline.stages.networks import load_network
-from robustlens.runtime.checks import check_class_count, count_classes
+from robustlens.runtime.checks import check_class_count
+from robustlens.runtime.classifier import count_classes
 from robustlens.runtime.progress import Progress
 from robustlens.specs import Evaluation
 from robustlens.specs.encoding import short_hash
@@ -29,7 +30,7 @@ def run(spec: Evaluation) -> None:
     classes = count_classes(load_network(spec.model), ImageSource.of(data).first())
     if not spec.model.dataset.own or spec.model.dataset.own.complete:
         check_class_count(len(data.classes), classes)
-    attack = attacks.make(spec.attack.name, **spec.attack.settings) if spec.attack else None
+    attack = ATTACKS.find(spec.attack.name).build(spec.attack.settings) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
     parts = {epoch: _finish(spec, data, attack, epoch, folder, progress) for epoch in epochs}

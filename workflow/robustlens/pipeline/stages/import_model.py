@@ -10,16 +10,18 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import outcomes
-from robustlens.models.checkpoints import load_model, network_from, standardisation
+from robustlens.models.checkpoints import as_built, network_from
+from robustlens.models.factory_reads import opened_files, reads_of
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages.download_checkpoint import obtain
-from robustlens.pipeline.stages.networks import check_factory_unchanged
-from robustlens.runtime.checks import check_takes
+from robustlens.pipeline.stages.networks import arguments_of
 from robustlens.runtime.devices import best_device, channels_last, to_float_images
+from robustlens.runtime.inputs import check_takes
+from robustlens.settings.arguments import from_text
 from robustlens.specs import ImportedModel, OwnModel
 from robustlens.specs.encoding import file_hash
-from robustlens.storage import WEIGHTS, read_metadata, stamp, write_receipt
+from robustlens.storage import WEIGHTS, stamp, write_receipt
 
 TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
 
@@ -27,35 +29,36 @@ Imported = tuple[nn.Module, dict[str, str]]  # and metadata
 
 
 def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
-    network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
+    with opened_files() as opened:
+        network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
+    receipt = {}
+    if isinstance(spec, OwnModel) and spec.factory:
+        opened.discard(str(Path(spec.location).absolute()))  # The spec knows it by its contents.
+        classes = set(map(type, network.modules()))
+        receipt["reads"] = reads_of(spec.factory, from_text(spec.arguments), opened, classes)
     metadata = stamp(spec.to_json()) | {"standardize": json.dumps([spec.mean, spec.std])} | facts
     # Copies, since safetensors refuses tied weights.
     weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     write_tensors(spec.folder / WEIGHTS, weights, metadata)
-    write_receipt(spec.path, spec.to_json())
+    write_receipt(spec.path, spec.to_json(), **receipt)
 
 
 def _own(spec: OwnModel) -> Imported:
-    path, facts = Path(spec.location) if spec.location else None, {}
+    path = Path(spec.location) if spec.location else None
     if path and file_hash(path) != spec.contents:
         raise RobustlensError(f"{path} changed while this job was waiting. Run Snakemake again.")
-    check_factory_unchanged(spec)
-    if not spec.factory:
-        facts["arch"] = spec.arch
-    if path and path.suffix.lower() == ".safetensors":
-        facts["standardize"] = json.dumps(standardisation(read_metadata(path), spec.mean, spec.std))
-    arch, arguments = facts.get("arch"), json.loads(spec.arguments)
-    network = load_model(
-        path, arch, factory=spec.factory, arguments=arguments, mean=spec.mean, std=spec.std
+    facts = {} if spec.factory else {"arch": spec.arch}
+    network, standardisation = as_built(
+        path, facts.get("arch"), spec.factory, arguments_of(spec), spec.mean, spec.std
     )
     pixels = read_images(spec.dataset.path, "test", 2).pixels
     check_takes(network, to_float_images(torch.from_numpy(pixels)), spec.name)
-    return network, facts
+    return network, facts | {"standardize": json.dumps(standardisation)}
 
 
 def _published(spec: ImportedModel, data_dir: Path | None) -> Imported:
     path = obtain(spec.checkpoint, data_dir)
-    network = network_from(read_checkpoint(path), spec.arch, spec.mean, spec.std, path)
+    network, _ = network_from(read_checkpoint(path), spec.arch, (spec.mean, spec.std), path)
     test = read_images(spec.dataset.path, "test")
     outcome = outcomes(channels_last(network, best_device()), ImageSource.of(test), None)
     accuracy = 100 * float((outcome["clean_prediction"] == test.labels).mean())

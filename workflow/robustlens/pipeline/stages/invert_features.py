@@ -10,8 +10,9 @@ from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.evaluation.stored import clean_and_attacked
 from robustlens.pipeline.stages.networks import load_network
+from robustlens.runtime.classifier import classifying
 from robustlens.runtime.devices import best_device
-from robustlens.runtime.modes import constant_weights, measuring
+from robustlens.runtime.modes import constant_weights
 from robustlens.specs import Distillation, Inversion
 from robustlens.storage import create_hdf5, open_hdf5
 
@@ -33,7 +34,7 @@ def run(spec: Inversion) -> None:
         for source in (spec.clean, spec.attacked[example.attack])
     ]
     images, masks = (torch.cat(part).to(device) for part in zip(*shown, strict=True))
-    with measuring(network), constant_weights(network):
+    with classifying(network, images[:1], [0]), constant_weights(network):
         features, logits = split.run(images)
         weights = [torch.where(masks, *blend) for blend in spec.blends]
         targets = (features[:, None] * torch.stack(weights, 1)[..., None, None]).flatten(0, 1)

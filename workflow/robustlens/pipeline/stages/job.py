@@ -1,6 +1,5 @@
 """What surrounds every stage: its device, the record of how its result was made, and its errors."""
 
-import errno
 import os
 import sys
 from collections.abc import Mapping
@@ -13,8 +12,11 @@ from typing import Any
 from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
+from robustlens.pipeline.damage import marks_of
 from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
 from robustlens.pipeline.resources import wants_gpu
+from robustlens.registry.sources import importing_from_here
+from robustlens.runtime.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
 from robustlens.storage import write_receipt
@@ -52,10 +54,15 @@ def run(
                 held.enter_context(reserve_gpu(gpu_jobs))
             if device == "cuda":
                 _require_gpu()
-        with recording(lineage_now(spec)):
+        # A user's network may import its neighbours as it runs.
+        with recording(lineage_now(spec)), importing_from_here():
             stage.run(spec, *extras)
             if isinstance(spec, Layout):
-                facts = {"rests_on": sources_now(spec)} | ({"config": config} if config else {})
+                facts: dict[str, Any] = {
+                    "rests_on": sources_now(spec),
+                    "files": marks_of(spec.path),
+                }
+                facts |= {"config": config} if config else {}
                 write_receipt(record_path(spec.path), spec.to_json(), **facts)
 
 
@@ -71,10 +78,8 @@ def _explanation(error: Exception) -> str:
     torch, compiler = sys.modules.get("torch"), sys.modules.get("torch._dynamo.exc")
     if isinstance(error, RobustlensError | OSError):
         return str(error)
-    if isinstance(error, MemoryError) or (torch and isinstance(error, torch.OutOfMemoryError)):
+    if is_out_of_memory(error):
         return OUT_OF_MEMORY
-    if isinstance(error, RuntimeError) and os.strerror(errno.ENOMEM) in str(error):
-        return OUT_OF_MEMORY  # torch's CPU allocator has no type of error of its own.
     if torch and isinstance(error, torch.AcceleratorError) and error.error_code == NO_KERNEL_IMAGE:
         return (
             "this build of PyTorch does not support this GPU. For a V100 or an older card, install "

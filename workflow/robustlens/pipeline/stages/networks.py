@@ -1,6 +1,7 @@
 """The network that a spec describes, on this job's device."""
 
-import json
+import sys
+from typing import Any
 
 from torch import nn
 
@@ -8,19 +9,24 @@ from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
 from robustlens.models.factory_code import code_hash
 from robustlens.runtime.devices import best_device, channels_last
+from robustlens.settings.arguments import from_text
 from robustlens.specs import Network, OwnModel
 from robustlens.storage import snapshot_path
+from robustlens.storage.credentials import revealed
 
 
 def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
     weights = snapshot_path(spec.folder, epoch)
     if isinstance(spec, OwnModel) and spec.factory:
-        check_factory_unchanged(spec)
-        network = load_model(weights, factory=spec.factory, arguments=json.loads(spec.arguments))
+        network = load_model(weights, factory=spec.factory, arguments=arguments_of(spec))
         return network.to(best_device())
     return channels_last(load_model(weights), best_device())
 
 
-def check_factory_unchanged(spec: OwnModel) -> None:
-    if spec.factory and code_hash(spec.factory, json.loads(spec.arguments)) != spec.code:
+def arguments_of(spec: OwnModel) -> dict[str, Any]:
+    """Of its factory, whose code must be what the run was planned for until it is imported."""
+    arguments = from_text(spec.arguments)
+    is_unread = spec.factory and spec.factory.partition(":")[0] not in sys.modules
+    if is_unread and code_hash(str(spec.factory), arguments) != spec.code:
         raise RobustlensError(f"{spec.factory} was edited during this run. Run Snakemake again.")
+    return dict(revealed(arguments))

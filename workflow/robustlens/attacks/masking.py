@@ -1,0 +1,72 @@
+"""Whether images withstood an attack only because the gradient was of no use to it."""
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.geometry import direction, uniform
+from robustlens.attacks.watching import margins_of
+from robustlens.errors import RobustlensError
+
+FEWEST, MOST = 8, 32  # images of a batch that are examined
+JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
+NUDGE = 1e-4  # so short that a sound network is linear along it
+LEAST_COSINE = 0.25  # of the gradients before and after the jitter; docs/library.md has real ones
+REMEDY = (
+    "so an attack would overstate its robustness. Remove the step that rounds, saturates or breaks "
+    "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach()."
+)
+
+
+def check_has_gradient(model: nn.Module, images: Tensor) -> None:
+    with torch.enable_grad():
+        if not model(images[:1].clone().requires_grad_().clone()).requires_grad:
+            raise RobustlensError(
+                "The model gives no gradient for its input, and attacks need one. Remove "
+                "torch.no_grad() and detach() from its forward pass."
+            )
+
+
+@torch.no_grad()
+def check_gradient(model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor) -> None:
+    """On some of the images that withstood. Those that fell need no explanation."""
+    logits = model(attacked.clone())
+    examined = min(max(len(images) // 8, FEWEST), MOST)
+    rows = torch.where(logits.argmax(1) == labels)[0][:examined]
+    if not len(rows):
+        return
+    images, attacked, labels = images[rows], attacked[rows], labels[rows]
+    jitter = uniform(images.shape, images, Generator().manual_seed(0), -JITTER, JITTER)
+    (margins, slopes), (moved, near_slopes), (_, end_slopes) = (
+        _margins_and_slopes(model, one, labels)
+        for one in (images, (images + jitter).clamp(0, 1), attacked)
+    )
+    nudged = margins_of(model((images - NUDGE * slopes.sign().view_as(images)).clamp(0, 1)), labels)
+    rounding = 1e-5 * logits[rows].abs().amax(1)
+    is_constant = (logits == logits[:1]).all() and torch.equal(moved, margins) and len(logits) > 1
+    is_flat = ~(slopes.any(1) | end_slopes.any(1))
+    cosines = F.cosine_similarity(direction(slopes), direction(near_slopes))
+    faults = {
+        "is not finite": ~(slopes.isfinite() & end_slopes.isfinite()).all(1),
+        "is zero": is_flat & ~torch.as_tensor(is_constant),
+        "is far too small for the way its output changes": (
+            (moved - margins).abs() > 3 * JITTER * slopes.abs().sum(1) + rounding
+        ),
+        "is noise, which one grey level turns another way": (cosines < LEAST_COSINE) & ~is_flat,
+        "points the wrong way": nudged > margins + rounding,
+    }
+    # The last three can happen to a sound network at a kink, but not to half of its images.
+    for (fault, found), share in zip(faults.items(), (0, 0.05, 0.5, 0.5, 0.5), strict=True):
+        if found.sum() > share * len(rows):
+            raise RobustlensError(
+                f"For {int(found.sum())} of {len(rows)} images that withstood the attack, the "
+                f"model's gradient {fault}, {REMEDY}"
+            )
+
+
+def _margins_and_slopes(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        variable = images.detach().requires_grad_()
+        margins = margins_of(model(variable.clone()), labels)
+        (slopes,) = torch.autograd.grad(margins.sum(), variable, materialize_grads=True)
+    return margins.detach(), slopes.flatten(1)

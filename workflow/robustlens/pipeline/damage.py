@@ -1,0 +1,85 @@
+"""Stored results that cannot be trusted, found before anything is built on them or deleted."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from robustlens.errors import RobustlensError
+from robustlens.experiments.layouts import Layout
+from robustlens.models import family_of
+from robustlens.specs import Model, Network, Result
+from robustlens.specs.encoding import file_hash
+from robustlens.storage import WEIGHTS, open_hdf5, read_metadata, snapshot_path
+from robustlens.storage.metrics import whole_metrics
+
+SUFFIXES = (".csv", ".pdf", ".png", ".tex", ".html")  # of a figure's, a table's or a report's files
+ENDING = 16  # bytes
+# Before this date, a fault in oneDNN could spoil the gradients of narrower ResNets on a CPU.
+GRADIENTS_MENDED = "2026-12-26T21:16:29"
+NARROWEST_SOUND = {18: 16, 50: 4}  # widths, by depth
+
+
+def marks_of(target: Path) -> dict[str, list[Any]]:
+    """By which a later run knows that a figure's or a table's files are whole."""
+    files = filter(Path.exists, map(target.with_suffix, SUFFIXES))
+    return {file.suffix: _mark_of(file) for file in files}
+
+
+def damaged_file(target: Path, marks: Mapping[str, list[Any]]) -> Path | None:
+    """Numbers must be as written. A picture or LaTeX may be edited by hand, but not cut short."""
+    for suffix, (size, ending, contents) in marks.items():
+        if (file := target.with_suffix(suffix)).exists():
+            now = _mark_of(file)
+            if now[2] != contents or (now[0] < size and now[1] != ending):
+                return file
+    return None
+
+
+def check_inputs(pending: Sequence[Result]) -> None:
+    """Snakemake deletes a job's old result first, so a damaged input would cost that too."""
+    due = {result.path for result in pending}
+    for result in pending:
+        for need in (one for one in result.needs if one.path not in due and one.path.exists()):
+            if isinstance(need, Network):
+                for path in _weights_read_by(result, need):
+                    read_metadata(path)
+            if isinstance(need, Model) and isinstance(result, Layout):
+                whole_metrics(need.folder)
+            if need.path.suffix == ".h5":
+                with open_hdf5(need.path):
+                    pass
+        if isinstance(result, Model) and (result.folder / WEIGHTS).exists():
+            read_metadata(result.folder / WEIGHTS)
+
+
+def check_gradients_were_sound(model: Model) -> None:
+    family = family_of(model.arch)
+    sizes = family.numbers(model.arch) or {}
+    is_narrow = family.name == "resnet" and sizes.get("width", 64) < NARROWEST_SOUND[sizes["depth"]]
+    if not (is_narrow and (model.folder / WEIGHTS).exists()):
+        return
+    stamp = read_metadata(model.folder / WEIGHTS)
+    on_gpu = ", " in stamp.get("hardware", "")  # It then names the card before the processor.
+    if stamp.get("written", "") < GRADIENTS_MENDED and not on_gpu:
+        raise RobustlensError(
+            f"{model.folder} was trained on a CPU by a release that could spoil the gradients of "
+            "so narrow a ResNet. Move that folder away, and the next run trains it anew."
+        )
+
+
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A receipt, or a figure's or a table's record. None if it is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
+def _weights_read_by(result: Result, network: Network) -> Iterable[Path]:
+    return (snapshot_path(network.folder, one) for one in (None, *getattr(result, "epochs", ())))
+
+
+def _mark_of(file: Path) -> list[Any]:
+    content = file.read_bytes()
+    return [len(content), content[-ENDING:].hex(), file.suffix == ".csv" and file_hash(file)]
