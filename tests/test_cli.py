@@ -125,4 +125,5 @@ def test_run_hands_snakemake_its_targets_and_options(typed, passed, monkeypatch)
     commands = []
     monkeypatch.setattr("os.execv", lambda _, command: commands.append(command))
     run(f"run {typed}")
+    commands[0].remove("--rerun-incomplete")
     assert commands[0][commands[0].index("--snakefile") + 2 :] == passed.split()

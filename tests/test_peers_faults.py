@@ -60,9 +60,10 @@ def test_an_in_place_relu_leaves_the_negative_values_before_it(images):
 def test_ten_layers_take_one_pass_for_each_batch():
     """thingsvision 186."""
     model, passes = nn.Sequential(*(nn.Linear(8, 8) for _ in range(10))), []
-    model.register_forward_hook(lambda *_: passes.append(1))
+    model.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0])))
     found = rl.compare(model, model, torch.randn(48, 8), batch_size=16)
-    assert (found.values.shape, len(passes)) == ((10, 10), 3)
+    assert found.values.shape == (10, 10)
+    assert [size for size in passes if size > 3] == [16, 16, 16]  # The others check the model.
 
 
 def test_pwcca_takes_unequal_widths_in_either_order():
@@ -100,11 +101,11 @@ def test_standardised_images_are_refused_before_any_attack(images, name):
         quick_attack(name)(classifier(), 4 * images - 2, torch.zeros(8, dtype=torch.long))
 
 
-def test_a_random_defence_is_flagged(images):
+def test_a_random_defence_is_refused(images):
     """auto-attack 105."""
     model = classifier()
     model.register_forward_pre_hook(lambda _, inputs: inputs[0] + torch.randn_like(inputs[0]) / 10)
-    with pytest.warns(UserWarning, match="model is random"):
+    with pytest.raises(rl.RobustlensError, match="model is random"):
         rl.evaluate(model, images, torch.zeros(8, dtype=torch.long))
 
 

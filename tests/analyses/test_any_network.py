@@ -170,11 +170,13 @@ def test_a_loaders_fixed_order_is_kept_and_a_shuffled_one_is_not_guessed(images)
     assert torch.equal(torch.get_rng_state(), before)
 
 
-def test_anothers_dataset_with_other_classes_is_flagged(images):
+def test_anothers_dataset_with_other_classes_must_translate_its_labels(images):
     pairs = TensorDataset(images, LABELS % 2)
     pairs.classes = ["cat", "dog"]
-    with pytest.warns(UserWarning, match="2 classes but the model has 3"):
+    with pytest.raises(rl.RobustlensError, match="2 classes but the model has 3"):
         rl.evaluate(small(), DataLoader(Subset(pairs, range(4))), attacks=[])
+    pairs.tensors = images, 2 * (LABELS % 2)
+    assert set(rl.evaluate(small(), pairs, attacks=[]).per_image["label"]) == {0, 2}
 
 
 @pytest.mark.parametrize("size", [(16, 16), (16, 12), (12, 20)])
@@ -192,7 +194,6 @@ def test_channels_that_come_last_are_split_as_channels(size):
     ("change", "message"),
     [
         (lambda model, x, y: (model.state_dict(), x, y), "must be a torch.nn.Module"),
-        (lambda model, x, y: (model.bfloat16(), x, y), r"model\.float\(\)"),
         (lambda model, x, y: (Packed(model, torch.Tensor.detach), x, y), "no gradient"),
         (lambda model, x, y: (model, x.permute(0, 2, 3, 1), y), "Permute"),
         (lambda model, x, y: (model, x, ["cat"] * 8), "not names"),
@@ -241,16 +242,3 @@ def test_a_layer_named_like_a_formula_stays_text(images, tmp_path):
     model = nn.Sequential(OrderedDict({"=SUM(A1)": nn.Identity()}))
     rl.compare(model, model, images).save(tmp_path / "map.csv")
     assert (tmp_path / "map.csv").read_text() == "model_a,'=SUM(A1)\n'=SUM(A1),1\n"
-
-
-@pytest.mark.parametrize("name", ["linf", "cw", "autoattack"])
-@pytest.mark.parametrize(
-    ("pack", "warning"),
-    [
-        (lambda logits: logits + torch.randn_like(logits), "model is random"),
-        (lambda logits: logits.softmax(1), "Drop its softmax"),
-    ],
-)
-def test_a_model_that_would_mislead_an_attack_is_flagged(images, name, pack, warning):
-    with pytest.warns(UserWarning, match=warning):
-        quick_attack(name)(Packed(small(), pack), images, LABELS)

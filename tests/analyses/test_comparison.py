@@ -113,9 +113,9 @@ def test_each_layer_is_decomposed_once_and_scores_as_a_single_pair_does(x, metri
     a, b = network(), network()
     score = getattr(rl.similarity, metric)
     pairs = [[score(row, column) for column in outputs(b, x)] for row in outputs(a, x)]
-    calls, decompose = [], subspaces._principal_directions
+    calls, decompose = [], subspaces.principal_directions
     monkeypatch.setattr(
-        subspaces, "_principal_directions", lambda layer: calls.append(1) or decompose(layer)
+        subspaces, "principal_directions", lambda layer: calls.append(1) or decompose(layer)
     )
     found = rl.compare(a, b, x, metric=metric, batch_size=200).values
     np.testing.assert_allclose(found, pairs, atol=1e-5)

@@ -109,14 +109,14 @@ def test_cw_is_torchattacks_up_to_the_step_at_which_that_stops(task, torchattack
     with model.register_forward_hook(lambda *_: passes.append(1)):
         expected = torchattacks.CW(model, c=0.1, steps=200, lr=0.1)(images, labels)
     assert (~correct(model, expected, labels)).sum() > 12
-    found = attacks.make("cw", steps=len(passes))(*task)
+    found = attacks.make("cw", c=0.1, steps=len(passes))(*task)
     torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["nrf", "nrf2", "rf", "rf2"])
 def test_without_its_push_the_nrf_family_is_cw(task, name):
     found = attacks.make(name, layer="1", steps=20, push=0, mask_steps=2)(*task)
-    torch.testing.assert_close(found, attacks.make("cw", steps=20)(*task))
+    torch.testing.assert_close(found, attacks.make("cw", c=0.1, steps=20)(*task))
 
 
 @pytest.mark.parametrize(

@@ -81,8 +81,10 @@ def test_a_shared_threshold_is_the_batchs_largest_variance(images):
 def test_only_the_head_runs_inside_the_loop_and_agrees_with_whole_passes(images):
     model, passes = network().double(), []
     model.conv1.register_forward_hook(lambda *_: passes.append(1))
+    rl.distill(model, "bn1", images.double(), LABELS, steps=1)
+    for_one_step = len(passes)
     split = rl.distill(model, "bn1", images.double(), LABELS, steps=20)
-    assert len(passes) <= 5  # four check the model
+    assert len(passes) == 2 * for_one_step
     hooked = rl.distill(nn.Sequential(model), "0.bn1", images.double(), LABELS, steps=20)
     torch.testing.assert_close(vars(hooked) | {"layer": 0}, vars(split) | {"layer": 0})
 

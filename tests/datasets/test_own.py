@@ -92,8 +92,9 @@ def test_splits_under_unknown_names_do_not_pass_for_classes_in_silence(tmp_path)
     write_folder(
         tmp_path, {name.replace("train", "learn"): one for name, one in tidy("holdout").items()}
     )
-    with pytest.warns(UserWarning, match="If cat, été are the classes"):
+    with pytest.raises(rl.RobustlensError, match=r"may be holdout, learn, or .*\(cat, été\)"):
         rl.load_images(tmp_path)
+    assert rl.load_images(tmp_path, classes=["learn", "holdout"]).classes == ("learn", "holdout")
 
 
 def test_numbered_labels_are_renumbered_or_the_mapping_is_refused(tmp_path):

@@ -66,7 +66,8 @@ def test_a_misfit_is_refused_with_the_differing_keys(model):
 
 
 def test_two_sets_of_weights_are_not_chosen_between(model):
-    torch.save({"model": model.state_dict(), "ema": model.state_dict()}, "net.pt")
+    averaged = {name: tensor + 1 for name, tensor in model.state_dict().items()}
+    torch.save({"model": model.state_dict(), "ema": averaged}, "net.pt")
     with pytest.raises(rl.RobustlensError, match=r"several sets of weights \(model, ema\)"):
         rl.load_model("net.pt", ARCH)
 

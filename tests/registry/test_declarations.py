@@ -45,6 +45,7 @@ class Dim(IterativeAttack):
     eps: float = 0.25
     steps: int = 1
     times: int = 1
+    budget_norm = None
 
     def search(self, images, generator):
         return Search(images, lambda x: x, lambda x, _: x * (1 - self.eps) ** self.times)

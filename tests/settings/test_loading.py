@@ -46,7 +46,7 @@ def test_another_spelling_gives_the_same_digests(typed, clean):
 
 
 @pytest.mark.parametrize(
-    ("content", "cause"), [("# é".encode("cp1252"), "Save it as UTF-8"), (b"# no key", "keys")]
+    ("content", "cause"), [("# é".encode("cp1252"), "Save it as UTF-8"), (b"no key", "keys")]
 )
 def test_an_unreadable_config_is_named(tmp_path, content, cause):
     (tmp_path / "mine.yaml").write_bytes(content)

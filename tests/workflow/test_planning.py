@@ -1,9 +1,9 @@
 import pytest
 from checkout import Checkout
-from support import write_folder
 
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.settings.loading import load_settings
+from robustlens.storage import create_hdf5
 
 
 def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
@@ -40,7 +40,9 @@ def test_the_largest_spec_reaches_its_stage(tmp_path):
     """It is longer than one command-line argument may be, which no dry run would show."""
     table = Catalogue(load_settings({"scale": "paper"})).layout("ib_attacks")
     assert len(table.to_json()) > 2**17
-    write_folder(tmp_path, {need.path: b"" for need in table.needs})
+    for need in table.needs:
+        with create_hdf5(tmp_path / need.path, "{}") as file:
+            file.attrs["lineage"] = "{}"
     options = "--allowed-rules", "write_table", "--config", "scale=paper"
     failed = Checkout(tmp_path).attempt(str(table.path), *options, tiny=False)
-    assert f"failed: Cannot read {table.needs[0].path}" in failed.stdout
+    assert "write_table.py" in failed.stdout  # The stage read the spec, and then found no numbers.

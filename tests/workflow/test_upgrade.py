@@ -1,4 +1,4 @@
-"""A study that a released version built, by its own code, costs nothing to take over."""
+"""A study that a released version built, by its own code, costs only what is corrected."""
 
 import io
 import shutil
@@ -18,6 +18,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
 RELEASE = "47f05de"
 DRAWING = {"plot_figure", "write_table", "write_report"}
 ROBUST = {"model": "robust", "attacks": "pgd"}
+UNCORRECTED = {
+    "model": "robust",
+    "attacks": [{"name": "cw", "c": 0.1, "steps": 2}, {"name": "fab", "steps": 2}],
+}
 CONFIG = {
     "data_dir": "data",
     "own": {
@@ -30,6 +34,8 @@ CONFIG = {
             "points": {"kind": "scatter", "dataset": "pets", "panels": ROBUST},
             "tiles": {"kind": "inversions", "dataset": "pets", "panels": ROBUST},
             "shapes": {"dataset": "cifar10", "panels": {"rows": "built", "metric": "procrustes"}},
+            "sound": {"kind": "bars", "dataset": "pets", "panels": UNCORRECTED},
+            "layers": {"dataset": "pets", "panels": {"rows": "robust"}},
         },
     },
 }
@@ -73,10 +79,17 @@ def upgraded(released, tmp_path):
 
 
 @pytest.mark.parametrize("with_snakemakes_records", [True, False])
-def test_nothing_is_trained_or_measured_again(upgraded, with_snakemakes_records):
+def test_nothing_is_trained_and_only_corrected_results_are_measured_again(
+    upgraded, with_snakemakes_records
+):
     if not with_snakemakes_records:
         shutil.rmtree(upgraded.folder / ".snakemake")
-    assert upgraded.run(*TARGETS, "--dry-run").keys() <= DRAWING
+    sound = FIGURE_31, "results/figures/sound.pdf", "results/figures/layers.pdf"
+    assert upgraded.due(*sound).keys() <= DRAWING
+    due = upgraded.due(*TARGETS)
+    assert not due.keys() & {"download_dataset", "prepare_dataset", "train_model"}
+    # Snow on two splits, and PGD; and the factory's network, with its one store.
+    assert (due["evaluate_attack"], due["import_model"], due["extract_activations"]) == (3, 1, 1)
 
 
 def test_figure_31_from_the_released_stores_is_the_released_figure(upgraded, released):

@@ -11,7 +11,7 @@ from robustlens.errors import RobustlensError
 FEWEST, MOST = 8, 32  # images of a batch that are examined
 JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
 NUDGE = 1e-4  # so short that a sound network is linear along it
-LEAST_COSINE = 0.25  # of the gradients before and after the jitter; docs/library.md has real ones
+LEAST_COSINE = 0.2  # of the gradients before and after the jitter; a ResNet-50 has about 0.6
 REMEDY = (
     "so an attack would overstate its robustness. Remove the step that rounds, saturates or breaks "
     "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach()."

@@ -43,7 +43,7 @@ def read(
             "the same classes."
         )
     if strays:
-        listed = ", ".join(map(str, strays[:5])) + (", ..." if len(strays) > 5 else "")
+        listed = ", ".join(map(str, sorted(strays)[:5])) + (", ..." if len(strays) > 5 else "")
         warnings.warn(f"Left out {len(strays)}, being no class's images: {listed}", stacklevel=2)
     return {
         part: (

@@ -11,7 +11,7 @@ from robustlens.runtime.devices import channels_last, device_of
 
 PLAIN_LAYERS = (
     *(nn.Sequential, nn.Conv2d, nn.BatchNorm2d, nn.Linear),
-    *(nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d),
+    *(nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Identity),
 )
 
 

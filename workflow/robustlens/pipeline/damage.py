@@ -1,6 +1,5 @@
 """Stored results that cannot be trusted, found before anything is built on them or deleted."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -41,12 +40,12 @@ def check_inputs(pending: Sequence[Result]) -> None:
     due = {result.path for result in pending}
     for result in pending:
         for need in (one for one in result.needs if one.path not in due and one.path.exists()):
-            if isinstance(need, Network):
-                for path in _weights_read_by(result, need):
-                    read_metadata(path)
             if isinstance(need, Model) and isinstance(result, Layout):
                 whole_metrics(need.folder)
-            if need.path.suffix == ".h5":
+            elif isinstance(need, Network) and not isinstance(result, Layout):
+                for path in _weights_read_by(result, need):
+                    read_metadata(path)
+            elif need.path.suffix == ".h5":
                 with open_hdf5(need.path):
                     pass
         if isinstance(result, Model) and (result.folder / WEIGHTS).exists():
@@ -66,14 +65,6 @@ def check_gradients_were_sound(model: Model) -> None:
             f"{model.folder} was trained on a CPU by a release that could spoil the gradients of "
             "so narrow a ResNet. Move that folder away, and the next run trains it anew."
         )
-
-
-def read_record(path: Path) -> dict[str, Any] | None:
-    """A receipt, or a figure's or a table's record. None if it is missing or damaged."""
-    try:
-        return dict(json.loads(path.read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
 
 
 def _weights_read_by(result: Result, network: Network) -> Iterable[Path]:

@@ -10,7 +10,6 @@ from typing import Any
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.models.factory_reads import files_among
-from robustlens.pipeline.damage import read_record
 from robustlens.pipeline.freshness import record_path, stored_sources
 from robustlens.pipeline.locks import check_unlocked
 from robustlens.registry import changes
@@ -19,7 +18,7 @@ from robustlens.settings import Settings
 from robustlens.settings.loading import SCALES, Layer, load_settings, without_credentials
 from robustlens.specs import RESULTS, Model, Result, with_upstream
 from robustlens.specs.encoding import DIGEST_LENGTH, from_json
-from robustlens.storage import RECEIPT, RESUME_STATE, read_metadata
+from robustlens.storage import RECEIPT, RESUME_STATE, read_metadata, read_record
 from robustlens.training import training_components
 from robustlens.training.activity import running_job
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 COMPILED = "_orig_mod"  # torch.compile keeps the original under this name
-SMALLEST_SHIFT = 0.1  # of a response along an axis that runs from -1 to 1
+LEAST_TREND = 0.03
 
 
 def named_layers(network: nn.Module) -> dict[str, nn.Module]:
@@ -31,31 +31,46 @@ def channel_axes(
     down, across = (torch.arange(side) < side / 2 for side in image.shape[2:])
     halves = down[:, None], ~down[:, None], across, ~across
     probe = torch.cat([image, *(torch.where(half, noise.to(image), image) for half in halves)])
-    return {
-        name: _channel_axis(output, image.shape[3] / image.shape[2])
-        for name, output in outputs_of(probe.to(images.device)).items()
-        if output.ndim in (3, 4)
-    }
+    axes: dict[str, int] = {}
+    by_shape: dict[torch.Size, int] = {}  # A deep layer sees all of the image, and shows little.
+    for name, output in outputs_of(probe.to(images.device)).items():
+        if output.ndim in (3, 4):
+            usual = by_shape.get(output.shape) or _by_proportions(output, image)
+            axes[name] = by_shape[output.shape] = _channel_axis(output, usual)
+            if output.ndim == 3:
+                by_shape.setdefault(output.mT.shape, -axes[name])
+    return axes
 
 
-def _channel_axis(output: Tensor, aspect: float) -> int:
-    response = (output[1:].double() - output[:1].double()).square().nan_to_num(0, 0, 0)
-    # For each axis, how far the response moves from top to bottom, and from left to right.
-    centres = torch.stack([_centres(response, axis) for axis in range(1, output.ndim)])
-    down, across = (centres[:, 0::2] - centres[:, 1::2]).abs().T.tolist()
-    if output.ndim == 3:  # Tokens (N, L, C) are the usual form, and (N, C, L) the exception.
-        first, last = down[1] + across[1], down[0] + across[0]
-        return 1 if first > max(SMALLEST_SHIFT, 2 * last) else -1
-    first, last = down[1] + across[2], down[0] + across[1]
-    if min(output.shape[1:]) > 1 and max(first, last) > max(SMALLEST_SHIFT, 2 * min(first, last)):
-        return 1 if first > last else -1
-    # Only the proportions are left to go by.
+def _by_proportions(output: Tensor, images: Tensor) -> int:
+    """Tokens (N, L, C) are the usual form, and so are maps (N, C, H, W)."""
+    if output.ndim == 3:
+        return -1
+    aspect = images.shape[3] / images.shape[2]
     _, one, two, three = output.shape
     rounding = 0 if aspect == 1 else max(aspect, 1)
     return -1 if abs(two - aspect * one) <= rounding < abs(three - aspect * two) else 1
 
 
-def _centres(response: Tensor, axis: int) -> Tensor:
-    profile = response.movedim(axis, 1).flatten(2).sum(2).cpu()
-    places = torch.linspace(-1, 1, profile.shape[1], dtype=profile.dtype)
-    return (profile @ places / profile.sum(1)).nan_to_num()
+def _channel_axis(output: Tensor, usual: int) -> int:
+    top, bottom, left, right = (output[1:].double() - output[:1].double()).abs().cpu()
+    down, across = _trends(top, bottom), _trends(left, right)
+    if output.ndim == 3:
+        evidence = {1: down[1], -1: down[0]}
+    else:
+        evidence = {1: min(down[1], across[2]), -1: min(down[0], across[1])}
+    # What chance alone gives falls with the root of the number of values.
+    needed = max(2 * evidence[usual], LEAST_TREND, 1.5 / top.numel() ** 0.5)
+    return -usual if evidence[-usual] > needed else usual
+
+
+def _trends(early: Tensor, late: Tensor) -> list[float]:
+    """For each axis, up to about 1/2 if the first response lies at its start and the other after.
+
+    Each value counts alike, since a few of a transformer's are far larger than the rest.
+    """
+    contrast = ((late - early) / (late + early)).nan_to_num(0, 0, 0)
+    profiles = (contrast.movedim(axis, 0).flatten(1).mean(1) for axis in range(contrast.ndim))
+    return [
+        float((one * torch.linspace(-1, 1, len(one))).mean()) * (len(one) > 1) for one in profiles
+    ]

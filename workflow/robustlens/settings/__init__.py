@@ -169,7 +169,7 @@ class Evaluation(Section):
 
 class Similarity(Section):
     batch_size: Samples
-    passes: Annotated[Count, Field(le=1000)]
+    passes: Annotated[Count, Field(le=10_000)]
     subspace_images: Samples
     dynamics_images: Samples
     dynamics_batch_size: Samples

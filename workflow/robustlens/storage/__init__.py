@@ -105,6 +105,14 @@ def write_receipt(path: Path, spec_json: str, **facts: Any) -> None:
     write_text(path, json.dumps(record, indent=2))
 
 
+def read_record(path: Path) -> dict[str, Any] | None:
+    """A receipt, or a figure's or a table's record. None if it is missing or damaged."""
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return None
+
+
 @contextmanager
 def create_hdf5(path: Path, spec_json: str) -> Iterator[h5py.File]:
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)

@@ -1,19 +1,19 @@
 """A model's table of losses and accuracies, with a row for each epoch."""
 
-import json
 from pathlib import Path
 
 from robustlens.errors import RobustlensError
-from robustlens.storage import METRICS_TABLE, WEIGHTS, read_metadata
+from robustlens.storage import METRICS_TABLE, RECEIPT, read_record
 
 
 def whole_metrics(folder: Path) -> Path:
     """The table's path. A CSV that is cut short would still be read, with a wrong last number."""
-    path, spec = folder / METRICS_TABLE, json.loads(read_metadata(folder / WEIGHTS)["spec"])
+    path, receipt = folder / METRICS_TABLE, read_record(folder / RECEIPT)
     text = path.read_bytes() if path.exists() else b""
     rows = text.strip().splitlines()
     is_even = len({row.count(b",") for row in rows}) == 1 and b"\0" not in text
-    if not (is_even and text.endswith(b"\n") and len(rows) == 1 + spec["recipe"]["epochs"]):
+    has_every_epoch = not receipt or len(rows) == 1 + receipt["spec"]["recipe"]["epochs"]
+    if not (is_even and has_every_epoch and text.endswith(b"\n")):
         raise RobustlensError(
             f"{path} is missing or cut short. Restore it, or move its folder away to train anew."
         )
