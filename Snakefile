@@ -43,7 +43,7 @@ if IS_MAIN:
         output:
             "{target}",
         wildcard_constraints:
-            target=r"(?!results/(?:figures|tables)/)(?:[^/.]+|.+\.(?:pdf|png|csv|tex))",
+            target=r"(?!results/(?:figures|tables)/)(?:[^/.]+|.+\.(?:pdf|png|csv|tex|md))",
 
 
 include: "workflow/rules/datasets.smk"

@@ -16,6 +16,7 @@ cluster:
 limits:
   memory_gb: null # of one job
   disk_gb: null # of all that one run writes
+  trainings: 1000 # in the sweeps of own.models
 
 # eps is the budget; each attack takes `steps` steps of `step_size`.
 threats:
@@ -137,11 +138,22 @@ bottleneck:
     c_sweep: [0.1, 0.3, 1, 3, 10] # ib_nrf
     push: 0.1 # NRF's lambda
 
+# The network of joint_threats.
+joint:
+  loss: joint-mean # or joint-worst
+  threats: [linf, l2, jpeg, gabor, snow]
+
+# A figure of your own may set each of these for itself.
 plot:
   colormap: inferno
+  width: null # in inches, or a venue such as icml; null is at most 5.5
+  font_size: 8 # in points
+  colours: null # of bars and curves; null is a set that suits the colour-blind
+  footer: true # whether the data, networks and budgets are stated below a figure
 
 # Your own, by name. docs/own-models.md explains them.
 own:
   datasets: {}
   models: {}
+  labels: {} # what figures and tables print for the name of a model or an attack
   figures: {}

@@ -61,7 +61,7 @@ def build(**_):
 
 
 def write_study(model, folder=Path(), more=""):
-    """The figure `bars` of one model on set.npz, which right.pt gets right and wrong.pt does not."""
+    """The figure `bars` of one model on set.npz, whose labels are the answers of right.pt."""
     task = Linear(3)
     torch.save(task.network.state_dict(), folder / "right.pt")
     torch.save(Linear(3, seed=1).network.state_dict(), folder / "wrong.pt")

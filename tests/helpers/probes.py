@@ -17,7 +17,17 @@ import torch
 from PIL import Image
 from scipy.io import savemat
 from study_folder import write_pets
-from support import DIGITS, ROOT, build, cifar_files, noise_images, quick_attack, tiny_model
+from support import (
+    DIGITS,
+    ROOT,
+    build,
+    cifar100_files,
+    cifar_files,
+    mnist_files,
+    noise_images,
+    quick_attack,
+    tiny_model,
+)
 from torch import nn
 from torch.utils.data import TensorDataset
 
@@ -33,12 +43,12 @@ from robustlens.models.tensor_files import read_tensors
 from robustlens.pipeline.revisions import STAGES
 from robustlens.similarity import MEASURES
 from robustlens.specs.encoding import file_hash
-from robustlens.training import LOSSES, SCHEDULES, TRAINER
+from robustlens.training import LOSSES, OPTIMISERS, SCHEDULES, TRAINER
 from robustlens.training.objectives import BatchLoss
 from robustlens.training.trainer import Trainer
 
 GOLDEN = ROOT / "tests" / "golden" / "numbers.json"
-REGISTRIES = ATTACKS, LOSSES, SCHEDULES, MEASURES, ARCHITECTURES, DATASETS, STAGES
+REGISTRIES = ATTACKS, LOSSES, SCHEDULES, OPTIMISERS, MEASURES, ARCHITECTURES, DATASETS, STAGES
 COMPONENTS = {
     one.key: one
     for one in (
@@ -132,8 +142,19 @@ def _loss(kind):
     network, images, labels = _task()
     weights = dict.fromkeys(kind.settings.keys() & {"clean_weight"}, 0.3)
     objective = objective_of(kind.name, weights, specs.Attack("linf", 0.03, 2), 0)
+    objective = replace(objective, more_attacks=(specs.Attack("l2", 0.5, 2),) * kind.joint)
     loss, _ = BatchLoss(objective, network.train(), torch.default_generator)(images, labels)
     return loss, *torch.autograd.grad(loss, [network[0].weight, network[4].weight])
+
+
+def _optimiser(kind):
+    weight = torch.linspace(-1, 1, 8).double()
+    recipe = specs.Recipe(1, 2, "cosine", 0.1, 0.9, 0.01, 1)
+    optimiser = kind.load()({"weight": weight}, recipe, weight.device)
+    for share in (0.5, 1, 0.25):
+        optimiser.follow_schedule(share)
+        optimiser.step(["weight"], [weight.cos()])
+    return (weight,)
 
 
 def _schedule(kind):
@@ -150,7 +171,8 @@ def _measure(kind):
 def _architecture(family):
     for sizes in [family.example, *{"resnet": ["-50-w4"]}.get(family.name, [])]:
         network = architectures.build(family.name + sizes).double()
-        images = torch.rand(3, 3, 64, 64).double()
+        channels, side = family.only_takes or (3, 64)
+        images = torch.rand(3, channels, side, side).double()
         yield from (network.train()(images), network.eval()(images))
 
 
@@ -173,6 +195,8 @@ def _raw_files(name):
     tiny = "train/a/images/0.jpg", "train/b/images/1.jpg", "val/images/2.jpg"
     return {
         "cifar10": {Path(path).name: content for path, content in cifar_files().items()},
+        "cifar100": cifar100_files(),
+        "mnist": mnist_files(),
         "svhn": {"train_32x32.mat": _svhn_file(0), "test_32x32.mat": _svhn_file(1)},
         "imagenette": {path: _picture(seed) for seed, path in enumerate(fastai)},
         "imagewoof": {path: _picture(seed) for seed, path in enumerate(fastai)},
@@ -246,6 +270,7 @@ def _stored_arrays(path):
 
 
 PROBES = {
+    "optimiser": _optimiser,
     "training attack": _training_attack,
     "model": _factory,
     "attack": _attack,

@@ -110,6 +110,26 @@ def cifar_files(records=20, seed=0):
     return files
 
 
+def cifar100_files(records=20):
+    rows = np.random.RandomState(0).randint(0, 256, (records, 3074), np.uint8)
+    rows[:, 0], rows[:, 1] = np.arange(records) % 20, 99 - np.arange(records)
+    names = "".join(f"class_{number}\n" for number in range(100)).encode()
+    return {
+        "train.bin": rows.tobytes(),
+        "test.bin": rows[:5].tobytes(),
+        "fine_label_names.txt": names,
+    }
+
+
+def mnist_files(records=20):
+    files, random = {}, np.random.RandomState(0)
+    for split in ("train", "t10k"):
+        pixels = random.randint(0, 256, records * 28 * 28, np.uint8)
+        files[f"{split}-images-idx3-ubyte.gz"] = bytes(16) + pixels.tobytes()
+        files[f"{split}-labels-idx1-ubyte.gz"] = bytes(8) + bytes(n % 10 for n in range(records))
+    return files
+
+
 def jpeg(colour, size=(50, 40), mode="RGB"):
     content = io.BytesIO()
     Image.new("RGB", size, colour).convert(mode).save(content, "JPEG")

@@ -1,4 +1,4 @@
-"""Settings reach a factory or an attack as they were written, and credentials reach nothing else."""
+"""Settings reach a factory or an attack as written, and credentials reach nothing else."""
 
 import json
 import os
@@ -14,8 +14,8 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.pipeline.launch import Overrides
 from robustlens.reporting.page import command
 from robustlens.reporting.text import to_latex
-from robustlens.settings.arguments import from_text
 from robustlens.settings.loading import as_given, load_settings
+from robustlens.specs.arguments import from_text
 from robustlens.storage.credentials import revealed
 
 ARGUMENTS = (
@@ -85,9 +85,8 @@ def test_pairs_on_the_command_line():
 
 def test_names_that_look_like_numbers_stay_names():
     names = "0.10", "1e3", "007", "no", "1_0", "3"
-    found = layout(
-        layers(f"own: {own(panel='{rows: {model: net, layers: [%s]}}' % ', '.join(names))}")
-    )
+    panel = "{rows: {model: net, layers: [" + ", ".join(names) + "]}}"
+    found = layout(layers(f"own: {own(panel=panel)}"))
     assert found.needs[0].left[0].layers == names
     side = {"model": "standard", "layers": [0.10]}
     with pytest.raises(RobustlensError, match="Put it in quotes"):
@@ -100,7 +99,7 @@ def test_one_attack_has_one_label_and_two_have_two():
     attacks = "[l2, {name: l2, eps: 4/2, steps: 20}, {name: l2, eps: 2.00001}]"
     scale = "scale: small\nthreats: {l2: {eps: 2}}\n"
     found = layout(
-        layers(f"{scale}own: {own(panel='{model: net, attacks: %s}' % attacks, kind='bars')}")
+        layers(f"{scale}own: {own(panel=f'{{model: net, attacks: {attacks}}}', kind='bars')}")
     )
     assert [bar.label[3:] for bar in found.panels[0][0].bars[1:]] == ["ε=2", "ε=2.00001"]
 

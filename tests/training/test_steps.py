@@ -11,7 +11,7 @@ from robustlens.activations.taps import tap
 from robustlens.specs import Attack, Dataset, Objective, Recipe
 from robustlens.training import schedules
 from robustlens.training.augmentation import padded_crop, resized_crop
-from robustlens.training.objectives import BatchLoss, attack_of
+from robustlens.training.objectives import BatchLoss, Parts
 from robustlens.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -40,8 +40,10 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
     images, labels = torch.rand(4, 3, 32, 32), torch.arange(4)
     for step in range(5):
         assert 0.1 * schedules.cosine(step, 5) == pytest.approx(cosine.get_last_lr()[0])
-        trainer._rate.fill_(0.1 * schedules.cosine(step, 5))
-        trainer._descend(F.cross_entropy(trainer.network(images), labels))
+        names, weights = zip(*trainer.network.named_parameters(), strict=True)
+        loss = F.cross_entropy(trainer.network(images), labels)
+        trainer._optimiser.follow_schedule(schedules.cosine(step, 5))
+        trainer._optimiser.step(names, torch.autograd.grad(loss, weights))
         sgd.zero_grad()
         F.cross_entropy(twin(images), labels).backward()
         sgd.step(), cosine.step()
@@ -53,7 +55,7 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
 def test_the_adversarial_loss_is_the_mean_of_two_cross_entropies(batch):
     network, images, labels = batch
     objective = Objective("pgd", Attack("linf", 0.03, 2), clean_weight=0.5)
-    adversarial = attack_of(objective)(*batch, seeded())
+    adversarial = Parts.of(objective).attacks[0](*batch, seeded())
     expected = sum(F.cross_entropy(network(side), labels) for side in (images, adversarial)) / 2
     torch.testing.assert_close(scored(objective, *batch)[0], expected)
 

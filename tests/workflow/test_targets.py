@@ -86,7 +86,8 @@ def panels(checkout, name):
 
 
 def test_every_target_is_checked_below_and_none_repeats_another(built):
-    others = {"fig8", "fig9", "fig10", "fig19", "fig29", "cka_controls", "claims"} | set(BOTTLENECK)
+    others = {"fig8", "fig9", "fig10", "fig19", "fig29", "cka_controls", "claims", "joint_threats"}
+    others |= set(BOTTLENECK)
     assert {*HEATMAPS, *CONVERGENCE, *TABLES, *others} == set(ENTRIES)
     contents = {numbers(built, name).to_csv() for name in ENTRIES if name in BOTTLENECK}
     contents |= {numbers(built, name).iloc[:, -1].to_csv() for name in ENTRIES.keys() - BOTTLENECK}
@@ -127,6 +128,15 @@ def test_convergence_curves(built, name):
         np.testing.assert_allclose(cka[:, -1], 1, atol=1e-6)
         assert ((cka[:, 0] > 0) & (cka[:, 0] < 1)).all()
         assert (loss > 0).all()
+
+
+def test_joint_threats_sets_six_networks_side_by_side(built):
+    likeness, _, *attacked = panels(built, "joint_threats")
+    assert likeness["bar"].tolist() == ["linf", "l2", "JPEG", "Gabor", "Snow"]
+    assert likeness["value"].between(0, 0.999).all()
+    own_attack = [panel["value"].iloc[row] for row, panel in enumerate(attacked)]
+    assert own_attack == pytest.approx(numbers(built, "table2")["adv_val"][1:].tolist(), abs=0.01)
+    assert {panel["bar"].iloc[-1] for panel in attacked} == {"Joint"}
 
 
 def test_examples(built):

@@ -232,10 +232,10 @@ def test_a_run_goes_on_after_a_killed_one_and_not_beside_a_live_one():
 @pytest.mark.slow
 @pytest.mark.parametrize("how", ["module", "include"])
 def test_limits_hold_inside_another_workflow(how):
-    config, path = json.dumps({"limits": {"disk_gb": 1e-6}}), "str(robustlens.snakefile())"
+    config, at = json.dumps({"limits": {"disk_gb": 1e-6}}), "str(robustlens.snakefile())"
     lines = {
-        "module": f"module lens:\n    snakefile: {path}\n    config: {config}\nuse rule * from lens",
-        "include": f"config['robustlens'] = {config}\ninclude: {path}",
+        "module": f"module lens:\n    snakefile: {at}\n    config: {config}\nuse rule * from lens",
+        "include": f"config['robustlens'] = {config}\ninclude: {at}",
     }
     Path("Snakefile").write_text(f"import robustlens\n{lines[how]}\n")
     code, said = shell("snakemake results/figures/fig2.pdf --cores 1", HERE)

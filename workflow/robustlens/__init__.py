@@ -15,7 +15,10 @@ if TYPE_CHECKING:
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
     from robustlens.analyses.loading import load_images
+    from robustlens.analyses.stored import open_result
+    from robustlens.analyses.training import train
     from robustlens.models.checkpoints import load_model
+    from robustlens.pipeline.evaluations import evaluations
     from robustlens.settings.loading import snakefile
 
 __all__ = [
@@ -25,16 +28,22 @@ __all__ = [
     "compare",
     "distill",
     "evaluate",
+    "evaluations",
     "load_images",
     "load_model",
+    "open_result",
     "similarity",
     "snakefile",
+    "train",
 ]
 
 _HOMES = {
     "compare": "robustlens.analyses.comparison",
     "distill": "robustlens.analyses.distillation",
     "evaluate": "robustlens.analyses.evaluation",
+    "evaluations": "robustlens.pipeline.evaluations",
+    "open_result": "robustlens.analyses.stored",
+    "train": "robustlens.analyses.training",
     "load_images": "robustlens.analyses.loading",
     "load_model": "robustlens.models.checkpoints",
     "snakefile": "robustlens.settings.loading",

@@ -1,4 +1,4 @@
-"""The one exception that is shown to users without a traceback, and names as typed."""
+"""The exceptions that are shown to users without a traceback, and names as typed."""
 
 import re
 from collections.abc import Iterable
@@ -7,6 +7,10 @@ from difflib import get_close_matches
 
 class RobustlensError(ValueError):
     """Bad input or a damaged file. The message names the cause and the remedy."""
+
+
+class UnmeasurableError(RobustlensError):
+    """No attack gives a sound number for this model. Its training may still go on."""
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> RobustlensError:

@@ -36,7 +36,7 @@ rule write_table:
         wiring.inputs(TABLE),
     output:
         report(TABLE, caption="caption.rst", category="Tables", labels={"name": "{name}"}),
-        multiext("results/tables/{name}", ".tex", ".json"),
+        multiext("results/tables/{name}", ".tex", ".md", ".json"),
     log:
         "results/logs/write_table/{name}.log",
     benchmark:

@@ -1,6 +1,7 @@
 """Two networks, layer against layer, in one call."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -10,7 +11,7 @@ from torch import nn
 from robustlens.activations.cross import compare_sides
 from robustlens.activations.live import LiveSides, Side
 from robustlens.activations.selection import Layers, Selector
-from robustlens.analyses.results import Findings, analysing
+from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import streamlined
@@ -20,7 +21,7 @@ from robustlens.similarity.base import undefined_taps
 from robustlens.similarity.gram import Floats
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -47,10 +48,17 @@ class LayerSimilarity(Findings):
             pd.Index(self.layers_b, name="model_b"),
         )
 
-    def _draw(self, colormap: str) -> "Figure":
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.heatmaps import single_heatmap
 
-        return single_heatmap(self.to_frame(), MEASURES[self.metric], colormap, self.names)
+        rows, columns = (labels.get(name, name) for name in self.names)
+        single_heatmap(axes, self.to_frame(), MEASURES[self.metric], colormap, (rows, columns))
+
+    def _page(self) -> Page:
+        from robustlens.reporting.plots import canvas
+
+        side = canvas.panel_width([(0, 0)])
+        return Page(side + canvas.points(1), side + canvas.points(0.6), "", "")
 
 
 def compare(
@@ -59,7 +67,7 @@ def compare(
     images: Any,
     other_images: Any = None,
     layers: Layers | Selector = None,
-    metric: str = "cka",
+    metric: str | Callable[..., float] = "cka",
     batch_size: int = BATCH_SIZE,
     passes: int = 1,
     seed: int = 0,
@@ -69,6 +77,7 @@ def compare(
     progress: bool | None = None,
     components: int = SVCCA_COMPONENTS,
     variance: float | None = None,
+    arguments: Mapping[str, Any] | None = None,
 ) -> LayerSimilarity:
     """The similarity of every layer of `model_a` to every layer of `model_b`.
 
@@ -78,10 +87,12 @@ def compare(
 
     `metric` is a name in `similarity.MEASURES`. "cka" (unbiased, over minibatches) and "same-class"
     hold one batch in memory. The others hold the activations of all images. `components` and
-    `variance` are for "svcca".
+    `variance` are for "svcca". A measure of your own is "module:name" or a function `(x, y)`,
+    which also gets `arguments`.
     """
     kind, options = MEASURES.find(metric), {"components": components, "variance": variance}
-    measure = kind.make(**{key: value for key, value in options.items() if key in kind.settings})
+    known = {key: value for key, value in options.items() if key in kind.settings}
+    measure = kind.make(**known | kind.from_arguments(arguments or {}))
     sources = [ImageSource(images), *([] if other_images is None else [ImageSource(other_images)])]
     # A second pass would only repeat the samples of a metric that takes them all at once.
     passes = 1 if kind.features else passes

@@ -1,6 +1,7 @@
 """A layer's robust and non-robust channels, in one call."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.analyses.loading import check_classes
-from robustlens.analyses.results import Findings, analysing
+from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck import distillation as algorithm
 from robustlens.bottleneck.split import Split
 from robustlens.datasets.batching import ImageSource
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -32,10 +33,18 @@ class Channels(algorithm.Distilled, Findings):
         measured = {name: getattr(self, name) for name in ("robust", "sigma", "variance")}
         return pd.DataFrame(columns | {name: one.numpy().ravel() for name, one in measured.items()})
 
-    def _draw(self, colormap: str) -> "Figure":
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import robust_shares
 
-        return robust_shares(self.robust.numpy(), self.labels.numpy(), self.layer, colormap)
+        robust_shares(axes, self.robust.numpy(), self.labels.numpy(), colormap)
+
+    def _page(self) -> Page:
+        from robustlens.reporting.plots import canvas
+
+        footer = f"Images: {len(self.labels):,}. Each mask is fitted to its label, and reveals it."
+        return Page(
+            canvas.page_width(), canvas.points(2.6), f"Robust channels of {self.layer}", footer
+        )
 
 
 def distill(

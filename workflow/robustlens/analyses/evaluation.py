@@ -1,6 +1,7 @@
 """A classifier's accuracy under attacks, in one call."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,19 +11,21 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.analyses.loading import check_classes
-from robustlens.analyses.results import Findings, analysing
+from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import Columns, evaluate_batches
 from robustlens.reporting.statistics import wilson
+from robustlens.storage.credentials import scrubbed, secrets_in
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 CLEAN = "none"
-Attacks = str | Attack | Sequence[str | Attack]
+Named = str | Attack | Callable[..., Any]
+Attacks = Named | Sequence[Named]
 
 
 @dataclass(frozen=True)
@@ -45,10 +48,30 @@ class Accuracies(Findings):
             )
         return pd.DataFrame(rows)
 
-    def _draw(self, colormap: str) -> "Figure":
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import accuracy_bars
 
-        return accuracy_bars(self.to_frame())
+        accuracy_bars(axes, self.to_frame(), self._names(labels))
+
+    def _names(self, labels: Mapping[str, str]) -> list[str]:
+        def usual(name: str, settings: str) -> str:
+            kind = ATTACKS.get(name.partition("#")[0])
+            budget = re.search(r"\beps=(\S+)", settings)
+            label = "Clean" if name == CLEAN else kind.label if kind else name
+            return f"{label} ε={budget[1]}" if budget else label
+
+        names = [labels.get(name) or usual(name, one) for name, one in self.attacks.items()]
+        return [
+            label if names.count(label) == 1 else f"{label} ({name})"
+            for name, label in zip(self.attacks, names, strict=True)
+        ]
+
+    def _page(self) -> Page:
+        from robustlens.reporting.plots import bars, canvas
+
+        height = 1.4 * bars.height_of(self._names({})) + canvas.points(0.45)
+        footer = f"Images: {self.per_image['image'].nunique():,}. 95% intervals."
+        return Page(canvas.page_width(), height, "Accuracy by attack", footer)
 
 
 def evaluate(
@@ -63,6 +86,8 @@ def evaluate(
 ) -> Accuracies:
     """The accuracy on clean images, and under each of `attacks`: names, or from `attacks.make`.
 
+    A function `(model, images, labels)` serves as an attack too.
+
     `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may bring its labels.
     The default batches are the pipeline's. Another `batch_size` changes an attack's random draws.
     """
@@ -72,7 +97,7 @@ def evaluate(
         classes = check_classes(model, source, images if labels is None else None)
         for batch in evaluate_batches(model, source, list(chosen.values()), seed, batch_size):
             for name, columns in zip(chosen, batch, strict=True):
-                parts[name].append(_rows(name, columns))
+                parts[name].append(rows_of(name, columns))
             bar.update(len(batch[0]["labels"]))
     frames = (pd.concat(batches, ignore_index=True) for batches in parts.values())
     per_image = pd.concat(frames).rename_axis("image").reset_index()
@@ -94,29 +119,31 @@ def _by_label(attacks: Attacks) -> Iterator[tuple[str, Attack | None]]:
     """An attack that comes twice, at two budgets say, is numbered as a layer's calls are."""
     seen = []
     yield CLEAN, None
-    for given in [attacks] if isinstance(attacks, str | Attack) else attacks:
-        attack = make(given) if isinstance(given, str) else given
-        if not isinstance(attack, Attack):
+    for given in [attacks] if isinstance(attacks, str) or callable(attacks) else attacks:
+        if not (isinstance(given, str) or callable(given)):
             raise RobustlensError(f"{given!r} is no attack. Give a name, or use attacks.make.")
-        seen.append(name := attack.name or type(attack).__name__)
+        attack = given if isinstance(given, Attack) else make(given)
+        name = ATTACKS[attack.name].label if ":" in attack.name else attack.name
+        seen.append(name := name or type(attack).__name__)
         yield name if seen.count(name) == 1 else f"{name}#{seen.count(name)}", attack
 
 
 def _settings(attack: Attack | None, classes: int) -> str:
     if attack is None:
         return ""
-    settings = {key: one for key, one in vars(attack).items() if key != "name" and one is not None}
-    if attack.name in ATTACKS and "eps" in settings:
+    settings = attack.settings
+    if (attack.name in ATTACKS or ":" in attack.name) and isinstance(settings.get("eps"), float):
         settings["eps"] = ATTACKS[attack.name].budget_text(settings["eps"], digits=6)
     if parts := attack.parts(classes):
         settings["parts"] = "+".join(parts)
-    return " ".join(
+    text = " ".join(
         f"{key}={value:.6g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in settings.items()
     )
+    return scrubbed(text, secrets_in(settings))
 
 
-def _rows(name: str, found: Columns) -> pd.DataFrame:
+def rows_of(name: str, found: Columns) -> pd.DataFrame:
     kind = "clean" if name == CLEAN else "adversarial"
     columns = {key: found[f"{kind}_{key}"] for key in ("prediction", "loss")}
     changes = {norm: found.get(norm, np.zeros_like(columns["loss"])) for norm in ("linf", "l2")}

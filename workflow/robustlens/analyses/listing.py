@@ -11,13 +11,13 @@ from torch import Tensor, nn
 
 from robustlens.activations.selection import Layers
 from robustlens.activations.taps import tap
-from robustlens.analyses.results import Findings
+from robustlens.analyses.results import Findings, Page
 from robustlens.runtime.devices import device_of
 from robustlens.runtime.layout import named_layers
 from robustlens.runtime.modes import private_random_state
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from matplotlib.axes import Axes
 
 
 @dataclass(frozen=True)
@@ -33,10 +33,16 @@ class Listing(Findings):
         ]
         return pd.DataFrame(rows, columns=["layer", "type", "shape", "values"])
 
-    def _draw(self, colormap: str) -> "Figure":
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import layer_sizes
 
-        return layer_sizes(self.to_frame())
+        layer_sizes(axes, self.to_frame())
+
+    def _page(self) -> Page:
+        from robustlens.reporting.plots import canvas
+
+        title, footer = "The size of each layer's output", "In the order of their calls."
+        return Page(canvas.page_width(), canvas.points(2.2), title, footer)
 
 
 def list_layers(model: nn.Module, images: Tensor, layers: Layers = None) -> Listing:

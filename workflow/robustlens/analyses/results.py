@@ -1,8 +1,9 @@
 """What every result of the library can do, and what surrounds the call that makes it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -19,10 +20,21 @@ from robustlens.runtime.modes import private_random_state
 from robustlens.storage import write_text
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 SUFFIXES = (".csv", ".pdf", ".png")
 FIGURE_SUFFIXES = (".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".tiff")
+
+
+@dataclass(frozen=True)
+class Page:
+    """What surrounds a result's own figure. Sizes are in inches."""
+
+    width: float
+    height: float
+    title: str
+    footer: str
 
 
 class Findings(ABC):
@@ -34,18 +46,50 @@ class Findings(ABC):
     def to_frame(self) -> pd.DataFrame: ...
 
     @abstractmethod
-    def _draw(self, colormap: str) -> "Figure": ...
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None: ...
 
-    def plot(self, path: str | Path | None = None, colormap: str = "inferno") -> "Figure":
-        """The figure, saved to `path` if one is given."""
-        import matplotlib
+    @abstractmethod
+    def _page(self) -> Page: ...
 
-        from robustlens.reporting.plots.canvas import STYLE, save
+    def plot(
+        self,
+        path: str | Path | None = None,
+        colormap: str = "inferno",
+        *,
+        ax: "Axes | None" = None,
+        width: float | str | None = None,
+        font_size: float | None = None,
+        colours: Sequence[str] | None = None,
+        labels: Mapping[str, str] | None = None,
+        title: str | None = None,
+        footer: bool = True,
+    ) -> "Figure":
+        """The figure, saved to `path` if one is given.
 
-        with matplotlib.rc_context(STYLE):
-            figure = self._draw(colormap)
+        `width` is in inches, or a venue. `labels` replace the names of models and attacks, and a
+        `title` of "" leaves it out. On `ax` it draws in your figure's style, with no footer.
+        """
+        from matplotlib.figure import Figure
+
+        from robustlens.experiments.entries import style_of
+        from robustlens.reporting.plots import canvas
+        from robustlens.settings.loading import checked
+        from robustlens.settings.plots import Plot
+
+        given = {"width": width, "font_size": font_size, "colours": colours, "footer": footer}
+        style = replace(style_of(checked(Plot, given, "plot()")), titled=title != "")
+        with canvas.styled(style, only_colours=ax is not None and font_size is None):
+            page = self._page()
+            axes = ax or Figure((page.width, page.height), layout="compressed").add_subplot()
+            self._draw(axes, colormap, labels or {})
+            figure = axes.get_figure(root=True)
+            assert figure is not None
+            if ax is None:
+                canvas.caption(figure, title or page.title, page.footer)
+            elif title:
+                ax.set_title(title)
             if path is not None:
-                save(figure, Path(path))
+                canvas.save(figure, Path(path))
         return figure
 
     def save(self, path: str | Path) -> list[Path]:

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from robustlens.bottleneck import BETA, STEPS
 from robustlens.registry import Component, Registry
 from robustlens.registry.settings import Setting, differing
+from robustlens.runtime.plugins import keywords_of
 
 if TYPE_CHECKING:
     from robustlens.attacks.base import Attack
@@ -22,8 +23,16 @@ __all__ = ["ATTACKS", "Attack", "AttackKind", "make"]
 PIXELS = "the largest change of a value in [0, 1]"
 
 
+def in_levels(change: float, digits: int = 4) -> str:
+    """Grey levels read as a fraction, such as 8/255 or 0.5/255, unless a short decimal says it."""
+    quarters = 4 * 255 * change
+    if math.isclose(quarters, round(quarters)) and not math.isclose(change, round(change, 3)):
+        return f"{round(quarters) / 4:g}/255"
+    return f"{change:.{digits}g}"
+
+
 def _two_per_step(settings: Mapping[str, Any]) -> float:
-    return 2 * float(settings.get("steps") or 1)
+    return 2 * float(settings.get("steps") or 1) * float(settings.get("restarts") or 1)
 
 
 @dataclass(frozen=True)
@@ -48,7 +57,14 @@ class AttackKind(Component):
         earlier = [revision for key, revision in self.unrevised.items() if key in given]
         return replace(self, revision=min(earlier)) if earlier else self
 
+    def with_keywords(self, keywords: Mapping[str, Any]) -> "Attack":
+        from robustlens.attacks.functions import plugin_attack
+
+        return plugin_attack(self.load(), self.name, keywords)
+
     def build(self, given: Mapping[str, Any]) -> "Attack":
+        if self.is_plugin:
+            return self.with_keywords(keywords_of(given))
         attack: Attack = self.load()(**self.completed(given), name=self.name)
         return attack
 
@@ -57,10 +73,9 @@ class AttackKind(Component):
         return "eps" in self.settings
 
     def budget_text(self, eps: float, digits: int = 4) -> str:
-        """A whole number of grey levels reads as a fraction, such as 8/255."""
-        levels = 255 * eps
-        is_whole = self.unit == PIXELS and math.isclose(levels, round(levels))
-        return f"{round(levels)}/255" if is_whole else f"{eps:.{digits}g}"
+        return (
+            in_levels(eps, digits) if self.unit == PIXELS or self.is_plugin else f"{eps:.{digits}g}"
+        )
 
 
 def _from_class(name: str, attack: Any) -> AttackKind:
@@ -85,6 +100,8 @@ def _variant(*names: str) -> dict[str, Setting]:
     return {"variant": Setting(str, names[0], choices=names)}
 
 
+_RESTARTS = {"restarts": Setting(int)}
+_OPEN = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
 _LINF = {"eps": Setting(float, 8 / 255)}
 _AUTO = _LINF | {"steps": Setting(int, 100)}
 _CW = {"steps": Setting(int, 200), "step_size": Setting(float, 0.1), "c": Setting(float)}
@@ -103,11 +120,13 @@ ATTACKS = Registry(
         "linf": AttackKind(
             "ℓ∞",  # noqa: RUF001
             "robustlens.attacks.norm_balls:Linf",
-            _walk(8 / 255, 20, 0.0078),
+            _walk(8 / 255, 20, 0.0078) | _RESTARTS,
             PIXELS,
             revision=2,
         ),
-        "l2": AttackKind("ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1), revision=2),
+        "l2": AttackKind(
+            "ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1) | _RESTARTS, revision=2
+        ),
         "jpeg": AttackKind(
             "JPEG", "robustlens.attacks.jpeg:Jpeg", _walk(25, 10, 1), renders=True, revision=2
         ),
@@ -135,7 +154,11 @@ ATTACKS = Registry(
             revision=2,
         ),
         "pgd": AttackKind(
-            "PGD", "robustlens.attacks.norm_balls:Pgd", _walk(8 / 255, 10, None), PIXELS, revision=2
+            "PGD",
+            "robustlens.attacks.norm_balls:Pgd",
+            _walk(8 / 255, 10, None) | _RESTARTS,
+            PIXELS,
+            revision=2,
         ),
         "apgd-ce": AttackKind(
             "APGD-CE",
@@ -180,15 +203,21 @@ ATTACKS = Registry(
         "rf2": AttackKind("RF2", "robustlens.attacks.carlini_wagner:Rf2", _NRF, replayable=False),
     },
     describe=_from_class,
+    plugin=lambda label, code: AttackKind(label, code, _OPEN, replayable=False),
 )
 
 
-def make(name: str, **settings: Any) -> "Attack":
+def make(name: str | Callable[..., Any], **settings: Any) -> "Attack":
     """An attack, called as `attack(model, images, labels, generator=None)`.
 
     docs/library.md lists each attack's settings. One that is left out, or None, takes its default.
+    A plug-in is "module:name", or a function `(model, images, labels)`, and takes its own.
     """
     kind = ATTACKS.find(name)
+    if kind.is_plugin:  # Here its arguments may be any objects, since nothing stores them.
+        known = kind.checked({key: settings.pop(key, None) for key in _OPEN})
+        keywords = dict(settings.pop("arguments", None) or {}) | settings | known
+        return kind.with_keywords(keywords)
     defaults = {key: one.default for key, one in kind.settings.items() if not one.follows}
     return kind.build(differing(kind.checked(settings), defaults))
 

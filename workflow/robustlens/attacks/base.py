@@ -3,9 +3,9 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
@@ -51,11 +51,17 @@ class Attack(ABC):
                 check_not_random(model, task.images)
                 check_has_gradient(model, task.images)
             found = self._search(model, task, generator)
+            for _ in range(1, int(getattr(self, "restarts", None) or 1)):
+                self._restart(model, task, generator, found)
             if is_foreign:
                 check_gradient(model, task.images, found, task.labels)
         precision = torch.promote_types(images.dtype, torch.float32)
         found = found.to(images.device, precision)
         return found if found.shape == images.shape else found.expand_as(images).contiguous()
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {key: one for key, one in vars(self).items() if key != "name" and one is not None}
 
     def parts(self, classes: int) -> tuple[str, ...]:
         """The attacks that an ensemble runs. It is empty for a single attack."""
@@ -91,6 +97,14 @@ class Attack(ABC):
         fooled = watched.fooled | is_wrong(task.images, ~watched.fooled)
         lost = fooled & ~is_wrong(found, fooled)
         return torch.where(lost.view(-1, 1, 1, 1), watched.fooling, found)
+
+    def _restart(self, model: nn.Module, task: Task, generator: Generator, found: Tensor) -> None:
+        """Search again from a new random start, wherever `found` does not fool the model."""
+        with torch.no_grad():
+            left = model(found.clone()).argmax(1) == task.labels
+        if left.any():
+            rest = replace(task, images=task.images[left], labels=task.labels[left])
+            found[left] = self._search(model, rest, generator)
 
     def _check_result(self, found: Tensor, images: Tensor) -> None:
         name, eps = self.name or type(self).__name__, getattr(self, "eps", None)

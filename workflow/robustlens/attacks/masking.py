@@ -6,7 +6,7 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.geometry import direction, uniform
 from robustlens.attacks.watching import margins_of
-from robustlens.errors import RobustlensError
+from robustlens.errors import UnmeasurableError
 
 FEWEST, MOST = 8, 32  # images of a batch that are examined
 JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
@@ -21,7 +21,7 @@ REMEDY = (
 def check_has_gradient(model: nn.Module, images: Tensor) -> None:
     with torch.enable_grad():
         if not model(images[:1].clone().requires_grad_().clone()).requires_grad:
-            raise RobustlensError(
+            raise UnmeasurableError(
                 "The model gives no gradient for its input, and attacks need one. Remove "
                 "torch.no_grad() and detach() from its forward pass."
             )
@@ -58,7 +58,7 @@ def check_gradient(model: nn.Module, images: Tensor, attacked: Tensor, labels: T
     # The last three can happen to a sound network at a kink, but not to half of its images.
     for (fault, found), share in zip(faults.items(), (0, 0.05, 0.5, 0.5, 0.5), strict=True):
         if found.sum() > share * len(rows):
-            raise RobustlensError(
+            raise UnmeasurableError(
                 f"For {int(found.sum())} of {len(rows)} images that withstood the attack, the "
                 f"model's gradient {fault}, {REMEDY}"
             )

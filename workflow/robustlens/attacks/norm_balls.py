@@ -1,6 +1,6 @@
 """Projected gradient ascent on the pixels (Madry et al. 2018), and its one-step form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Generator, Tensor, nn
@@ -29,6 +29,7 @@ class Linf(LinfBounded, IterativeAttack):
     """The default step is eps / 4, or longer where few steps would not reach the budget."""
 
     step_size: float | None
+    restarts: int | None = field(default=None, kw_only=True)
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         offset = uniform(images.shape, images, generator, -self.eps, self.eps)
@@ -53,6 +54,7 @@ class L2(IterativeAttack):
     """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
 
     step_size: float | None
+    restarts: int | None = field(default=None, kw_only=True)
 
     budget_norm = 2
 

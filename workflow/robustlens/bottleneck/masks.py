@@ -73,7 +73,7 @@ class Masks:
 
     @property
     def _classifier(self) -> Tensor:
-        return self.split.network.get_parameter("fc.weight").detach().cpu()
+        return [one for one in self.split.network.parameters() if one.ndim == 2][-1].detach().cpu()
 
     def _for(self, targets: Tensor) -> Mask:
         fitted = self._fit(self.images, targets)

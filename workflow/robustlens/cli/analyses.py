@@ -21,7 +21,8 @@ def _option(text: str, *names: str) -> typer.models.OptionInfo:
 
 
 MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
-ATTACK = f"One of {', '.join(ATTACKS)}; with any settings, as in autoattack:eps=2/255,steps=50."
+OWN = " Or your own, as module:name."
+ATTACK = f"One of {', '.join(ATTACKS)}.{OWN} Settings follow, as in autoattack:eps=2/255,steps=50."
 EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
 
 Model = Annotated[str, typer.Argument(help=MODEL)]
@@ -61,7 +62,7 @@ def compare(
     layer: Annotated[list[str] | None, _option("A name, glob or type. Repeat it for more.")] = None,
     layer_b: Annotated[list[str] | None, _option("The same for the second model.")] = None,
     attack: Annotated[str | None, _option(f"Attack the second model's images. {ATTACK}")] = None,
-    metric: Annotated[str, _option(f"One of {', '.join(similarity.MEASURES)}.")] = "cka",
+    metric: Annotated[str, _option(f"One of {', '.join(similarity.MEASURES)}.{OWN}")] = "cka",
     size: Size = None,
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
@@ -78,8 +79,9 @@ def compare(
     robustlens compare robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf
     """
     from robustlens.analyses.evaluation import attacked_images
-    from robustlens.cli.inputs import Described, make_attack, open_dataset
+    from robustlens.cli.inputs import Described, make_attack, name_and_settings, open_dataset
 
+    metric, metric_arguments = name_and_settings(metric)
     data = open_dataset(images, size, split, count, classes, labelled=bool(attack))
     first = Described(arch, factory, arguments, mean, std)
     second = Described(arch_b, factory_b, arguments_b, mean_b, std_b).with_defaults(first)
@@ -97,6 +99,7 @@ def compare(
         metric,
         batch_size,
         other_layers=layer_b,
+        arguments=metric_arguments,
         names=(names[0], f"{names[1]} ({attack})" if attack else names[1]),
     )
     _save(result, out)

@@ -18,7 +18,7 @@ from robustlens.models.checkpoints import load_model
 from robustlens.registry.settings import read_number
 from robustlens.runtime.devices import best_device
 from robustlens.runtime.inputs import check_takes
-from robustlens.settings.reading import read_yaml
+from robustlens.specs.reading import read_yaml
 from robustlens.storage.credentials import scrubbed, secrets_in
 
 
@@ -84,7 +84,7 @@ def _classes(text: str | None) -> Classes:
 
 
 def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
-    parsed = map(_name_and_settings, texts)
+    parsed = map(name_and_settings, texts)
     sharing = [ATTACKS.find(name) for name, settings in parsed if eps and "eps" not in settings]
     if len({kind.unit or kind.name for kind in sharing}) > 1:
         raise RobustlensError(
@@ -95,15 +95,17 @@ def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
 
 
 def make_attack(text: str, eps: str | None = None) -> Attack:
-    name, settings = _name_and_settings(text)
+    name, settings = name_and_settings(text)
     return make(name, **{"eps": eps} | settings)
 
 
-def _name_and_settings(text: str) -> tuple[str, dict[str, Any]]:
-    """From "linf", or "linf:eps=2/255,steps=10"."""
-    name, _, listed = text.partition(":")
-    settings = _mapping(listed, typed=False)
-    if empty := [key for key, value in settings.items() if value is None]:
+def name_and_settings(text: str) -> tuple[str, dict[str, Any]]:
+    """From "linf", "linf:eps=2/255,steps=10", or "module:name:eps=0.1"."""
+    name, *listed = re.split(r":(?=\s*\w+\s*=|{)", text, maxsplit=1)
+    settings = _mapping("".join(listed), typed=":" in name)
+    if name.partition(":")[0] in ATTACKS and ":" in name:
+        raise RobustlensError(f"Cannot read '{text}'. Write name=value,name=value.")
+    if empty := [key for key, value in settings.items() if value is None and ":" not in name]:
         raise RobustlensError(f"In '{text}', {empty[0]} has no value. Write name=value.")
     return name, settings
 

@@ -54,7 +54,7 @@ def plan(
     )
     typer.echo(f"\nHours are for one job at a time on {hardware}.")
     used = (one for step in steps for one in components_of(step.result))
-    if edited := sorted({one.key for one in used if not one.is_released}):
+    if edited := sorted({one.key for one in used if not (one.is_released or one.is_plugin)}):
         typer.echo(f"This code is new or edited since the release: {', '.join(edited)}.")
     typer.echo(f"The disk has {free_disk() / GB:,.0f} GB free.")
     try:

@@ -15,7 +15,7 @@ DEFAULT_IMAGES = 1000  # how many a command or a figure of the config measures a
 class DatasetKind(Component):
     """`code` makes `images.Contents` from the files of the archives, and the side of an image.
 
-    A second archive holds the test set. A dataset without any is generated.
+    A dataset without any archive is generated.
     """
 
     counts: tuple[int, int] = (0, 0)  # of training and test images in the official set
@@ -36,6 +36,26 @@ def _fastai(name: str, md5_by_side: Mapping[int, str]) -> dict[str, Archive]:
         for side, md5 in md5_by_side.items()
     }
 
+
+# Each file's checksum, and the hash by which it is known when it has been unpacked or packed anew.
+_MNIST = {
+    "train-images-idx3": (
+        "f68b3c2dcbeaaa9fbdd348bbdeb94873",
+        "f95950cbab42e47af4ce356ec7bc0e46341d27e0530e06f275c7e2036df6e3cd",
+    ),
+    "train-labels-idx1": (
+        "d53e105ee54ea40749a09fcbcd1e9432",
+        "33b5ed9e5d2069e85940d5757719ab97e12b12ac851c7b6be0750234084988af",
+    ),
+    "t10k-images-idx3": (
+        "9fb629c4189551a2d022fa330f9573f3",
+        "2f2dcdfdbeebe282caeb01e70a8acc1f52fde707eeec286318d100f1054d8ac5",
+    ),
+    "t10k-labels-idx1": (
+        "ec29112dd5afa0611ce80d1b7f02629c",
+        "1c110f777daf905aa6e34d41bf31c1136b6d27fd8645cef41c7ec198676ee74f",
+    ),
+}
 
 DATASETS = Registry(
     "dataset",
@@ -59,6 +79,34 @@ DATASETS = Registry(
                     ),
                 )
             },
+        ),
+        "cifar100": DatasetKind(
+            "CIFAR-100",
+            "robustlens.datasets.cifar100:parse",
+            counts=(50_000, 10_000),
+            archives={
+                "cifar100": Archive(
+                    "https://www.cs.toronto.edu/~kriz/cifar-100-binary.tar.gz",
+                    "sha256:58a81ae192c23a4be8b1804d68e518ed807d710a4eb253b1f2a199162a40d8ec",
+                    "cifar-100-binary",
+                    ("train.bin", "test.bin", "fine_label_names.txt"),
+                )
+            },
+        ),
+        "mnist": DatasetKind(
+            "MNIST",
+            "robustlens.datasets.mnist:parse",
+            counts=(60_000, 10_000),
+            archives={
+                f"mnist-{name}": Archive(
+                    f"https://ossci-datasets.s3.amazonaws.com/mnist/{name}-ubyte.gz",
+                    f"md5:{md5}",
+                    official_members=unpacked,
+                    kept_in=("mnist", "MNIST", "MNIST/raw"),
+                )
+                for name, (md5, unpacked) in _MNIST.items()
+            },
+            side=28,
         ),
         "imagenette": DatasetKind(
             "Imagenette",

@@ -1,5 +1,6 @@
 """Where raw datasets come from: the user's folder first, else a checksummed download."""
 
+import gzip
 import hashlib
 import tarfile
 import zipfile
@@ -25,6 +26,7 @@ class Archive:
     members: tuple[str, ...] = ()
     official_members: str | None = None  # hash of those files, to recognise an unpacked copy
     mirrors: tuple[str, ...] = ()  # held to the same checksum
+    kept_in: tuple[str, ...] = ()  # folders in which other tools keep a plain file
 
     @property
     def file_name(self) -> str:
@@ -35,7 +37,8 @@ def locate(archive: Archive, folder: Path | None) -> Path | None:
     """The archive or its unpacked folder, inside `folder` or `folder` itself."""
     if folder is None:
         return None
-    candidates = [folder / archive.file_name]
+    names = archive.file_name, *[archive.file_name.removesuffix(".gz")] * (not archive.members)
+    candidates = [folder / inner / name for inner in ("", *archive.kept_in) for name in names]
     if archive.folder:
         candidates.append(folder if folder.name == archive.folder else folder / archive.folder)
     return next((path for path in candidates if path.exists()), None)
@@ -66,11 +69,12 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
                 return "/".join(parts)
         return None
 
-    if not archive.members:
-        return {archive.file_name: copy.read_bytes()}
     files = {}
     try:
-        if copy.is_dir():
+        if not archive.members:
+            content = copy.read_bytes()
+            files[archive.file_name] = gzip.decompress(content) if copy.suffix == ".gz" else content
+        elif copy.is_dir():
             for levels in {pattern.count("/") for pattern in archive.members}:
                 for path in copy.glob("*/" * levels + "*"):
                     if name := wanted(PurePosixPath(path.relative_to(copy).as_posix())):

@@ -16,6 +16,7 @@ from robustlens.experiments.cianfarani2022 import (
     clean_inputs,
     controls,
     dynamics,
+    joint,
     preliminaries,
     robustbench,
     threat_models,
@@ -34,7 +35,7 @@ Item = TypeVar("Item")
 PAPERS = {
     "Cianfarani et al. 2022": (
         *(preliminaries, accuracies, clean_inputs, robustbench),
-        *(attacked_inputs, dynamics, threat_models, controls),
+        *(attacked_inputs, dynamics, threat_models, joint, controls),
     ),
     "Kim et al. 2021": (channels, pictures, attacks),
 }

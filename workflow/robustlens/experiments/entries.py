@@ -12,10 +12,13 @@ from robustlens.experiments.layouts import (
     Figure,
     Layout,
     Panel,
+    Scores,
     Statistic,
+    Style,
     Table,
 )
 from robustlens.experiments.study import Study
+from robustlens.settings.plots import Plot
 from robustlens.specs import Result
 
 Cells = list[str | Statistic | None]
@@ -31,6 +34,9 @@ class Grid:
     panels: Sequence[Sequence[Panel]]
     note: str = ""
     named: Mapping[Any, Panel] = field(default_factory=dict)
+    # Both are the config's `plot`, unless the figure has its own.
+    style: Style | None = None
+    colormap: str | None = None
 
     @classmethod
     def of(cls, named: Mapping[Any, Panel], per_row: int | None = None, note: str = "") -> "Grid":
@@ -58,8 +64,9 @@ class Entry:
     name: str
     title: str
     is_table: bool
-    describe: Callable[[Study], Grid | Rows | list[Claim]] = field(repr=False)
+    describe: Callable[[Study], Grid | Rows | Scores | list[Claim]] = field(repr=False)
     caption: str = ""
+    is_own: bool = False
 
     @property
     def target(self) -> str:
@@ -68,21 +75,29 @@ class Entry:
 
     def layout(self, study: Study) -> Layout:
         content = self.describe(study)
-        layout: Figure | Table | Claims
+        layout: Figure | Table | Scores | Claims
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
             layout = Table(self.name, self.title, "", names, headings, rows, content.intervals)
         elif isinstance(content, Grid):
             panels = tuple(map(tuple, content.panels))
-            layout = Figure(self.name, self.title, "", panels, study.settings.plot.colormap)
+            plot = study.settings.plot
+            colormap, style = content.colormap or plot.colormap, content.style or style_of(plot)
+            layout = Figure(self.name, self.title, "", panels, colormap or "inferno", style)
+        elif isinstance(content, Scores):
+            layout = content
         else:
             layout = Claims(self.name, self.title, "", tuple(content))
-        facts = provenance(study.settings.scale, layout.needs)
+        facts = provenance(study.settings.scale, layout.needs, self.is_own)
         return replace(layout, provenance=f"{facts} {getattr(content, 'note', '')}".strip())
 
     def exhibit(self, target: Result | None, warning: str = "") -> Exhibit:
         return Exhibit(self.name, self.title, self.caption, target, warning)
+
+
+def style_of(plot: Plot) -> Style:
+    return Style(plot.width, plot.font_size or 8, plot.colours or (), plot.footer is not False)
 
 
 def figure(title: str, caption: str = "") -> Callable[[Callable[[Study], Grid]], Entry]:

@@ -67,30 +67,42 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
 
 
 def is_official(dataset: Dataset) -> bool:
-    sources = filter(None, (dataset.source, dataset.test_source))
-    return dataset.source is not None and all(source.contents == OFFICIAL for source in sources)
+    return bool(dataset.sources) and all(one.contents == OFFICIAL for one in dataset.sources)
 
 
-def provenance(scale: str, results: Iterable[Result]) -> str:
-    """Read off the specs themselves, so that it cannot disagree with what was computed."""
+def provenance(scale: str, results: Iterable[Result], is_own: bool = False) -> str:
+    """Read off the specs themselves, so that it cannot disagree with what was computed.
+
+    A user's own figure of real images is of no scale: its epochs and budgets say all.
+    """
     seen: set[Path] = set()
     specs = [spec for result in results for spec in with_upstream(result, seen)]
     networks = [spec for spec in specs if isinstance(spec, Network)]
-    attacks = [spec.objective.attack for spec in specs if isinstance(spec, Model)]
-    attacks += [spec.attack for spec in specs if isinstance(spec, Evaluation | Extraction)]
+    attacks = [one for spec in specs if isinstance(spec, Model) for one in spec.objective.attacks]
+    attacks += filter(
+        None, (one.attack for one in specs if isinstance(one, Evaluation | Extraction))
+    )
+    is_real = all(network.dataset.own or network.dataset.sources for network in networks)
     distillations = [spec for spec in specs if isinstance(spec, Distillation)]
     facts = {
-        "Scale": scale,
+        "Scale": "" if is_own and is_real else scale,
         "Data": _listed(dataset_name(network.dataset) for network in networks),
         "Networks": _listed(map(_network_name, networks)),
         "Epochs": _listed(str(spec.recipe.epochs) for spec in specs if isinstance(spec, Model)),
-        "ε": _budgets(filter(None, attacks)),
+        "ε": _budgets(attacks),
         "β": _listed(f"{beta:g}" for beta in sorted(spec.beta for spec in distillations)),
     }
     return " ".join(f"{key}: {value}." for key, value in facts.items() if value)
 
 
+def network_name(network: Network) -> str:
+    """By its training, if it was trained here."""
+    return robustness_name(network) if isinstance(network, Model) else _network_name(network)
+
+
 def _network_name(network: Network) -> str:
+    if isinstance(network, Model) and network.start and network.start.factory:
+        return network.start.factory.partition(":")[2]
     return network.name if isinstance(network, OwnModel) else display_name(network.arch)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from typing import Any
 
 from robustlens.datasets import DATASETS, DIGITS, archive_named
 from robustlens.datasets.sources import identify, locate
@@ -46,8 +47,9 @@ class Study:
                 found = Dataset(DIGITS, None, size, digits, seed=kind.digits_seed)
             else:
                 wanted = kind.archives if kind.side else [self._archive_of(kind.name)]
-                source, test_source, *_ = *map(self._source, wanted), None, None
-                found = Dataset(kind.name, source, size, test_source=test_source)
+                first, *others = map(self._source, wanted)
+                second, more = next(iter(others), None), tuple(others[1:])
+                found = Dataset(kind.name, first, size, test_source=second, more_sources=more)
             self._datasets[name] = found
         return self._datasets[name]
 
@@ -102,15 +104,21 @@ class Study:
         self, loss: str, standard: Model | None = None, attack: Attack | None = None
     ) -> Model:
         """A standard model's counterpart under `loss`, whose attack is by default l-inf."""
+        attack, start = (
+            attack or self.attack("linf", training=True),
+            self.settings.training.clean_start,
+        )
+        objective = objective_of(loss, self.loss_settings(loss), attack, start)
+        return with_current_code(replace(standard or self.model(), objective=objective))
+
+    def loss_settings(self, loss: str) -> dict[str, Any]:
+        """Those that the section `training` has keys for."""
         training = self.settings.training
-        configured = {
+        return {
             "pgd": {"clean_weight": training.clean_weight},
             "trades": {"divergence_weight": training.trades_beta},
             "augmix": {"divergence_weight": training.augmix_weight},
-        }
-        attack = attack or self.attack("linf", training=True)
-        objective = objective_of(loss, configured.get(loss, {}), attack, training.clean_start)
-        return with_current_code(replace(standard or self.model(), objective=objective))
+        }.get(loss, {})
 
     def imported(self, key: str) -> ImportedModel:
         entry = self.settings.robustbench.models[key]

@@ -20,13 +20,13 @@ FACTORY = Component(
 class Family(Component):
     """Networks whose names are the family's, followed by a match of `sizes`.
 
-    `code` builds one from `classes`, `standardize` and the numbers that `sizes` has groups for. It
-    names its last layer `fc`.
+    `code` builds one from `classes`, `standardize` and the numbers that `sizes` has groups for.
     """
 
     sizes: str = ""
     example: str = ""  # of what follows the family's name
     check: Callable[..., None] = lambda **numbers: None
+    only_takes: tuple[int, int] | None = None  # channels and side, unless any RGB image will do
     bottleneck_beta: str = ""  # its key under `bottleneck.beta`, if it has `heads_after`
 
     def numbers(self, arch: str) -> dict[str, int] | None:
@@ -58,6 +58,15 @@ ARCHITECTURES = Registry(
             "robustlens.models.resnet:ResNet",
             sizes=f"-(?P<depth>18|50){_NARROWED}",
             example="-18",
+        ),
+        "preact-resnet": Family(
+            "PreActResNet", "robustlens.models.preact_resnet:PreActResNet", {}, "-18", "-18"
+        ),
+        "fast-resnet": Family(
+            "Fast's PreActResNet", "robustlens.models.preact_resnet:fast_form", {}, "-18", "-18"
+        ),
+        "mnist-net": Family(
+            "MNIST network", "robustlens.models.mnist_net:mnist_net", only_takes=(1, 28)
         ),
         "vgg": Family(
             "VGG",

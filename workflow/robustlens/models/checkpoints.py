@@ -46,6 +46,7 @@ def as_built(
     arguments: Mapping[str, Any],
     mean: Any,
     std: Any,
+    seed: int = 0,
 ) -> tuple[nn.Module, Standardisation]:
     """In the mode that it was built in, since a layer's `eval` may change its weights."""
     if arch and factory:
@@ -57,7 +58,7 @@ def as_built(
     recorded = json.loads(metadata.get("standardize", "[null, null]"))
     given = _per_channel("mean", mean) or recorded[0], _per_channel("std", std) or recorded[1]
     if factory:
-        network = build_with(factory, arguments)
+        network = build_with(factory, arguments, seed)
         if file:
             found = sort_out(weights, network.state_dict(), file)
             given = _standardisation(found, given, file)
@@ -84,8 +85,10 @@ def network_from(
         with torch.device("meta"):
             return build(arch, classes)
 
-    found = sort_out(weights, shapes_of(10).state_dict(), file, partial(under_our_names, arch=arch))
-    classes = len(found.weights["fc.weight"]) if "fc.weight" in found.weights else 10
+    expected = shapes_of(10).state_dict()
+    found = sort_out(weights, expected, file, partial(under_our_names, arch=arch))
+    last = [name for name, tensor in expected.items() if tensor.ndim == 2][-1]
+    classes = len(found.weights[last]) if last in found.weights else 10
     _fitting(shapes_of(classes), found, file, arch)
     given = _standardisation(found, given, file)
     with torch.random.fork_rng([]):

@@ -9,9 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.models.factory_code import check_factory
 from robustlens.models.layers import Standardize
-from robustlens.registry.sources import importing_from_here
+from robustlens.registry.sources import code_name, importing_from_here
 from robustlens.storage.credentials import scrubbed, secrets_in
 
 
@@ -32,10 +31,10 @@ def is_from_factory(network: nn.Module) -> bool:
     return any(isinstance(hook, _Preprocess) for hook in network._forward_pre_hooks.values())
 
 
-def build_with(factory: str, arguments: Mapping[str, Any]) -> nn.Module:
-    name = check_factory(factory)
+def build_with(factory: str, arguments: Mapping[str, Any], seed: int = 0) -> nn.Module:
+    name = code_name(factory)
     with importing_from_here(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(0)  # what no checkpoint sets is alike in every job
+        torch.default_generator.manual_seed(seed)  # what no checkpoint sets is alike in every job
         try:
             network = resolve_name(name)(**arguments)
         except Exception as error:

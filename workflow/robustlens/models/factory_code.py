@@ -1,27 +1,17 @@
 """A user's `module:function` by name, and a hash of its code, without running any of it."""
 
 import ast
-import re
+import sys
 from collections.abc import Iterator, Mapping
 from importlib.util import resolve_name
 from typing import Any
 
 from robustlens.errors import RobustlensError
+from robustlens.registry.hashing import definition_hash
 from robustlens.registry.sources import importing_from_here, parsed, path_named, users_file
 from robustlens.registry.syntax import normalised
+from robustlens.specs import Start
 from robustlens.specs.encoding import file_hash, short_hash
-
-FACTORY_NAME = re.compile(r"(?P<module>\w+(\.\w+)*):(?P<function>\w+(\.\w+)*)")
-
-
-def check_factory(factory: str) -> str:
-    """In its one spelling, which "./nets/mine.py:build" is not."""
-    name = factory.strip().removeprefix("./").replace(".py:", ":").replace("/", ".")
-    if not FACTORY_NAME.fullmatch(name):
-        raise RobustlensError(
-            f"'{factory}' is no factory. Write module:function, as in torchvision.models:resnet18."
-        )
-    return name
 
 
 def code_hash(factory: str, arguments: Mapping[str, Any]) -> str:
@@ -30,6 +20,19 @@ def code_hash(factory: str, arguments: Mapping[str, Any]) -> str:
     paths = (path_named(one) for _, one in sorted(arguments.items()) if isinstance(one, str))
     files = [file_hash(path) for path in paths if path and path.is_file()]
     return short_hash(repr([*(normalised(trees[name]) for name in sorted(trees)), *files]).encode())
+
+
+def trained_code(factory: str) -> str:
+    """For a network that is trained here: only what the factory uses, and no installed package."""
+    with importing_from_here():
+        is_users = users_file(factory.partition(":")[0])
+    return definition_hash((factory,)) if is_users else ""
+
+
+def check_factory_unchanged(start: Start) -> None:
+    is_unread = start.factory and start.factory.partition(":")[0] not in sys.modules
+    if is_unread and trained_code(str(start.factory)) != start.code:
+        raise RobustlensError(f"{start.factory} was edited during this run. Run Snakemake again.")
 
 
 def users_code(factory: str) -> tuple[dict[str, ast.Module], set[str]]:

@@ -78,6 +78,10 @@ def first_changed(reads: Reads) -> str | None:
     return next((key for key, was in reads.items() if _state_of(key) not in (was, None)), None)
 
 
+def renewed(reads: Reads) -> Reads:
+    return {key: _state_of(key) or was for key, was in reads.items()}
+
+
 def files_among(reads: Reads) -> list[Path]:
     return [Path(key.removeprefix("file ")) for key in reads if key.startswith("file ")]
 

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -14,7 +14,7 @@ from robustlens.pipeline.sizes import Size, size_at
 from robustlens.runtime.memory import GB
 from robustlens.similarity import MEASURES
 from robustlens.storage import WEIGHTS
-from robustlens.training import LOSSES
+from robustlens.training import LOSSES, LossKind
 
 PROCESS_BYTES = GB  # Python and its libraries
 FACTORY_PROXY = "resnet-18"  # is costed in place of a network that a user's factory builds
@@ -128,13 +128,14 @@ def _training(model: specs.Model) -> Cost:
     train, test = _counts(model.dataset)
     epochs = recipe.epochs - (model.freeze.epoch if model.freeze else 0)
     attacked = train * min(epochs, recipe.epochs * (1 - objective.clean_start))
-    views = LOSSES.find(objective.name).views + bool(objective.clean_weight)
-    validated = epochs * min(recipe.validation_images, test)
+    loss = LOSSES.find(objective.name)
+    views = loss.views + bool(objective.clean_weight)
+    validated = epochs * (min(recipe.validation_images, test) + recipe.held_out)
     work = total(
         {_pass("training", model): 3 * (train * epochs + (views - 1) * attacked)},
-        _attacking("training", model, objective.attack, attacked),
+        *(_attacking("training", model, _as_in(loss, one), attacked) for one in objective.attacks),
         {_pass("measuring", model): 2 * validated},
-        _attacking("measuring", model, objective.attack, validated),
+        *(_attacking("measuring", model, one, validated) for one in objective.attacks),
     )
     branches = 0 if model.freeze else len(recipe.branch_epochs)
     copies = 2 + epochs * recipe.snapshots + 2 * branches
@@ -147,6 +148,10 @@ def _training(model: specs.Model) -> Cost:
         device_memory=3 * batch * shape.values + 16 * shape.weights,
         setting="training.batch_size, training.epochs or the network's width",
     )
+
+
+def _as_in(loss: LossKind, attack: specs.Attack) -> specs.Attack:
+    return replace(attack, steps=loss.attack_steps or attack.steps)
 
 
 def _evaluation_batch(model: specs.Network) -> int:

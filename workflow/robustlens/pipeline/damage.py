@@ -1,38 +1,18 @@
 """Stored results that cannot be trusted, found before anything is built on them or deleted."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
-from robustlens.models import family_of
+from robustlens.models import OWN, family_of
 from robustlens.specs import Model, Network, Result
-from robustlens.specs.encoding import file_hash
 from robustlens.storage import WEIGHTS, open_hdf5, read_metadata, snapshot_path
 from robustlens.storage.metrics import whole_metrics
 
-SUFFIXES = (".csv", ".pdf", ".png", ".tex", ".html")  # of a figure's, a table's or a report's files
-ENDING = 16  # bytes
 # Before this date, a fault in oneDNN could spoil the gradients of narrower ResNets on a CPU.
 GRADIENTS_MENDED = "2026-12-26T21:16:29"
 NARROWEST_SOUND = {18: 16, 50: 4}  # widths, by depth
-
-
-def marks_of(target: Path) -> dict[str, list[Any]]:
-    """By which a later run knows that a figure's or a table's files are whole."""
-    files = filter(Path.exists, map(target.with_suffix, SUFFIXES))
-    return {file.suffix: _mark_of(file) for file in files}
-
-
-def damaged_file(target: Path, marks: Mapping[str, list[Any]]) -> Path | None:
-    """Numbers must be as written. A picture or LaTeX may be edited by hand, but not cut short."""
-    for suffix, (size, ending, contents) in marks.items():
-        if (file := target.with_suffix(suffix)).exists():
-            now = _mark_of(file)
-            if now[2] != contents or (now[0] < size and now[1] != ending):
-                return file
-    return None
 
 
 def check_inputs(pending: Sequence[Result]) -> None:
@@ -53,6 +33,8 @@ def check_inputs(pending: Sequence[Result]) -> None:
 
 
 def check_gradients_were_sound(model: Model) -> None:
+    if model.arch == OWN:
+        return
     family = family_of(model.arch)
     sizes = family.numbers(model.arch) or {}
     is_narrow = family.name == "resnet" and sizes.get("width", 64) < NARROWEST_SOUND[sizes["depth"]]
@@ -69,8 +51,3 @@ def check_gradients_were_sound(model: Model) -> None:
 
 def _weights_read_by(result: Result, network: Network) -> Iterable[Path]:
     return (snapshot_path(network.folder, one) for one in (None, *getattr(result, "epochs", ())))
-
-
-def _mark_of(file: Path) -> list[Any]:
-    content = file.read_bytes()
-    return [len(content), content[-ENDING:].hex(), file.suffix == ".csv" and file_hash(file)]

@@ -16,11 +16,11 @@ from typing import Any
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
 from robustlens.models.factory_reads import first_changed
-from robustlens.pipeline.damage import SUFFIXES, damaged_file
 from robustlens.pipeline.revisions import code_key
 from robustlens.specs import RESULTS, Dataset, Download, Model, Network, Result, with_upstream
 from robustlens.specs.encoding import from_json, short_hash
 from robustlens.storage import RECEIPT, WEIGHTS, open_hdf5, read_metadata, read_record
+from robustlens.storage.marks import SUFFIXES, damaged_file
 
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
 

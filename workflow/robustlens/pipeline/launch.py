@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from robustlens.settings.arguments import to_text
 from robustlens.settings.loading import Layer, read_layers, snakefile, without_credentials
-from robustlens.settings.reading import read_file
+from robustlens.specs.arguments import to_text
+from robustlens.specs.reading import read_file
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,10 @@ from robustlens.experiments.claims import Topic
 from robustlens.experiments.entries import Entry
 from robustlens.experiments.layouts import Claim, Exhibit, Layout, Report, Stored, results_in
 from robustlens.experiments.study import Study
-from robustlens.pipeline.damage import damaged_file
 from robustlens.pipeline.freshness import Freshness, record_path
 from robustlens.specs import RESULTS, Result
 from robustlens.storage import read_record
+from robustlens.storage.marks import damaged_file
 
 
 def latest_config() -> dict[str, Any] | None:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from robustlens.models import family_of
+
 SHIPPED = Path(__file__).with_name("sizes.json")  # `make release-record` writes it
 
 
@@ -43,7 +45,8 @@ def count(arch: str, side: int) -> Size:
         for layer in chosen_modules(network, None).values():
             layer.register_forward_hook(lambda _layer, _inputs, output: shapes.append(output.shape))
         with FlopCounterMode(display=False) as counter:
-            network(torch.empty(1, 3, side, side))
+            channels, side = family_of(arch).only_takes or (3, side)
+            network(torch.empty(1, channels, side, side))
     values = [shape.numel() for shape in shapes]
     maps = [shape.numel() for shape in shapes if shape[2:].numel() > 1]
     weights = sum(map(torch.numel, network.parameters()))

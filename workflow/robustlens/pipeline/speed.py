@@ -72,7 +72,7 @@ def _batch_size(operation: Operation, device: torch.device) -> int:
 
 def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.device) -> float:
     count, attack = _batch_size(operation, on), attacks.make(name, steps=STEPS)
-    images = torch.rand(count, 3, operation.side, operation.side, device=on)
+    images = torch.rand(count, 1, operation.side, operation.side, device=on).repeat(1, 3, 1, 1)
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.zeros(count, dtype=torch.long, device=on)
     return _timed(lambda: float(attack(network, images, labels).sum())) / (count * STEPS)
@@ -81,7 +81,9 @@ def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.
 def _training(operation: Operation, device: torch.device) -> float:
     batch, side = _batch_size(operation, device), operation.side
     count = batch * (8 if device.type == "cuda" else 1)  # enough steps to record a CUDA graph
-    pixels = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
+    pixels = (
+        np.random.default_rng(0).integers(0, 256, (count, side, side, 1), np.uint8).repeat(3, 3)
+    )
     ids = np.arange(count)
     data = Images(pixels, ids % 10, ids, tuple("0123456789"), True, "")
     recipe = specs.Recipe(1, batch, "cosine", 1e-4, 0.9, 0, 1)

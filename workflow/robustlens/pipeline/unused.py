@@ -46,7 +46,7 @@ def unused_results(layers: Sequence[Layer]) -> list[Path]:
             paths += stored_sources(target)
             configs.append((read_record(record_path(target)) or {}).get("config", {}))
     named = [path for config in configs for path in _paths_in(without_credentials(config))]
-    for receipt in RESULTS.glob(f"imported/*/*/*/{RECEIPT}"):
+    for receipt in RESULTS.glob(f"*/*/*/*/{RECEIPT}"):
         if receipt in paths:
             named += files_among((read_record(receipt) or {}).get("reads", {}))
     used = {path.parent if path.name == RECEIPT else path.with_suffix("") for path in paths}

@@ -13,9 +13,10 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from robustlens.errors import RobustlensError, known_name
-from robustlens.registry.hashing import definition_hash
+from robustlens.registry.hashing import definition_hash, object_hash
 from robustlens.registry.settings import Setting
-from robustlens.registry.sources import importing_from_here
+from robustlens.registry.sources import code_name, importing_from_here
+from robustlens.specs.arguments import to_text
 from robustlens.specs.encoding import short_hash
 
 RELEASED = Path(__file__).with_name("released.json")  # `make release-record` writes it
@@ -36,15 +37,30 @@ class Component:
     kind: str = field(default="", kw_only=True)
     name: str = field(default="", kw_only=True)
 
+    @property
+    def is_plugin(self) -> bool:
+        """A user's own, named "module:name". Whatever it takes beside `settings` is `arguments`."""
+        return ":" in self.name
+
     def load(self) -> Any:
         if not isinstance(self.code, str):
             return self.code
-        with importing_from_here():
-            return resolve_name(self.code)
+        try:
+            with importing_from_here():
+                return resolve_name(self.code)
+        except Exception as error:
+            if not self.is_plugin:
+                raise
+            raise RobustlensError(
+                f"Loading the {self.key} failed with {type(error).__name__}: {error}. Check its "
+                "name. Its module must be installed, or lie in the working directory."
+            ) from error
 
     def checked(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """The given settings, each in its declared type. None stands for one that is left out."""
         present = {key: value for key, value in given.items() if value is not None}
+        if self.is_plugin and isinstance(arguments := present.get("arguments"), Mapping):
+            present["arguments"] = to_text(arguments)
         if unknown := sorted(present.keys() - self.settings.keys()):
             raise RobustlensError(
                 f"The {self.name} {self.kind} has no setting '{unknown[0]}'. It has: "
@@ -55,6 +71,10 @@ class Component:
             for key, setting in self.settings.items()
             if key in present
         }
+
+    def from_arguments(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The settings that a user's `arguments` stand for. A declared component checks each."""
+        return self.checked({"arguments": arguments or None} if self.is_plugin else arguments)
 
     def completed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """Every setting, as given or else at its default."""
@@ -77,6 +97,8 @@ class Component:
 
     @cached_property
     def code_hash(self) -> str:
+        if self.is_plugin and not isinstance(self.code, str):
+            return object_hash(self.code)
         defaults = [(key, one.default, one.follows) for key, one in sorted(self.settings.items())]
         return short_hash(f"{definition_hash(self.definitions)}{defaults}".encode())
 
@@ -109,24 +131,46 @@ Declared = TypeVar("Declared", bound=Component)
 
 
 class Registry(MutableMapping[str, Declared]):
-    """The components of one kind, by name. `describe` declares one that is given as bare code."""
+    """The components of one kind, by name.
+
+    `describe` declares one that is given as bare code, and `plugin` one that a user names.
+    """
 
     def __init__(
         self,
         kind: str,
         components: Mapping[str, Declared],
         describe: Callable[[str, Any], Declared] | None = None,
+        plugin: Callable[[str, Any], Declared] | None = None,
     ) -> None:
-        self.kind, self._describe = kind, describe
+        self.kind, self._describe, self._plugin = kind, describe, plugin
         self._components: dict[str, Declared] = {}
         self.update(components)
 
-    def find(self, name: str) -> Declared:
-        """By its name as people type it. An unknown one is refused, with the nearest known one."""
-        return self[known_name(self.kind, name, self)]
+    def find(self, name: str | Callable[..., Any]) -> Declared:
+        """By its name as people type it, or a plug-in by "module:name" or as its very function.
+
+        An unknown name is refused, with the nearest known one.
+        """
+        if self._plugin and callable(name):
+            named: Any = name if hasattr(name, "__qualname__") else type(name)
+            return self._as_plugin(f"{named.__module__}:{named.__qualname__}", name)
+        if self._plugin and ":" in str(name):
+            return self[code_name(str(name))]
+        return self[known_name(self.kind, str(name), self)]
+
+    def _as_plugin(self, name: str, code: Any) -> Declared:
+        assert self._plugin is not None
+        declared = self._plugin(name.partition(":")[2].rpartition(".")[2], code)
+        settings = {**declared.settings, "arguments": Setting(str)}
+        return replace(declared, kind=self.kind, name=name, settings=settings)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._components
 
     def __getitem__(self, name: str) -> Declared:
-        return self._components[name]
+        is_plugin = self._plugin and ":" in name
+        return self._as_plugin(name, name) if is_plugin else self._components[name]
 
     def __setitem__(self, name: str, component: Declared) -> None:
         if self._describe and not isinstance(component, Component):

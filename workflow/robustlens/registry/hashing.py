@@ -5,10 +5,13 @@ that refuse bad input, the file that a definition lies in, and the rest of that 
 """
 
 import ast
+import inspect
+import textwrap
 from collections import defaultdict
-from functools import cache
+from functools import cache, partial
 from importlib.util import resolve_name
 from pathlib import Path
+from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.registry.sources import importing_from_here, parsed, users_file
@@ -30,48 +33,70 @@ NOT_FOLLOWED = tuple(
     f"robustlens.{name}."
     for name in (
         *("cards", "errors", "registry", "specs", "storage", "version"),
-        *("pipeline.revisions", "runtime.progress", "training.activity", "attacks.base.Attack"),
+        *("pipeline.revisions", "runtime.progress", "training.activity", "training.start"),
+        "attacks.base.Attack",
     )
 )
 
 
 @cache
 def definition_hash(definitions: tuple[str, ...]) -> str:
-    """Each of `definitions` is "module:name", in this package or in a user's own module."""
+    """Each of `definitions` is "module:name". No installed package but their own is followed."""
     waiting = [tuple(one.split(":")) for one in definitions]
+    home = waiting[0][0].partition(".")[0]
     for module, name in waiting:
-        if not ((source := _source(module)) and source.binds(name)):
-            raise RobustlensError(f"There is no source code for {module}:{name}. Check the name.")
+        if not ((source := _source(module, home)) and source.binds(name)):
+            raise RobustlensError(
+                f"There is no source code for {module}:{name}. Check the name. Its module must be "
+                "installed, or lie in the working directory."
+            )
     seen, texts = set(waiting), set()
     while waiting:
         module, name = waiting.pop()
-        source = _source(module)
+        source = _source(module, home)
         assert source is not None
         own, used = source.meaning(name)
         texts |= own
         for path in used:
             if f"{path}.".startswith(NOT_FOLLOWED):
                 continue
-            if not (places := _places(path)):
+            if not (places := _places(path, home)):
                 texts.add(path)  # A library's name is all that is known of it.
             waiting += places - seen
             seen |= places
     return short_hash("".join(sorted(texts)).encode())
 
 
+def object_hash(code: Any) -> str:
+    """Of a function that was passed as itself. It may lie in a notebook, or have no source."""
+    if isinstance(code, partial):
+        return short_hash(f"{object_hash(code.func)}{code.args}{code.keywords}".encode())
+    defined = code if hasattr(code, "__qualname__") else type(code)
+    cells = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
+    values = [*cells, *getattr(code, "__dict__", {}).values()]
+    plain = [one for one in values if isinstance(one, int | float | str)]
+    try:
+        tree = normalised(ast.parse(textwrap.dedent(inspect.getsource(defined))))
+    except (OSError, TypeError, SyntaxError):
+        compiled = getattr(defined, "__code__", None)
+        constants = compiled and [one for one in compiled.co_consts if not inspect.iscode(one)]
+        tree = compiled and (compiled.co_code, compiled.co_names, constants)
+    return short_hash(repr([tree, plain]).encode())
+
+
 @cache
-def _places(path: str) -> set[tuple[str, str]]:
+def _places(path: str, home: str) -> set[tuple[str, str]]:
     """The module and the name that a dotted path leads to; all of a module, if it ends at one."""
     parts = path.split(".")
     for length in range(len(parts), 0, -1):
-        if source := _source(module := ".".join(parts[:length])):
+        if source := _source(module := ".".join(parts[:length]), home):
             names = parts[length : length + 1] or [*source.statements, *source.imports]
             return {(module, name) for name in (*names, ON_IMPORT)}
     return set()
 
 
 @cache
-def _source(module: str) -> "_Source | None":
+def _source(module: str, home: str) -> "_Source | None":
     top, *rest = module.split(".")
     if top == "robustlens":
         stem = PACKAGE.joinpath(*rest)
@@ -81,7 +106,7 @@ def _source(module: str) -> "_Source | None":
         file = next((one for name, one in files.items() if name in listed and one.is_file()), None)
     else:
         with importing_from_here():
-            file = users_file(module)
+            file = users_file(module, even_installed=top == home)
     return _Source(module, file) if file else None
 
 

@@ -1,6 +1,7 @@
 """Python source files, found and read without running them."""
 
 import ast
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,8 +27,8 @@ def importing_from_here() -> Iterator[None]:
         sys.path.reverse()
 
 
-def users_file(module: str) -> Path | None:
-    """The file of a module that is neither installed nor ours."""
+def users_file(module: str, even_installed: bool = False) -> Path | None:
+    """The file of a module that is neither ours nor, unless that is asked for, installed."""
     top, *rest = module.split(".")
     skipped = top in ("", "__main__", "robustlens") or top in sys.stdlib_module_names
     if skipped or not (found := find_spec(top)):
@@ -35,7 +36,7 @@ def users_file(module: str) -> Path | None:
     stems = [Path(folder, *rest) for folder in found.submodule_search_locations or ()]
     files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py"))]
     files += [Path(found.origin)] if found.origin and not rest else []
-    own = (file for file in files if not INSTALLED.intersection(file.parts))
+    own = (file for file in files if even_installed or not INSTALLED.intersection(file.parts))
     return next((file for file in own if file.suffix == ".py" and file.is_file()), None)
 
 
@@ -52,3 +53,14 @@ def path_named(text: str | Path) -> Path | None:
         return path if text and (path := Path(text).expanduser().absolute()).exists() else None
     except (OSError, RuntimeError, ValueError):
         return None
+
+
+def code_name(text: str) -> str:
+    """A factory's or a plug-in's "module:name" in its one spelling, which "./my.py:name" is not."""
+    name = text.strip().removeprefix("./").replace(".py:", ":").replace("/", ".")
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
+        raise RobustlensError(
+            f"'{text}' is no factory or plug-in. Write module:function, as in "
+            "torchvision.models:resnet18."
+        )
+    return name

@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any
 
 MESSAGES = ("print.", "warnings.warn.", "logger.", "logging.")
-REFUSALS = ("RobustlensError", "unknown_name")  # Any other exception may steer the code.
+REFUSALS = ("RobustlensError", "UnmeasurableError", "unknown_name")  # Others may steer the code.
 ON_IMPORT = ""  # in place of a name, for a call that runs whenever its module is imported
 
 Import = ast.Import | ast.ImportFrom

@@ -20,7 +20,7 @@ def narrowed(matrix: Matrix, statistic: Statistic) -> Uncertain:
         )
         for axis in (matrix.rows, matrix.columns)
     )
-    top = MEASURES[matrix.metric].highest
+    top = MEASURES[matrix.metric].highest or 1
     values, deviations = (
         part[..., rows[:, None], columns] / top for part in (matrix.values, matrix.deviations)
     )

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -29,9 +29,16 @@ class Estimate:
     interval: tuple[float, float] | None = None
     decimals: int = 2
     published: float | None = None
+    runs: int = 1
+    sd: float = math.nan  # over the runs. Where there are several, `interval` is one sd either way.
 
 
 def estimate(statistic: Statistic) -> Estimate:
+    if statistic.over_runs and statistic.sources[1:]:
+        each = [estimate(replace(statistic, sources=(one,))) for one in statistic.sources]
+        values = np.array([one.value for one in each], float)
+        mean, sd = float(values.mean()), float(values.std(ddof=1))
+        return replace(each[0], value=mean, interval=(mean - sd, mean + sd), runs=len(each), sd=sd)
     name, source = statistic.name, statistic.sources[0].path
     if name == "similarity":
         matrix = read_matrix(source)

@@ -51,23 +51,31 @@ def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
             return f"{text} ({_number(cell.published)})"
         return to_latex(cell_label(text) if isinstance(cell, str) else text) or "--"
 
-    def line(cells: Iterable[str]) -> str:
-        return " & ".join(cells) + r" \\"
-
     estimates = (cell for row in rows for cell in row if isinstance(cell, Estimate))
     images = ", ".join(dict.fromkeys(f"{cell.images:,} {cell.split}" for cell in estimates))
     unit = "Shares are in percent" + (", with 95% intervals" if table.intervals else "")
     caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
     alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
+    return booktabs(caption, alignment, table.headings, (map(written, row) for row in rows))
+
+
+def booktabs(
+    caption: str, alignment: str, headings: Iterable[str], rows: Iterable[Iterable[str]]
+) -> str:
+    """The `rows` are LaTeX already. The caption and the headings are text."""
+
+    def line(cells: Iterable[str]) -> str:
+        return " & ".join(cells) + r" \\"
+
     lines = [
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{to_latex(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
-        line(map(to_latex, table.headings)),
+        line(map(to_latex, headings)),
         r"\midrule",
-        *(line(map(written, row)) for row in rows),
+        *map(line, rows),
         r"\bottomrule",
         r"\end{tabular}",
         r"\end{table}",

@@ -1,21 +1,34 @@
-"""Labels as they go into a CSV or a LaTeX file."""
+"""Labels as they go into a CSV, a Markdown or a LaTeX file."""
 
 import re
+import unicodedata
+from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
 ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
 # A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
 FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
+GREEK = {
+    letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
+    for letter in "αβγδεζηθκλμνξπρστφχψω"
+}
 LATEX = {
     "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
     "ℓ₂": r"$\ell_2$",
-    "ε": r"$\epsilon$",
-    "β": r"$\beta$",
     "≤": r"$\le$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # At the start of a row it would be an argument of the line break before.
+    "*": "{*}",
+    "±": r"$\pm$",
+    "≥": r"$\ge$",
+    "\n": " ",
+    **{letter: f"$\\{name}$" for letter, name in GREEK.items()},
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 
 
@@ -26,6 +39,19 @@ def _as_symbol(text: str) -> str:
 
 def to_latex(text: str) -> str:
     return re.sub("|".join(map(_as_symbol, LATEX)), lambda found: LATEX[found[0]], text)
+
+
+def to_markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 0) -> str:
+    """The first `left` columns are text, and any others numbers."""
+
+    def line(cells: Iterable[str]) -> str:
+        escaped = (
+            re.sub(r"[\\`*_{}\[\]<>|~&$!#]", r"\\\g<0>", " ".join(one.split())) for one in cells
+        )
+        return f"| {' | '.join(escaped)} |\n"
+
+    rule = "|".join("---:" if 0 < left <= column else "---" for column in range(len(headings)))
+    return f"{line(headings)}|{rule}|\n{''.join(map(line, rows))}"
 
 
 def to_csv(numbers: pd.DataFrame) -> str:

@@ -1,6 +1,6 @@
 """From stored results to the numbers that a heatmap or a curve shows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -32,6 +32,8 @@ class Points:
     values: "pd.Series[float]"
     layers: tuple[str, ...] = ()
     images: int | None = None
+    sd: Sequence[float] = ()  # over the `runs` of each point
+    runs: Sequence[int] = ()
 
 
 def heatmap_cells(panel: Heatmap) -> Cells:
@@ -39,7 +41,7 @@ def heatmap_cells(panel: Heatmap) -> Cells:
     first = matrices[0]
     metric = MEASURES[first.metric]
     if len(matrices) == 1:
-        values, measure, highest = first.values, metric.label, float(metric.highest)
+        values, measure, highest = first.values, metric.label, metric.highest
     else:
         values = np.std([matrix.values for matrix in matrices], axis=0, ddof=1)
         measure, highest = f"Standard deviation of {metric.label}", None
@@ -59,8 +61,11 @@ def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
 
 
 def _diagonal(series: Series) -> Points:
-    matrix = read_matrix(series.sources[0].path)
-    return Points(pd.Series(matrix.values.diagonal()), tuple(matrix.rows["layer"]), matrix.images)
+    """The mean of its sources, which are of runs that differ in their seed."""
+    matrices = [read_matrix(source.path) for source in series.sources]
+    runs, first = pd.DataFrame([matrix.values.diagonal() for matrix in matrices]), matrices[0]
+    sd, counts = runs.std(skipna=False).tolist(), [len(runs)] * runs.shape[1]
+    return Points(runs.mean(skipna=False), tuple(first.rows["layer"]), first.images, sd, counts)
 
 
 def _to_final(series: Series) -> Points:
@@ -84,7 +89,8 @@ def _best(series: Series) -> Points:
 def _statistics(series: Series) -> Points:
     x = [estimate(one).value if isinstance(one, Statistic) else one for one in series.x]
     y = [estimate(one) for one in series.y]
-    return Points(pd.Series([float(one.value) for one in y], x), images=y[0].images)
+    values = pd.Series([float(one.value) for one in y], x)
+    return Points(values, (), y[0].images, [one.sd for one in y], [one.runs for one in y])
 
 
 def _taylor(series: Series) -> Points:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robustlens.errors import RobustlensError
+from robustlens.errors import RobustlensError, UnmeasurableError
 
 RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
 REPEATS = 24
@@ -49,7 +49,7 @@ def check_repeatable(run: Callable[[], Sequence[Tensor]], device: torch.device) 
     for _ in range(REPEATS if _random_states(device) != before else 1):
         again = run()
         if len(again) != len(first) or not all(map(_are_alike, first, again)):
-            raise RobustlensError(
+            raise UnmeasurableError(
                 "The model is random even in evaluation mode, so it would seem robust under an "
                 "attack, and unlike itself in a comparison. Turn off its noise, dropout or masking."
             )

@@ -53,6 +53,15 @@ def classifying(model: nn.Module, images: Tensor, labels: Any) -> Iterator[Task]
         yield Task(inputs, targets.clone(), classes)
 
 
+@contextmanager
+def giving_logits(model: nn.Module, images: Tensor) -> Iterator[int]:
+    """For training: only the output is changed. Gives the number of classes."""
+    with ExitStack() as hooks:
+        with measuring(model):
+            classes = _read_logits(model, images[[0, -1]], hooks)
+        yield classes
+
+
 def count_classes(model: nn.Module, images: Tensor) -> int:
     with classifying(model, images[:1], [0]) as task:
         return task.classes

@@ -1,7 +1,7 @@
 """Temporary states of a network and of torch. Each context restores what it found."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from typing import Any, cast
@@ -25,9 +25,7 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
         network.eval()
         yield
     finally:
-        for module, mode in modes:  # Parents come first, and set their children too.
-            if module.training != mode:
-                module.train(mode)
+        restore_modes(modes)
         for weight, copy in copies:
             weight.data.copy_(copy)
 
@@ -95,6 +93,25 @@ def constant_weights(network: nn.Module) -> Iterator[None]:
     finally:
         for weight in trainable:
             weight.requires_grad_(True)
+
+
+@contextmanager
+def left_as_found(network: nn.Module) -> Iterator[None]:
+    """Its modes and the layout of its weights, which training changes. Their values stay new."""
+    modes = [(module, module.training) for module in network.modules()]
+    contiguous = [weight for weight in network.parameters() if weight.is_contiguous()]
+    try:
+        yield
+    finally:
+        restore_modes(modes)
+        for weight in contiguous:
+            weight.data = weight.data.contiguous()
+
+
+def restore_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
+    for module, mode in modes:  # Parents come first, and set their children too.
+        if module.training != mode:
+            module.train(mode)
 
 
 @contextmanager

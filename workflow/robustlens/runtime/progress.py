@@ -3,6 +3,7 @@
 import logging
 import time
 from datetime import timedelta
+from typing import Any
 
 INTERVAL = 30  # seconds
 
@@ -10,13 +11,20 @@ logger = logging.getLogger("robustlens")
 
 
 class Progress:
-    def __init__(self, title: str, total: int, done: int = 0) -> None:
+    """A call of the library has a progress `bar`, which follows it."""
+
+    def __init__(self, title: str, total: int, done: int = 0, bar: Any = None) -> None:
+        self._bar = bar
+        if bar is not None:
+            bar.reset(total - done)
         self._title, self._total, self._first = title, total, done
         self._done = done
         self._started = self._reported = time.monotonic()
 
     def advance(self, count: int = 1) -> None:
         self._done += count
+        if self._bar is not None:
+            self._bar.update(count)
         if time.monotonic() - self._reported >= INTERVAL:
             self.report()
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
 
 from robustlens.attacks import ATTACKS
-from robustlens.errors import known_name, unknown_name
+from robustlens.errors import unknown_name
 from robustlens.models import check_architecture
 from robustlens.registry.settings import read_fraction
 from robustlens.settings.bottleneck import Bottleneck
@@ -29,20 +29,15 @@ from robustlens.settings.fields import (
     one_of,
 )
 from robustlens.settings.own import Own
+from robustlens.settings.plots import Plot
+from robustlens.settings.trainings import Run
+from robustlens.training import LOSSES
 
 
 def _folder(path: Path) -> Path:
     if not path.expanduser().is_dir():
         raise ValueError("must be an existing folder")
     return path.expanduser()
-
-
-def _colormap(name: str) -> str:
-    if name == "inferno":  # the default, for which no run should wait on matplotlib's import
-        return name
-    from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
-
-    return known_name("colormap", name, colormaps)
 
 
 def _gpu_model(name: str) -> str:
@@ -206,8 +201,13 @@ class RobustBench(Section):
         return self
 
 
-class Plot(Section):
-    colormap: Annotated[str, AfterValidator(_colormap)]
+class Joint(Section):
+    loss: Annotated[
+        str, one_of("joint loss", lambda: (name for name in LOSSES if LOSSES[name].joint))
+    ]
+    threats: Annotated[
+        tuple[Annotated[str, one_of("threat", Threats.model_fields)], ...], Field(min_length=2)
+    ]
 
 
 class Cluster(Section):
@@ -224,6 +224,7 @@ class Cluster(Section):
 class Limits(Section):
     memory_gb: Positive | None
     disk_gb: Positive | None
+    trainings: Count
 
 
 class Settings(Section):
@@ -244,4 +245,16 @@ class Settings(Section):
     robustbench: RobustBench
     bottleneck: Bottleneck
     plot: Plot
+    recipes: dict[str, Run]
+    joint: Joint
     own: Own
+
+    @model_validator(mode="after")
+    def _sweeps_are_within_the_limit(self) -> Self:
+        count = sum(model.train.count for model in self.own.models.values() if model.train)
+        if count > self.limits.trainings:
+            raise ValueError(
+                f"own.models sweeps over {count:,} trainings, and the limit is "
+                f"{self.limits.trainings:,}. Shorten the lists, or raise limits.trainings."
+            )
+        return self

@@ -18,10 +18,13 @@ from pydantic import (
 from robustlens.errors import known_name, unknown_name
 from robustlens.models import check_architecture
 from robustlens.registry.settings import read_fraction
+from robustlens.registry.sources import code_name
 from robustlens.runtime.sampling import SMALLEST_BATCH
+from robustlens.specs.arguments import to_text
 from robustlens.training import SCHEDULES
 
 Schema = dict[str, Any]
+PLUGIN: Schema = {"type": "string", "pattern": ":"}  # module:name
 
 
 @dataclass(frozen=True)
@@ -38,13 +41,21 @@ class Accepts:
         return self.schema(handler(core))
 
 
-def one_of(kind: str, names: Iterable[str] | Callable[[], Iterable[str]]) -> Accepts:
+def one_of(
+    kind: str, names: Iterable[str] | Callable[[], Iterable[str]], plugins: bool = False
+) -> Accepts:
     """The names are read when they are needed, so a registry's later entries count too."""
 
     def known() -> list[str]:
         return list(names() if callable(names) else names)
 
-    return Accepts(lambda value: known_name(kind, str(value), known()), lambda _: {"enum": known()})
+    def read(value: Any) -> str:
+        is_plugin = plugins and ":" in str(value)
+        return code_name(str(value)) if is_plugin else known_name(kind, str(value), known())
+
+    return Accepts(
+        read, lambda _: {"anyOf": [{"enum": known()}, PLUGIN]} if plugins else {"enum": known()}
+    )
 
 
 def _not_negative(value: float) -> float:
@@ -96,3 +107,35 @@ class Section(BaseModel):
             if key not in cls.model_fields:
                 raise unknown_name("setting", str(key), cls.model_fields)
         return values
+
+
+def _writable(arguments: dict[str, Any]) -> dict[str, Any]:
+    to_text(arguments)
+    return arguments
+
+
+def as_written(name: Any) -> Any:
+    """Only the config of a Snakefile that includes ours has been through YAML's own types."""
+    if isinstance(name, float):
+        raise ValueError("was read as a number, so 0.1 may have been 0.10. Put it in quotes")
+    return name
+
+
+def short_for(key: str) -> Accepts:
+    return Accepts(
+        lambda value: {key: value} if isinstance(value, str | int) else value,
+        lambda schema: {"anyOf": [{"type": "string"}, schema]},
+    )
+
+
+AS_LIST = Accepts(
+    lambda value: value if isinstance(value, list | tuple) else [value],
+    lambda schema: {"anyOf": [schema, schema["items"]]},
+)
+
+
+class Part(Section):
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # a class or a layer may be called 0
+
+
+Arguments = Annotated[dict[str, Any], AfterValidator(_writable)]

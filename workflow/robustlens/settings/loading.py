@@ -5,21 +5,22 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, reduce
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import yaml
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 
 from robustlens.errors import RobustlensError, known_name, respell
 from robustlens.settings import Scale, Settings
-from robustlens.settings.arguments import from_text, to_text
-from robustlens.settings.reading import read_file, read_yaml
+from robustlens.specs.arguments import to_text
+from robustlens.specs.reading import read_file, read_yaml
 from robustlens.storage.credentials import withheld
 
 SCALES: tuple[str, ...] = get_args(Scale)
 USER_CONFIG = Path("config", "config.yaml")
 
 Layer = Mapping[str, Any]
+Part = TypeVar("Part", bound=BaseModel)
 
 
 def snakefile() -> Path:
@@ -54,13 +55,23 @@ def load_settings(*overrides: Layer) -> Settings:
     """Each of `overrides` is a nested mapping, such as Snakemake's `config`. The last one wins."""
     overrides = tuple(map(without_credentials, overrides))
     scale = known_name("scale", str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
-    defaults = [shipped(name) for name in ("robustbench", "scales/paper", f"scales/{scale}")]
+    defaults = [
+        shipped(name) for name in ("robustbench", "recipes", "scales/paper", f"scales/{scale}")
+    ]
     unset: dict[str, Any] = {"scale": None, "data_dir": None}
     try:
         values = reduce(_merged, [*defaults, *overrides, {"scale": scale}], unset)
         return Settings.model_validate(values)
     except ValidationError as error:
         raise RobustlensError(_describe(error)) from None
+
+
+def checked(section: type[Part], values: Mapping[str, Any], origin: str) -> Part:
+    """A part of the settings that a call of the library was given."""
+    try:
+        return section.model_validate(values)
+    except ValidationError as error:
+        raise RobustlensError(_describe(error, origin)) from None
 
 
 def as_given(*overrides: Layer) -> dict[str, Any]:
@@ -77,13 +88,15 @@ def without_credentials(layer: Layer) -> dict[str, Any]:
 
 
 def _with_arguments(part: Any, change: Callable[[Any, str], Any], owner: str = "") -> Any:
-    """A copy in which each model's `arguments`, be they a mapping or its text, are changed."""
+    """A copy in which all `arguments`, be they values or their text, are changed."""
+    if isinstance(part, list):
+        return [_with_arguments(one, change, f"{owner}_{n}") for n, one in enumerate(part)]
     if not isinstance(part, Mapping):
         return part
     return {
-        key: change(from_text(one) if isinstance(one, str) else one, owner)
+        key: change(read_yaml(one, "`arguments`", True) if isinstance(one, str) else one, owner)
         if key == "arguments" and one is not None
-        else _with_arguments(one, change, str(key))
+        else _with_arguments(one, change, f"{owner}_{key}".removeprefix("_own_"))
         for key, one in part.items()
     }
 
@@ -116,11 +129,11 @@ def _merged(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, An
     return merged
 
 
-def _describe(error: ValidationError) -> str:
+def _describe(error: ValidationError, origin: str = "the config") -> str:
     fault = error.errors()[0]
     place = ".".join(map(str, fault["loc"]))
     given = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "model_type":
         message = "this is a section, so give it keys as in config/scales/paper.yaml"
-    return f"In the config{f', {place}' if place else ''}{given}: {message}"
+    return f"In {origin}{f', {place}' if place else ''}{given}: {message}"

@@ -1,52 +1,39 @@
 """A user's own datasets, models and figures. docs/own-models.md explains each key."""
 
 import re
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from robustlens.attacks import ATTACKS, PIXELS
 from robustlens.bottleneck import BETA
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.errors import known_name
-from robustlens.models.factory_code import check_factory
-from robustlens.registry.settings import Setting
+from robustlens.registry.sources import code_name
 from robustlens.runtime.memory import LARGEST_SIDE
-from robustlens.settings.arguments import to_text
+from robustlens.settings.attacks import LINF, Attack, Attacks
 from robustlens.settings.fields import (
-    Accepts,
+    AS_LIST,
     Architecture,
+    Arguments,
     Count,
     Number,
+    Part,
     Positive,
     Samples,
-    Schema,
-    Section,
     Whole,
-    on_the_unit_scale,
+    as_written,
     one_of,
+    short_for,
 )
+from robustlens.settings.plots import Plot
+from robustlens.settings.trainings import Run, Train
 from robustlens.similarity import MEASURES
-from robustlens.training import LOSSES
 
 
 def _file_name(name: str) -> str:
     if not re.fullmatch(r"\w[\w-]*", name):
         raise ValueError("becomes a file's name, so use only letters, digits, _ and -")
-    return name
-
-
-def _writable(arguments: dict[str, Any]) -> dict[str, Any]:
-    to_text(arguments)
-    return arguments
-
-
-def _as_written(name: Any) -> Any:
-    """Only the config of a Snakefile that includes ours has been through YAML's own types."""
-    if isinstance(name, float):
-        raise ValueError("was read as a number, so 0.1 may have been 0.10. Put it in quotes")
     return name
 
 
@@ -56,30 +43,11 @@ def _on_pixels(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
-def _short_for(key: str) -> Accepts:
-    return Accepts(
-        lambda value: {key: value} if isinstance(value, str | int) else value,
-        lambda schema: {"anyOf": [{"type": "string"}, schema]},
-    )
-
-
-def trainings() -> list[str]:
-    """A loss is used against l-inf, and an attack with the PGD loss."""
-    return list(dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].has_budget)]))
-
-
-AS_LIST = Accepts(
-    lambda value: value if isinstance(value, list | tuple) else [value],
-    lambda schema: {"anyOf": [schema, schema["items"]]},
-)
 Name = Annotated[str, AfterValidator(_file_name)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
-Layer = Annotated[str, BeforeValidator(_as_written)]
+Names = Annotated[tuple[str, ...], AS_LIST, Field(min_length=1)]
+Layer = Annotated[str, BeforeValidator(as_written)]
 Layers = Annotated[tuple[Layer, ...], AS_LIST, Field(min_length=1)]
-
-
-class Part(Section):
-    model_config = ConfigDict(coerce_numbers_to_str=True)  # a class or a layer may be called 0
 
 
 class Images(Part):
@@ -93,65 +61,26 @@ class Images(Part):
 class Network(Part):
     checkpoint: Location | None = None
     arch: Architecture | None = None
-    factory: Annotated[str, AfterValidator(check_factory)] | None = None
-    arguments: Annotated[dict[str, Any], AfterValidator(_writable)] = Field(default_factory=dict)
+    factory: Annotated[str, AfterValidator(code_name)] | None = None
+    arguments: Arguments = Field(default_factory=dict)
     mean: Annotated[tuple[Number, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
-    train: Annotated[str, one_of("training", trainings)] | None = None
+    train: Train | None = None
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
-        if self.train:
-            if self.checkpoint or self.factory or self.arguments or self.mean or self.std:
-                raise ValueError("a model that is trained here takes only train and arch")
-        elif not (self.checkpoint or self.factory):
+        if not (self.checkpoint or self.factory or self.train):
             raise ValueError("give a checkpoint, a factory, or train")
-        elif self.factory and self.arch:
+        if self.factory and self.arch:
             raise ValueError("give either arch or factory, not both")
-        elif self.arguments and not self.factory:
-            raise ValueError("arguments are for a factory")
+        if self.arguments and not self.factory:
+            raise ValueError("these arguments are for a factory. A loss's go under train")
         return self
-
-
-class AttackChoice(Part):
-    """It is written as the attack's name, or as `{name: ..., SETTING: ...}`."""
-
-    name: str
-    settings: dict[str, Any] = Field(default_factory=dict)
-
-
-def _read_attack(given: Any) -> AttackChoice:
-    settings = dict(given) if isinstance(given, dict) else {"name": given}
-    if "name" not in settings:
-        raise ValueError("an attack needs a name")
-    kind = ATTACKS.find(str(settings.pop("name")))
-    _as_written(settings.get("layer"))
-    settings = kind.checked(settings)
-    if kind.unit == PIXELS:
-        on_the_unit_scale(settings.get("eps", 0))
-    return AttackChoice(name=kind.name, settings=settings)
-
-
-def _attack_schema(_: Schema) -> Schema:
-    def form(name: str, settings: Mapping[str, Setting]) -> Schema:
-        keys = {"name": {"const": name}} | {key: one.schema for key, one in settings.items()}
-        return {"type": "object", "properties": keys, "required": ["name"]}
-
-    return {
-        "anyOf": [
-            {"enum": list(ATTACKS)},
-            *(form(name, ATTACKS[name].settings) for name in ATTACKS),
-        ]
-    }
-
-
-Attack = Annotated[AttackChoice, Accepts(_read_attack, _attack_schema)]
-Attacks = Annotated[tuple[Attack, ...], AS_LIST, Field(min_length=1)]
-LINF = (AttackChoice(name="linf"),)
 
 
 class Side(Part):
     model: str
+    where: Run = Run()  # which of its swept runs
     attack: Attack | None = None
     layers: Layers | None = None
 
@@ -161,17 +90,33 @@ class Panel(Part):
 
 
 class HeatmapPanel(Panel):
-    rows: Annotated[Side, _short_for("model")]
-    columns: Annotated[Side, _short_for("model")] | None = None
-    metric: Annotated[str, one_of("metric", MEASURES)] = "cka"
+    rows: Annotated[Side, short_for("model")]
+    columns: Annotated[Side, short_for("model")] | None = None
+    metric: Annotated[str, one_of("metric", MEASURES, plugins=True)] = "cka"
+    arguments: Arguments = Field(default_factory=dict)  # of the metric
 
 
 class AttackedPanel(Panel):
-    model: str
+    """`model` and `models` are one key, in the singular and the plural."""
+
+    model: Names | None = None
+    models: Names | None = None
+    where: Run = Run()
     attacks: Attacks = LINF
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.model or self.models or ()
+
+    @model_validator(mode="after")
+    def _names_its_models(self) -> Self:
+        if bool(self.model) == bool(self.models):
+            raise ValueError("give either model or models")
+        return self
 
 
 class CurvesPanel(AttackedPanel):
+    x: Annotated[str, one_of("key of train", Run.model_fields)] | None = None
     layers: Layers | None = None
 
 
@@ -180,11 +125,21 @@ class ChannelsPanel(AttackedPanel):
     beta: Number = BETA
 
 
-class Figure(Part):
+class Figure(Plot):
     dataset: str
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
-    per_row: Annotated[Count, Field(le=100)] = 3
+    per_row: Annotated[Count, Field(le=100)] | None = None
+    labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Table(AttackedPanel):
+    kind: Literal["table"]
+    dataset: str
+    images: Samples = DEFAULT_IMAGES
+    labels: dict[str, str] = Field(default_factory=dict)
+    decimals: Annotated[Whole, Field(ge=0, le=4)] = 1
+    footer: bool | None = None
 
 
 class Heatmaps(Figure):
@@ -207,7 +162,7 @@ class Channels(Figure):
     panels: Annotated[tuple[ChannelsPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-AnyFigure = Heatmaps | Curves | Accuracies | Channels
+AnyFigure = Heatmaps | Curves | Accuracies | Channels | Table
 KINDS = [
     kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
 ]
@@ -217,6 +172,9 @@ def _with_kind(figure: Any) -> Any:
     if not isinstance(figure, dict):
         raise ValueError("a figure needs a dataset and panels")
     kind = known_name("kind", str(figure.get("kind", "heatmap")), KINDS)
+    if kind != "table" and "panels" not in figure:  # A lone panel's keys may be the figure's own.
+        own = {key: one for key, one in figure.items() if key in {"kind", *Figure.model_fields}}
+        figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}
     panels = figure.get("panels")
     if kind in ("examples", "scatter", "inversions") and isinstance(panels, list) and panels[1:]:
         raise ValueError(f"one model's {kind} fill a figure, so give it a single panel")
@@ -224,8 +182,9 @@ def _with_kind(figure: Any) -> Any:
 
 
 class Own(Part):
-    datasets: dict[Name, Annotated[Images, _short_for("path")]]
-    models: dict[Name, Annotated[Network, _short_for("checkpoint")]]
+    datasets: dict[Name, Annotated[Images, short_for("path")]]
+    models: dict[Name, Annotated[Network, short_for("checkpoint")]]
+    labels: dict[str, str]
     figures: dict[
         Name, Annotated[AnyFigure, Field(discriminator="kind"), BeforeValidator(_with_kind)]
     ]

@@ -13,6 +13,12 @@ from robustlens.settings.loading import shipped_path
 FILE_NAME = "config.schema.json"  # beside the config, whose first line names it
 # YAML reads 8/255 and 1e-3 as text.
 NUMBER_AS_TEXT = r"^[\d.]+([eE][-+]?\d+)?( */ *[\d.]+)?$"
+PANELS = {
+    "Heatmaps": "HeatmapPanel",
+    "Curves": "CurvesPanel",
+    "Accuracies": "AttackedPanel",
+    "Channels": "ChannelsPanel",
+}
 # Pydantic leaves its own names on bounds that follow a validator.
 BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
 
@@ -32,10 +38,15 @@ def schema_text() -> str:
             if isinstance(value, yaml.MappingNode) and "$ref" in field:
                 describe(definitions[field["$ref"].rpartition("/")[2]], value, lines)
 
-    for name in ("scales/paper", "robustbench"):
+    for name in ("scales/paper", "robustbench", "recipes"):
         text = shipped_path(name).read_text(encoding="utf-8")
         describe(schema, yaml.compose(text), text.splitlines())
     definitions["Checkpoint"].pop("required")  # A config may change one key of a shipped model.
+    for figure, panel in PANELS.items():  # A lone panel's keys may be its figure's own.
+        definitions[figure]["properties"] = (
+            definitions[panel]["properties"] | definitions[figure]["properties"]
+        )
+        definitions[figure]["required"].remove("panels")
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "robustlens"}
     return json.dumps(header | schema, indent=2, ensure_ascii=False) + "\n"
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustlens.registry import Component, Registry
 from robustlens.registry.settings import Setting
+from robustlens.runtime.plugins import check_call, keywords_of
 
 if TYPE_CHECKING:
     from robustlens.similarity.base import Measure
@@ -44,13 +45,16 @@ class MeasureKind(Component):
     """`code` is a function `(x, y)` of two arrays with a row per image, or a class of base.py."""
 
     features: str | None = "raw"  # or "pooled" over space; None needs only Gram matrices
-    highest: float = 1.0  # the top of its range
+    highest: float | None = 1.0  # the top of its range, if that is known
     decomposes_pairs: bool = True  # the cost: whether each pair of layers takes a decomposition
 
     def make(self, **settings: Any) -> "Measure":
         from robustlens.similarity.base import PairByPair
 
         code, completed = self.load(), self.completed(settings)
+        if self.is_plugin:
+            completed = keywords_of(completed)
+            check_call(code, self.name, "" if isinstance(code, type) else "x y", completed)
         return (
             code(**completed) if isinstance(code, type) else PairByPair(partial(code, **completed))
         )
@@ -88,6 +92,7 @@ MEASURES = Registry(
             "Same-class share", "robustlens.similarity.alignment:SameClassShare", features=None
         ),
     },
+    plugin=lambda label, code: MeasureKind(label, code, highest=None),
 )
 
 

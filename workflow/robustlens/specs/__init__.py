@@ -43,6 +43,11 @@ def with_upstream(result: Result, seen: set[Path]) -> Iterator[Result]:
             yield from with_upstream(needed, seen)
 
 
+def _short(component: str) -> str:
+    """In a file's name, a plug-in goes without its module."""
+    return component.rpartition(":")[2]
+
+
 class Download(Result):
     """Files from elsewhere. The job's output is a receipt, since they may lie in `data_dir`."""
 
@@ -105,6 +110,7 @@ class Dataset(Result):
     seed: int = 0
     test_source: Source | None = None  # where the test set is a download of its own
     own: OwnImages | None = None
+    more_sources: tuple[Source, ...] = ()
 
     @property
     def path(self) -> Path:
@@ -112,7 +118,11 @@ class Dataset(Result):
 
     @property
     def needs(self) -> tuple[Result, ...]:
-        return tuple(filter(None, (self.source, self.test_source)))
+        return self.sources
+
+    @property
+    def sources(self) -> tuple[Source, ...]:
+        return *filter(None, (self.source, self.test_source)), *self.more_sources
 
 
 @dataclass(frozen=True)
@@ -134,7 +144,7 @@ class Attack(Spec):
 
     @classmethod
     def of(cls, name: str, **settings: Any) -> "Attack":
-        named = {one.name for one in fields(cls)} - {"arguments"}
+        named = {one.name for one in fields(cls)} - {"arguments"}  # A plug-in's are one setting.
         others = {key: settings.pop(key) for key in sorted(settings.keys() - named)}
         return cls(name, **settings, arguments=json.dumps(others))
 
@@ -159,6 +169,11 @@ class Recipe(Spec):
     validation_images: int
     branch_epochs: tuple[int, ...] = field(default=(), metadata=NOT_IN_DIGEST)
     snapshots: bool = True  # of the weights after every epoch
+    optimiser: str = "sgd"
+    lowest_momentum: float | None = None  # Momentum falls to this as the rate rises to its peak.
+    augment: bool = True  # by random crops and, if the dataset allows them, mirror images
+    averaging: float = 0.0  # the decay of a moving average of the weights, which is then kept
+    held_out: int = 0  # training images on which the epoch to keep is chosen
 
 
 @dataclass(frozen=True)
@@ -171,6 +186,26 @@ class Objective(Spec):
     divergence_weight: float = 0.0
     clean_start: float = 0.0
     evaluation_mode: bool = False  # the network's mode while it is attacked
+    settings: str = "{}"  # JSON, of those that have no field here
+    more_attacks: tuple[Attack, ...] = ()  # for a loss that trains against several threats
+    weight_perturbation: float = 0.0  # AWP's, as a share of each weight's norm
+
+    @property
+    def attacks(self) -> tuple[Attack, ...]:
+        return (self.attack, *self.more_attacks) if self.attack else ()
+
+
+@dataclass(frozen=True)
+class Start(Spec):
+    """How a user's network is built for training. `contents` is a hash of its checkpoint."""
+
+    factory: str | None = None
+    arguments: str = "{}"
+    code: str = ""  # a hash of the factory
+    contents: str = ""
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    location: str = field(default="", metadata=NOT_IN_DIGEST)
 
 
 @dataclass(frozen=True)
@@ -213,6 +248,7 @@ class Model(Network):
     seed: int = 0
     freeze: Freeze | None = None
     code: str = ""
+    start: Start | None = None
 
     @property
     def label(self) -> str:
@@ -225,7 +261,13 @@ class Model(Network):
 
     @property
     def folder(self) -> Path:
-        return RESULTS / "models" / self.dataset.name / self.arch / f"{self.label}-{self.digest}"
+        return (
+            RESULTS
+            / "models"
+            / self.dataset.name
+            / self.arch
+            / f"{_short(self.label)}-{self.digest}"
+        )
 
     @property
     def unfrozen(self) -> "Model":
@@ -275,7 +317,7 @@ class OwnModel(Network):
     name: str
     contents: str
     factory: str | None = None
-    arguments: str = "{}"  # JSON
+    arguments: str = "{}"  # as specs/arguments.py writes them
     code: str = ""
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
@@ -305,7 +347,7 @@ class Evaluation(Result):
     @property
     def path(self) -> Path:
         attack = self.attack.name if self.attack else "clean"
-        return RESULTS / "evaluations" / f"{attack}-{self.split}-{self.digest}.h5"
+        return RESULTS / "evaluations" / f"{_short(attack)}-{self.split}-{self.digest}.h5"
 
     @property
     def needs(self) -> tuple[Result, ...]:
@@ -354,10 +396,11 @@ class Comparison(Result):
     right: tuple[Extraction, ...]
     metric: str = "cka"
     layers: tuple[str, ...] | None = None
+    settings: str = "{}"  # JSON, of the metric
 
     @property
     def path(self) -> Path:
-        return RESULTS / "comparisons" / f"{self.metric}-{self.digest}.h5"
+        return RESULTS / "comparisons" / f"{_short(self.metric)}-{self.digest}.h5"
 
     @property
     def needs(self) -> tuple[Result, ...]:

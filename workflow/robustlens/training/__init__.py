@@ -1,9 +1,10 @@
 """Standard and robust training. This file declares its parts, and does not import torch."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from robustlens.attacks import ATTACKS
-from robustlens.models import family_of
+from robustlens.models import OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.registry.settings import Setting
 from robustlens.specs import Model
@@ -16,11 +17,17 @@ class LossKind(Component):
     attacked: bool = True  # whether it calls `attack`
     views: int = 2  # the cost: how many forms of each image pass through the network
     replayable: bool = False  # whether it never waits for the device, as a CUDA graph requires
+    linf_only: bool = False  # whether it searches the l-inf ball itself
+    joint: bool = False  # whether it takes several attacks
+    attack_steps: int | None = None  # the cost, if it does not take the attack's own
+    weight_perturbation: float = 0.0  # the default of that key
 
 
 def _weight(default: float) -> dict[str, Setting]:
     return {"divergence_weight": Setting(float, default)}
 
+
+_ONE_STEP: dict[str, Any] = {"views": 1, "replayable": True, "linf_only": True, "attack_steps": 1}
 
 LOSSES = Registry(
     "loss",
@@ -40,14 +47,44 @@ LOSSES = Registry(
             replayable=True,
         ),
         "trades": LossKind(
-            "TRADES", "robustlens.training.losses:trades", _weight(6), replayable=True
+            "TRADES",
+            "robustlens.training.losses:trades",
+            _weight(6),
+            replayable=True,
+            linf_only=True,
         ),
-        "mart": LossKind("MART", "robustlens.training.losses:mart", _weight(6), replayable=True),
+        "mart": LossKind(
+            "MART", "robustlens.training.losses:mart", _weight(6), replayable=True, linf_only=True
+        ),
         "kim-trades": LossKind(
             "Kim's TRADES", "robustlens.training.losses:kim_trades", _weight(0.5), replayable=True
         ),
         "kim-mart": LossKind(
             "Kim's MART", "robustlens.training.losses:kim_mart", _weight(0.5), replayable=True
+        ),
+        "fast": LossKind("Fast", "robustlens.training.losses:fgsm_random_start", **_ONE_STEP),
+        "n-fgsm": LossKind(
+            "N-FGSM",
+            "robustlens.training.losses:noise_fgsm",
+            {"noise": Setting(float, 2)},
+            **_ONE_STEP,
+        ),
+        "awp": LossKind(
+            "AWP",
+            "robustlens.training.losses:pgd",
+            {"clean_weight": Setting(float, 0.0)},
+            views=2,
+            weight_perturbation=0.01,
+        ),
+        "joint-mean": LossKind(
+            "Joint (mean)",
+            "robustlens.training.losses:joint_mean",
+            views=3,
+            replayable=True,
+            joint=True,
+        ),
+        "joint-worst": LossKind(
+            "Joint (worst)", "robustlens.training.losses:joint_worst", replayable=True, joint=True
         ),
         "augmix": LossKind(
             "AugMix",
@@ -57,6 +94,7 @@ LOSSES = Registry(
             views=3,
         ),
     },
+    plugin=LossKind,
 )
 
 # A schedule's code is a function `(step, steps)` that gives a share of the learning rate.
@@ -66,6 +104,20 @@ SCHEDULES = Registry(
         "cosine": Component("Cosine", "robustlens.training.schedules:cosine"),
         "one-cycle": Component("One cycle", "robustlens.training.schedules:one_cycle"),
         "thirds": Component("Thirds", "robustlens.training.schedules:thirds"),
+        "constant": Component("Constant", "robustlens.training.schedules:constant"),
+        "tenths": Component("Tenths", "robustlens.training.schedules:tenths"),
+        "triangle": Component("Triangle", "robustlens.training.schedules:triangle"),
+        "early-triangle": Component(
+            "Early triangle", "robustlens.training.schedules:early_triangle"
+        ),
+    },
+)
+
+OPTIMISERS = Registry(
+    "optimiser",
+    {
+        "sgd": Component("SGD", "robustlens.training.optimisers:Sgd"),
+        "adam": Component("Adam", "robustlens.training.optimisers:Adam"),
     },
 )
 
@@ -77,9 +129,10 @@ TRAINER = Component(
 
 def training_components(model: Model) -> list[Component]:
     objective = model.objective
-    attacks = [ATTACKS.find(objective.attack.name).in_training] if objective.attack else []
-    loss, schedule = LOSSES.find(objective.name), SCHEDULES.find(model.recipe.schedule)
-    return [TRAINER, family_of(model.arch), loss, schedule, *attacks]
+    attacks = [ATTACKS.find(attack.name).in_training for attack in objective.attacks]
+    family = [] if model.arch == OWN else [family_of(model.arch)]
+    loss, schedule = LOSSES[objective.name], SCHEDULES.find(model.recipe.schedule)
+    return [TRAINER, *family, loss, schedule, OPTIMISERS.find(model.recipe.optimiser), *attacks]
 
 
 def with_current_code(model: Model) -> Model:

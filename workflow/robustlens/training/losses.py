@@ -7,12 +7,13 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.attacks.base import ascend
-from robustlens.attacks.geometry import normal
+from robustlens.attacks.geometry import normal, uniform
 from robustlens.attacks.norm_balls import Linf
 from robustlens.errors import RobustlensError
 from robustlens.training.augmentation import augmix
 from robustlens.training.objectives import TrainingAttack
 
+FAST_STEP = 1.25  # times eps: 10/255 at 8/255, and 0.375 at 0.3
 START_NOISE = 0.001  # at the clean image itself the divergence has no gradient
 
 Scored = tuple[Tensor, Tensor]  # a loss, and logits
@@ -41,11 +42,14 @@ def trades(
     divergence_weight: float,
 ) -> Scored:
     """Zhang et al. 2019: CE(clean) + beta KL(clean || adversarial), attacking the KL term."""
-    with attack.searching():
+
+    def find() -> Tensor:
         clean = network(images)
-        adversarial = _ascend_from_near(
+        return _ascend_from_near(
             attack, images, lambda moved: _divergences(clean, network(moved)).mean()
         )
+
+    adversarial = attack.search(find)
     loss, clean_logits = _cross_entropy(network, images, labels)
     logits = network(adversarial)
     return loss + divergence_weight * _divergences(clean_logits, logits).mean(), logits
@@ -59,10 +63,11 @@ def mart(
     divergence_weight: float,
 ) -> Scored:
     """Wang et al. 2020: a boosted CE, and a KL that weighs most where the clean image fails."""
-    with attack.searching():
-        adversarial = _ascend_from_near(
+    adversarial = attack.search(
+        lambda: _ascend_from_near(
             attack, images, lambda moved: F.cross_entropy(network(moved), labels)
         )
+    )
     return _mart_loss(network, images, adversarial, labels, divergence_weight)
 
 
@@ -87,6 +92,58 @@ def kim_mart(
 ) -> Scored:
     """MART as Kim et al. 2021 run it, with an attack that starts anywhere within the budget."""
     return _mart_loss(network, images, attack(images, labels), labels, divergence_weight)
+
+
+def fgsm_random_start(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
+) -> Scored:
+    """Wong et al. 2020: one sign step, by default of 1.25 eps, from anywhere within the budget."""
+    eps, step = _linf(attack).eps, _linf(attack).step_size
+
+    def find() -> Tensor:
+        noise = uniform(images.shape, images, attack.generator, -eps, eps)
+        moved = noise + (step or FAST_STEP * eps) * _slope(network, images + noise, labels).sign()
+        return (images + moved.clamp(-eps, eps)).clamp(0, 1)
+
+    return _cross_entropy(network, attack.search(find), labels)
+
+
+def noise_fgsm(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, noise: float
+) -> Scored:
+    """De Jorge et al. 2022: noise within `noise` times eps, a sign step, and no projection."""
+    eps, step = _linf(attack).eps, _linf(attack).step_size
+
+    def find() -> Tensor:
+        offset = uniform(images.shape, images, attack.generator, -noise * eps, noise * eps)
+        start = (images + offset).clamp(0, 1)
+        return (start + (step or eps) * _slope(network, start, labels).sign()).clamp(0, 1)
+
+    return _cross_entropy(network, attack.search(find), labels)
+
+
+def joint_mean(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
+) -> Scored:
+    """Tramèr and Boneh 2019: the mean of the losses under each threat."""
+    attacked = [one(images, labels) for one in attack.each]
+    losses, logits = zip(*(_cross_entropy(network, one, labels) for one in attacked), strict=True)
+    return torch.stack(losses).mean(), logits[0]
+
+
+def joint_worst(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
+) -> Scored:
+    """Their other form: each image under the threat that raises its loss most."""
+    attacked = torch.stack([one(images, labels) for one in attack.each])
+
+    @torch.no_grad()
+    def find() -> Tensor:
+        losses = [F.cross_entropy(network(one), labels, reduction="none") for one in attacked]
+        rows = torch.arange(len(images), device=images.device)
+        return attacked[torch.stack(losses).argmax(0), rows]
+
+    return _cross_entropy(network, attack.search(find), labels)
 
 
 def augmix_consistency(
@@ -118,10 +175,21 @@ def _mart_loss(
 def _ascend_from_near(
     attack: TrainingAttack, images: Tensor, loss: Callable[[Tensor], Tensor]
 ) -> Tensor:
-    if not isinstance(method := attack.method, Linf):
-        raise RobustlensError("TRADES and MART are implemented for l-inf budgets only.")
+    method = _linf(attack)
     start = images + START_NOISE * normal(images.shape, images, attack.generator)
     return ascend(method.search_from(start, images), loss, method.steps)
+
+
+def _linf(attack: TrainingAttack) -> Linf:
+    if not isinstance(attack.method, Linf):
+        raise RobustlensError("This loss is defined for l-inf budgets only. Use the threat linf.")
+    return attack.method
+
+
+def _slope(network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+    variable = images.detach().requires_grad_()
+    loss = F.cross_entropy(network(variable), labels, reduction="sum")
+    return torch.autograd.grad(loss, variable)[0]
 
 
 def _divergences(logits: Tensor, other_logits: Tensor) -> Tensor:

@@ -19,3 +19,23 @@ def one_cycle(step: int, steps: int) -> float:
 
 def thirds(step: int, steps: int) -> float:
     return THIRDS_DECAY ** (3 * step // steps)
+
+
+def constant(step: int, steps: int) -> float:
+    return 1.0
+
+
+def tenths(step: int, steps: int) -> float:
+    """A tenth from half way, and a hundredth from three quarters (Rice et al. 2020)."""
+    return 0.1 ** ((2 * step >= steps) + (4 * step >= 3 * steps))
+
+
+def triangle(step: int, steps: int) -> float:
+    """From 0 up to the whole rate at half way, and back (Wong et al. 2020, for CIFAR-10)."""
+    return 1 - abs(2 * step / steps - 1)
+
+
+def early_triangle(step: int, steps: int) -> float:
+    """The same with its peak at two fifths, and a step ahead (their MNIST schedule)."""
+    progress = (step + 1) / steps
+    return min(progress / 0.4, (1 - progress) / 0.6)

@@ -1,7 +1,8 @@
 """One network and its optimiser, advanced an epoch at a time on data that stays on the device."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import cast
 
@@ -10,13 +11,18 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.datasets.images import Images
-from robustlens.models.architectures import build
-from robustlens.runtime.devices import channels_last, has_bfloat16
+from robustlens.errors import RobustlensError
+from robustlens.models.checkpoints import Standardisation
+from robustlens.models.streamlining import is_ours
+from robustlens.runtime.devices import channels_last, has_bfloat16, to_float_images
+from robustlens.runtime.inputs import as_taken, check_takes
 from robustlens.specs import Model, Objective
-from robustlens.training import SCHEDULES
+from robustlens.training import OPTIMISERS, SCHEDULES
 from robustlens.training.augmentation import padded_crop, resized_crop
-from robustlens.training.objectives import BatchLoss
+from robustlens.training.objectives import BatchLoss, Parts
 from robustlens.training.replay import Replayed
+from robustlens.training.start import starting_network
+from robustlens.training.weight_perturbation import perturbed_weights
 
 COMPILE_FROM_STEPS = 20_000  # compiling takes about a minute, which only a long GPU run repays
 
@@ -27,25 +33,39 @@ class Autocast(nn.Module):
     def __init__(self, network: nn.Module, enabled: bool) -> None:
         super().__init__()
         self.network, self.enabled = network, enabled
+        self._layout = torch.channels_last if is_ours(network) else torch.contiguous_format
 
     def forward(self, images: Tensor) -> Tensor:
         with torch.autocast(images.device.type, torch.bfloat16, self.enabled, cache_enabled=False):
-            logits: Tensor = self.network(images.contiguous(memory_format=torch.channels_last))
+            logits: Tensor = self.network(images.contiguous(memory_format=self._layout))
         return logits.float()
+
+    def __getattr__(self, name: str) -> Tensor | nn.Module:
+        """A user's loss may reach for the layers or the methods of the network."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            return cast(nn.Module, getattr(super().__getattr__("network"), name))
 
 
 class Trainer:
     """Seeds torch's global generators: use it inside `runtime.private_random_state`.
 
     By default the network is `compiled` for a long run on a GPU. On a CPU that gains little.
+    `network` and `parts` replace those that the spec names.
     """
 
     def __init__(
-        self, spec: Model, data: Images, device: torch.device, compiled: bool | None = None
+        self,
+        spec: Model,
+        data: Images,
+        device: torch.device,
+        compiled: bool | None = None,
+        network: nn.Module | None = None,
+        parts: Parts | None = None,
     ) -> None:
         self.spec, self.device, self._mirror = spec, device, data.mirror
-        self._pixels = torch.from_numpy(data.pixels).to(device)
-        self._labels = torch.from_numpy(data.labels).to(device)
+        self.parts = parts or Parts.of(spec.objective)
         self.steps_per_epoch = math.ceil(len(data.labels) / spec.recipe.batch_size)
         self.steps = self.steps_per_epoch * spec.recipe.epochs
         on_gpu = device.type == "cuda"
@@ -54,32 +74,57 @@ class Trainer:
         )
 
         self._seed(epoch=0)
-        self.network = channels_last(build(spec.arch, len(data.classes)), device)
+        self.standardisation: Standardisation = None, None
+        if network is None:
+            network, self.standardisation = starting_network(spec, len(data.classes))
+        self.network = channels_last(network, device) if is_ours(network) else network.to(device)
+        self._pixels = self._as_taken(torch.from_numpy(data.pixels)).to(device)
+        self._labels = torch.from_numpy(data.labels).to(device)
         self.bfloat16 = has_bfloat16(device)
         self._forward: nn.Module = Autocast(self.network, self.bfloat16)
-        if (on_gpu and self.steps >= COMPILE_FROM_STEPS) if compiled is None else compiled:
+        # Another's network may branch on its tensors, which a CUDA graph does not allow.
+        self._is_static = on_gpu and is_ours(network)
+        if (self._is_static and self.steps >= COMPILE_FROM_STEPS) if compiled is None else compiled:
             self._forward = cast(nn.Module, torch.compile(self._forward, dynamic=False))
-        self._momentum = {
-            name: torch.zeros_like(weight) for name, weight in self.network.named_parameters()
-        }
+        self._weights = dict(self.network.named_parameters())
+        self._optimiser = OPTIMISERS.find(spec.recipe.optimiser).load()(
+            self._weights, spec.recipe, device
+        )
+        averaged = self._weights if spec.recipe.averaging else {}
+        self._average = {name: weight.detach().clone() for name, weight in averaged.items()}
         if spec.freeze:
             self.network.get_submodule(spec.freeze.module).requires_grad_(False)
 
         # A step reads and writes only these tensors, so that a GPU can replay it.
         self._batch = torch.zeros(spec.recipe.batch_size, dtype=torch.long, device=device)
-        self._rate = torch.zeros((), device=device)
         self._totals = torch.zeros(2, device=device)
         self._schedule = SCHEDULES.find(spec.recipe.schedule).load()
-        self._clean_step, self._main_step = map(self._stepper, (Objective(), spec.objective))
+        self._loss = BatchLoss(spec.objective, self._forward, self._generator, self.parts)
+        self._clean_step = self._stepper(BatchLoss(Objective(), self._forward, self._generator), 0)
+        self._main_step = self._stepper(self._loss, spec.objective.weight_perturbation)
+
+    @property
+    def examples(self) -> Tensor:
+        """Two images, as the network takes them."""
+        return to_float_images(self._pixels[:2]).contiguous()
 
     def state(self) -> dict[str, Tensor]:
         """Live views of all that the next epoch depends on. Its random draws follow its number."""
-        momentum = {f"momentum/{name}": value for name, value in self._momentum.items()}
-        return self.network.state_dict() | momentum
+        average = {f"average/{name}": value for name, value in self._average.items()}
+        return self.network.state_dict() | dict(self._optimiser.state) | average
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
         for name, tensor in self.state().items():
             tensor.copy_(state[name])
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the network has the weights to keep. Batch norms keep their live statistics."""
+        self._swap_average()
+        try:
+            yield
+        finally:
+            self._swap_average()
 
     def train_epoch(self, epoch: int, on_step: Callable[[], None]) -> dict[str, float]:
         """Train the 1-based `epoch`."""
@@ -94,15 +139,17 @@ class Trainer:
         batches = torch.randperm(count)[slots].to(self.device).view(self.steps_per_epoch, -1)
         for step, batch in enumerate(batches, start=(epoch - 1) * self.steps_per_epoch):
             self._batch.copy_(batch)
-            self._rate.fill_(self.spec.recipe.learning_rate * self._schedule(step, self.steps))
+            self._optimiser.follow_schedule(share := self._schedule(step, self.steps))
+            self._loss.progress = step / max(self.steps - 1, 1)
             if step < self.spec.objective.clean_start * self.steps:
                 self._clean_step()
             else:
                 self._main_step()
+            self._update_average(step)
             on_step()
         loss, accuracy = (self._totals / self.steps_per_epoch).tolist()
         return {
-            "learning_rate": float(self._rate),
+            "learning_rate": float(np.float32(self.spec.recipe.learning_rate * share)),
             "train_loss": loss,
             "train_accuracy": 100 * accuracy,
         }
@@ -114,34 +161,55 @@ class Trainer:
         torch.default_generator.manual_seed(seed)
         self._generator.manual_seed(seed)
 
-    def _stepper(self, objective: Objective) -> Callable[[], None]:
-        loss = BatchLoss(objective, self._forward, self._generator)
-        step = partial(self._step, loss)
-        return Replayed(step) if self.device.type == "cuda" and loss.replayable else step
+    def _as_taken(self, pixels: Tensor) -> Tensor:
+        if is_ours(self.network):
+            return pixels
+        check_takes(self.network, images := to_float_images(pixels[:2]).contiguous(), "The network")
+        if as_taken(self.network, images).shape[1] == pixels.shape[3]:
+            return pixels
+        if (pixels != pixels[..., :1]).any():
+            raise RobustlensError("The network takes one channel, so all its images must be grey.")
+        return pixels[..., :1].contiguous()
 
-    def _step(self, batch_loss: BatchLoss) -> None:
-        pixels, labels = self._pixels[self._batch], self._labels[self._batch]
-        size = self.spec.dataset.size
-        if pixels.shape[1] == size:
-            images = padded_crop(pixels, self._mirror, self._generator)
-        else:
-            images = resized_crop(pixels, size, self._mirror, self._generator)
-        loss, logits = batch_loss(images, labels)
-        self._descend(loss)
+    def _stepper(self, loss: BatchLoss, weight_perturbation: float) -> Callable[[], None]:
+        step = partial(self._step, loss, weight_perturbation)
+        replayable = self._is_static and loss.replayable and self._optimiser.replayable
+        return Replayed(step) if replayable else step
+
+    def _step(self, batch_loss: BatchLoss, weight_perturbation: float) -> None:
+        images, labels = self._view_of(self._pixels[self._batch]), self._labels[self._batch]
+        with (
+            perturbed_weights(self.network, batch_loss, images, labels, weight_perturbation)
+            if weight_perturbation
+            else nullcontext()
+        ):
+            loss, logits = batch_loss(images, labels)
+            names = [name for name, weight in self._weights.items() if weight.requires_grad]
+            weights = [self._weights[name] for name in names]
+            self._optimiser.step(names, torch.autograd.grad(loss, weights, materialize_grads=True))
         self._totals[0] += loss.detach()
         self._totals[1] += (
             math.nan if logits is None else (logits.argmax(1) == labels).float().mean()
         )
 
-    def _descend(self, loss: Tensor) -> None:
-        """torch.optim.SGD's update, with its rate and momentum in tensors that stay in place."""
-        recipe = self.spec.recipe
-        trainable = [item for item in self.network.named_parameters() if item[1].requires_grad]
-        weights: list[Tensor] = [weight for _, weight in trainable]
-        momentum = [self._momentum[name] for name, _ in trainable]
-        gradients = torch.autograd.grad(loss, weights)
-        with torch.no_grad():
-            torch._foreach_mul_(momentum, recipe.momentum)
-            torch._foreach_add_(momentum, gradients)
-            torch._foreach_add_(momentum, weights, alpha=recipe.weight_decay)
-            torch._foreach_sub_(weights, torch._foreach_mul(momentum, self._rate))
+    def _view_of(self, pixels: Tensor) -> Tensor:
+        size = self.spec.dataset.size
+        if pixels.shape[1] != size:  # It is stored larger, to be cropped.
+            return resized_crop(pixels, size, self._mirror, self._generator)
+        if not self.spec.recipe.augment:
+            return to_float_images(pixels)
+        return padded_crop(pixels, self._mirror, self._generator)
+
+    @torch.no_grad()
+    def _update_average(self, step: int) -> None:
+        """The decay starts low, so that the untrained weights are soon forgotten."""
+        if self._average:
+            decay = min(self.spec.recipe.averaging, (1 + step) / (10 + step))
+            torch._foreach_lerp_([*self._average.values()], [*self._weights.values()], 1 - decay)
+
+    @torch.no_grad()
+    def _swap_average(self) -> None:
+        for name, average in self._average.items():
+            live = self._weights[name].clone()
+            self._weights[name].copy_(average)
+            average.copy_(live)

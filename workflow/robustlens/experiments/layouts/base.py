@@ -46,6 +46,7 @@ class Statistic(Spec):
     layer: str | None = None
     region: Region = Region()
     published: float | None = None
+    over_runs: bool = False  # whether its sources are of several trainings, which are averaged
 
 
 class Layout(Result):

@@ -39,6 +39,7 @@ class Series(Spec):
     x: tuple[float | Statistic, ...] = ()
     y: tuple[Statistic, ...] = ()
     right_axis: bool = False
+    group: str = ""  # Series of one group share a colour, and differ in their dashes.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Curves(Spec):
     top: float | None = 1.0  # of the y axis, which then starts at zero
     log_axes: str = ""  # "x", "y" or both
     point_names: tuple[str, ...] = ()  # for each series' points, where x does not tell them apart
+    ticks: tuple[tuple[float, str], ...] = ()  # places on x, and their names
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,18 @@ class Bars(Spec):
     title: str
     bars: tuple[Bar, ...]
     x_label: str
+    top: float = 100
+
+
+@dataclass(frozen=True)
+class Style(Spec):
+    """Without a `width`, in inches, a figure is as wide as its panels need, up to a page."""
+
+    width: float | None = None
+    font_size: float = 8
+    colours: tuple[str, ...] = ()
+    footer: bool = True
+    titled: bool = True
 
 
 Panel = Heatmap | Curves | Examples | Tiles | Scatter | Bars | None
@@ -114,6 +128,7 @@ class Figure(Layout):
     provenance: str
     panels: tuple[tuple[Panel, ...], ...]
     colormap: str
+    style: Style = Style()
 
     @property
     def path(self) -> Path:
@@ -133,6 +148,37 @@ class Table(Layout):
     headings: tuple[str, ...]
     rows: tuple[tuple[str | Statistic | None, ...], ...]
     intervals: bool = False
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "tables" / f"{self.name}.csv"
+
+
+@dataclass(frozen=True)
+class ScoreRow(Spec):
+    """`values` are those of the swept keys. `printed` has the model's label, then their text."""
+
+    model: str
+    values: tuple[str | float | None, ...]
+    printed: tuple[str, ...]
+    cells: tuple[Statistic, ...]
+
+
+@dataclass(frozen=True)
+class Scores(Layout):
+    """A table of models by attacks, over runs. `headings` are those of its printed columns."""
+
+    rule = "write_table"
+
+    name: str
+    title: str
+    provenance: str
+    keys: tuple[str, ...]
+    attacks: tuple[str, ...]
+    headings: tuple[str, ...]
+    rows: tuple[ScoreRow, ...]
+    decimals: int
+    footer: bool = True
 
     @property
     def path(self) -> Path:

@@ -1,52 +1,90 @@
-"""The figures of a user's config, from the same panels as the papers' figures."""
+"""The figures and tables of a user's config, from the same panels as the papers' figures."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache, cached_property
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cache
 
-from robustlens.experiments.entries import Entry, Grid
-from robustlens.experiments.labels import attack_name
+from robustlens.errors import RobustlensError
+from robustlens.experiments.entries import Entry, Grid, style_of
 from robustlens.experiments.layouts import (
     Bar,
     Bars,
     Curves,
     Heatmap,
     Panel,
+    Scores,
     Series,
     Statistic,
     Tiles,
 )
+from robustlens.experiments.own.accuracies import Accuracies
+from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.study import OwnStudy
-from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples, layer_map
+from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
 from robustlens.settings import Settings, own
+from robustlens.settings.attacks import AttackChoice
 from robustlens.similarity import MEASURES
-from robustlens.specs import Attack, Comparison, Distillation, Evaluation, Extraction, Inversion
+from robustlens.specs import (
+    Attack,
+    Comparison,
+    Distillation,
+    Evaluation,
+    Extraction,
+    Inversion,
+    Network,
+)
 
 MASKS = ("true_label", "wrong_label", "predicted_label", "random")
+MOST_PER_ROW = 3
+NARROWEST = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}  # inches that a panel needs with 8-point text
 
 
 def own_entries(settings: Settings) -> list[Entry]:
     study = cache(lambda: OwnStudy(settings))
 
     def entry(name: str, figure: own.AnyFigure) -> Entry:
-        return Entry(name, figure.title or name, False, lambda _: _Drafter(study(), figure).grid())
+        def describe(_: object) -> Grid | Scores:
+            naming = Naming(study(), figure.labels, _attacks_in(figure))
+            accuracies = Accuracies(study(), naming, figure.dataset, figure.images)
+            if isinstance(figure, own.Table):
+                has_footer = settings.plot.footer if figure.footer is None else figure.footer
+                return replace(accuracies.table(name, figure), footer=bool(has_footer))
+            return _Drafter(accuracies, figure).grid()
+
+        return Entry(
+            name, figure.title or name, isinstance(figure, own.Table), describe, is_own=True
+        )
 
     return [entry(name, figure) for name, figure in settings.own.figures.items()]
 
 
-@dataclass(frozen=True)
+def _attacks_in(figure: own.AnyFigure) -> Iterator[AttackChoice]:
+    for panel in [figure] if isinstance(figure, own.Table) else figure.panels:
+        if isinstance(panel, own.AttackedPanel):
+            yield from panel.attacks
+        else:
+            yield from (side.attack for side in (panel.rows, panel.columns) if side and side.attack)
+
+
 class _Drafter:
-    study: OwnStudy
-    figure: own.AnyFigure
+    def __init__(self, accuracies: Accuracies, figure: own.Figure) -> None:
+        self._accuracies, self._figure = accuracies, figure
+        self._study, self._naming = accuracies.study, accuracies.naming
+        self._plot = figure.over(self._study.settings.plot)
 
     def grid(self) -> Grid:
-        match figure := self.figure:
+        style = replace(style_of(self._plot), titled=self._figure.title != "")
+        return replace(self._panels(), style=style, colormap=self._plot.colormap)
+
+    def _panels(self) -> Grid:
+        match figure := self._figure:
             case own.Heatmaps():
                 return self._wrapped([self._heatmap(panel) for panel in figure.panels])
             case own.Curves():
                 return self._wrapped([self._curves(panel) for panel in figure.panels])
             case own.Accuracies(kind="bars"):
-                return self._wrapped([self._bars(one) for one in figure.panels], "95% intervals.")
+                return self._wrapped([self._accuracies.bars(panel) for panel in figure.panels])
             case own.Accuracies(kind="examples"):
                 return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.Channels(kind="channels"):
@@ -56,38 +94,48 @@ class _Drafter:
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
             case own.Channels(kind="inversions"):
                 return self._inversions(figure.panels[0])
-        raise NotImplementedError(figure.kind)
+        raise NotImplementedError(figure)
 
     def _wrapped(self, panels: Sequence[Panel], note: str = "") -> Grid:
-        return Grid.of(dict(enumerate(panels)), self.figure.per_row, note)
+        """By default a row has as many panels as its width has room for."""
+        needed = NARROWEST.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
+        fitting = min(max(int((self._plot.width or 5.5) / needed), 1), MOST_PER_ROW)
+        return Grid.of(dict(enumerate(panels)), self._figure.per_row or fitting, note)
 
     def _heatmap(self, panel: own.HeatmapPanel) -> Heatmap:
         stores, names = [], []
         for side in (panel.rows, panel.columns or panel.rows):
-            attack = self.study.chosen_attack(side.attack) if side.attack else None
-            stores.append(self._store(side.model, attack, side.layers, panel.metric))
-            names.append(f"{side.model}, {self._label(side.attack)}" if side.attack else side.model)
-        return layer_map(
-            stores[0], stores[1], panel.title or "", (names[0], names[1]), panel.metric
+            network = self._study.network(side.model, self._figure.dataset, side.where)
+            (variant,) = self._study.variants(side.model, self._figure.dataset, side.where)
+            attack = self._study.chosen_attack(side.attack) if side.attack else None
+            stores.append(self._store(network, attack, side.layers, panel.metric))
+            seed = [] if side.where.seed is None else [f"seed {side.where.seed}"]
+            attacked = [self._naming.attack(side.attack)] if side.attack else []
+            names.append(", ".join([self._naming.variant(variant), *seed, *attacked]))
+        settings = json.dumps(
+            MEASURES[panel.metric].from_arguments(panel.arguments), sort_keys=True
         )
+        source = Comparison((stores[0],), (stores[1],), panel.metric, settings=settings)
+        return Heatmap((source,), names[0], names[1], panel.title or "")
 
     def _curves(self, panel: own.CurvesPanel) -> Curves:
-        clean = self._store(panel.model, None, panel.layers)
-        series = []
-        for label, attack in self._attacks(panel).items():
-            attacked = self._store(panel.model, attack, panel.layers)
-            source = Comparison((clean,), (attacked,))
-            series.append(Series(label, "diagonal", (source,)))
-        return Curves(panel.title or panel.model, tuple(series), "Layers", "CKA, clean to attacked")
-
-    def _bars(self, panel: own.AttackedPanel) -> Bars:
-        attacked = self._evaluations(panel)
-        clean = Statistic("clean_accuracy", (next(iter(attacked.values())),))
-        bars = [Bar("Clean", "Clean", clean)] + [
-            Bar(label, "Attacked", Statistic("accuracy", (evaluation,)))
-            for label, evaluation in attacked.items()
-        ]
-        return Bars(panel.title or panel.model, tuple(bars), "Accuracy (%)")
+        if panel.x:
+            return self._accuracies.along_sweep(panel, panel.x)
+        variants, series = self._accuracies.variants(panel), []
+        is_alone = len(variants) == 1
+        for model, variant in variants.items():
+            for label, attack in self._naming.attacks(panel.attacks).items():
+                sources = tuple(
+                    Comparison(
+                        (self._store(network, None, panel.layers),),
+                        (self._store(network, attack, panel.layers),),
+                    )
+                    for network in variant.networks
+                )
+                name, group = (label, "") if is_alone else (f"{model}: {label}", model)
+                series.append(Series(name, "diagonal", sources, group=group))
+        title = panel.title or (next(iter(variants)) if is_alone else "")
+        return Curves(title, tuple(series), "Layers", "CKA, clean to attacked")
 
     def _channels(self, panel: own.ChannelsPanel) -> list[Bars]:
         paper, leaky, blind = "The paper's", "Control given a label", "Control given no test label"
@@ -102,7 +150,7 @@ class _Drafter:
         ]
         return [
             Bars(
-                f"{panel.title or panel.model}\n{attack}",
+                f"{panel.title or self._naming.of(panel.names[0])}\n{attack}",
                 tuple(
                     Bar(label, group, Statistic(name, (source,), mask))
                     for label, group, name, mask in rows
@@ -114,7 +162,7 @@ class _Drafter:
 
     def _inversions(self, panel: own.ChannelsPanel) -> Grid:
         attacked, clean = self._distillations(panel), self._distillation(panel, None)
-        steps = self.study.settings.bottleneck.inversion_steps
+        steps = self._study.settings.bottleneck.inversion_steps
         inversion = Inversion(clean, tuple(attacked.values()), tuple(PARTS.values()), steps)
         dataset, names = (
             clean.evaluation.model.dataset,
@@ -122,45 +170,29 @@ class _Drafter:
         )
         return Grid([[Tiles(inversion, dataset, tuple(names), tuple(PARTS))]], FITTED)
 
-    def _attacks(self, panel: own.AttackedPanel) -> dict[str, Attack]:
-        return {self._label(one): self.study.chosen_attack(one) for one in panel.attacks}
-
-    def _label(self, choice: own.AttackChoice) -> str:
-        """With all that the user changed, so that no two attacks share one."""
-        attack, changes = self.study.chosen_attack(choice), self.study.changes_in(choice)
-        changes.pop("eps", None)
-        name = attack_name(attack, self._budget_digits)
-        return " ".join([name, *(f"{key}={value}" for key, value in changes.items())])
-
-    @cached_property
-    def _budget_digits(self) -> int:
-        """As few as tell the figure's budgets apart."""
-        sides = (
-            getattr(one, side, None) for one in self.figure.panels for side in ("rows", "columns")
-        )
-        choices = [side.attack for side in sides if side and side.attack]
-        choices += [choice for one in self.figure.panels for choice in getattr(one, "attacks", ())]
-        budgets = {self.study.chosen_attack(choice).eps or 0 for choice in choices}
-        return min(range(4, 13), key=lambda digits: -len({f"{eps:.{digits}g}" for eps in budgets}))
-
     def _evaluations(self, panel: own.AttackedPanel) -> dict[str, Evaluation]:
-        attacks = self._attacks(panel).items()
-        return {label: self._evaluation(panel.model, attack) for label, attack in attacks}
+        attacks = self._naming.attacks(panel.attacks).items()
+        return {label: self._evaluation(panel, attack) for label, attack in attacks}
 
-    def _evaluation(self, model: str, attack: Attack | None) -> Evaluation:
-        return Evaluation(
-            self.study.classifier(model, self.figure.dataset), self.figure.images, attack
-        )
+    def _evaluation(self, panel: own.AttackedPanel, attack: Attack | None) -> Evaluation:
+        if panel.names[1:]:
+            raise RobustlensError(
+                f"A panel of this kind shows one model, not {', '.join(panel.names)}."
+            )
+        network = self._study.network(panel.names[0], self._figure.dataset, panel.where)
+        return Evaluation(self._study.classifier(network), self._figure.images, attack)
 
     def _store(
-        self, model: str, attack: Attack | None, layers: tuple[str, ...] | None, metric: str = "cka"
+        self,
+        network: Network,
+        attack: Attack | None,
+        layers: tuple[str, ...] | None,
+        metric: str = "cka",
     ) -> Extraction:
-        find = self.study.classifier if attack else self.study.network
-        network, similarity = find(model, self.figure.dataset), self.study.settings.similarity
-        features = MEASURES[metric].features
+        similarity, features = self._study.settings.similarity, MEASURES[metric].features
         return Extraction(
-            network,
-            self.figure.images,
+            self._study.classifier(network) if attack else network,
+            self._figure.images,
             similarity.batch_size,
             1 if features else similarity.passes,
             attack=attack,
@@ -169,10 +201,11 @@ class _Drafter:
         )
 
     def _distillations(self, panel: own.ChannelsPanel) -> dict[str, Distillation]:
-        attacks = self._attacks(panel).items()
+        attacks = self._naming.attacks(panel.attacks).items()
         return {label: self._distillation(panel, attack) for label, attack in attacks}
 
     def _distillation(self, panel: own.ChannelsPanel, attack: Attack | None) -> Distillation:
-        steps = self.study.settings.bottleneck.steps
-        evaluation = self._evaluation(panel.model, attack)
-        return Distillation(evaluation, panel.beta, steps, MASKS, layer=panel.layer)
+        steps = self._study.settings.bottleneck.steps
+        return Distillation(
+            self._evaluation(panel, attack), panel.beta, steps, MASKS, layer=panel.layer
+        )

@@ -1,34 +1,44 @@
 """The datasets, models and attacks of a user's config as specs."""
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from robustlens.attacks import ATTACKS, PIXELS
 from robustlens.datasets import DATASETS, DIGITS
 from robustlens.datasets.own import open_images
 from robustlens.errors import RobustlensError, known_name
-from robustlens.experiments.study import CIFAR10, Study
+from robustlens.experiments.own.trainings import UsersStudy
 from robustlens.models import OWN, check_architecture
-from robustlens.models.factory_code import code_hash
+from robustlens.models.factory_code import code_hash, trained_code
 from robustlens.registry.settings import differing
 from robustlens.settings import Settings, own
-from robustlens.settings.arguments import to_text
-from robustlens.specs import Attack, Dataset, Network, OwnImages, OwnModel
+from robustlens.settings.trainings import Run, read_sweep, trainings
+from robustlens.specs import Dataset, Network, OwnImages, OwnModel, Start
+from robustlens.specs.arguments import to_text
 from robustlens.specs.encoding import file_hash
 from robustlens.storage import read_metadata
-from robustlens.training import LOSSES
+from robustlens.training import with_current_code
 
 DIGITS_TO_TRAIN_ON = 1280  # where the scale names no number
 
 
-class OwnStudy(Study):
+@dataclass(frozen=True)
+class Variant:
+    """A model at one value of each of its `swept` keys, with a network for each seed."""
+
+    name: str
+    swept: dict[str, Any]
+    networks: list[Network]
+
+
+class OwnStudy(UsersStudy):
     """Here a dataset is itself at every scale: digits never stand in for one."""
 
     def __init__(self, settings: Settings) -> None:
         real = settings.datasets.model_copy(update={"digits": None})
         super().__init__(settings.model_copy(update={"datasets": real}))
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
-        self._networks: dict[tuple[str, str], Network] = {}
+        self._runs: dict[tuple[str, str], list[tuple[Run, Network]]] = {}
         self._doubts: dict[str, str] = {}
 
     def dataset(self, name: str = DIGITS) -> Dataset:
@@ -40,74 +50,83 @@ class OwnStudy(Study):
             return Dataset(DIGITS, train_images=self._digits)
         return super().dataset(name)
 
-    def network(self, name: str, dataset: str) -> Network:
-        """A name that is not described is a training of the scale's own network."""
-        described = {kind: own.Network(train=kind) for kind in own.trainings()}
-        described |= self.settings.own.models
-        name = known_name("model", name, described)
-        if (name, dataset) not in self._networks:
-            make = self._trained if described[name].train else self._imported
-            self._networks[name, dataset] = make(name, described[name], self.dataset(dataset))
-        return self._networks[name, dataset]
+    def variants(self, name: str, dataset: str, where: Run | None = None) -> list[Variant]:
+        """One for each combination of the swept keys but the seed, of those that match `where`.
 
-    def classifier(self, name: str, dataset: str) -> Network:
+        A name that is not described is a training of the scale's own network.
+        """
+        described = self.settings.own.models
+        name = known_name("model", name, [*described, *trainings()])
+        model = described.get(name) or own.Network(train=read_sweep(name))
+        if (name, dataset) not in self._runs:
+            data = self.dataset(dataset)
+            self._runs[name, dataset] = (
+                self._trained(name, model, data)
+                if model.train
+                else [(Run(), self._imported(name, model, data))]
+            )
+        swept = list(model.train.swept) if model.train else []
+        wanted = {key: one for key, one in (where or Run()).given.items() if key in swept}
+        groups: dict[str, Variant] = {}
+        for run, network in self._runs[name, dataset]:
+            if not differing(wanted, run.given):
+                values = {key: getattr(run, key) for key in swept if key != "seed"}
+                groups.setdefault(repr(values), Variant(name, values, [])).networks.append(network)
+        if not groups:
+            raise RobustlensError(
+                f"No run of {name} has the {' and '.join(wanted)} that `where` gives."
+            )
+        return list(groups.values())
+
+    def network(self, name: str, dataset: str, where: Run | None = None) -> Network:
+        """The one run that a panel about a single network shows."""
+        first, *others = self.variants(name, dataset, where)
+        if others or first.networks[1:]:
+            keys = ", ".join(
+                f"{key}: ..." for key in [*first.swept, *["seed"] * bool(first.networks[1:])]
+            )
+            raise RobustlensError(
+                f"{name} is a sweep, and this panel shows one network. Choose it with "
+                f"`where: {{{keys}}}`."
+            )
+        return first.networks[0]
+
+    def classifier(self, network: Network) -> Network:
         """The network, where its answers will be held against the dataset's labels."""
-        network = self.network(name, dataset)
         if isinstance(network, OwnModel) and (doubt := self._doubts.get(network.dataset.name)):
             raise RobustlensError(doubt)
         return network
 
-    def attack(
-        self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
-    ) -> Attack:
-        """`threats` holds for every dataset, so a model is attacked as it was trained."""
-        return super().attack(threat, factor, CIFAR10, training)
-
-    def chosen_attack(self, choice: own.AttackChoice) -> Attack:
-        kind, changes = ATTACKS[choice.name], self.changes_in(choice)
-        usual = {
-            key: value
-            for key, value in self._usual(choice.name).items()
-            if changes.keys().isdisjoint(kind.settings[key].follows)
-        }
-        return Attack.of(choice.name, **usual | changes)
-
-    def changes_in(self, choice: own.AttackChoice) -> dict[str, Any]:
-        """The settings that make it another attack than its bare name does."""
-        settings, usual = ATTACKS[choice.name].settings, self._usual(choice.name)
-        usual = {key: one.default for key, one in settings.items()} | usual
-        changes = differing(choice.settings, usual)
-        return {
-            key: value
-            for key, value in choice.settings.items()
-            if key in changes or changes.keys() & set(settings[key].follows)
-        }
-
-    def _usual(self, name: str) -> dict[str, Any]:
-        """What the user leaves out is as under `threats`, and else as the attack declares it."""
-        kind = ATTACKS[name]
-        if name in self.threats:
-            return self.attack(name).settings
-        if kind.unit == PIXELS:
-            return {"eps": self.threats["linf"].eps}
-        return {"eps": kind.settings["eps"].default} if kind.has_budget else {}
-
-    def _trained(self, name: str, model: own.Network, data: Dataset) -> Network:
+    def _trained(self, name: str, model: own.Network, data: Dataset) -> list[tuple[Run, Network]]:
+        assert model.train is not None
         if data.own and not data.own.counts[0]:
             raise RobustlensError(
                 f"{data.own.location} has no training images for '{name}'. Add a train split, or "
                 "bring a checkpoint."
             )
-        standard, training = self.model(None, model.arch, dataset=data.name), str(model.train)
-        if training in LOSSES:
-            return self.trained_with(training, standard)
-        if training in self.threats:
-            return self.model(training, model.arch, dataset=data.name)
-        return self.trained_against(self.chosen_attack(own.AttackChoice(name=training)), standard)
+        path, arch = _checkpoint_of(name, model), model.arch
+        if path and not (arch or model.factory):
+            arch = _stored_architecture(name, path)
+        standard = self.model(None, arch, dataset=data.name)
+        start = Start(
+            model.factory,
+            to_text(model.arguments),
+            trained_code(model.factory) if model.factory else "",
+            file_hash(path) if path else "",
+            model.mean,
+            model.std,
+            str(path or ""),
+        )
+        if start != Start():
+            standard = replace(standard, arch=OWN if model.factory else standard.arch, start=start)
+        try:
+            runs = list(model.train.runs())
+            return [(run, with_current_code(self.trained_by(run, standard))) for run in runs]
+        except RobustlensError as error:
+            raise RobustlensError(f"In the training of {name}: {error}") from None
 
     def _imported(self, name: str, model: own.Network, data: Dataset) -> Network:
-        if (path := model.checkpoint) and not path.is_file():
-            raise RobustlensError(f"There is no file {path}. Check own.models.{name}.checkpoint.")
+        path = _checkpoint_of(name, model)
         return OwnModel(
             data,
             OWN if model.factory else model.arch or _stored_architecture(name, path),
@@ -120,6 +139,12 @@ class OwnStudy(Study):
             model.std,
             str(path or ""),
         )
+
+
+def _checkpoint_of(name: str, model: own.Network) -> Path | None:
+    if (path := model.checkpoint) and not path.is_file():
+        raise RobustlensError(f"There is no file {path}. Check own.models.{name}.checkpoint.")
+    return path
 
 
 def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:

@@ -1,5 +1,6 @@
 """A similarity matrix from activation stores."""
 
+import json
 from contextlib import ExitStack
 
 from robustlens.activations.cross import StoredSides, compare_sides
@@ -20,7 +21,8 @@ def run(spec: Comparison) -> None:
 
         left = opened(spec.left)
         right = left if spec.right == spec.left else opened(spec.right)
-        found = compare_sides(StoredSides(left, right), MEASURES.find(spec.metric).make())
+        measure = MEASURES.find(spec.metric).make(**json.loads(spec.settings))
+        found = compare_sides(StoredSides(left, right), measure)
         with create_hdf5(spec.path, spec.to_json()) as file:
             write_matrix(file, found, left, right, spec.metric)
     names = ([tap.layer for store in side for tap in store.taps] for side in (left, right))

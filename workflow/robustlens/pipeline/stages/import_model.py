@@ -18,8 +18,8 @@ from robustlens.pipeline.stages.download_checkpoint import obtain
 from robustlens.pipeline.stages.networks import arguments_of
 from robustlens.runtime.devices import best_device, channels_last, to_float_images
 from robustlens.runtime.inputs import check_takes
-from robustlens.settings.arguments import from_text
 from robustlens.specs import ImportedModel, OwnModel
+from robustlens.specs.arguments import from_text
 from robustlens.specs.encoding import file_hash
 from robustlens.storage import WEIGHTS, stamp, write_receipt
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import traceback
 from collections.abc import Mapping
 from contextlib import ExitStack
 from importlib import import_module
@@ -12,14 +13,14 @@ from typing import Any
 from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
-from robustlens.pipeline.damage import marks_of
 from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
 from robustlens.pipeline.resources import wants_gpu
-from robustlens.registry.sources import importing_from_here
+from robustlens.registry.sources import INSTALLED, importing_from_here
 from robustlens.runtime.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
 from robustlens.storage import write_receipt
+from robustlens.storage.marks import marks_of
 from robustlens.storage.provenance import recording
 
 OUT_OF_MEMORY = (
@@ -69,8 +70,16 @@ def run(
 def report(spec: Result, error: Exception) -> None:
     if explanation := _explanation(error):
         logger.error("robustlens: %s failed: %s", spec.path, explanation)
+    elif _is_in_users_code(error):
+        logger.error("robustlens: %s failed in your own code.", spec.path, exc_info=error)
     else:
         logger.error("robustlens: this is a bug. Please report it.", exc_info=error)
+
+
+def _is_in_users_code(error: Exception) -> bool:
+    files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
+    here = (one for one in files if one.is_relative_to(Path.cwd()) and not INSTALLED & {*one.parts})
+    return any(not one.is_relative_to(Path(__file__).parents[2]) for one in here)
 
 
 def _explanation(error: Exception) -> str:

@@ -7,10 +7,10 @@ from torch import nn
 
 from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
-from robustlens.models.factory_code import code_hash
+from robustlens.models.factory_code import check_factory_unchanged, code_hash
 from robustlens.runtime.devices import best_device, channels_last
-from robustlens.settings.arguments import from_text
-from robustlens.specs import Network, OwnModel
+from robustlens.specs import Model, Network, OwnModel
+from robustlens.specs.arguments import from_text
 from robustlens.storage import snapshot_path
 from robustlens.storage.credentials import revealed
 
@@ -20,6 +20,10 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
     if isinstance(spec, OwnModel) and spec.factory:
         network = load_model(weights, factory=spec.factory, arguments=arguments_of(spec))
         return network.to(best_device())
+    if isinstance(spec, Model) and (start := spec.start) and start.factory:
+        check_factory_unchanged(start)
+        arguments = revealed(from_text(start.arguments))
+        return load_model(weights, factory=start.factory, arguments=arguments).to(best_device())
     return channels_last(load_model(weights), best_device())
 
 

@@ -10,7 +10,7 @@ from robustlens.storage import write_text
 
 
 def run(spec: Figure) -> None:
-    with matplotlib.style.context(["default", canvas.STYLE]):
+    with matplotlib.style.context("default"), canvas.styled(spec.style):
         drawing = _draw(spec)
         canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
         write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers))

@@ -24,6 +24,6 @@ def _contents(spec: Dataset, data_dir: Path | None) -> Any:
     if not kind.archives:
         return kind.load()(spec.train_images, spec.size, spec.seed)
     files: dict[str, bytes] = {}
-    for source in filter(None, (spec.source, spec.test_source)):
+    for source in spec.sources:
         files |= read_members(kind.archives[source.name], obtain(source, data_dir))
     return kind.load()(files, spec.size)

@@ -1,18 +1,25 @@
 """Train a model unless its folder already holds whole weights. The output is only a receipt."""
 
+import json
+
 from robustlens.datasets.images import dataset_checksum, read_images
 from robustlens.errors import RobustlensError
+from robustlens.models.factory_code import check_factory_unchanged
+from robustlens.models.factory_reads import Reads, first_changed, opened_files, reads_of, renewed
 from robustlens.runtime.progress import logger
-from robustlens.specs import Model
+from robustlens.specs import Model, Start
+from robustlens.specs.arguments import from_text
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import (
     RESUME_STATE,
     WEIGHTS,
     branch_path,
     read_metadata,
+    read_record,
     write_receipt,
     write_text,
 )
+from robustlens.storage.credentials import revealed
 from robustlens.training import with_current_code
 from robustlens.training.activity import exclusive
 
@@ -21,13 +28,39 @@ def run(spec: Model) -> None:
     weights = spec.folder / WEIGHTS
     with exclusive(spec.folder):
         _check_parent(spec)
+        facts = _reads_of_factory(spec)
         if weights.exists():
             _check_finished(spec)
             (spec.folder / RESUME_STATE).unlink(missing_ok=True)
             logger.info("%s is already trained.", spec.folder)
         else:
             _train(spec)
-        write_receipt(spec.path, spec.to_json())
+        write_receipt(spec.path, spec.to_json(), **facts)
+
+
+def _reads_of_factory(spec: Model) -> dict[str, Reads]:
+    """An upgraded package means measuring again. A changed file may mean another training."""
+    if not (spec.start and spec.start.factory):
+        return {}
+    note = spec.folder / "reads.json"
+    if not (note.exists() and any((spec.folder / one).exists() for one in (WEIGHTS, RESUME_STATE))):
+        write_text(note, json.dumps(_watch_factory(spec.start.factory, spec.start)))
+    reads = read_record(note) or {}
+    if changed := first_changed({key: one for key, one in reads.items() if key.startswith("file")}):
+        raise RobustlensError(
+            f"{spec.folder} started from its factory's {changed}, which has changed since. Restore "
+            "that, or move the model's folder away to train anew."
+        )
+    return {"reads": renewed(reads)}
+
+
+def _watch_factory(factory: str, start: Start) -> Reads:
+    from robustlens.models.factories import build_with
+
+    check_factory_unchanged(start)
+    with opened_files() as opened:
+        network = build_with(factory, revealed(arguments := from_text(start.arguments)))
+    return reads_of(factory, arguments, opened, set(map(type, network.modules())))
 
 
 def _check_parent(spec: Model) -> None:

@@ -1,13 +1,20 @@
-"""A table as CSV and LaTeX."""
+"""A table as CSV, LaTeX and Markdown."""
 
-from robustlens.experiments.layouts import Claims, Table
+from robustlens.experiments.layouts import Claims, Scores, Table
+from robustlens.reporting.scores import tabulate_scores
 from robustlens.reporting.tables import tabulate
-from robustlens.reporting.text import to_csv
+from robustlens.reporting.text import to_csv, to_markdown
 from robustlens.reporting.verdicts import tabulate_claims
 from robustlens.storage import write_text
 
 
-def run(spec: Table | Claims) -> None:
-    numbers, latex = tabulate(spec) if isinstance(spec, Table) else tabulate_claims(spec)
+def run(spec: Table | Scores | Claims) -> None:
+    if isinstance(spec, Scores):
+        numbers, latex, markdown = tabulate_scores(spec)
+    else:
+        numbers, latex = tabulate(spec) if isinstance(spec, Table) else tabulate_claims(spec)
+        cells = numbers.round(4).astype(str).mask(numbers.isna(), "")
+        markdown = to_markdown(list(numbers.columns), cells.to_numpy().tolist())
     write_text(spec.path.with_suffix(".tex"), latex)
+    write_text(spec.path.with_suffix(".md"), markdown)
     write_text(spec.path, to_csv(numbers))

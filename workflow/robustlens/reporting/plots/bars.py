@@ -1,8 +1,10 @@
-"""Grids of horizontal bars in percent, with their intervals."""
+"""Grids of horizontal bars, with their intervals."""
 
 import math
 from collections.abc import Mapping
+from itertools import groupby
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.axes import Axes
@@ -13,10 +15,14 @@ from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.statistics import estimate
 
+GAP = 0.5  # between two groups of bars, in bars
+
 
 def draw(panels: Mapping[Place, Bars]) -> Drawing:
-    figure, axes = canvas.grid(panels, aspect=0.85, headroom=0.4, legend=True)
     colours = canvas.palette(bar.group for panel in panels.values() for bar in panel.bars)
+    width = canvas.panel_width(panels)
+    height = max(height_of([bar.label for bar in panel.bars]) for panel in panels.values())
+    figure, axes = canvas.grid(panels, height / width, headroom=0.5, legend=colours)
     numbers, counts = [], []
     for place, panel in panels.items():
         rows = []
@@ -24,27 +30,51 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
             found = estimate(bar.value)
             low, high = found.interval or (math.nan, math.nan)
             facts = {"bar": bar.label, "group": bar.group, "low": low, "high": high}
-            rows.append(canvas.locate(place, panel.title) | facts | {"value": float(found.value)})
+            spread = {"value": float(found.value), "sd": found.sd, "runs": found.runs}
+            rows.append(canvas.locate(place, panel.title) | facts | spread)
             counts.append(found.images)
         numbers.append(pd.DataFrame(rows))
-        plot(axes[place], numbers[-1], colours)
-        axes[place].set(title=panel.title, xlabel=panel.x_label)
+        plot(axes[place], numbers[-1], colours, 2 * (panel.top == 1), panel.top)
+        axes[place].set_title(canvas.wrapped(panel.title, width))
+        axes[place].set_xlabel(canvas.wrapped(panel.x_label, 0.85 * width, 8))
         left = panels.get((place[0], place[1] - 1))
         if left and [bar.label for bar in left.bars] == list(numbers[-1]["bar"]):
             axes[place].tick_params(labelleft=False)
     canvas.add_legend(axes, {group: Patch(color=colour) for group, colour in colours.items()})
-    return Drawing(figure, pd.concat(numbers), canvas.image_note(counts))
+    table = pd.concat(numbers)
+    notes = canvas.spread_note(table["runs"], "Lines")
+    if any(
+        bar.value.over_runs and not bar.value.sources[1:]
+        for one in panels.values()
+        for bar in one.bars
+    ):
+        notes.append("A single run has a 95% interval." if notes else "95% intervals.")
+    table = table if (table["runs"] > 1).any() else table.drop(columns=["sd", "runs"])
+    return Drawing(figure, table, notes + canvas.image_note(counts))
 
 
-def plot(axes: Axes, bars: pd.DataFrame, colours: Mapping[str, str], decimals: int = 0) -> None:
-    """A bar for each row of `bar`, `group`, `low`, `high` and `value`, from the top down."""
-    rows = range(len(bars))
+def height_of(labels: list[str]) -> float:
+    """In inches, with room for every value and for every line of every label."""
+    groups = [(_wrapped(label).count("\n") + 1, len(list(same))) for label, same in groupby(labels)]
+    lines_per_bar = max(lines / bars for lines, bars in groups)
+    return (_places(labels)[-1] + 1.2) * canvas.points(max(11, 9.5 * lines_per_bar)) / 72
+
+
+def plot(
+    axes: Axes, bars: pd.DataFrame, colours: Mapping[str, str], decimals: int = 0, top: float = 100
+) -> None:
+    """A bar for each row of `bar`, `group`, `low`, `high` and `value`, from the top down.
+
+    Neighbours with one name share its label. The values stand to the right of the axes.
+    """
+    rows = _places(list(bars["bar"]))
     sns.barplot(
         bars.assign(row=rows),
         x="value",
         y="row",
         hue="group",
         orient="y",
+        native_scale=True,
         palette=dict(colours),
         saturation=1,
         dodge=False,
@@ -53,7 +83,26 @@ def plot(axes: Axes, bars: pd.DataFrame, colours: Mapping[str, str], decimals: i
         ax=axes,
     )
     axes.hlines(rows, bars["low"], bars["high"], color="black", linewidth=0.7)
-    for row, value in enumerate(bars["value"]):
-        axes.annotate(f"{value:.{decimals}f}", (112, row), ha="right", va="center", fontsize=7)
-    axes.set_yticks(rows, list(bars["bar"]))
-    axes.set(xlim=(0, 114), xticks=range(0, 101, 25), ylim=(len(bars) - 0.4, -0.6), ylabel="")
+    for row, value in zip(rows, bars["value"], strict=True):
+        text, place = f"{value:.{decimals}f}", ("axes fraction", "data")
+        axes.annotate(
+            text, (1, row), (3, 0), place, "offset points", va="center", size=canvas.points(7)
+        )
+    named = [
+        (label, [row for _, row in same])
+        for label, same in groupby(zip(bars["bar"], rows, strict=True), lambda one: one[0])
+    ]
+    axes.set_yticks([np.mean(same) for _, same in named], [_wrapped(label) for label, _ in named])
+    axes.set(xlim=(0, top), xticks=np.linspace(0, top, 3), ylim=(rows[-1] + 0.6, -0.6), ylabel="")
+    axes.set_xticks(np.linspace(0, top, 11), minor=True)
+    axes.xaxis.set_major_formatter("{x:g}")
+
+
+def _places(labels: list[str]) -> list[float]:
+    groups = [number for number, (_, same) in enumerate(groupby(labels)) for _ in same]
+    gap = GAP if groups[-1] + 1 < len(labels) else 0
+    return [row + gap * group for row, group in enumerate(groups)]
+
+
+def _wrapped(label: str) -> str:
+    return canvas.wrapped(label, 0.36 * canvas.page_width())

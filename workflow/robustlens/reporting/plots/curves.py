@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import seaborn as sns
 from matplotlib.artist import Artist
@@ -17,6 +18,7 @@ from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.tidy import Points, series_points
 
 RIGHT_AXIS_DASHES = (":", "--")
+GROUP_DASHES = ("-", "--", ":", "-.")
 MARKERS = "s^oD"
 MOST_MARKERS = 20
 
@@ -24,15 +26,16 @@ Looks = Mapping[str, dict[str, Any]]  # matplotlib's properties of each label's 
 
 
 def draw(panels: Mapping[Place, Curves]) -> Drawing:
-    figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=True)
+    looks = _looks([series for panel in panels.values() for series in panel.series])
+    figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=looks)
     last_row, last_column = map(max, zip(*panels, strict=True))
     lines: dict[str, Artist] = {}
-    looks = _looks([series for panel in panels.values() for series in panel.series])
     twins: list[Axes] = []
     numbers, counts, undefined = [], [], []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
         lines |= _plot_left(axes[place], panel, points, looks)
+        axes[place].set_title(canvas.wrapped(panel.title, 1.1 * canvas.panel_width(panels)))
         if panel.right_label:
             twins.append(axes[place].twinx())
             lines |= _plot_right(twins[-1], points, looks)
@@ -51,8 +54,10 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     for twin in twins:
         twin.set_ylim(0, highest_loss)
     canvas.add_legend(axes, lines)
-    notes = canvas.image_note(counts) + canvas.undefined_note(undefined)
-    return Drawing(figure, pd.concat(numbers), notes)
+    table = pd.concat(numbers)
+    spread = canvas.spread_note(table["runs"], "Bands")
+    notes = spread + canvas.image_note(counts) + canvas.undefined_note(undefined)
+    return Drawing(figure, table if spread else table.drop(columns=["sd", "runs"]), notes)
 
 
 def _plot_left(
@@ -62,12 +67,13 @@ def _plot_left(
     lines = _lines(axes, shown, looks)
     first = next(iter(shown.values()))
     _name_points(axes, panel.point_names, first)
-    axes.set_title(panel.title)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
     axes.set(**{f"{axis}scale": "log" for axis in panel.log_axes})
     for axis in panel.log_axes:  # the default labels are written as mathematics
         getattr(axes, f"{axis}axis").set(major_formatter="{x:g}", minor_formatter=NullFormatter())
-    if first.layers:
+    if panel.ticks:
+        _set_ticks(axes, panel.ticks)
+    if first.layers and all(found.layers == first.layers for found in shown.values()):
         canvas.mark_blocks(axes.xaxis, first.layers, "0.6")
     if panel.top:
         axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
@@ -87,29 +93,54 @@ def _lines(axes: Axes, curves: Mapping[str, Points], looks: Looks) -> dict[str, 
         sns.lineplot(
             tidy, x="x", y="value", units="stretch", estimator=None, sort=False, ax=axes, **look
         )
+        if any(runs > 1 for runs in points.runs):
+            low, high = (tidy["value"] + side * np.array(points.sd) for side in (-1, 1))
+            axes.fill_between(tidy["x"], low, high, color=look["color"], alpha=0.2, linewidth=0)
+            if len(tidy) == 1:
+                axes.vlines(tidy["x"], low, high, color=look["color"], alpha=0.2, linewidth=6)
         samples[label] = Line2D([], [], **look)
     return samples
 
 
 def _looks(series: Sequence[Series]) -> Looks:
     """A label has one look in all panels, since they share a legend."""
-    colours = canvas.palette(one.label for one in series if not one.right_axis)
+    groups: dict[str, dict[str, None]] = {}
+    for one in (one for one in series if not one.right_axis):
+        groups.setdefault(one.group or one.label, {})[one.label] = None
+    colours = canvas.palette(groups)
     greys = dict.fromkeys(one.label for one in series if one.right_axis)
     marked = {"linewidth": 1.1, "markersize": 4, "markeredgewidth": 0}
     return {
-        label: {"color": colour, "marker": marker} | marked
-        for (label, colour), marker in zip(colours.items(), cycle(MARKERS), strict=False)
+        label: {"color": colours[group], "marker": marker, "linestyle": dashes} | marked
+        for group, marker in zip(groups, cycle(MARKERS), strict=False)
+        for label, dashes in zip(groups[group], cycle(GROUP_DASHES), strict=False)
     } | {
         label: {"color": "0.3", "linestyle": dashes, "linewidth": 1}
         for label, dashes in zip(greys, cycle(RIGHT_AXIS_DASHES), strict=False)
     }
 
 
+def _set_ticks(axes: Axes, ticks: Sequence[tuple[float, str]]) -> None:
+    """Values that span over a factor of ten get a logarithmic axis. Crowded names are turned."""
+    places, names = zip(*sorted(ticks), strict=True)
+    is_logarithmic = 0 < 10 * places[0] < places[-1]
+    axes.set_xscale("log" if is_logarithmic else "linear")
+    axes.minorticks_off()
+    shares = np.diff(np.log(places) if is_logarithmic else places)
+    figure = axes.get_figure(root=True)
+    inches = 0.8 * axes.get_position().width * (figure.get_figwidth() if figure else 1)
+    nearest = inches * (shares.min() / shares.sum() if len(shares) else 1)
+    needed = max(map(len, names)) * canvas.points(7) / canvas.CHARACTER_POINTS_PER_INCH
+    axes.set_xticks(places, names, rotation=90 * (needed > nearest))
+
+
 def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
     if names:
         axes.margins(0.08, 0.12)
         for name, (x, y) in zip(names, points.values.items(), strict=True):
-            axes.annotate(name, (x, y), (0, 5), textcoords="offset points", ha="center", size=6)
+            axes.annotate(
+                name, (x, y), (0, 5), textcoords="offset points", ha="center", size=canvas.points(6)
+            )
 
 
 def _plot_right(axes: Axes, points: Mapping[Series, Points], looks: Looks) -> dict[str, Artist]:
@@ -124,8 +155,11 @@ def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.
         | {
             "series": series.label,
             "x": points.layers or points.values.index,
+            **({"tick": points.values.index.map(dict(panel.ticks))} if panel.ticks else {}),
             "measure": panel.right_label if series.right_axis else panel.y_label,
             "value": points.values.to_numpy(),
+            "sd": points.sd or np.nan,
+            "runs": points.runs or 1,
         }
         | ({"point": panel.point_names} if panel.point_names else {})
     )

@@ -16,7 +16,6 @@ from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.storage import open_hdf5, snapshot_group
 
 WRONG_COLOUR = "#c62828"
-CHARACTERS_PER_ROW = 90  # of answers, across the page
 
 
 @dataclass(frozen=True)
@@ -77,20 +76,28 @@ def draw_inversions(panel: Tiles) -> Drawing:
 
 
 def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
-    room = CHARACTERS_PER_ROW // (max(column for _, column in tiles) + 1)
+    room = max(
+        int(canvas.panel_width(tiles) * canvas.CHARACTER_POINTS_PER_INCH / canvas.points(6)), 3
+    )
     answers = {place: _answer(tile, room) for place, tile in tiles.items()}
     lines = max(len(answer.splitlines()) for answer in answers.values())
     figure, axes = canvas.grid(tiles, aspect=1, headroom=0.08 + 0.1 * lines)
     for place, tile in tiles.items():
         if tile.pixels is None:
             axes[place].imshow(np.full((1, 1, 3), 0.9))
-            axes[place].text(0, 0, "empty", ha="center", va="center", fontsize=6)
+            axes[place].text(0, 0, "empty", ha="center", va="center", fontsize=canvas.points(6))
         else:
             axes[place].imshow(tile.pixels, interpolation="none")
         axes[place].set(xticks=[], yticks=[], ylabel="" if place[1] else tile.row_title)
-        axes[place].set_title("" if place[0] else tile.column_title.replace(" ", "\n"))
+        axes[place].set_title(
+            ""
+            if place[0]
+            else canvas.wrapped(tile.column_title.replace(" ", "\n"), canvas.panel_width(tiles))
+        )
         correct = tile.facts["prediction"] == tile.facts["label"]
-        axes[place].set_xlabel(answers[place], color="black" if correct else WRONG_COLOUR, size=6)
+        axes[place].set_xlabel(
+            answers[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
+        )
     rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
     return Drawing(figure, pd.DataFrame(rows), ["Below each tile, its answer: ✗ is wrong."])
 

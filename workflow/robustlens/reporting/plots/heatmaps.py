@@ -1,11 +1,11 @@
 """Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
 
-import textwrap
 from collections.abc import Iterator, Mapping
 
 import matplotlib
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.axis import Axis, XAxis
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Colormap, Normalize
@@ -20,7 +20,6 @@ from robustlens.reporting.tidy import Cells, heatmap_cells
 from robustlens.similarity import MeasureKind
 
 UNDEFINED_COLOUR = "0.6"
-TITLE_CHARACTERS_PER_ROW = 80
 BOUNDARY_COLOUR = "#00b8d4"
 
 
@@ -35,10 +34,10 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
 
 
 def single_heatmap(
-    frame: pd.DataFrame, metric: MeasureKind, colormap: str, names: tuple[str, str]
-) -> Figure:
-    cells = Cells(frame, metric.label, metric.highest)
-    return _figure({(0, 0): Heatmap((), *names)}, {(0, 0): cells}, colormap)
+    axes: Axes, frame: pd.DataFrame, metric: MeasureKind, colormap: str, names: tuple[str, str]
+) -> None:
+    place, cells = (0, 0), Cells(frame, metric.label, metric.highest)
+    _fill({place: axes}, {place: Heatmap((), *names)}, {place: cells}, colormap)
 
 
 def colours_of(colormap: str) -> Colormap:
@@ -48,18 +47,30 @@ def colours_of(colormap: str) -> Colormap:
 
 
 def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
-    colours = colours_of(colormap)
-    room = TITLE_CHARACTERS_PER_ROW // (max(column for _, column in panels) + 1)
-    titles = {
-        place: [part for line in panel.title.splitlines() for part in textwrap.wrap(line, room)]
-        for place, panel in panels.items()
-    }
-    title_lines = max(map(len, titles.values()))
-    figure, axes = canvas.grid(panels, 1, 0.16 * title_lines)
+    width = canvas.panel_width(panels)
+    titles = {place: canvas.wrapped(panel.title, width) for place, panel in panels.items()}
+    figure, axes = canvas.grid(
+        panels, 1, 0.16 * max(len(one.splitlines()) for one in titles.values())
+    )
+    for place, title in titles.items():
+        axes[place].set_title(title)
+    _fill(axes, panels, cells, colormap)
+    return figure
+
+
+def _fill(
+    axes: Mapping[Place, Axes],
+    panels: Mapping[Place, Heatmap],
+    cells: Mapping[Place, Cells],
+    colormap: str,
+) -> None:
+    colours, width = colours_of(colormap), canvas.panel_width(panels)
     for measure in dict.fromkeys(found.measure for found in cells.values()):
         shown = {place: found for place, found in cells.items() if found.measure == measure}
         top = max(found.highest or found.frame.fillna(0).max().max() for found in shown.values())
-        scale = Normalize(0, top or 1)
+        # A user's own measure has no known range, and may well be negative.
+        lows = (0 if one.highest else one.frame.fillna(0).min().min() for one in shown.values())
+        scale = Normalize(min(0, *lows), top or 1)
         for place, found in shown.items():
             axes[place].imshow(
                 found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
@@ -67,15 +78,13 @@ def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], color
         spanned = [axes[place] for place in shown]
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
-        figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
+        spanned[0].figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
     for place, panel in panels.items():
         axes[place].set_box_aspect(1)
-        axes[place].set_title("\n".join(titles[place]))
-        _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index)
-        _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns)
+        _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index, width)
+        _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns, width)
     _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
     _drop_repeats({place: one.xaxis for place, one in axes.items()}, towards=(1, 0))
-    return figure
 
 
 def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
@@ -97,10 +106,10 @@ def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
             axis.set_label_text("")
 
 
-def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index) -> None:
+def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index, inches: float) -> None:
     if panel.along == "layer":
         gap = "\n" if "ε" in name else " "
-        axis.set_label_text(f"{name}{gap}layers" if name else "Layers")
+        axis.set_label_text(canvas.wrapped(f"{name}{gap}layers" if name else "Layers", inches, 8))
         canvas.mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
         return
     axis.set_label_text(name)

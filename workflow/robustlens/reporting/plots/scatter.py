@@ -19,7 +19,9 @@ MOST_CLASSES = 10  # in the legend
 
 
 def draw(panels: Mapping[Place, Scatter]) -> Drawing:
-    figure, axes = canvas.grid(panels, aspect=1, headroom=0, legend=True)
+    with open_hdf5(next(iter(panels.values())).dataset.path) as dataset:
+        names = list(dataset.attrs["classes"][:MOST_CLASSES])
+    figure, axes = canvas.grid(panels, aspect=1, headroom=0, legend=names)
     numbers = []
     legend: dict[str, tuple[float, float, float, float]] = {}
     for place, panel in panels.items():

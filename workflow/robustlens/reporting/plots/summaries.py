@@ -1,10 +1,11 @@
-"""The figures of the library's results, drawn from numbers in memory."""
+"""The figures of the library's results, drawn from numbers in memory on the axes that are given."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
+import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
@@ -14,44 +15,42 @@ from robustlens.reporting.plots.heatmaps import colours_of
 MOST_TICKS = 20
 
 
-def accuracy_bars(frame: pd.DataFrame) -> Figure:
-    figure = Figure((canvas.PAGE_WIDTH, 1.1 + 0.35 * len(frame)), layout="constrained")
-    axes = figure.add_subplot()
-    labels = (frame["attack"] + "\n" + frame["settings"].str.partition(" ")[0]).str.strip()
+def accuracy_bars(axes: Axes, frame: pd.DataFrame, labels: list[str]) -> None:
     tidy = frame.assign(bar=labels, group="all", value=frame["accuracy"])
     bars.plot(axes, tidy, canvas.palette(["all"]), decimals=1)
     axes.set_xlabel("Accuracy (%)")
-    canvas.caption(figure, "Accuracy by attack", f"Images: {frame['images'][0]:,}. 95% intervals.")
-    return figure
 
 
 def robust_shares(
-    robust: NDArray[np.bool_], labels: NDArray[Any], layer: str, colormap: str
-) -> Figure:
+    axes: Axes, robust: NDArray[np.bool_], labels: NDArray[Any], colormap: str
+) -> None:
     shares = 100 * pd.DataFrame(robust).groupby(labels).mean()
-    figure = Figure((canvas.PAGE_WIDTH, 3), layout="constrained")
-    axes = figure.add_subplot()
     shown = axes.imshow(
         shares, colours_of(colormap), vmin=0, vmax=100, aspect="auto", interpolation="none"
     )
     ticks = np.arange(0, len(shares), 1 + (len(shares) - 1) // MOST_TICKS)
     axes.set_yticks(ticks, [str(label) for label in shares.index[ticks]])
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.set(xlabel="Channel", ylabel="Class")
-    figure.colorbar(shown, label="Images in which it is robust (%)", pad=0.02)
-    footer = (
-        f"Images: {len(labels):,}. Each mask is fitted to its image's label, and so reveals it."
-    )
-    canvas.caption(figure, f"Robust channels of {layer}", footer)
-    return figure
+    axes.figure.colorbar(shown, ax=axes, label="Images in which it is robust (%)", pad=0.02)
 
 
-def layer_sizes(frame: pd.DataFrame) -> Figure:
-    figure = Figure((canvas.PAGE_WIDTH, 2.6), layout="constrained")
-    axes = figure.add_subplot()
-    axes.bar(np.arange(len(frame)), frame["values"], color=canvas.COLOURS[0], log=True)
+def layer_sizes(axes: Axes, frame: pd.DataFrame) -> None:
+    axes.bar(np.arange(len(frame)), frame["values"], color=canvas.palette(["all"])["all"], log=True)
     axes.set(xlabel="Layers", ylabel="Values per image")
     axes.yaxis.set(major_formatter="{x:,.0f}", minor_formatter=NullFormatter())
     canvas.mark_blocks(axes.xaxis, list(frame["layer"]), "0.6")
-    canvas.caption(figure, "The size of each layer's output", "In the order of their calls.")
-    return figure
+
+
+def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:
+    """`curves` has a row for each epoch, and a column for each curve."""
+    sns.lineplot(
+        curves,
+        palette=canvas.palette(curves.columns),
+        dashes=False,
+        marker="o",
+        markersize=4,
+        ax=axes,
+    )
+    axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
+    axes.set(xlabel="Epoch", ylabel=measure)

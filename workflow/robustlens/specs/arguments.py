@@ -1,4 +1,4 @@
-"""A factory's arguments as one line of text that keeps their types and their order."""
+"""A factory's or a plug-in's arguments as a line of text that keeps their types and order."""
 
 import json
 import math
@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from typing import Any
 
 from robustlens.errors import RobustlensError
-from robustlens.settings.reading import read_yaml
+from robustlens.specs.reading import read_yaml
 
 
 def to_text(value: Any) -> str:

@@ -1,6 +1,6 @@
 """YAML as it was written: 0.10 stays another name than 0.1, and no key is lost to its twin.
 
-Settings stay text until their own field reads them. Only a factory's `arguments` have no field to
+Settings stay text until their own field reads them. Only `arguments` have no field to
 say their types, so there the spelling decides.
 """
 
@@ -103,6 +103,8 @@ def _scalar(node: yaml.ScalarNode, typed: bool) -> Any:
         return None
     if WHOLE.fullmatch(text):
         return int(text)
+    if typed and (levels := re.fullmatch(r"(\d{1,3}(\.\d+)?)/255", text)):
+        return float(levels[1]) / 255
     if typed and text in TRUTHS:
         return TRUTHS[text]
     if typed and text.lower().lstrip("+-") in (".inf", ".nan"):

@@ -1,0 +1,126 @@
+"""A result of the pipeline, opened as the library's own."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+import torch
+
+from robustlens.activations.matrices import Axis, read_matrix
+from robustlens.analyses.comparison import LayerSimilarity
+from robustlens.analyses.distillation import Channels
+from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
+from robustlens.analyses.results import Findings
+from robustlens.analyses.training import History
+from robustlens.attacks import ATTACKS
+from robustlens.errors import RobustlensError
+from robustlens.experiments.labels import network_name
+from robustlens.specs import Comparison, Distillation, Evaluation, Extraction
+from robustlens.specs.encoding import from_json
+from robustlens.storage import (
+    METRICS_TABLE,
+    RECEIPT,
+    WEIGHTS,
+    open_hdf5,
+    read_record,
+    snapshot_group,
+)
+from robustlens.storage.marks import damaged_file
+from robustlens.storage.metrics import whole_metrics
+
+if TYPE_CHECKING:
+    pass
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Those of a figure or a table, which is drawn already."""
+
+    numbers: pd.DataFrame
+
+    def to_frame(self) -> pd.DataFrame:
+        return self.numbers.copy()
+
+
+def open_result(path: str | Path, epoch: int | None = None) -> Findings | Numbers:
+    """An evaluation, comparison or distillation; a trained model's folder; a figure or a table.
+
+    `epoch` chooses among the snapshots of an evaluation that has several. The default is the last.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise RobustlensError(f"There is no {path}. Check the path.")
+    folder = path.parent if path.name in (RECEIPT, WEIGHTS, METRICS_TABLE) else path
+    if (folder / METRICS_TABLE).exists():
+        return History(pd.read_csv(whole_metrics(folder)))
+    if path.is_file() and "rests_on" in (record := read_record(path.with_suffix(".json")) or {}):
+        if damaged := damaged_file(path, record.get("files", {})):
+            raise RobustlensError(f"{damaged} is damaged. Build it again.")
+        table = pd.read_csv(path.with_suffix(".csv"), keep_default_na=False, na_values=[""])
+        return Numbers(table)
+    spec = None
+    if path.suffix == ".h5":
+        with open_hdf5(path) as file:
+            spec = from_json(file.attrs.get("spec", "null"))
+    match spec:
+        case Evaluation():
+            return _evaluation(path, spec, epoch)
+        case Comparison():
+            return _comparison(path, spec)
+        case Distillation():
+            return _distillation(path)
+    raise RobustlensError(
+        f"{path} is no evaluation, comparison, distillation, training, figure or table. "
+        "load_images and load_model open datasets and weights, and docs/formats.md has the rest."
+    )
+
+
+def _evaluation(path: Path, spec: Evaluation, epoch: int | None) -> Accuracies:
+    if epoch is not None and epoch not in spec.epochs:
+        raise RobustlensError(
+            f"{path} has no epoch {epoch}. It has: {list(spec.epochs) or 'none'}."
+        )
+    with open_hdf5(path) as file:
+        group = file[snapshot_group(max(spec.epochs, default=None) if epoch is None else epoch)]
+        columns = {name: column[:] for name, column in group.items() if name != "images"}
+        columns["labels"], ids = file["labels"][:], file["ids"][:]
+    clean = {name: column for name, column in columns.items() if name not in ("linf", "l2")}
+    frames, attacks = [rows_of(CLEAN, clean)], {CLEAN: ""}
+    if attack := spec.attack:
+        frames.append(rows_of(attack.name, columns))
+        settings = attack.settings
+        if attack.eps is not None and (kind := ATTACKS.get(attack.name)):
+            settings["eps"] = kind.budget_text(attack.eps, 6)
+        attacks[attack.name] = " ".join(f"{key}={value}" for key, value in settings.items())
+    per_image = pd.concat(frame.set_axis(ids) for frame in frames)
+    return Accuracies(per_image.rename_axis("image").reset_index(), attacks)
+
+
+def _comparison(path: Path, spec: Comparison) -> LayerSimilarity:
+    def names(axis: Axis) -> tuple[str, ...]:
+        """A layer's name follows its store's number and its epoch, where there are several."""
+        keys = [key for key in ("member", "epoch") if len(set(axis[key])) > 1]
+        return tuple(
+            ", ".join([*(f"{key} {axis[key][tap]}" for key in keys), str(layer)])
+            for tap, layer in enumerate(axis["layer"])
+        )
+
+    def side(stores: tuple[Extraction, ...]) -> str:
+        attack = stores[0].attack
+        name = network_name(stores[0].model) if len(stores) == 1 else "networks"
+        return f"{name} ({attack.name})" if attack else name
+
+    matrix, sides = read_matrix(path), (side(spec.left), side(spec.right))
+    return LayerSimilarity(
+        matrix.values, names(matrix.rows), names(matrix.columns), matrix.metric, sides
+    )
+
+
+def _distillation(path: Path) -> Channels:
+    with open_hdf5(path) as file:
+        fitted = ("robust", "sigma", "robust_prediction", "non_robust_prediction")
+        places = {name: f"masks/true_label/{name}" for name in fitted}
+        places |= {name: name for name in ("variance", "prediction", "labels")}
+        tensors = {name: torch.from_numpy(file[place][:]) for name, place in places.items()}
+        return Channels(**tensors, layer=file.attrs["layer"])

@@ -1,0 +1,57 @@
+"""What Cianfarani et al. 2022 propose in closing: one network trained against several threats."""
+
+from dataclasses import replace
+
+from robustlens.experiments.cianfarani2022.regions import SAME_LAYER
+from robustlens.experiments.entries import Grid, figure
+from robustlens.experiments.labels import attack_label, training_name
+from robustlens.experiments.layouts import Bar, Bars, Statistic
+from robustlens.experiments.study import Study
+from robustlens.specs import Comparison, Model
+from robustlens.training import with_current_code
+
+
+@figure(
+    "Training against several threats at once",
+    "How alike the jointly trained network is to each of Figure 31's five, layer by layer on clean "
+    "images; and the accuracy of all six, clean and under each attack.",
+)
+def joint_threats(study: Study) -> Grid:
+    joint, singles = _joint_model(study), [study.model(threat) for threat in study.threats]
+
+    def bar(model: Model, value: Statistic) -> Bar:
+        label, group = (
+            ("Joint", training_name(joint))
+            if model is joint
+            else (training_name(model), "One threat")
+        )
+        return Bar(label, group, value)
+
+    def likeness(model: Model) -> Bar:
+        source = Comparison((study.activations(joint),), (study.activations(model),))
+        return bar(model, Statistic("similarity", (source,), region=SAME_LAYER))
+
+    def accuracies(title: str, statistic: str, threat: str) -> Bars:
+        sources = ((one, study.evaluation(one, study.attack(threat))) for one in (*singles, joint))
+        bars = tuple(bar(model, Statistic(statistic, (source,))) for model, source in sources)
+        return Bars(title, bars, "Accuracy (%)")
+
+    shown = {
+        "similarity": Bars(
+            "Like the joint network", tuple(map(likeness, singles)), "Mean CKA of counterparts", 1
+        ),
+        "clean": accuracies("Clean", "clean_accuracy", "linf"),
+    }
+    shown |= {
+        one: accuracies(f"Under {attack_label(one)}", "accuracy", one) for one in study.threats
+    }
+    return Grid.of(shown, 3, "Each bar is a network, named by its training. 95% intervals.")
+
+
+def _joint_model(study: Study) -> Model:
+    settings = study.settings.joint
+    first, *more = (study.attack(threat, training=True) for threat in settings.threats)
+    model = study.trained_with(settings.loss, attack=first)
+    return with_current_code(
+        replace(model, objective=replace(model.objective, more_attacks=tuple(more)))
+    )

@@ -1,0 +1,151 @@
+"""From the attacks and the `train` keys that a user writes, to specs."""
+
+import json
+from dataclasses import fields, replace
+from typing import Any
+
+from robustlens.attacks import ATTACKS, PIXELS
+from robustlens.errors import RobustlensError, known_name
+from robustlens.experiments.study import CIFAR10, Study
+from robustlens.registry.settings import differing
+from robustlens.settings.attacks import AttackChoice
+from robustlens.settings.trainings import Run
+from robustlens.specs import Attack, Model, Objective, Recipe
+from robustlens.training import LOSSES, LossKind
+
+WALK = ("eps", "steps", "step_size")
+ONE_STEP_VALIDATION = 10  # steps of the attack that checks a loss which takes only one
+
+
+class UsersStudy(Study):
+    """What a user leaves out is as the scale has it."""
+
+    def chosen_attack(self, choice: AttackChoice) -> Attack:
+        kind, changes = ATTACKS[choice.name], self.changes_in(choice)
+        usual = {
+            key: value
+            for key, value in self._usual(choice.name).items()
+            if changes.keys().isdisjoint(kind.settings[key].follows)
+        }
+        return Attack.of(choice.name, **usual | changes)
+
+    def changes_in(self, choice: AttackChoice) -> dict[str, Any]:
+        """The settings that make it another attack than its bare name does."""
+        settings, usual = ATTACKS[choice.name].settings, self._usual(choice.name)
+        usual = {key: one.default for key, one in settings.items()} | usual
+        changes = differing(choice.settings, usual)
+        return {
+            key: value
+            for key, value in choice.settings.items()
+            if key in changes or changes.keys() & set(settings[key].follows)
+        }
+
+    def _usual(self, name: str) -> dict[str, Any]:
+        """What the user leaves out is as under `threats`, and else as the attack declares it."""
+        kind = ATTACKS[name]
+        if name in self.threats:
+            return self.attack(name).settings
+        if kind.unit == PIXELS:
+            return {"eps": self.threats["linf"].eps}
+        return {"eps": kind.settings["eps"].default} if kind.has_budget else {}
+
+    def attack(
+        self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
+    ) -> Attack:
+        """`threats` holds for every dataset, so a model is attacked as it was trained."""
+        return super().attack(threat, factor, CIFAR10, training)
+
+    def completed(self, run: Run) -> Run:
+        """With the keys of its recipe. A step of the recipe's does not suit another budget."""
+        if run.recipe is None:
+            return run
+        recipe = self.settings.recipes[
+            known_name("recipe", run.recipe, self.settings.recipes)
+        ].given
+        if run.threat or run.threats:
+            recipe = {key: value for key, value in recipe.items() if key not in WALK}
+        elif run.eps and {"eps", "step_size"} <= recipe.keys():
+            recipe["step_size"] *= run.eps / recipe["eps"]
+        return run.model_copy(update=recipe | run.given)
+
+    def trained_by(self, run: Run, standard: Model, loss: LossKind | None = None) -> Model:
+        """A standard model's counterpart, as yet without its `code`."""
+        run = self.completed(run)
+        keys = {key: one for key, one in run.given.items() if key in _names_of(Recipe)}
+        if run.lowest_momentum is not None and run.optimiser not in (None, "sgd"):
+            raise RobustlensError("lowest_momentum is for the optimiser sgd. Leave it out.")
+        return replace(
+            standard,
+            recipe=replace(standard.recipe, **keys),
+            objective=self._objective(run, loss or LOSSES.find(run.loss or "pgd")),
+            seed=standard.seed if run.seed is None else run.seed,
+        )
+
+    def _objective(self, run: Run, loss: LossKind) -> Objective:
+        settings = self.loss_settings(loss.name) | loss.from_arguments(run.arguments or {})
+        if run.clean_weight is not None and "clean_weight" in loss.settings:
+            settings["clean_weight"] = run.clean_weight
+        elif run.clean_weight:
+            raise RobustlensError(f"The loss {loss.name} has no clean_weight. Leave it out.")
+        completed = loss.completed(settings)
+        named = {key: one for key, one in completed.items() if key in _names_of(Objective)}
+        others = differing(
+            {key: one for key, one in completed.items() if key not in named and one is not None},
+            loss.completed({}),
+        )
+        perturbation = run.weight_perturbation
+        objective = Objective(
+            loss.name,
+            settings=json.dumps(others, sort_keys=True),
+            weight_perturbation=loss.weight_perturbation if perturbation is None else perturbation,
+            **named,
+        )
+        if not loss.attacked:
+            return objective
+        first, *more = (self._training_attack(one, run, loss) for one in self._threats(run, loss))
+        start = self.settings.training.clean_start if run.clean_start is None else run.clean_start
+        return replace(objective, attack=first, more_attacks=tuple(more), clean_start=start)
+
+    def _threats(self, run: Run, loss: LossKind) -> tuple[AttackChoice, ...]:
+        if not run.threats:
+            if loss.joint:
+                raise RobustlensError(f"The loss {loss.name} needs `threats`, such as [linf, l2].")
+            return (run.threat or AttackChoice(name="linf"),)
+        if not (loss.joint or loss.is_plugin):
+            raise RobustlensError(
+                f"The loss {loss.name} takes one `threat`, and a list there is a sweep. To train "
+                "against all `threats` at once, use the loss joint-mean or joint-worst."
+            )
+        if run.threat or run.given.keys() & set(WALK):
+            raise RobustlensError(
+                "Each of `threats` has its own settings. Write them as in {name: l2, eps: 0.5}, "
+                "and leave out threat, eps, steps and step_size."
+            )
+        return run.threats
+
+    def _training_attack(self, threat: AttackChoice, run: Run, loss: LossKind) -> Attack:
+        """A step that is left out keeps the share of the budget that all steps add up to."""
+        kind = ATTACKS[threat.name]
+        given = threat.settings | kind.checked({key: getattr(run, key) for key in WALK})
+        if loss.linf_only and threat.name not in ("linf", "pgd"):
+            raise RobustlensError(f"The loss {loss.name} is defined for the threat linf only.")
+        if "restarts" in given:
+            raise RobustlensError("A training attack takes no restarts. Leave them out.")
+        if kind.unit == PIXELS and given.get("eps", 0) >= 1:
+            raise RobustlensError(
+                f"Pixels range over [0, 1], so write eps as {given['eps']:g}/255."
+            )
+        if threat.name not in self.threats:
+            return self.chosen_attack(AttackChoice(name=threat.name, settings=given))
+        usual = self.attack(threat.name, training=True).settings
+        if loss.attack_steps:
+            usual = {"eps": usual["eps"], "steps": ONE_STEP_VALIDATION}
+        changed = usual | differing(given, usual)
+        if "step_size" in usual.keys() - given.keys() and kind.settings["step_size"].follows:
+            ratio = changed["eps"] / usual["eps"] * usual["steps"] / max(changed["steps"], 1)
+            changed["step_size"] *= ratio
+        return Attack.of(threat.name, **changed)
+
+
+def _names_of(spec: type[Recipe | Objective]) -> set[str]:
+    return {field.name for field in fields(spec)}

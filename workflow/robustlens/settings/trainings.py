@@ -1,0 +1,117 @@
+"""How a model of the user's own is trained. docs/studies.md explains each key."""
+
+import math
+from collections.abc import Iterator
+from itertools import product
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from robustlens.attacks import ATTACKS
+from robustlens.errors import known_name
+from robustlens.settings.attacks import Attack, Attacks
+from robustlens.settings.fields import (
+    PLUGIN,
+    Accepts,
+    Arguments,
+    Count,
+    Epochs,
+    Number,
+    Part,
+    Positive,
+    Schedule,
+    Schema,
+    Share,
+    Whole,
+    one_of,
+)
+from robustlens.training import LOSSES, OPTIMISERS
+
+Loss = Annotated[str, one_of("loss", LOSSES, plugins=True)]
+Optimiser = Annotated[str, one_of("optimiser", OPTIMISERS)]
+Natural = Annotated[Whole, Field(ge=0)]
+BatchSize = Annotated[Count, Field(ge=2)]  # Batch norm needs two.
+Steps = Annotated[Count, Field(le=10**6)]
+
+
+class Run(Part):
+    """One training. A key that is left out follows its `recipe`, and else the scale."""
+
+    recipe: str | None = None
+    loss: Loss | None = None
+    arguments: Arguments | None = None
+    threat: Attack | None = None
+    threats: Attacks | None = None
+    eps: Positive | None = None
+    steps: Steps | None = None
+    step_size: Positive | None = None
+    clean_weight: Share | None = None
+    clean_start: Share | None = None
+    weight_perturbation: Number | None = None
+    optimiser: Optimiser | None = None
+    schedule: Schedule | None = None
+    learning_rate: Positive | None = None
+    momentum: Share | None = None
+    lowest_momentum: Share | None = None
+    weight_decay: Number | None = None
+    batch_size: BatchSize | None = None
+    epochs: Epochs | None = None
+    augment: bool | None = None
+    averaging: Share | None = None
+    held_out: Natural | None = None
+    validation_images: Count | None = None
+    seed: Natural | None = None
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {key: value for key, value in self if value is not None}
+
+
+class Sweep(Part):
+    """The keys of `Run`, as they are written. Each list but that of `threats` is swept."""
+
+    fixed: Run
+    swept: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
+
+    @property
+    def count(self) -> int:
+        return math.prod(map(len, self.swept.values()))
+
+    def runs(self) -> Iterator[Run]:
+        for values in product(*self.swept.values()):
+            yield self.fixed.model_copy(update=dict(zip(self.swept, values, strict=True)))
+
+
+def trainings() -> list[str]:
+    """A loss is used against l-inf, and an attack with the PGD loss."""
+    return list(dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].has_budget)]))
+
+
+def read_sweep(given: Any) -> Sweep:
+    if isinstance(given, Sweep):
+        return given
+    if isinstance(given, str):
+        name = given if ":" in given else known_name("training", given, trainings())
+        given = {"loss": name} if ":" in name or name in LOSSES else {"threat": name}
+    if not isinstance(given, dict):
+        raise ValueError("must be a loss, an attack, or keys such as {loss: trades, seed: [0, 1]}")
+    lists = {key: one for key, one in given.items() if _is_swept(key, one)}
+    swept = {key: tuple(getattr(Run(**{key: one}), key) for one in lists[key]) for key in lists}
+    for key, values in swept.items():
+        if not values or len(set(map(repr, values))) < len(values):
+            raise ValueError(f"{key} must list at least one value, and none twice")
+    return Sweep(fixed=Run(**{key: given[key] for key in given.keys() - lists.keys()}), swept=swept)
+
+
+def _is_swept(key: str, value: Any) -> bool:
+    is_list = isinstance(value, list | tuple)
+    return is_list and (key != "threats" or any(isinstance(one, list) for one in value))
+
+
+def _sweep_schema(_: Schema) -> Schema:
+    keys = Run.model_json_schema()["properties"]
+    either = {key: {"anyOf": [one, {"type": "array", "items": one}]} for key, one in keys.items()}
+    return {"anyOf": [{"enum": trainings()}, PLUGIN, {"type": "object", "properties": either}]}
+
+
+Train = Annotated[Sweep, Accepts(read_sweep, _sweep_schema)]
