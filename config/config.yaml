@@ -37,7 +37,7 @@ scale: demo # demo, small or paper
 #       std: [0.229, 0.224, 0.225]
 #   figures:
 #     my_figure:
-#       kind: heatmap # or curves, bars, examples, channels, scatter, inversions
+#       kind: heatmap # or curves, bars, table, examples, channels, scatter, inversions
 #       dataset: pets
 #       panels:
 #         - { rows: robust, columns: resnet }

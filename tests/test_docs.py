@@ -14,10 +14,11 @@ from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
+STUDIES = ROOT / "docs" / "studies.md"  # workflow/test_installation.py runs it from a wheel.
 PAGES = [
     ROOT / "README.md",
     ROOT / "config" / "README.md",
-    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING}),
+    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING, STUDIES}),
 ]
 
 

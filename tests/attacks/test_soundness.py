@@ -181,3 +181,14 @@ def test_cw_moves_pixels_that_are_black():
 def test_a_default_that_is_written_out_changes_nothing():
     assert make("linf", eps="8/255", steps=20) == make("linf")
     assert make("linf", eps=0.1, step_size=0.0078).step_size == 0.0078
+
+
+def test_restarts_fool_what_one_start_misses_and_lose_nothing():
+    """With no step, a restart is one random draw. It fools half of the images on a boundary."""
+    task = Linear(count=400)
+    model = task.after(lambda x: x - task.images[:1] + 0.5)
+    task.images, task.labels = task.images[:1].repeat(400, 1, 1, 1), torch.zeros(400).long()
+    task.network[1].bias.data[0] += 1e-4
+    once, thrice = (task.withstanding(model, make("linf", steps=0, restarts=n)) for n in (1, 3))
+    assert once[:256][thrice[:256]].all()
+    assert (once.sum(), thrice.sum()) == pytest.approx((200, 50), abs=30)

@@ -10,6 +10,7 @@ import tempfile
 
 import attack_races
 import distillation_race
+import plugin_race
 import similarity_races
 import torch
 import training_race
@@ -21,6 +22,7 @@ RACES = {
     "stores": similarity_races.six_networks,
     "subspaces": similarity_races.subspaces,
     "training": training_race.main,
+    "plugins": plugin_race.main,
     "distillation": distillation_race.main,
     "attacks": attack_races.main,
 }
