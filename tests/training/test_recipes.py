@@ -3,6 +3,7 @@
 import copy
 from dataclasses import replace
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -203,7 +204,7 @@ RECIPES = [
 
 
 @pytest.mark.parametrize("keys", RECIPES, ids=lambda keys: "-".join(map(str, keys.values()))[:30])
-def test_a_killed_run_resumes_to_the_same_weights(task, keys, monkeypatch):
+def test_a_killed_run_resumes_to_the_same_weights(task, keys):
     keys = keys | {"augment": True, "batch_size": 6}
     whole, step, count = trained(task, **keys), Trainer._step, iter(range(5))
 
@@ -212,8 +213,7 @@ def test_a_killed_run_resumes_to_the_same_weights(task, keys, monkeypatch):
             raise KeyboardInterrupt
         step(*arguments)
 
-    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
-        patched.setattr(Trainer, "_step", dying)
+    with patch.object(Trainer, "_step", dying), pytest.raises(KeyboardInterrupt):
         trained(task, **keys, folder="run")
     assert Path("run/resume.safetensors").exists()
     nn.init.normal_(task[0][0].weight)

@@ -23,6 +23,7 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
     width = canvas.panel_width(panels)
     height = max(height_of([bar.label for bar in panel.bars]) for panel in panels.values())
     figure, axes = canvas.grid(panels, height / width, headroom=0.5, legend=colours)
+    figure.set_layout_engine("constrained", wspace=0.1)  # so that values stay with their panel
     numbers, counts = [], []
     for place, panel in panels.items():
         rows = []

@@ -92,7 +92,9 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
         axes[place].set_title(
             ""
             if place[0]
-            else canvas.wrapped(tile.column_title.replace(" ", "\n"), canvas.panel_width(tiles))
+            else canvas.wrapped(
+                tile.column_title.replace(" ", "\n"), 1.2 * canvas.panel_width(tiles)
+            )
         )
         correct = tile.facts["prediction"] == tile.facts["label"]
         axes[place].set_xlabel(

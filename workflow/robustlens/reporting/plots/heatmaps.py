@@ -49,9 +49,9 @@ def colours_of(colormap: str) -> Colormap:
 def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
     width = canvas.panel_width(panels)
     titles = {place: canvas.wrapped(panel.title, width) for place, panel in panels.items()}
-    figure, axes = canvas.grid(
-        panels, 1, 0.16 * max(len(one.splitlines()) for one in titles.values())
-    )
+    below = (_axis_name(one, one.columns, width).count("\n") for one in panels.values())
+    lines = max(len(one.splitlines()) for one in titles.values()) + max(below)
+    figure, axes = canvas.grid(panels, 1, 0.16 * lines)
     for place, title in titles.items():
         axes[place].set_title(title)
     _fill(axes, panels, cells, colormap)
@@ -106,14 +106,18 @@ def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
             axis.set_label_text("")
 
 
+def _axis_name(panel: Heatmap, name: str, inches: float) -> str:
+    if panel.along != "layer":
+        return name
+    gap = "\n" if "ε" in name else " "
+    return canvas.wrapped(f"{name}{gap}layers" if name else "Layers", 1.15 * inches, 8)
+
+
 def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index, inches: float) -> None:
+    axis.set_label_text(_axis_name(panel, name, inches))
     if panel.along == "layer":
-        gap = "\n" if "ε" in name else " "
-        axis.set_label_text(canvas.wrapped(f"{name}{gap}layers" if name else "Layers", inches, 8))
         canvas.mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
-        return
-    axis.set_label_text(name)
-    if panel.along == "member":
+    elif panel.along == "member":
         upright = isinstance(axis, XAxis) and max(map(len, ticks)) > 2
         axis.set_ticks(range(len(ticks)), list(ticks), rotation=90 * upright)
     else:
