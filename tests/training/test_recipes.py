@@ -114,6 +114,7 @@ TWO_THREATS = [{"name": "fgsm", "eps": 0.3}, {"name": "fgsm", "eps": EPS}]
     ("keys", "formula"),
     [
         ({"loss": "fast", "eps": EPS}, fast),
+        ({"loss": "fast", "attack": rl.attacks.make("linf", eps=EPS)}, fast),
         ({"loss": "n-fgsm", "eps": EPS}, n_fgsm),
         ({"loss": "joint-mean", "threats": TWO_THREATS}, joint_mean),
         ({"loss": "joint-worst", "threats": TWO_THREATS}, joint_worst),

@@ -21,11 +21,12 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images
 from robustlens.datasets.pictures import check_room, scaled
 from robustlens.errors import RobustlensError
-from robustlens.experiments.own.trainings import UsersStudy
+from robustlens.experiments.own.trainings import WALK, UsersStudy
 from robustlens.models import OWN
 from robustlens.models.tensor_files import read_tensors
 from robustlens.registry import changes
 from robustlens.registry.hashing import object_hash
+from robustlens.registry.settings import differing
 from robustlens.runtime.checks import check_images
 from robustlens.runtime.devices import device_of
 from robustlens.runtime.modes import left_as_found
@@ -153,33 +154,39 @@ def _in_memory(source: ImageSource, classes: int, mirror: bool) -> Images:
 def _described(
     model: nn.Module, data: Images, loss: Any, attack: Any, keys: dict[str, Any]
 ) -> tuple[Model, Parts]:
-    """The spec that the config would give, with hashes in place of what it has no names for."""
-    given = None
-    if isinstance(attack, Attack) and attack.name in ATTACKS:
-        attack = AttackChoice(name=attack.name, settings=attack.settings)
-    elif callable(attack):
-        given = attack if isinstance(attack, Attack) else make(attack)
-        attack = AttackChoice(name=GIVEN)
-    keys |= {"loss": None if callable(loss) else loss} | ({"threat": attack} if attack else {})
+    """The spec that the config would give, with a hash of what that has no names for."""
+    given = make(attack) if callable(attack) and not isinstance(attack, Attack) else attack
+    given = given if isinstance(given, Attack) else None
+    if given and keys.keys() & {*WALK, "threats"}:
+        raise RobustlensError("An attack that is passed as an object has its own eps and steps.")
+    threat = _choice_of(given) if given else attack
+    keys |= {"loss": None if callable(loss) else loss} | ({"threat": threat} if threat else {})
     study = UsersStudy(load_settings({"scale": "paper"}))
     described = study.completed(checked(Run, keys, "train()"))
     usual = {"epochs": described.epochs or 10, "augment": bool(described.augment)}
     kind = LOSSES.find(loss or described.loss or "pgd")
-    shapes = repr([(name, tensor.shape) for name, tensor in model.state_dict().items()])
     standard = replace(study.model(), dataset=Dataset("given", size=data.pixels.shape[1]), arch=OWN)
     spec = study.trained_by(described.model_copy(update=usual), standard, kind)
     spec = replace(spec, recipe=replace(spec.recipe, snapshots=False, branch_epochs=()))
-    if given and spec.objective.attack and spec.objective.attack.settings:
-        raise RobustlensError("An attack that is passed as an object has its own eps and steps.")
-    components = [
-        kind,
-        *(one for one in training_components(spec) if one.name not in (GIVEN, kind.name)),
-    ]
-    own_attack = given and (object_hash(getattr(given, "function", given)), given.settings)
-    code = short_hash(f"{changes(components)}{own_attack}{shapes}".encode())
-    attacks = (
-        [given]
-        if given and kind.attacked
-        else [ATTACKS[one.name].build(one.settings) for one in spec.objective.attacks]
+
+    # A loss of one step takes only a declared attack's budget, and makes its own step.
+    is_run = given and kind.attacked and not kind.attack_steps
+    named = (ATTACKS[one.name].build(one.settings) for one in spec.objective.attacks)
+    parts = Parts(kind, [given] if given and is_run else list(named))
+    components = [one for one in training_components(spec) if one.name not in (GIVEN, kind.name)]
+    is_users = given and given.name not in ATTACKS
+    own_attack = given and (
+        is_users and object_hash(getattr(given, "function", given)),
+        given.settings,
     )
-    return replace(spec, code=code), Parts(kind, attacks)
+    shapes = [(name, tensor.shape) for name, tensor in model.state_dict().items()]
+    code = short_hash(f"{changes([kind, *components])}{own_attack}{shapes}".encode())
+    return replace(spec, code=code), parts
+
+
+def _choice_of(attack: Attack) -> AttackChoice:
+    if attack.name not in ATTACKS:
+        return AttackChoice(name=GIVEN)
+    declared = ATTACKS[attack.name].settings
+    usual = {key: setting.default for key, setting in declared.items() if key == "step_size"}
+    return AttackChoice(name=attack.name, settings=differing(attack.settings, usual))

@@ -1,5 +1,6 @@
 """The datasets, models and attacks of a user's config as specs."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,7 @@ class OwnStudy(UsersStudy):
     def network(self, name: str, dataset: str, where: Run | None = None) -> Network:
         """The one run that a panel about a single network shows."""
         first, *others = self.variants(name, dataset, where)
+        self.check_where([first.name], where or Run())
         if others or first.networks[1:]:
             keys = ", ".join(
                 f"{key}: ..." for key in [*first.swept, *["seed"] * bool(first.networks[1:])]
@@ -90,6 +92,15 @@ class OwnStudy(UsersStudy):
                 f"`where: {{{keys}}}`."
             )
         return first.networks[0]
+
+    def check_where(self, names: Sequence[str], where: Run) -> None:
+        """A key that chooses nothing would put its value on a network that does not have it."""
+        sweeps = (one.train for name in names if (one := self.settings.own.models.get(name)))
+        swept = {key for sweep in sweeps if sweep for key in sweep.swept}
+        if idle := sorted(where.given.keys() - swept):
+            raise RobustlensError(
+                f"`where` gives {idle[0]}, which {' or '.join(names)} does not sweep. Leave it out."
+            )
 
     def classifier(self, network: Network) -> Network:
         """The network, where its answers will be held against the dataset's labels."""
