@@ -56,9 +56,10 @@ def test_numbered_classes_need_their_order_only_for_anothers_classifier(pattern)
         rl.load_images("set")
     assert rl.load_images("set", classes=names).labels.tolist() == [0, 2, 1]
     own = study(theirs={"factory": "torch.nn:Flatten"})
-    assert own.classifier("standard", "set").dataset == own.network("theirs", "set").dataset
+    trained, theirs = (own.network(name, "set") for name in ("standard", "theirs"))
+    assert own.classifier(trained).dataset == theirs.dataset
     with pytest.raises(rl.RobustlensError, match="order of their numbers"):
-        own.classifier("theirs", "set")
+        own.classifier(theirs)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "npz"])

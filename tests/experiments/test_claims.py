@@ -25,8 +25,9 @@ def test_building_its_targets_is_enough_for_a_claim(scale):
 
 def test_every_figure_that_claims_something_has_a_claim():
     covered = {target for claim in claims()[1].values() for target in claim.targets}
-    # Figure 7 is a part of Figure 31, and Figure 8 only illustrates.
-    assert ENTRIES.keys() - covered == {"fig7", "fig8", "robustness_gain", "claims"}
+    # Figure 7 is a part of Figure 31, Figure 8 only illustrates, and joint training is a proposal.
+    unclaimed = {"fig7", "fig8", "joint_threats", "robustness_gain", "claims"}
+    assert ENTRIES.keys() - covered == unclaimed
 
 
 def test_the_demo_decides_nothing_even_on_real_data():

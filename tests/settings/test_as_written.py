@@ -16,7 +16,7 @@ from robustlens.reporting.page import command
 from robustlens.reporting.text import to_latex
 from robustlens.settings.loading import as_given, load_settings
 from robustlens.specs.arguments import from_text
-from robustlens.storage.credentials import revealed
+from robustlens.specs.credentials import revealed
 
 ARGUMENTS = (
     "{z: 1e-3, a: {2: no, 0: None, on: 1}, b: ['1', '1e-3', 'None', 2020-01-01, 007, 1:30], "

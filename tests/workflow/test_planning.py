@@ -12,11 +12,9 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
     budgets = 5 * 4 + 2 * 4  # every threat at width 10, and l-inf at widths 1 and 5
     bottleneck = 3 * 2 * 4  # datasets, networks, and standard, PGD, TRADES and MART training
     resnets = 2 + 2 * 2 * 2  # CIFAR-10, then two depths on two datasets
-    assert (
-        jobs["train_model"]
-        == widths + other_threats + trades + seeds + frozen + budgets + resnets + bottleneck
-    )
-    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 43)
+    similarity = widths + other_threats + trades + seeds + frozen + budgets + resnets
+    assert jobs["train_model"] == similarity + bottleneck + 1  # and the joint network
+    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 44)
 
 
 @pytest.mark.parametrize(

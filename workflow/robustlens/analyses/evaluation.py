@@ -18,7 +18,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import Columns, evaluate_batches
 from robustlens.reporting.statistics import wilson
-from robustlens.storage.credentials import scrubbed, secrets_in
+from robustlens.specs.credentials import scrubbed, secrets_in
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

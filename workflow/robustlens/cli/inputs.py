@@ -18,8 +18,8 @@ from robustlens.models.checkpoints import load_model
 from robustlens.registry.settings import read_number
 from robustlens.runtime.devices import best_device
 from robustlens.runtime.inputs import check_takes
+from robustlens.specs.credentials import scrubbed, secrets_in
 from robustlens.specs.reading import read_yaml
-from robustlens.storage.credentials import scrubbed, secrets_in
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def make_attack(text: str, eps: str | None = None) -> Attack:
 
 def name_and_settings(text: str) -> tuple[str, dict[str, Any]]:
     """From "linf", "linf:eps=2/255,steps=10", or "module:name:eps=0.1"."""
-    name, *listed = re.split(r":(?=\s*\w+\s*=|{)", text, maxsplit=1)
+    name, *listed = re.split(r":(?=\s*\w+\s*=|{|$)", text, maxsplit=1)
     settings = _mapping("".join(listed), typed=":" in name)
     if name.partition(":")[0] in ATTACKS and ":" in name:
         raise RobustlensError(f"Cannot read '{text}'. Write name=value,name=value.")

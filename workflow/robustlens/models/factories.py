@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from robustlens.errors import RobustlensError
 from robustlens.models.layers import Standardize
 from robustlens.registry.sources import code_name, importing_from_here
-from robustlens.storage.credentials import scrubbed, secrets_in
+from robustlens.specs.credentials import scrubbed, secrets_in
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.specs.arguments import from_text
-from robustlens.storage.credentials import revealed
+from robustlens.specs.credentials import revealed
 
 
 def keywords_of(settings: Mapping[str, Any]) -> dict[str, Any]:

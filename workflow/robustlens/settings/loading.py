@@ -13,8 +13,8 @@ from pydantic import BaseModel, ValidationError
 from robustlens.errors import RobustlensError, known_name, respell
 from robustlens.settings import Scale, Settings
 from robustlens.specs.arguments import to_text
+from robustlens.specs.credentials import withheld
 from robustlens.specs.reading import read_file, read_yaml
-from robustlens.storage.credentials import withheld
 
 SCALES: tuple[str, ...] = get_args(Scale)
 USER_CONFIG = Path("config", "config.yaml")

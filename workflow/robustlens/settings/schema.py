@@ -47,6 +47,9 @@ def schema_text() -> str:
             definitions[panel]["properties"] | definitions[figure]["properties"]
         )
         definitions[figure]["required"].remove("panels")
+    for name in ("Table", *PANELS.values()):
+        if "models" in definitions[name]["properties"]:
+            definitions[name]["oneOf"] = [{"required": [key]} for key in ("model", "models")]
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "robustlens"}
     return json.dumps(header | schema, indent=2, ensure_ascii=False) + "\n"
 

@@ -10,8 +10,8 @@ from robustlens.models.architectures import build
 from robustlens.models.checkpoints import Standardisation, as_built
 from robustlens.specs import Model, Start
 from robustlens.specs.arguments import from_text
+from robustlens.specs.credentials import revealed
 from robustlens.specs.encoding import file_hash
-from robustlens.storage.credentials import revealed
 
 
 def starting_network(spec: Model, classes: int) -> tuple[nn.Module, Standardisation]:

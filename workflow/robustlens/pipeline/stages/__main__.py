@@ -12,8 +12,8 @@ import typer
 from robustlens.pipeline.stages import job
 from robustlens.runtime.progress import logger
 from robustlens.specs import Result
+from robustlens.specs.credentials import known_secrets, scrubbed
 from robustlens.specs.encoding import from_json
-from robustlens.storage.credentials import known_secrets, scrubbed
 
 
 class Device(StrEnum):

@@ -11,8 +11,8 @@ from robustlens.models.factory_code import check_factory_unchanged, code_hash
 from robustlens.runtime.devices import best_device, channels_last
 from robustlens.specs import Model, Network, OwnModel
 from robustlens.specs.arguments import from_text
+from robustlens.specs.credentials import revealed
 from robustlens.storage import snapshot_path
-from robustlens.storage.credentials import revealed
 
 
 def load_network(spec: Network, epoch: int | None = None) -> nn.Module:

@@ -9,6 +9,7 @@ from robustlens.models.factory_reads import Reads, first_changed, opened_files, 
 from robustlens.runtime.progress import logger
 from robustlens.specs import Model, Start
 from robustlens.specs.arguments import from_text
+from robustlens.specs.credentials import revealed
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import (
     RESUME_STATE,
@@ -19,7 +20,6 @@ from robustlens.storage import (
     write_receipt,
     write_text,
 )
-from robustlens.storage.credentials import revealed
 from robustlens.training import with_current_code
 from robustlens.training.activity import exclusive
 

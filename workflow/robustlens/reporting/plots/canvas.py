@@ -169,6 +169,7 @@ def caption(figure: Figure, title: str, footer: str) -> None:
         figure.supxlabel(text := wrapped(footer, width, 6.8), fontsize=points(6.5), color="0.25")
         added += 0.1 + len(text.splitlines()) * points(8) / 72
     figure.set_figheight(figure.get_figheight() + added)
+    figure.draw_without_rendering()  # A layout of square panels takes two rounds to settle.
 
 
 def save(figure: Figure, path: Path) -> None:
