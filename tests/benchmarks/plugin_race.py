@@ -20,7 +20,7 @@ def main():
     Path("mine.py").write_text(PLUGIN)
     plugin, built_in = race(partial(training, "mine:my_loss"), partial(training, "pgd"))
     report(
-        "PGD-10 training of a wrn-16-1, 10 batches, by a plug-in",
+        "PGD-10 training of a wrn-16-1, 4 batches, by a plug-in",
         plugin,
         built_in,
         "built in",
@@ -29,7 +29,7 @@ def main():
 
 
 def training(loss):
-    network, (images, labels) = some_network("wrn-16-1"), some_images(1280)
+    network, (images, labels) = some_network("wrn-16-1"), some_images(512)
     train = partial(rl.train, network, loss=loss, epochs=1, clean_weight=0)
     train(images[:128], labels[:128])  # Imports are not timed.
     return lambda: train(images, labels).to_frame()

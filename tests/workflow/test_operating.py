@@ -175,7 +175,9 @@ def test_clean_lists_only_what_nothing_uses_and_deletes_on_request(built):
 
 def test_work_past_the_limits_is_refused_before_any_of_it_starts(tmp_path):
     checkout = Checkout(tmp_path)
-    refused = checkout.attempt(FIGURE, "--config", "similarity={passes: 1e9}")
+    refused = checkout.attempt(
+        FIGURE, "--config", "similarity={passes: 1e4}", "limits={disk_gb: 1}"
+    )
     assert "These jobs would write about" in refused.stdout
     assert "Traceback" not in refused.stdout
     assert not list(tmp_path.rglob("*.h5"))
