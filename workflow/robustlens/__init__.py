@@ -11,10 +11,12 @@ from robustlens.version import __version__
 
 if TYPE_CHECKING:
     from robustlens import attacks, similarity
+    from robustlens.analyses.auditing import audit
     from robustlens.analyses.comparison import compare
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
     from robustlens.analyses.loading import load_images
+    from robustlens.analyses.robustness import corruptions, curve, transfer
     from robustlens.analyses.stored import open_result
     from robustlens.analyses.training import train
     from robustlens.models.checkpoints import load_model
@@ -25,7 +27,10 @@ __all__ = [
     "RobustlensError",
     "__version__",
     "attacks",
+    "audit",
     "compare",
+    "corruptions",
+    "curve",
     "distill",
     "evaluate",
     "evaluations",
@@ -35,9 +40,14 @@ __all__ = [
     "similarity",
     "snakefile",
     "train",
+    "transfer",
 ]
 
 _HOMES = {
+    "audit": "robustlens.analyses.auditing",
+    "corruptions": "robustlens.analyses.robustness",
+    "curve": "robustlens.analyses.robustness",
+    "transfer": "robustlens.analyses.robustness",
     "compare": "robustlens.analyses.comparison",
     "distill": "robustlens.analyses.distillation",
     "evaluate": "robustlens.analyses.evaluation",

@@ -114,4 +114,4 @@ def _side(model: nn.Module, layers: Layers | Selector) -> Side:
     listed = [layers] if isinstance(layers, str | type) else layers
     if listed is not None and not (listed and all(isinstance(one, str | type) for one in listed)):
         raise RobustlensError("layers must be names, globs or types, such as ['fc', nn.Conv2d].")
-    return Side(streamlined(model, fold=False), listed)
+    return Side(streamlined(model), listed)

@@ -86,6 +86,7 @@ def evaluate(
 ) -> Accuracies:
     """The accuracy on clean images, and under each of `attacks`: names, or from `attacks.make`.
 
+    An attack leaves each image as soon as it has fooled it, which changes no accuracy.
     A function `(model, images, labels)` serves as an attack too.
 
     `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may bring its labels.
@@ -95,7 +96,8 @@ def evaluate(
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in chosen}
     with analysing("Evaluating", len(source), model, seed, progress) as bar:
         classes = check_classes(model, source, images if labels is None else None)
-        for batch in evaluate_batches(model, source, list(chosen.values()), seed, batch_size):
+        each = list(chosen.values())
+        for batch in evaluate_batches(model, source, each, seed, batch_size, until_fooled=True):
             for name, columns in zip(chosen, batch, strict=True):
                 parts[name].append(rows_of(name, columns))
             bar.update(len(batch[0]["labels"]))
@@ -145,6 +147,6 @@ def _settings(attack: Attack | None, classes: int) -> str:
 
 def rows_of(name: str, found: Columns) -> pd.DataFrame:
     kind = "clean" if name == CLEAN else "adversarial"
-    columns = {key: found[f"{kind}_{key}"] for key in ("prediction", "loss")}
-    changes = {norm: found.get(norm, np.zeros_like(columns["loss"])) for norm in ("linf", "l2")}
-    return pd.DataFrame({"attack": name, "label": found["labels"], **columns, **changes})
+    answers = {"label": found["labels"], "prediction": found[f"{kind}_prediction"]}
+    changes = {norm: found.get(norm, np.float32(0)) for norm in ("linf", "l2")}
+    return pd.DataFrame({"attack": name, **answers, **changes})

@@ -94,11 +94,7 @@ class Findings(ABC):
 
     def save(self, path: str | Path) -> list[Path]:
         """One file if `path` ends in .csv or an image format; else PATH.csv, .pdf and .png."""
-        path = Path(path)
-        if path.suffix.lower() in (".h5", ".npz", ".npy", ".pt", ".json", ".xlsx"):
-            raise RobustlensError(f"Cannot save as {path.suffix}. Use .csv, or call to_frame().")
-        whole = path.suffix.lower() in (".csv", *FIGURE_SUFFIXES)
-        paths = [path] if whole else [Path(f"{path}{suffix}") for suffix in SUFFIXES]
+        paths = files_named(Path(path), SUFFIXES)
         for one in paths:
             if one.suffix.lower() == ".csv":
                 frame = self.to_frame()
@@ -106,6 +102,15 @@ class Findings(ABC):
             else:
                 self.plot(one)
         return paths
+
+
+def files_named(path: Path, suffixes: Sequence[str]) -> list[Path]:
+    """The one file that `path` names, or else one for each suffix."""
+    if path.suffix.lower() in (".h5", ".npz", ".npy", ".pt", ".json", ".xlsx"):
+        raise RobustlensError(f"Cannot save as {path.suffix}. Use .csv, or call to_frame().")
+    if path.suffix.lower() in (*suffixes, *FIGURE_SUFFIXES):
+        return [path]
+    return [Path(f"{path}{suffix}") for suffix in suffixes]
 
 
 @contextmanager

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 __all__ = ["ATTACKS", "Attack", "AttackKind", "make"]
 
 PIXELS = "the largest change of a value in [0, 1]"
+CUSTOMARY_BUDGETS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0}  # for CIFAR-10, in RobustBench
+MOST_TARGETS = 9
 
 
 def in_levels(change: float, digits: int = 4) -> str:
@@ -32,7 +34,15 @@ def in_levels(change: float, digits: int = 4) -> str:
 
 
 def _two_per_step(settings: Mapping[str, Any]) -> float:
-    return 2 * float(settings.get("steps") or 1) * float(settings.get("restarts") or 1)
+    keys = "steps", "restarts", "targets", "draws"
+    return 2.0 * math.prod(settings.get(key) or 1 for key in keys)
+
+
+def _ensemble_passes(settings: Mapping[str, Any]) -> float:
+    """This assumes that half of the images withstand the first run."""
+    if settings["version"] == "rand":
+        return float(3 * settings["steps"] * (settings["draws"] or 20))
+    return float(20 * settings["steps"] + settings["queries"] / 2)
 
 
 @dataclass(frozen=True)
@@ -72,6 +82,11 @@ class AttackKind(Component):
     def has_budget(self) -> bool:
         return "eps" in self.settings
 
+    def unit_with(self, settings: Mapping[str, Any]) -> str:
+        """What eps measures. Attacks can share a budget only if this is the same."""
+        norm = settings.get("norm") if "norm" in self.settings else None
+        return str(norm) if norm and norm != "linf" else self.unit or self.name
+
     def budget_text(self, eps: float, digits: int = 4) -> str:
         return (
             in_levels(eps, digits) if self.unit == PIXELS or self.is_plugin else f"{eps:.{digits}g}"
@@ -100,10 +115,15 @@ def _variant(*names: str) -> dict[str, Setting]:
     return {"variant": Setting(str, names[0], choices=names)}
 
 
-_RESTARTS = {"restarts": Setting(int)}
+_RESTARTS, _TARGETS, _DRAWS = ({key: Setting(int)} for key in ("restarts", "targets", "draws"))
+_RUNS = _RESTARTS | _TARGETS | _DRAWS
 _OPEN = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
 _LINF = {"eps": Setting(float, 8 / 255)}
-_AUTO = _LINF | {"steps": Setting(int, 100)}
+_NORM = {"norm": Setting(str, "linf", choices=tuple(CUSTOMARY_BUDGETS))}
+_BALL = {"eps": Setting(float, 8 / 255, follows=("norm",))} | _NORM
+_AUTO = _BALL | {"steps": Setting(int, 100)}
+_APGD = _AUTO | _RESTARTS | _DRAWS
+_QUERIES = {"queries": Setting(int, 5000)}
 _CW = {"steps": Setting(int, 200), "step_size": Setting(float, 0.1), "c": Setting(float)}
 _NRF = _CW | {
     "c": Setting(float, 0.1),
@@ -120,13 +140,14 @@ ATTACKS = Registry(
         "linf": AttackKind(
             "ℓ∞",  # noqa: RUF001
             "robustlens.attacks.norm_balls:Linf",
-            _walk(8 / 255, 20, 0.0078) | _RESTARTS,
+            _walk(8 / 255, 20, 0.0078) | _RUNS,
             PIXELS,
             revision=2,
         ),
         "l2": AttackKind(
-            "ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1) | _RESTARTS, revision=2
+            "ℓ₂", "robustlens.attacks.norm_balls:L2", _walk(1, 20, 0.1) | _RUNS, revision=2
         ),
+        "l1": AttackKind("ℓ₁", "robustlens.attacks.norm_balls:L1", _walk(12, 20, None) | _RUNS),
         "jpeg": AttackKind(
             "JPEG", "robustlens.attacks.jpeg:Jpeg", _walk(25, 10, 1), renders=True, revision=2
         ),
@@ -144,46 +165,69 @@ ATTACKS = Registry(
             renders=True,
             revision=2,
         ),
-        "fgsm": AttackKind("FGSM", "robustlens.attacks.norm_balls:Fgsm", _LINF, PIXELS, revision=2),
+        "fgsm": AttackKind(
+            "FGSM",
+            "robustlens.attacks.norm_balls:Fgsm",
+            _LINF | _TARGETS | _DRAWS,
+            PIXELS,
+            revision=2,
+        ),
         "bim": AttackKind(
             "BIM",
             "robustlens.attacks.norm_balls:Bim",
-            _LINF | {"steps": Setting(int), "step_size": Setting(float)},
+            _LINF | {"steps": Setting(int), "step_size": Setting(float)} | _TARGETS | _DRAWS,
             PIXELS,
-            passes=lambda given: 2 * (given["steps"] or 10),
+            passes=lambda given: _two_per_step({**given, "steps": given["steps"] or 10}),
             revision=2,
         ),
         "pgd": AttackKind(
             "PGD",
             "robustlens.attacks.norm_balls:Pgd",
-            _walk(8 / 255, 10, None) | _RESTARTS,
+            _walk(8 / 255, 10, None) | _RUNS,
             PIXELS,
             revision=2,
         ),
         "apgd-ce": AttackKind(
             "APGD-CE",
             "robustlens.attacks.autoattack:ApgdCe",
-            _AUTO,
+            _APGD,
             PIXELS,
             replayable=False,
             revision=2,
         ),
+        "apgd-dlr": AttackKind(
+            "APGD-DLR", "robustlens.attacks.autoattack:ApgdDlr", _APGD, PIXELS, replayable=False
+        ),
+        "apgd-t": AttackKind(
+            "APGD-T",
+            "robustlens.attacks.autoattack:ApgdT",
+            _APGD | {"targets": Setting(int, MOST_TARGETS)},
+            PIXELS,
+            replayable=False,
+        ),
+        "square": AttackKind(
+            "Square",
+            "robustlens.attacks.autoattack:Square",
+            _BALL | _QUERIES,
+            PIXELS,
+            passes=lambda given: given["queries"],
+            replayable=False,
+        ),
         "fab": AttackKind(
             "FAB",
             "robustlens.attacks.autoattack:Fab",
-            _AUTO,
+            _AUTO | _TARGETS,
             PIXELS,
             # It takes a backward pass for each of ten classes.
-            passes=lambda given: 12 * given["steps"],
+            passes=lambda given: 3 * (given["targets"] or 4) * given["steps"],
             replayable=False,
         ),
         "autoattack": AttackKind(
             "AutoAttack",
             "robustlens.attacks.autoattack:AutoAttack",
-            _AUTO | {"queries": Setting(int, 5000)},
+            _AUTO | _QUERIES | _DRAWS | {"version": Setting(str, "standard", ("standard", "rand"))},
             PIXELS,
-            # This assumes that half of the images withstand the first of its 19 runs.
-            passes=lambda given: 20 * given["steps"] + given["queries"] / 2,
+            passes=_ensemble_passes,
             replayable=False,
         ),
         "cw": AttackKind(

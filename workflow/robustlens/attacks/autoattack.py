@@ -1,142 +1,184 @@
-"""APGD, FAB and their ensemble with Square (Croce and Hein 2020), through pyautoattack.
-
-Its driver is not used: it fails on few classes, overwrites the global seed, and returns the clean
-image where an attack fails, which would pass clean activations off as adversarial ones.
-"""
+"""AutoAttack (Croce and Hein 2020 and 2021), and each of its parts by name."""
 
 import warnings
+from abc import abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
-from typing import Any, cast
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
-from pyautoattack.autopgd_base import APGDAttack, APGDAttack_targeted
-from pyautoattack.fab_pt import FABAttack_PT
-from pyautoattack.square import SquareAttack
 from torch import Generator, Tensor, nn
 
-from robustlens.attacks.norm_balls import LinfBounded
+from robustlens.attacks import CUSTOMARY_BUDGETS, MOST_TARGETS
+from robustlens.attacks.apgd import apgd
+from robustlens.attacks.base import Attack
+from robustlens.attacks.fab import fab
+from robustlens.attacks.losses import cross_entropy, logit_ratio, rivals_of
+from robustlens.attacks.norm_balls import check_linf_budget
+from robustlens.attacks.norms import NORMS
+from robustlens.attacks.square import square
+from robustlens.attacks.victim import Run, Victim, in_turn
 from robustlens.errors import RobustlensError
-from robustlens.runtime.classifier import Task
-from robustlens.runtime.devices import as_input
 
-STANDARD_PARTS = ("apgd-ce", "apgd-t", "fab-t", "square")
-MOST_TARGETS = 9
-
-
-class _InFloat32(nn.Module):
-    """pyautoattack takes no float64."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, images: Tensor) -> Tensor:
-        return cast(Tensor, self.network(images.double())).float()
+DRAWS = 20  # of a random model, for each gradient
+L1_RESTARTS = L1_TARGETS = 5
 
 
 @dataclass(frozen=True)
-class _Wrapped(LinfBounded):
+class _InAnyNorm(Attack):
+    """An `eps` of None is the norm's customary budget."""
+
+    eps: float
+    norm: str = field(default="linf", kw_only=True)
+
+    reads_only_logits = may_round = True
+
+    def __post_init__(self) -> None:
+        eps: Any = self.eps
+        object.__setattr__(self, "eps", CUSTOMARY_BUDGETS[self.norm] if eps is None else eps)
+        if self.norm == "linf":
+            check_linf_budget(self.eps)
+        if getattr(self, "steps", 1) < 1:
+            raise RobustlensError("APGD and FAB need at least one step.")
+
+    @property
+    def budget_norm(self) -> float:  # type: ignore[override]
+        return NORMS[self.norm].order
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        with torch.no_grad():
+            return self._attack(_Runs(self, Victim.of(model), images, labels, seed))
+
+    @abstractmethod
+    def _attack(self, runs: "_Runs") -> Tensor: ...
+
+
+class _Runs:
+    """The runs of each part, on one batch. Every part starts from the same seed."""
+
+    def __init__(
+        self, attack: _InAnyNorm, victim: Victim, images: Tensor, labels: Tensor, seed: int
+    ) -> None:
+        self._victim, self._images, self._labels, self._seed = victim, images, labels, seed
+        self._ball = NORMS[attack.norm], attack.eps
+        self.clean = victim.logits(images)
+
+    def on_all(self, run: Run) -> Tensor:
+        return run(torch.arange(len(self._images), device=self._images.device))
+
+    def on_the_correct(self, runs: Iterator[Run]) -> Tensor:
+        is_correct = (self.clean.argmax(1) == self._labels) | (self._victim.draws > 1)
+        return in_turn(self._victim, self._images, self._labels, runs, torch.where(is_correct)[0])
+
+    def of(self, part: str, effort: int, count: int = 1) -> Iterator[Run]:
+        """`effort` is in steps or queries. `count` is of targets, or else of restarts."""
+        generator = Generator().manual_seed(self._seed)
+        search = {
+            "apgd-ce": partial(apgd, generator=generator, loss=cross_entropy),
+            "apgd-dlr": partial(apgd, generator=generator, loss=logit_ratio),
+            "square": partial(square, generator=generator),
+        }
+        search |= {"apgd-t": search["apgd-dlr"], "fab": partial(fab), "fab-t": partial(fab)}
+
+        def run(aims: Tensor | None, rows: Tensor) -> Tensor:
+            aimed = {} if aims is None else {"aims": aims[rows]}
+            batch = self._images[rows], self._labels[rows]
+            return search[part](self._victim, *batch, *self._ball, effort, **aimed)
+
+        is_targeted = part.endswith("-t")
+        each = rivals_of(self.clean, self._labels, count).T if is_targeted else [None] * count
+        return (partial(run, aims) for aims in each)
+
+
+@dataclass(frozen=True)
+class ApgdCe(_InAnyNorm):
+    """Returns a misclassified iterate if there was one, and else the one of highest loss."""
+
     steps: int
+    restarts: int | None = None
+    draws: int | None = None
+
+    part: ClassVar[str] = "apgd-ce"
+
+    def _attack(self, runs: _Runs) -> Tensor:
+        return runs.on_all(next(runs.of(self.part, self.steps)))
+
+
+class ApgdDlr(ApgdCe):
+    part = "apgd-dlr"
+
+
+@dataclass(frozen=True)
+class ApgdT(ApgdCe):
+    """One run towards each of the likeliest wrong classes."""
+
+    targets: int = MOST_TARGETS
+
+    def _attack(self, runs: _Runs) -> Tensor:
+        return runs.on_the_correct(runs.of("apgd-t", self.steps, max(self.targets, 1)))
+
+
+@dataclass(frozen=True)
+class Fab(_InAnyNorm):
+    """With `targets`, one run towards each of so many classes: far cheaper, if there are many."""
+
+    steps: int
+    targets: int | None = None
+
+    may_round = False  # Its result is the distance to the boundary, which rounding would blur.
+
+    def _attack(self, runs: _Runs) -> Tensor:
+        part = "fab-t" if self.targets else "fab"
+        return runs.on_the_correct(runs.of(part, self.steps, self.targets or 1))
+
+
+@dataclass(frozen=True)
+class Square(_InAnyNorm):
+    queries: int
+
+    needs_gradient = may_round = False
+
+    def _attack(self, runs: _Runs) -> Tensor:
+        return runs.on_the_correct(runs.of("square", self.queries))
+
+
+@dataclass(frozen=True)
+class AutoAttack(_InAnyNorm):
+    """An image that withstands the ensemble gets APGD-CE's iterate of highest loss."""
+
+    steps: int
+    queries: int
+    version: str = "standard"
+    draws: int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.steps < 1:
-            raise RobustlensError("APGD and FAB need at least one step.")
-
-    def _network_to_search(self, model: nn.Module) -> nn.Module:
-        """FAB ends so near the boundary that a copy's rounding could undo its success."""
-        return (
-            _InFloat32(model) if as_input(model, torch.zeros(1)).dtype == torch.float64 else model
-        )
-
-    def _search(self, model: nn.Module, task: Task, generator: Generator) -> Tensor:
-        found = super()._search(model, replace(task, images=task.images.float()), generator)
-        return found.to(task.images)
-
-    @contextmanager
-    def _options(self, images: Tensor, generator: Generator) -> Iterator[dict[str, Any]]:
-        """The arguments that all parts share. Inside, the global generators are ours to seed."""
-        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
-        with torch.random.fork_rng(range(torch.cuda.device_count())), torch.no_grad():
-            torch.manual_seed(seed)
-            yield {"norm": "Linf", "eps": self.eps, "seed": seed, "device": images.device}
-
-    def _apgd(self, model: nn.Module, images: Tensor, labels: Tensor, **options: Any) -> Tensor:
-        apgd = APGDAttack(model, self.steps, loss="ce", **options)
-        apgd.init_hyperparam(images)
-        highest_loss, withstood, _, misclassified = apgd.attack_single_run(images, labels)
-        return torch.where(withstood.bool().view(-1, 1, 1, 1), highest_loss, misclassified).detach()
-
-
-class ApgdCe(_Wrapped):
-    """Returns a misclassified iterate if there was one, and else the one of highest loss."""
-
-    climbs_cross_entropy = True
-
-    def perturb(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
-    ) -> Tensor:
-        with self._options(images, generator) as options:
-            return self._apgd(model, images, labels, **options)
-
-
-class Fab(_Wrapped):
-    """The closest misclassified point found. One beyond the budget is drawn in to its edge."""
-
-    def perturb(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
-    ) -> Tensor:
-        with self._options(images, generator) as options:
-            fab = FABAttack_PT(model, n_iter=self.steps, **options)
-            offset: Tensor = fab.attack_single_run(images.contiguous(), labels) - images
-        distance = offset.abs().amax((1, 2, 3), keepdim=True)
-        shrink = torch.where(distance > self.eps, self.eps / distance, 1)
-        return (images + shrink * offset).clamp(0, 1)
-
-
-@dataclass(frozen=True)
-class AutoAttack(_Wrapped):
-    """The standard ensemble. An image that withstands it gets APGD-CE's highest-loss iterate."""
-
-    queries: int
+        if self.version == "rand":
+            object.__setattr__(self, "draws", self.draws or DRAWS)
+        elif self.draws:
+            raise RobustlensError("Only AutoAttack's version=rand takes `draws`. Give that too.")
 
     def parts(self, classes: int) -> tuple[str, ...]:
-        """The attacks that run. The DLR loss needs three classes, and four if it is targeted."""
+        """The DLR loss needs three classes, and four if it is targeted."""
+        if self.version == "rand":
+            return ("apgd-ce", "apgd-dlr")[: classes - 1]
         second = {2: (), 3: ("apgd-dlr",)}.get(classes, ("apgd-t",))
         return "apgd-ce", *second, "fab-t", "square"
 
-    def perturb(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
-    ) -> Tensor:
-        with torch.no_grad():
-            classes, images = model(images[:1].clone()).shape[1], images.contiguous()
-        if (parts := self.parts(classes)) != STANDARD_PARTS:
+    def _attack(self, runs: _Runs) -> Tensor:
+        parts = self.parts(classes := runs.clean.shape[1])
+        if parts != self.parts(4):
             message = f"With {classes} classes, AutoAttack runs {', '.join(parts)}."
             warnings.warn(message, stacklevel=3)
-        result = images.clone()
-        with self._options(images, generator) as options:
-            standing = model(images).argmax(1) == labels
-            for part in parts:
-                (rows,) = torch.where(standing)
-                if not len(rows):
-                    break
-                if part == "apgd-ce":
-                    found = result[rows] = self._apgd(model, images[rows], labels[rows], **options)
-                else:
-                    attack = self._part(part, model, min(classes - 1, MOST_TARGETS), options)
-                    found = attack.perturb(images[rows], labels[rows])
-                fooled = model(found).argmax(1) != labels[rows]
-                result[rows[fooled]], standing[rows[fooled]] = found[fooled], False
-        return result
-
-    def _part(self, name: str, model: nn.Module, targets: int, options: dict[str, Any]) -> Any:
-        if name == "square":
-            return SquareAttack(model, n_queries=self.queries, resc_schedule=False, **options)
-        options = options | {"n_iter": self.steps}
-        if name == "fab-t":
-            return FABAttack_PT(model, targeted=True, n_target_classes=targets, **options)
-        if name == "apgd-t":
-            return APGDAttack_targeted(model, n_target_classes=targets, **options)
-        return APGDAttack(model, loss="dlr", **options)
+        counts = {"apgd-t": MOST_TARGETS, "fab-t": MOST_TARGETS}
+        if (self.norm, self.version) == ("l1", "standard"):
+            counts |= {"apgd-ce": L1_RESTARTS, "apgd-t": L1_TARGETS}
+        each = (
+            runs.of(part, self.queries if part == "square" else self.steps, counts.get(part, 1))
+            for part in parts
+        )
+        return runs.on_the_correct(run for part in each for run in part)

@@ -3,7 +3,8 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -11,15 +12,22 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from robustlens.attacks.losses import rivals_of
 from robustlens.attacks.masking import check_gradient, check_has_gradient
+from robustlens.attacks.victim import Victim, in_turn
 from robustlens.attacks.watching import Watched
-from robustlens.errors import RobustlensError
+from robustlens.errors import RobustlensError, UnmeasurableError
+from robustlens.models.fast_forms import PROBE_IMAGES, Form, fastest_form
 from robustlens.models.streamlining import is_plain, streamlined
-from robustlens.runtime.checks import RANGE_TOLERANCE, check_not_random
-from robustlens.runtime.classifier import Task, classifying
-from robustlens.runtime.modes import constant_weights
+from robustlens.runtime.checks import RANGE_TOLERANCE, is_random
+from robustlens.runtime.classifier import classifying
+from robustlens.runtime.modes import constant_weights, seed_global_state
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
+RANDOM = (
+    "The model is random even in evaluation mode, so it would seem robust under this attack. "
+    "Average over `draws`, use autoattack's version=rand, audit it, or turn off its noise."
+)
 
 
 @dataclass(frozen=True)
@@ -34,30 +42,61 @@ class Attack(ABC):
     climbs_cross_entropy: ClassVar[bool] = False
     # Whether any form of the image that is misclassified counts, and not only the last.
     takes_worst_case: ClassVar[bool] = True
+    # Whether it leaves the model's layers alone, so that any equivalent form will do.
+    reads_only_logits: ClassVar[bool] = False
+    may_round: ClassVar[bool] = False  # whether that form may compute in bfloat16
+    needs_gradient: ClassVar[bool] = True
 
     def __call__(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator | None = None
+        self,
+        model: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        generator: Generator | None = None,
+        *,
+        until_fooled: bool = False,
     ) -> Tensor:
         """Adversarial images against the model in evaluation mode, on the device of `images`.
 
         Pass a seeded generator for a repeatable result. The global one is never touched.
+        `until_fooled` leaves each image once it is misclassified. The same images are then fooled
+        sooner, but they are no longer the attack's last iterates.
         """
         if generator is None:
             generator = Generator()
             generator.seed()
         images = torch.as_tensor(images)
         with classifying(model, images, labels) as task, constant_weights(model):
-            if is_foreign := not is_plain(model):
-                check_not_random(model, task.images)
+            is_foreign = not is_plain(model)
+            draws = self._draws(model, task.images, generator) if is_foreign else 1
+            if examines := is_foreign and self.needs_gradient:
                 check_has_gradient(model, task.images)
-            found = self._search(model, task, generator)
-            for _ in range(1, int(getattr(self, "restarts", None) or 1)):
-                self._restart(model, task, generator, found)
-            if is_foreign:
-                check_gradient(model, task.images, found, task.labels)
+            form = self._form(model, task.images) if draws == 1 else Form(model)
+            victim = Victim(model, form, draws, until_fooled)
+            found = self.run(victim, task.images, task.labels, generator)
+            if examines:
+                check_gradient(model, task.images, found, task.labels, is_random=draws > 1)
         precision = torch.promote_types(images.dtype, torch.float32)
         found = found.to(images.device, precision)
         return found if found.shape == images.shape else found.expand_as(images).contiguous()
+
+    def run(self, victim: Victim, images: Tensor, labels: Tensor, generator: Generator) -> Tensor:
+        """All restarts and targets, inside `classifying`. No model is refused here."""
+        aims: list[Tensor | None] = [None]
+        if self.climbs_cross_entropy and (targets := getattr(self, "targets", None)):
+            aims = [*rivals_of(victim.logits(images), labels, targets).T]
+        aims *= int(getattr(self, "restarts", None) or 1)
+
+        def search(aim: Tensor | None, rows: Tensor | slice = slice(None)) -> Tensor:
+            aimed = None if aim is None else aim[rows]
+            return self._search(victim, images[rows], labels[rows], generator, aimed)
+
+        runs = [partial(search, aim) for aim in aims]
+        found = in_turn(victim, images, labels, runs) if runs[1:] else runs[0]()
+        if victim.has_strayed(found[-PROBE_IMAGES:]):
+            plain = Victim(victim.model, until_fooled=victim.until_fooled)
+            return self.run(plain, images, labels, generator)
+        return found
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -73,38 +112,35 @@ class Attack(ABC):
     ) -> Tensor:
         """The attack itself, unchecked and with the model in whichever mode it is."""
 
-    def _network_to_search(self, model: nn.Module) -> nn.Module:
-        return streamlined(model, fold=True)
+    def _draws(self, model: nn.Module, images: Tensor, generator: Generator) -> int:
+        """Over which a random model is averaged. Its own draws then follow from `generator`."""
+        if not is_random(model, images):
+            return 1
+        if (draws := int(getattr(self, "draws", None) or 1)) < 2:
+            raise UnmeasurableError(RANDOM)
+        seed_global_state(generator, images.device)
+        return draws
 
-    def _search(self, model: nn.Module, task: Task, generator: Generator) -> Tensor:
-        network = self._network_to_search(model)
-        watched = Watched(network, task.images, task.labels)
-        attacked = watched if self.climbs_cross_entropy else network
-        found = self.perturb(attacked, task.images.clone(), task.labels, generator)
-        self._check_result(found, task.images)
-        found = found.detach().to(task.images)
-        if not self.takes_worst_case:
-            return found
+    def _form(self, model: nn.Module, images: Tensor) -> Form:
+        if self.reads_only_logits:
+            return fastest_form(model, images, self.may_round)
+        return Form(streamlined(model))
 
-        @torch.no_grad()
-        def is_wrong(images: Tensor, among: Tensor) -> Tensor:
-            wrong = torch.zeros_like(among)
-            if among.any():
-                wrong[among] = network(images[among]).argmax(1) != task.labels[among]
-            return wrong
-
-        # The last iterate stays wherever it is misclassified, or nothing else was.
-        fooled = watched.fooled | is_wrong(task.images, ~watched.fooled)
-        lost = fooled & ~is_wrong(found, fooled)
-        return torch.where(lost.view(-1, 1, 1, 1), watched.fooling, found)
-
-    def _restart(self, model: nn.Module, task: Task, generator: Generator, found: Tensor) -> None:
-        """Search again from a new random start, wherever `found` does not fool the model."""
-        with torch.no_grad():
-            left = model(found.clone()).argmax(1) == task.labels
-        if left.any():
-            rest = replace(task, images=task.images[left], labels=task.labels[left])
-            found[left] = self._search(model, rest, generator)
+    def _search(
+        self,
+        victim: Victim,
+        images: Tensor,
+        labels: Tensor,
+        generator: Generator,
+        aims: Tensor | None,
+    ) -> Tensor:
+        watched = Watched(victim, images, labels, aims)
+        attacked = victim if self.reads_only_logits else victim.form.network
+        attacked = watched if self.climbs_cross_entropy else attacked
+        found = self.perturb(attacked, images.clone(), labels, generator)
+        self._check_result(found, images)
+        found = found.detach().to(images)
+        return watched.worst_case(found, images) if self.takes_worst_case else found
 
     def _check_result(self, found: Tensor, images: Tensor) -> None:
         name, eps = self.name or type(self).__name__, getattr(self, "eps", None)
@@ -117,7 +153,8 @@ class Attack(ABC):
         if isinstance(eps, Real) and self.budget_norm:
             change = (found.detach() - images).flatten(1)
             distance = float(torch.linalg.vector_norm(change, self.budget_norm, 1).max())
-            if distance > 1.0001 * float(eps) + RANGE_TOLERANCE / 10:
+            rounding = 1e-7 * change.shape[1] ** (1 / self.budget_norm)  # of every pixel
+            if distance > 1.0001 * float(eps) + max(rounding, RANGE_TOLERANCE / 10):
                 raise RobustlensError(
                     f"{name} left its budget: it moved an image by {distance:.4g}, and eps is "
                     f"{eps:.4g}. Project its result or, if eps is no l-inf distance, set its "
@@ -143,7 +180,7 @@ class IterativeAttack(Attack):
     eps: float
     steps: int
 
-    climbs_cross_entropy = True
+    climbs_cross_entropy = reads_only_logits = may_round = True
 
     @abstractmethod
     def search(self, images: Tensor, generator: Generator) -> Search: ...
@@ -152,6 +189,9 @@ class IterativeAttack(Attack):
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         def loss(candidates: Tensor) -> Tensor:
+            if isinstance(model, Watched):
+                # This has the gradient of the loss, which is found in whichever way is fastest.
+                return (candidates * model.slopes(candidates.detach())[1]).sum()
             # Summed, so that an image's gradient does not shrink with the size of its batch.
             return F.cross_entropy(model(candidates), labels, reduction="sum")
 

@@ -12,12 +12,13 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
 from robustlens.attacks.geometry import direction
+from robustlens.attacks.losses import margins_of
 from robustlens.attacks.nearest import nearest_fooling
-from robustlens.attacks.watching import margins_of
 from robustlens.bottleneck.controls import highest
 from robustlens.bottleneck.distillation import distill, noise_for
 from robustlens.bottleneck.split import Split
-from robustlens.models.streamlining import streamlined
+from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.streamlining import is_plain
 
 LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
 
@@ -36,6 +37,7 @@ class CarliniWagner(Attack):
     step_size: float
 
     takes_worst_case = False  # It does so itself.
+    reads_only_logits = True
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -93,9 +95,12 @@ class Nrf(CarliniWagner):
 
     on_robust: ClassVar[bool] = False
     sign: ClassVar[int] = 1
+    reads_only_logits = False
 
-    def _network_to_search(self, model: nn.Module) -> nn.Module:
-        return streamlined(model, fold=self.layer is None)
+    def _form(self, model: nn.Module, images: Tensor) -> Form:
+        """Folding leaves the output of our networks' last batch norm, but perhaps not `layer`'s."""
+        may_fold = self.layer is None and is_plain(model)
+        return fastest_form(model, images) if may_fold else super()._form(model, images)
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
         split = Split.at(model, self.layer)

@@ -8,7 +8,8 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
-from robustlens.runtime.modes import private_random_state, restore_modes
+from robustlens.models.fast_forms import Form
+from robustlens.runtime.modes import private_random_state, restore_modes, seed_global_state
 from robustlens.runtime.plugins import check_call, takes
 
 
@@ -31,19 +32,16 @@ class FunctionAttack(Attack):
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         offered = {"generator": generator} if takes(self.function, "generator") else {}
-        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
         modes = [(module, module.training) for module in model.modules()]
         # Other libraries draw from torch's own generator, and set the model's mode as they need.
         with private_random_state(images.device), torch.enable_grad():
-            torch.default_generator.manual_seed(seed)
-            if images.is_cuda:
-                torch.cuda.default_generators[images.device.index].manual_seed(seed)
+            seed_global_state(generator, images.device)
             found = self.function(model, images.clone(), labels, **self.arguments, **offered)
         restore_modes(modes)
         return found.detach() if isinstance(found, Tensor) else found
 
-    def _network_to_search(self, model: nn.Module) -> nn.Module:
-        return model
+    def _form(self, model: nn.Module, images: Tensor) -> Form:
+        return Form(model)
 
 
 def plugin_attack(code: Any, name: str, keywords: Mapping[str, Any]) -> Attack:

@@ -1,12 +1,15 @@
 """Whether images withstood an attack only because the gradient was of no use to it."""
 
+from dataclasses import dataclass
+
 import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.geometry import direction, uniform
-from robustlens.attacks.watching import margins_of
+from robustlens.attacks.losses import margins_of
 from robustlens.errors import UnmeasurableError
+from robustlens.runtime.memory import is_out_of_memory
 
 FEWEST, MOST = 8, 32  # images of a batch that are examined
 JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
@@ -14,35 +17,72 @@ NUDGE = 1e-4  # so short that a sound network is linear along it
 LEAST_COSINE = 0.2  # of the gradients before and after the jitter; a ResNet-50 has about 0.6
 REMEDY = (
     "so an attack would overstate its robustness. Remove the step that rounds, saturates or breaks "
-    "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach()."
+    "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach(). An audit "
+    "gets round it."
 )
 
 
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with the gradient, for `count` of the `examined` images."""
+
+    text: str
+    count: int
+    examined: int
+    is_absent: bool  # whether there is no gradient to follow, or else a misleading one
+
+
+def has_gradient(model: nn.Module, images: Tensor) -> bool:
+    try:
+        _margins_and_slopes(model, images[:1], images.new_zeros(1, dtype=torch.long))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
 def check_has_gradient(model: nn.Module, images: Tensor) -> None:
-    with torch.enable_grad():
-        if not model(images[:1].clone().requires_grad_().clone()).requires_grad:
-            raise UnmeasurableError(
-                "The model gives no gradient for its input, and attacks need one. Remove "
-                "torch.no_grad() and detach() from its forward pass."
-            )
+    if not has_gradient(model, images):
+        raise UnmeasurableError(
+            "The model gives no gradient for its input, and this attack needs one. Remove "
+            "torch.no_grad() and detach() from its forward pass, or audit it."
+        )
 
 
 @torch.no_grad()
-def check_gradient(model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor) -> None:
+def check_gradient(
+    model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, is_random: bool
+) -> None:
     """On some of the images that withstood. Those that fell need no explanation."""
     logits = model(attacked.clone())
     examined = min(max(len(images) // 8, FEWEST), MOST)
     rows = torch.where(logits.argmax(1) == labels)[0][:examined]
-    if not len(rows):
-        return
-    images, attacked, labels = images[rows], attacked[rows], labels[rows]
+    batch = images[rows], attacked[rows], labels[rows]
+    for fault in gradient_faults(model, *batch, logits, is_random) if len(rows) else ():
+        raise UnmeasurableError(
+            f"For {fault.count} of {fault.examined} images that withstood the attack, the "
+            f"model's gradient {fault.text}, {REMEDY}"
+        )
+
+
+@torch.no_grad()
+def gradient_faults(
+    model: nn.Module,
+    images: Tensor,
+    attacked: Tensor,
+    labels: Tensor,
+    logits: Tensor,
+    is_random: bool,
+) -> list[Fault]:
+    """`logits` are those of any images. They show the model's scale, and whether it is constant."""
     jitter = uniform(images.shape, images, Generator().manual_seed(0), -JITTER, JITTER)
     (margins, slopes), (moved, near_slopes), (_, end_slopes) = (
         _margins_and_slopes(model, one, labels)
         for one in (images, (images + jitter).clamp(0, 1), attacked)
     )
     nudged = margins_of(model((images - NUDGE * slopes.sign().view_as(images)).clamp(0, 1)), labels)
-    rounding = 1e-5 * logits[rows].abs().amax(1)
+    rounding = 1e-5 * logits.abs().amax(1).median()
     is_constant = (logits == logits[:1]).all() and torch.equal(moved, margins) and len(logits) > 1
     is_flat = ~(slopes.any(1) | end_slopes.any(1))
     cosines = F.cosine_similarity(direction(slopes), direction(near_slopes))
@@ -56,12 +96,13 @@ def check_gradient(model: nn.Module, images: Tensor, attacked: Tensor, labels: T
         "points the wrong way": nudged > margins + rounding,
     }
     # The last three can happen to a sound network at a kink, but not to half of its images.
-    for (fault, found), share in zip(faults.items(), (0, 0.05, 0.5, 0.5, 0.5), strict=True):
-        if found.sum() > share * len(rows):
-            raise UnmeasurableError(
-                f"For {int(found.sum())} of {len(rows)} images that withstood the attack, the "
-                f"model's gradient {fault}, {REMEDY}"
-            )
+    # They compare two passes, which says nothing of a random model.
+    shares = (0, 0.05) if is_random else (0, 0.05, 0.5, 0.5, 0.5)
+    return [
+        Fault(text, int(found.sum()), len(images), is_absent=share < 0.5)
+        for (text, found), share in zip(faults.items(), shares, strict=False)
+        if found.sum() > share * len(images)
+    ]
 
 
 def _margins_and_slopes(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:

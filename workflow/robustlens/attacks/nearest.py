@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.attacks.geometry import lengths
-from robustlens.attacks.watching import margins_of
+from robustlens.attacks.losses import margins_of
 
 ROUNDS = 4  # values of c for every image
 MOST_ROUNDS = 10  # for one that has not been fooled yet

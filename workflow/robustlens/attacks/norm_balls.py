@@ -7,21 +7,37 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack, IterativeAttack, Search
 from robustlens.attacks.geometry import direction, shrink_to, uniform
+from robustlens.attacks.norms import NORMS
 from robustlens.errors import RobustlensError
 
 
+def check_linf_budget(eps: float) -> None:
+    if eps > 1:
+        raise RobustlensError(
+            f"An l-inf budget is on the [0, 1] scale, so eps={eps:g} allows any image. "
+            f"Did you mean {eps:g}/255?"
+        )
+
+
 @dataclass(frozen=True)
-class LinfBounded(Attack):
+class _OnPixels(Attack):
+    """A run for each of `targets` and `restarts`, whose gradients are means over `draws`."""
+
+    restarts: int | None = field(default=None, kw_only=True)
+    targets: int | None = field(default=None, kw_only=True)
+    draws: int | None = field(default=None, kw_only=True)
+
+    climbs_cross_entropy = reads_only_logits = may_round = True
+
+
+@dataclass(frozen=True)
+class LinfBounded(_OnPixels):
     """No value moves by more than eps, on the [0, 1] scale."""
 
     eps: float
 
     def __post_init__(self) -> None:
-        if self.eps > 1:
-            raise RobustlensError(
-                f"An l-inf budget is on the [0, 1] scale, so eps={self.eps:g} allows any image. "
-                f"Did you mean {self.eps:g}/255?"
-            )
+        check_linf_budget(self.eps)
 
 
 @dataclass(frozen=True)
@@ -29,7 +45,6 @@ class Linf(LinfBounded, IterativeAttack):
     """The default step is eps / 4, or longer where few steps would not reach the budget."""
 
     step_size: float | None
-    restarts: int | None = field(default=None, kw_only=True)
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         offset = uniform(images.shape, images, generator, -self.eps, self.eps)
@@ -50,11 +65,10 @@ class Linf(LinfBounded, IterativeAttack):
 
 
 @dataclass(frozen=True)
-class L2(IterativeAttack):
+class L2(_OnPixels, IterativeAttack):
     """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
 
     step_size: float | None
-    restarts: int | None = field(default=None, kw_only=True)
 
     budget_norm = 2
 
@@ -73,6 +87,25 @@ class L2(IterativeAttack):
 
 
 @dataclass(frozen=True)
+class L1(_OnPixels, IterativeAttack):
+    """The changes add up to at most eps. By default a step is that long too."""
+
+    step_size: float | None
+
+    budget_norm = 1
+
+    def search(self, images: Tensor, generator: Generator) -> Search:
+        norm, size = NORMS["l1"], self.eps if self.step_size is None else self.step_size
+
+        def step(pixels: Tensor, gradient: Tensor) -> Tensor:
+            return norm.project(pixels + size * norm.ascent(gradient, pixels), images, self.eps)
+
+        # Random pixels would keep the budget that they start with for many steps.
+        start = norm.random_point(images, self.eps / 10, generator)
+        return Search(start, lambda pixels: pixels, step)
+
+
+@dataclass(frozen=True)
 class _FromCleanImage(Linf):
     def search(self, images: Tensor, generator: Generator) -> Search:
         return self.search_from(images, images)
@@ -81,8 +114,6 @@ class _FromCleanImage(Linf):
 @dataclass(frozen=True)
 class Fgsm(LinfBounded):
     """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
-
-    climbs_cross_entropy = True
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -106,8 +137,6 @@ class Bim(LinfBounded):
 
     steps: int | None
     step_size: float | None
-
-    climbs_cross_entropy = True
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator

@@ -1,45 +1,67 @@
-"""A classifier as an attack should see it: never too sure, and with every success remembered."""
+"""One batch under attack, with every success remembered."""
 
 import torch
 from torch import Tensor, nn
 
-# Above this margin float32 starts to round the true class out of the cross-entropy's gradient.
-SURE = 8
+from robustlens.attacks.losses import Loss, cross_entropy, less_sure
+from robustlens.attacks.victim import Victim, is_wrong
 
 
 class Watched(nn.Module):
-    """It takes one fixed batch of images, in whatever form an attack has given them."""
+    """It takes one fixed batch of images, in whatever form an attack has given them.
 
-    def __init__(self, network: nn.Module, images: Tensor, labels: Tensor) -> None:
+    A random model's error on one form says little, so there nothing counts as a success.
+    """
+
+    def __init__(
+        self, victim: Victim, images: Tensor, labels: Tensor, aims: Tensor | None = None
+    ) -> None:
         super().__init__()
-        self.network, self._labels = network, labels
+        self.victim, self._labels, self._aims = victim, labels, aims
         self.fooled = torch.zeros_like(labels, dtype=torch.bool)
         self.fooling = images  # for each of the fooled, the latest form that was misclassified
 
+    @property
+    def is_over(self) -> bool:
+        return self.victim.until_fooled and bool(self.fooled.all())
+
     def forward(self, images: Tensor) -> Tensor:
-        logits = self.network(images.clone())  # Its first layer may work in place.
-        wrong = (logits.argmax(1) != self._labels) & logits.isfinite().all(1)
-        self.fooling = torch.where(wrong.view(-1, 1, 1, 1), images.detach(), self.fooling)
-        self.fooled = self.fooled | wrong
+        """For a user's own loop. These logits are never too sure to have a gradient."""
+        logits = self.victim(images)
+        self._remember(images, is_wrong(logits, self._labels))
         return less_sure(logits, self._labels)
 
+    def slopes(self, images: Tensor, loss: Loss = cross_entropy) -> tuple[Tensor, Tensor]:
+        """Each image's loss and its gradient. Both are zero for one that has been left."""
+        if not (self.victim.until_fooled and self.fooled.any()):
+            logits, losses, gradient = self.victim.slopes(images, loss, self._labels, self._aims)
+            self._remember(images, is_wrong(logits, self._labels))
+            return losses, gradient
+        losses, gradient = images.new_zeros(len(images)), torch.zeros_like(images)
+        if (left := ~self.fooled).any():
+            labels, aims = self._labels[left], None if self._aims is None else self._aims[left]
+            logits, losses[left], gradient[left] = self.victim.slopes(
+                images[left], loss, labels, aims
+            )
+            self._remember(images, left.masked_scatter(left, is_wrong(logits, labels)))
+        return losses, gradient
 
-def less_sure(logits: Tensor, labels: Tensor) -> Tensor:
-    """Margins above SURE are pressed into the next two units, in their order.
+    def worst_case(self, found: Tensor, images: Tensor) -> Tensor:
+        """`found`, unless that is classified correctly and an earlier or the clean form was not."""
+        if self.victim.draws > 1:
+            return found
+        fooled = self.fooled | self._wrong_among(images, ~self.fooled)
+        # An image that was left behind has drifted on without a gradient.
+        kept = self._wrong_among(found, fooled & ~(self.fooled & self.victim.until_fooled))
+        return torch.where((fooled & ~kept).view(-1, 1, 1, 1), self.fooling, found)
 
-    The cross-entropy is a function of the margin z_y - log sum(exp(z_j), j != y) alone, so its
-    gradient keeps the direction that exact arithmetic would give it.
-    """
-    is_true = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
-    fixed = logits.detach()
-    centred = fixed - fixed.masked_fill(is_true, -torch.inf).logsumexp(1, keepdim=True)
-    margins = centred.gather(1, labels[:, None])
-    pressed = SURE + 2 - 2 / (1 + (margins - SURE).clamp_min(0).log1p())
-    values = torch.where(is_true, pressed, centred)
-    return torch.where(margins > SURE, values + (logits - fixed), logits)
+    def _wrong_among(self, images: Tensor, among: Tensor) -> Tensor:
+        if not among.any():
+            return among
+        logits = self.victim.logits(images[among])
+        return among.masked_scatter(among, is_wrong(logits, self._labels[among]))
 
-
-def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
-    """The true class's logit less the highest other. It is negative for a wrong answer."""
-    rivals = logits.scatter(1, labels[:, None], -torch.inf).amax(1)
-    return logits.gather(1, labels[:, None])[:, 0] - rivals
+    def _remember(self, images: Tensor, wrong: Tensor) -> None:
+        if self.victim.draws == 1 and wrong.any():
+            self.fooling = torch.where(wrong.view(-1, 1, 1, 1), images.detach(), self.fooling)
+            self.fooled = self.fooled | wrong

@@ -85,8 +85,8 @@ def _classes(text: str | None) -> Classes:
 
 def make_attacks(texts: list[str], eps: str | None) -> list[Attack]:
     parsed = map(name_and_settings, texts)
-    sharing = [ATTACKS.find(name) for name, settings in parsed if eps and "eps" not in settings]
-    if len({kind.unit or kind.name for kind in sharing}) > 1:
+    sharing = [(ATTACKS.find(name), given) for name, given in parsed if eps and "eps" not in given]
+    if len({kind.unit_with(given) for kind, given in sharing}) > 1:
         raise RobustlensError(
             "These attacks measure their budgets in different units, so one --eps cannot serve "
             "them all. Give each its own, as in l2:eps=0.5."

@@ -19,6 +19,7 @@ from robustlens.models.factories import is_from_factory
 from robustlens.models.streamlining import is_ours
 from robustlens.runtime.checks import check_images
 from robustlens.runtime.classifier import classifying
+from robustlens.runtime.modes import seed_global_state
 
 # The same on every device, since an attack's random draws depend on the batches.
 BATCH_PIXELS = 256 * 32 * 32
@@ -32,6 +33,16 @@ def usual_batch_size(source: ImageSource) -> int:
     return max(BATCH_PIXELS // first.shape[2:].numel(), 32)
 
 
+def seeded_batches(
+    source: ImageSource, seed: int, batch_size: int | None, start: int = 0
+) -> Iterator[tuple[Tensor, Tensor, int]]:
+    """Images and labels from `start` on. Each batch has its own seed, so work can resume at any."""
+    size = usual_batch_size(source) if batch_size is None else batch_size
+    for images, labels in source.labelled_batches(size, start):
+        yield images, labels, (start + seed * SEED_STRIDE) % 2**32
+        start += size
+
+
 def evaluate_batches(
     network: nn.Module,
     source: ImageSource,
@@ -39,25 +50,22 @@ def evaluate_batches(
     seed: int = 0,
     batch_size: int | None = None,
     start: int = 0,
+    until_fooled: bool = False,
 ) -> Iterator[list[Columns]]:
-    """For each batch from image `start` on, the columns of each attack. None is no attack.
-
-    Each batch has a seed of its own, so an evaluation can resume at any of them.
-    """
-    size = usual_batch_size(source) if batch_size is None else batch_size
-    for images, labels in source.labelled_batches(size, start):
-        batch_seed = (start + seed * SEED_STRIDE) % 2**32
+    """For each batch from image `start` on, the columns of each attack. None is no attack."""
+    for images, labels, batch_seed in seeded_batches(source, seed, batch_size, start):
         with classifying(network, images, labels) as task:
-            inputs = _in_one_layout(network, task.images)
+            batch = _in_one_layout(network, task.images), task.labels
+            # A random model is judged on draws of its own, which no attack has seen.
+            seed_global_state(Generator().manual_seed(batch_seed + 1), task.images.device)
             found = [
-                _measure(network, inputs, task.labels, attack, Generator().manual_seed(batch_seed))
-                for attack in attacks
+                _measure(network, *batch, one, Generator().manual_seed(batch_seed), until_fooled)
+                for one in attacks
             ]
         for columns in found:
             if "images" in columns:  # A network may have taken one channel of three equal ones.
                 columns["images"] = columns["images"].expand(-1, -1, -1, images.shape[1])
         yield [{name: column.cpu().numpy() for name, column in one.items()} for one in found]
-        start += size
 
 
 def outcomes(network: nn.Module, source: ImageSource, attack: Attack | None) -> Columns:
@@ -78,11 +86,16 @@ def _in_one_layout(network: nn.Module, images: Tensor) -> Tensor:
 
 
 def _measure(
-    network: nn.Module, images: Tensor, labels: Tensor, attack: Attack | None, generator: Generator
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: Attack | None,
+    generator: Generator,
+    until_fooled: bool,
 ) -> dict[str, Tensor]:
     columns = {"labels": labels} | _predict(network, images, labels, "clean")
     if attack:
-        adversarial = attack(network, images, labels, generator)
+        adversarial = attack(network, images, labels, generator, until_fooled=until_fooled)
         change = (adversarial - images).flatten(1)
         columns |= _predict(network, adversarial, labels, "adversarial")
         columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}

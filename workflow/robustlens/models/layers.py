@@ -7,17 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-# A class of ours that sets `folds` allows a faster copy of itself (see streamlining.py). Each pair
-# names a convolution, and a batch norm that alone reads its output.
-Folds = tuple[tuple[str, str], ...]
-
 BOTTLENECK_STANDARDISATION = [0.5], [0.25]  # the mean and std in the networks of Kim et al. 2021
 
 
 class Standardize(nn.Module):
     """Per-channel (x - mean) / std inside the network, so that budgets stay in pixel units."""
 
-    folds: Folds = ()
     mean: Tensor
     std: Tensor
 

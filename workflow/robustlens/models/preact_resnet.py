@@ -5,14 +5,12 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import Folds, Standardize
+from robustlens.models.layers import Standardize
 
 WIDTHS = (64, 128, 256, 512)
 
 
 class PreActUnit(nn.Module):
-    folds: Folds = (("conv1", "bn2"),)
-
     def __init__(self, inputs: int, width: int, raw_shortcut: bool) -> None:
         super().__init__()
         stride, self.raw_shortcut = 1 if inputs == width else 2, raw_shortcut
@@ -37,8 +35,6 @@ class PreActResNet(nn.Module):
 
     Both forms have the same tensors, so a checkpoint of one loads into the other without an error.
     """
-
-    folds: Folds = ()
 
     def __init__(
         self, classes: int = 10, standardize: Standardize | None = None, raw_shortcut: bool = False

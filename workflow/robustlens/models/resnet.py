@@ -6,7 +6,7 @@ Unlike torchvision's, these can be narrowed, which the smaller scales need.
 from torch import Tensor, nn
 from torch.nn import functional
 
-from robustlens.models.layers import Folds, Standardize, initialize_convolutions
+from robustlens.models.layers import Standardize, initialize_convolutions
 
 PUBLISHED_WIDTH = 64  # channels of the stem
 STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}  # units in each
@@ -20,8 +20,6 @@ class SubsampledConv2d(nn.Conv2d):
     weights' gradient, which crashes or is silently wrong (uxlfoundation/oneDNN#6035).
     """
 
-    folds: Folds = ()
-
     def forward(self, features: Tensor) -> Tensor:
         rows, columns = self.stride
         return functional.conv2d(features[..., ::rows, ::columns], self.weight, self.bias)
@@ -34,8 +32,6 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Co
 
 class Unit(nn.Module):
     """Two 3x3 convolutions, or a 1x1, 3x3, 1x1 bottleneck that widens its output fourfold."""
-
-    folds: Folds = ("conv1", "bn1"), ("conv2", "bn2"), ("conv3", "bn3")
 
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
@@ -68,8 +64,6 @@ class Unit(nn.Module):
 
 class ResNet(nn.Module):
     """`width` is the stem's channel count, which each later stage doubles."""
-
-    folds: Folds = (("conv1", "bn1"),)
 
     def __init__(
         self,

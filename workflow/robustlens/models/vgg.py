@@ -7,7 +7,6 @@ from torch import Tensor, nn
 
 from robustlens.models.layers import (
     BOTTLENECK_STANDARDISATION,
-    Folds,
     PooledHead,
     Standardize,
     initialize_convolutions,
@@ -31,8 +30,6 @@ def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
 
 class Vgg(nn.Module):
     """`width` is the first block's channel count."""
-
-    folds: Folds = ()
 
     def __init__(self, classes: int, standardize: Standardize | None, width: int = 64) -> None:
         super().__init__()

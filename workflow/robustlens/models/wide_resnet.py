@@ -11,7 +11,6 @@ from torch import Tensor, nn
 
 from robustlens.models.layers import (
     BOTTLENECK_STANDARDISATION,
-    Folds,
     PooledHead,
     Standardize,
     initialize_convolutions,
@@ -24,8 +23,6 @@ BOTTLENECK_DROPOUT = 0.3
 class EndPaddedConv2d(nn.Conv2d):
     """A stride-2 3x3 convolution padded on the right and bottom only, as TensorFlow pads."""
 
-    folds: Folds = ()
-
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(F.pad(input, (0, 1, 0, 1)))
 
@@ -35,8 +32,6 @@ def _activation(deepmind: bool) -> nn.Module:
 
 
 class Unit(nn.Module):
-    folds: Folds = (("conv1", "bn2"),)
-
     def __init__(
         self, inputs: int, outputs: int, stride: int, deepmind: bool, dropout: float
     ) -> None:
@@ -66,8 +61,6 @@ class Unit(nn.Module):
 
 class WideResNet(nn.Module):
     """WRN-depth-width on images in [0, 1]. `deepmind` selects the SiLU form of Gowal et al."""
-
-    folds: Folds = ()
 
     def __init__(
         self,

@@ -1,6 +1,5 @@
 """The report: one HTML file that holds its pictures and numbers, and runs no script."""
 
-import base64
 import gzip
 import json
 import shlex
@@ -8,25 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import pandas as pd
 
 from robustlens.experiments.layouts import Exhibit, Report
 from robustlens.reporting import verdicts
+from robustlens.reporting.text import as_base64, filled_in
 from robustlens.settings.loading import as_given
-from robustlens.version import __version__
 
 MOST_ROWS = 120  # of a figure's numbers on the page; more are summarised by panel
 Record = Mapping[str, Any]
 
 
 def render(report: Report) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("robustlens.reporting", "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
     config = _record(report.claims.path).get("config", {})
     claims = pd.read_csv(report.claims.path)
     rows = [
@@ -35,9 +27,9 @@ def render(report: Report) -> str:
         for row in claims.to_dict("records")
     ]
     exhibits = [_exhibit(one, config) for one in report.exhibits]
-    return environment.get_template("page.html").render(
+    return filled_in(
+        "page.html",
         report=report,
-        version=__version__,
         verdicts=(verdicts.HOLDS, verdicts.FAILS, verdicts.INCONCLUSIVE),
         measured=[row for row in rows if row["estimate"]],
         unmeasured=[row for row in rows if not row["estimate"]],
@@ -69,7 +61,7 @@ def _exhibit(exhibit: Exhibit, config: Mapping[str, Any]) -> dict[str, Any]:
         "provenance": record["spec"]["provenance"],
         "record": record,
         "versions": json.loads(record["versions"]),
-        "picture": _base64(picture.read_bytes()) if picture.exists() else "",
+        "picture": as_base64(picture.read_bytes()) if picture.exists() else "",
         "numbers": _summary(numbers) if summarised else numbers,
         "summarised": summarised,
         "rows": len(numbers),
@@ -91,8 +83,4 @@ def _record(target: Path) -> Record:
 
 
 def _embedded(table: Path) -> str:
-    return _base64(gzip.compress(table.read_bytes(), 6, mtime=0))
-
-
-def _base64(content: bytes) -> str:
-    return base64.b64encode(content).decode()
+    return as_base64(gzip.compress(table.read_bytes(), 6, mtime=0))

@@ -1,12 +1,17 @@
-"""Labels as they go into a CSV, a Markdown or a LaTeX file."""
+"""Labels as they go into a CSV, a Markdown, a LaTeX or an HTML file."""
 
+import base64
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from typing import Any
 
+import jinja2
 import pandas as pd
 
-ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
+from robustlens.version import __version__
+
+ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ℓ₁": "l1", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
 # A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
 FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
 GREEK = {
@@ -16,6 +21,7 @@ GREEK = {
 LATEX = {
     "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
     "ℓ₂": r"$\ell_2$",
+    "ℓ₁": r"$\ell_1$",
     "≤": r"$\le$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -60,3 +66,18 @@ def to_csv(numbers: pd.DataFrame) -> str:
     spelt = numbers.replace(words, regex=True).replace(FORMULA, r"'\1", regex=True)
     spelt.columns = [re.sub(FORMULA, r"'\1", str(name)) for name in spelt.columns]
     return spelt.to_csv(index=False, float_format="%.8g", lineterminator="\n")
+
+
+def filled_in(template: str, **values: Any) -> str:
+    """A page, in which all text is escaped."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("robustlens.reporting", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return environment.get_template(template).render(version=__version__, **values)
+
+
+def as_base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()

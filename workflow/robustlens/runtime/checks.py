@@ -36,23 +36,29 @@ def check_class_count(named: int, outputs: int) -> None:
 
 
 @torch.no_grad()
+def is_random(classifier: nn.Module, images: Tensor) -> bool:
+    return not _repeats(lambda: [classifier(images[:2].clone())], images.device)
+
+
+@torch.no_grad()
 def check_not_random(classifier: nn.Module, images: Tensor) -> None:
     check_repeatable(lambda: [classifier(images[:2].clone())], images.device)
 
 
 def check_repeatable(run: Callable[[], Sequence[Tensor]], device: torch.device) -> None:
-    """`run` passes a few images through a network, and gives the outputs that matter.
+    """`run` passes a few images through a network, and gives the outputs that matter."""
+    if not _repeats(run, device):
+        raise UnmeasurableError(
+            "The model is random even in evaluation mode, so no two measurements of it would "
+            "agree. Turn off its noise, dropout or masking."
+        )
 
-    A network that draws a number may well draw the same one again, so it is run more often.
-    """
+
+def _repeats(run: Callable[[], Sequence[Tensor]], device: torch.device) -> bool:
+    """A network that draws a number may well draw the same one again, so it is run more often."""
     before, first = _random_states(device), run()
-    for _ in range(REPEATS if _random_states(device) != before else 1):
-        again = run()
-        if len(again) != len(first) or not all(map(_are_alike, first, again)):
-            raise UnmeasurableError(
-                "The model is random even in evaluation mode, so it would seem robust under an "
-                "attack, and unlike itself in a comparison. Turn off its noise, dropout or masking."
-            )
+    others = (run() for _ in range(REPEATS if _random_states(device) != before else 1))
+    return all(len(one) == len(first) and all(map(_are_alike, first, one)) for one in others)
 
 
 def _are_alike(first: Tensor, again: Tensor) -> bool:

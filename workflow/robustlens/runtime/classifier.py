@@ -27,6 +27,7 @@ class Task:
     images: Tensor
     labels: Tensor
     classes: int
+    is_squashed: bool = False  # whether the model itself returns probabilities
 
 
 @contextmanager
@@ -44,13 +45,13 @@ def classifying(model: nn.Module, images: Tensor, labels: Any) -> Iterator[Task]
     ):
         inputs = as_input(model, images).clamp_(0, 1)
         inputs = as_taken(model, inputs.to(torch.promote_types(inputs.dtype, torch.float32)))
-        classes = _read_logits(model, inputs[[0, -1]], hooks)
+        classes, is_squashed = _read_logits(model, inputs[[0, -1]], hooks)
         if targets.max() >= classes:
             raise RobustlensError(
                 f"Labels range over {int(targets.min())}..{int(targets.max())}, but the model's "
                 f"classes are 0..{classes - 1}."
             )
-        yield Task(inputs, targets.clone(), classes)
+        yield Task(inputs, targets.clone(), classes, is_squashed)
 
 
 @contextmanager
@@ -58,7 +59,7 @@ def giving_logits(model: nn.Module, images: Tensor) -> Iterator[int]:
     """For training: only the output is changed. Gives the number of classes."""
     with ExitStack() as hooks:
         with measuring(model):
-            classes = _read_logits(model, images[[0, -1]], hooks)
+            classes, _ = _read_logits(model, images[[0, -1]], hooks)
         yield classes
 
 
@@ -94,10 +95,17 @@ class _BeforeSquashing(TorchFunctionMode):
         return self._latest[0].reshape(output.shape)
 
 
-def _read_logits(model: nn.Module, probe: Tensor, hooks: ExitStack) -> int:
-    """Adds to `hooks` what makes the output bare logits, and returns the number of classes."""
+def _read_logits(model: nn.Module, probe: Tensor, hooks: ExitStack) -> tuple[int, bool]:
+    """Adds to `hooks` what makes the output bare logits.
+
+    Returns the number of classes, and whether the output was probabilities.
+    """
     with torch.enable_grad(), _BeforeSquashing() as squashing:
-        output = model(probe.clone().requires_grad_().clone())
+        try:
+            output = model(probe.clone().requires_grad_().clone())
+        except RuntimeError:  # A step in NumPy refuses a tensor that has a gradient.
+            with torch.no_grad():
+                output = model(probe.clone())
     place = place_of_logits(output, len(probe))
     scores = tensors_in(output)[place]
     rows = scores.detach().reshape(len(probe), -1)
@@ -121,7 +129,7 @@ def _read_logits(model: nn.Module, probe: Tensor, hooks: ExitStack) -> int:
     # A `squeeze` in the model would drop the axis of a batch of one.
     if undo or not is_plain or rows.shape[1] == 1 or model(probe[:1].clone()).ndim != 2:
         hooks.enter_context(model.register_forward_hook(logits))
-    return max(rows.shape[1], 2)
+    return max(rows.shape[1], 2), undo is not None
 
 
 def _logarithm(probabilities: Tensor) -> Tensor:

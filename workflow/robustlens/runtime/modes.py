@@ -118,3 +118,11 @@ def restore_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
 def private_random_state(device: torch.device) -> Iterator[None]:
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         yield
+
+
+def seed_global_state(generator: torch.Generator, device: torch.device) -> None:
+    """For code that draws from torch's own generators. Call it inside `private_random_state`."""
+    seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)

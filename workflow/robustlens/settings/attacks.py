@@ -34,7 +34,7 @@ def _read_attack(given: Any) -> AttackChoice:
     kind = ATTACKS.find(str(settings.pop("name")))
     as_written(settings.get("layer"))
     settings = kind.checked(settings)
-    if kind.unit == PIXELS:
+    if kind.unit_with(settings) == PIXELS:
         on_the_unit_scale(settings.get("eps", 0))
     return AttackChoice(name=kind.name, settings=settings)
 

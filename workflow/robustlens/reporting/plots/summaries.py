@@ -54,3 +54,11 @@ def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:
     )
     axes.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
     axes.set(xlabel="Epoch", ylabel=measure)
+
+
+def accuracy_grid(axes: Axes, table: pd.DataFrame, colormap: str) -> None:
+    bar = {"label": "Accuracy (%)", "pad": 0.02}
+    colours = colours_of(colormap)
+    sns.heatmap(table, vmin=0, vmax=100, cmap=colours, annot=True, fmt=".1f", cbar_kws=bar, ax=axes)
+    axes.set(xlabel=str(table.columns.name).capitalize(), ylabel=str(table.index.name).capitalize())
+    axes.tick_params(axis="y", rotation=0)

@@ -1,0 +1,171 @@
+"""Three parts of an audit that are of use alone: the curve, transfer, and common corruptions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from torch import nn
+
+from robustlens.analyses.auditing import Models, by_name
+from robustlens.analyses.loading import check_classes
+from robustlens.analyses.results import Findings, Page, analysing
+from robustlens.datasets.batching import ImageSource
+from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES, CorruptedImages
+from robustlens.errors import RobustlensError
+from robustlens.evaluation import PGD_STEPS, checked_threat
+from robustlens.evaluation.corruptions import corrupted_cells
+from robustlens.evaluation.curve import distance_batches
+from robustlens.evaluation.records import Shares
+from robustlens.evaluation.transfer import transfer_batches
+from robustlens.registry.settings import Setting
+from robustlens.reporting.audits import accuracies
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Curve(Findings):
+    """`distances` are 0 for an image that is wrong when clean, and infinite if none was found."""
+
+    norm: str
+    distances: NDArray[np.float64]
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.distances))
+
+    def at(self, budgets: Iterable[float | str]) -> pd.DataFrame:
+        """The accuracy in percent at each budget, with Wilson's 95% interval."""
+        return accuracies.accuracy_at(self.distances, budgets)
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each budget at which the accuracy falls."""
+        return self.at(np.unique([0, *self.distances[np.isfinite(self.distances)]]))
+
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
+        from robustlens.reporting.plots import budgets, canvas
+
+        found = self.distances[np.isfinite(self.distances)]
+        budgets.budget_axes(axes, self.norm, 1.05 * found.max(initial=0) or 1)
+        budgets.budget_curve(axes, self.distances, canvas.palette(["all"])["all"])
+
+    def _page(self) -> Page:
+        return _page(0.55, "Accuracy against the budget", f"Images: {len(self.distances):,}.")
+
+
+@dataclass(frozen=True)
+class Transfer(Findings):
+    """`shares` (attacked, tested, N) say whether the tested model is right on each image."""
+
+    names: tuple[str, ...]
+    shares: Shares
+    threat: str
+
+    named_rows = True
+
+    def to_frame(self) -> pd.DataFrame:
+        """The accuracy in percent of each column's model, under the attack on the row's."""
+        return accuracies.transfer_matrix(self.shares, self.names)
+
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
+        from robustlens.reporting.plots.summaries import accuracy_grid
+
+        accuracy_grid(axes, self.to_frame().rename(index=labels, columns=labels), colormap)
+
+    def _page(self) -> Page:
+        footer = f"PGD-{PGD_STEPS} at {self.threat}. Images: {self.shares.shape[2]:,}."
+        return _page(0.6, "Transfer between models", footer)
+
+
+@dataclass(frozen=True)
+class Corrupted(Findings):
+    """`correct` (corruptions, severities, N) says whether each answer is right."""
+
+    correct: NDArray[np.bool_]
+
+    @property
+    def accuracy(self) -> float:
+        """The mean of all 75 accuracies in percent, which RobustBench reports."""
+        return 100 * float(self.correct.mean())
+
+    def to_frame(self) -> pd.DataFrame:
+        return accuracies.corruption_table(self.correct)
+
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
+        from robustlens.reporting.plots.summaries import accuracy_grid
+
+        table = self.to_frame().pivot_table("accuracy", "corruption", "severity", sort=False)
+        accuracy_grid(axes, table, colormap)
+
+    def _page(self) -> Page:
+        return _page(0.7, "Common corruptions", f"Images in each cell: {self.correct.shape[2]:,}.")
+
+
+def curve(
+    model: nn.Module,
+    images: Any,
+    labels: Any = None,
+    norm: str = "linf",
+    *,
+    steps: int = 100,
+    batch_size: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Curve:
+    """The accuracy at every budget at once, from each image's least fooling distance."""
+    (norm, _), source, parts = checked_threat(norm, None), ImageSource(images, labels), []
+    steps = max(Setting(int).read("steps", steps, ""), 1)
+    with analysing("Searching", len(source), model, seed, progress) as bar:
+        check_classes(model, source, images if labels is None else None)
+        for distances in distance_batches(model, source, norm, steps, seed, batch_size):
+            parts.append(distances)
+            bar.update(len(distances))
+    return Curve(norm, np.concatenate(parts))
+
+
+def transfer(
+    models: Models,
+    images: Any,
+    labels: Any = None,
+    norm: str = "linf",
+    eps: float | str | None = None,
+    *,
+    batch_size: int | None = None,
+    seed: int = 0,
+    progress: bool | None = None,
+) -> Transfer:
+    """The accuracy of each of `models` under PGD against each of them."""
+    threat, source, named = checked_threat(norm, eps), ImageSource(images, labels), by_name(models)
+    if len(networks := list(named.values())) < 2:
+        raise RobustlensError("A transfer needs at least two models, as in {'a': a, 'b': b}.")
+    parts = []
+    with analysing("Transferring", len(source), networks[0], seed, progress) as bar:
+        for network in networks:
+            check_classes(network, source, images if labels is None else None)
+        for shares in transfer_batches(networks, networks, source, *threat, seed, batch_size):
+            parts.append(shares)
+            bar.update(shares.shape[2])
+    return Transfer(tuple(named), np.concatenate(parts, 2), accuracies.threat_name(*threat))
+
+
+def corruptions(
+    model: nn.Module, folder: str | Path, count: int | None = None, *, progress: bool | None = None
+) -> Corrupted:
+    """The accuracy on CIFAR-10-C or CIFAR-100-C. `count` takes the first images of each cell."""
+    images, cells, shape = CorruptedImages(folder, count), [], (len(CORRUPTIONS), len(SEVERITIES))
+    with analysing("Corruptions", shape[0] * shape[1] * images.count, model, 0, progress) as bar:
+        for correct in corrupted_cells(model, images):
+            cells.append(correct)
+            bar.update(len(correct))
+    return Corrupted(np.reshape(cells, (*shape, -1)))
+
+
+def _page(aspect: float, title: str, footer: str) -> Page:
+    from robustlens.reporting.plots import canvas
+
+    return Page(canvas.page_width(), aspect * canvas.page_width(), title, footer)

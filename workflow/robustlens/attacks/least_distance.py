@@ -1,0 +1,105 @@
+"""Each image's least fooling distance, from which follows the accuracy at every budget.
+
+A walk along the decision boundary finds a near point. APGD then looks just inside that distance,
+since its long steps reach other parts of the boundary, and each success starts another walk.
+"""
+
+import math
+
+import torch
+from torch import Generator, Tensor
+
+from robustlens.attacks import MOST_TARGETS
+from robustlens.attacks.apgd import apgd
+from robustlens.attacks.losses import cross_entropy, lead, rivals_of
+from robustlens.attacks.norms import PER_IMAGE, Norm
+from robustlens.attacks.victim import Victim, is_wrong
+
+INSIDE = 0.97  # the share of the least distance so far that APGD gets as its budget
+MOST_ROUNDS = 6
+FIRST_PULL = 0.3  # towards the nearest point of the linearised boundary; it falls along a cosine
+MOMENTUM = 0.7
+HALVINGS = 8
+
+
+@torch.no_grad()
+def least_distances(
+    victim: Victim,
+    images: Tensor,
+    labels: Tensor,
+    norm: Norm,
+    steps: int,
+    targets: int,
+    generator: Generator,
+) -> Tensor:
+    """Zero for an image that is wrong already, and infinite for one that was never fooled."""
+    logits, distances = victim.logits(images), images.new_zeros(len(images))
+    if not (correct := ~is_wrong(logits, labels)).any():
+        return distances
+    search = _Search(victim, images[correct], labels[correct], norm)
+    rows = torch.arange(len(search.images), device=images.device)
+    for aims in search.nearest_classes(logits[correct], targets):
+        search.walk(rows, search.images, aims, max(steps // 2, 2))
+    hasty = Victim(victim.model, victim.form, until_fooled=True)
+    for _ in range(MOST_ROUNDS):
+        farthest = norm.length(torch.ones_like(images[:1])) / 2
+        budgets = INSIDE * search.least[rows].view(-1, 1, 1, 1).minimum(farthest)
+        batch = search.images[rows], search.labels[rows]
+        found = apgd(hasty, *batch, norm, budgets, steps, generator, cross_entropy)
+        fooled = search.keep(rows, found, victim.logits(found))
+        if not len(rows := rows[fooled]):
+            break
+        search.walk(rows, found[fooled], None, max(steps // 4, 2))
+    search.draw_in()
+    return distances.masked_scatter(correct, search.least)
+
+
+class _Search:
+    def __init__(self, victim: Victim, images: Tensor, labels: Tensor, norm: Norm) -> None:
+        self._victim, self._norm, self.images, self.labels = victim, norm, images, labels
+        self._best, self.least = images.clone(), images.new_full((len(images),), torch.inf)
+
+    def nearest_classes(self, logits: Tensor, count: int) -> Tensor:
+        """Of the likeliest wrong classes, the nearest (count, N) if the model were linear."""
+        rivals, distances = rivals_of(logits, self.labels, MOST_TARGETS), []
+        for aims in rivals.T:
+            _, leads, gradient = self._victim.slopes(self.images, lead, self.labels, aims, False)
+            change = self._norm.to_plane(self.images, gradient, -leads.view(-1, 1, 1, 1))
+            is_reached = (gradient * change).sum(PER_IMAGE) >= -0.99 * leads
+            distances.append(torch.where(is_reached, self._norm.length(change).flatten(), math.inf))
+        return rivals.gather(1, torch.stack(distances, 1).argsort(dim=1, stable=True)[:, :count]).T
+
+    def keep(self, rows: Tensor, points: Tensor, logits: Tensor) -> Tensor:
+        """Returns which of the points fool the model."""
+        fooled = is_wrong(logits, self.labels[rows])
+        distances = self._norm.length(points - self.images[rows]).flatten()
+        is_nearer = fooled & (distances < self.least[rows])
+        self._best[rows[is_nearer]] = points[is_nearer]
+        self.least[rows[is_nearer]] = distances[is_nearer]
+        return fooled
+
+    def walk(self, rows: Tensor, points: Tensor, aims: Tensor | None, steps: int) -> None:
+        images, labels, mean = self.images[rows], self.labels[rows], None
+        for step in range(steps):
+            logits, leads, gradient = self._victim.slopes(points, lead, labels, aims)
+            self.keep(rows, points, logits)
+            leads, changes = leads.view(-1, 1, 1, 1), points - images
+            mean = gradient if mean is None else torch.lerp(gradient, mean, MOMENTUM)
+            cosine = (1 + math.cos(math.pi * step / steps)) / 2
+            pull = FIRST_PULL * cosine + 0.005 if changes.any() else 1
+            rise = ((mean * changes).sum(PER_IMAGE, True) - leads).clamp_min(0)
+            changes = torch.lerp(changes, self._norm.to_plane(images, mean, rise), pull)
+            # Scaling makes up for what the pull left of the lead, and ends just past the boundary.
+            growth = (gradient * changes).sum(PER_IMAGE, True).clamp_min(1e-30)
+            scale = (1 - (1 - pull) * leads / growth).clamp(0.8, 1.25) * (1.0005 + 0.003 * cosine)
+            points = (images + scale * changes).clamp(0, 1)
+        self.keep(rows, points, self._victim.logits(points))
+
+    def draw_in(self) -> None:
+        """Along the line to the clean image, by what a walk may have overshot."""
+        rows, far = torch.arange(len(self.images), device=self.images.device), self._best.clone()
+        near = torch.lerp(self.images, far, INSIDE)
+        for _ in range(HALVINGS):
+            middle = (near + far) / 2
+            fooled = self.keep(rows, middle, self._victim.logits(middle)).view(-1, 1, 1, 1)
+            near, far = torch.where(fooled, near, middle), torch.where(fooled, middle, far)

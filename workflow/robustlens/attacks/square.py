@@ -1,0 +1,140 @@
+"""The Square attack of Andriushchenko et al. 2020: a random search that needs no gradient.
+
+As in AutoAttack, the images of a batch share each proposal's window.
+"""
+
+import math
+from bisect import bisect_left
+from functools import cache
+
+import torch
+from torch import Generator, Tensor
+
+from robustlens.attacks.geometry import direction, uniform
+from robustlens.attacks.losses import margins_of
+from robustlens.attacks.norms import NORMS, Norm
+from robustlens.attacks.victim import Victim, is_wrong
+
+FIRST_SHARE = 0.8  # of an image that a window covers
+HALVED_AFTER = 10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000  # queries
+TILES = 5  # along a side, in the first point under l2 and l1
+
+Window = tuple[slice, slice, slice, slice]
+
+
+def square(
+    victim: Victim,
+    images: Tensor,
+    labels: Tensor,
+    norm: Norm,
+    eps: float,
+    queries: int,
+    generator: Generator,
+) -> Tensor:
+    """The first misclassified proposal, or else the one of lowest margin."""
+    proposer = (_Corners if norm.order == math.inf else _Bumps)(norm, eps, generator)
+    points = proposer.start(images)
+    result, rows = points.clone(), torch.arange(len(images), device=images.device)
+    logits = victim.logits(points)
+    margins, fooled = margins_of(logits, labels), is_wrong(logits, labels)
+    for query in range(queries):
+        if fooled.any():
+            result[rows[fooled]] = points[fooled]
+            rows, images, labels, points, margins = (
+                one[~fooled] for one in (rows, images, labels, points, margins)
+            )
+            if not len(rows):
+                break
+        share = FIRST_SHARE / 2 ** bisect_left(HALVED_AFTER, query)
+        side = round(math.sqrt(share * images.shape[2:].numel()))
+        window, values = proposer.propose(points, images, side)
+        earlier, points[window] = points[window].clone(), values
+        logits = victim.logits(points)
+        found, fooled = margins_of(logits, labels), is_wrong(logits, labels)
+        is_kept = (found < margins) | fooled
+        margins = torch.where(is_kept, found, margins)
+        points[window] = torch.where(is_kept.view(-1, 1, 1, 1), values, earlier)
+    result[rows] = points
+    return result
+
+
+class _Proposer:
+    def __init__(self, norm: Norm, eps: float, generator: Generator) -> None:
+        self._norm, self._eps, self._generator = norm, eps, generator
+
+    def _signs(self, like: Tensor, *shape: int) -> Tensor:
+        return uniform(shape, like, self._generator, -1, 1).sign()
+
+    def _window(self, images: Tensor, side: int) -> Window:
+        draws = torch.rand(2, generator=self._generator, device=self._generator.device).cpu()
+        top, left = ((torch.tensor(images.shape[2:]) - side) * draws).long().tolist()
+        return slice(None), slice(None), slice(top, top + side), slice(left, left + side)
+
+
+class _Corners(_Proposer):
+    """Under l-inf, a window of each channel moves to one end of its budget."""
+
+    def start(self, images: Tensor) -> Tensor:
+        count, channels, _, width = images.shape
+        return (images + self._eps * self._signs(images, count, channels, 1, width)).clamp(0, 1)
+
+    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
+        window = self._window(images, min(max(side, 1), *images.shape[2:]))
+        ends = images[window] + self._eps * self._signs(images, images.shape[1], 1, 1)
+        return window, ends.clamp_(0, 1)
+
+
+class _Bumps(_Proposer):
+    """Under l2 and l1, the budget that two windows hold goes to a pair of bumps in the first."""
+
+    def start(self, images: Tensor) -> Tensor:
+        count, channels, height, width = images.shape
+        side = max(min(height, width) // TILES, 1)
+        changes, margin = torch.zeros_like(images), min(height, width) % side // 2
+        for top in range(margin, height - side + 1, side):
+            for left in range(margin, width - side + 1, side):
+                bump = self._bump(images, side) * self._signs(images, count, channels, 1, 1)
+                changes[..., top : top + side, left : left + side] = bump
+        return self._spent(changes, images)
+
+    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
+        side, power = min(max(side, 3) | 1, *images.shape[2:]), self._norm.order
+        changes, (count, channels) = points - images, images.shape[:2]
+        filled, emptied = self._window(images, side), self._window(images, side)
+
+        def mass(values: Tensor) -> Tensor:
+            return values.abs().pow(power).sum((2, 3), keepdim=True)
+
+        def unit(values: Tensor) -> Tensor:
+            return values / (mass(values) ** (1 / power) + 1e-12)
+
+        bump = self._bump(images, side) * self._signs(images, count, channels, 1, 1)
+        shape, before = unit(bump + unit(changes[filled])), mass(changes)
+        changes[filled], changes[emptied] = 0, 0
+        unused = (self._eps**power - before.sum(1, keepdim=True)).clamp_min(0) / channels
+        freed = (before - mass(changes)).clamp_min(0) + unused
+        # Under l1 the window is overfilled, and the projection takes the excess from all values.
+        changes[filled] = shape * (freed.sqrt() if power == 2 else channels * freed)
+        return (slice(None),) * 4, self._spent(changes, images)
+
+    def _spent(self, changes: Tensor, images: Tensor) -> Tensor:
+        if self._norm is NORMS["l2"]:
+            changes = self._eps * direction(changes)
+        return self._norm.project(images + changes, images, self._eps)
+
+    def _bump(self, like: Tensor, side: int) -> Tensor:
+        bump = _bump_pair(side, self._norm.order).to(like)
+        return bump.T if self._signs(like, 1) > 0 else bump
+
+
+@cache
+def _bump_pair(side: int, order: float) -> Tensor:
+    """Of length 1: a peak in the upper half and a trough in the lower, each of nested boxes."""
+    halves = []
+    for height, sign in ((side // 2, 1), (side - side // 2, -1)):
+        down, across = ((torch.arange(size) - size // 2).abs() for size in (height, side))
+        boxes = torch.arange(1.0, max(height, side) // 2 + 2) ** (-4 / order)
+        half = boxes.flip(0).cumsum(0).flip(0)[torch.maximum(down[:, None], across)]
+        halves.append(sign * half / half.norm(order))
+    pair = torch.cat(halves)
+    return torch.div(pair, pair.norm(order))

@@ -1,0 +1,99 @@
+"""A model with its own answers, but with a gradient that goes round whatever masks it.
+
+This is the backward-pass approximation of Athalye et al. 2018, applied to torch's operations as
+they are called, so that it needs no knowledge of the model's code.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide", "floordiv"}
+COMPARISONS = {"gt": 1, "ge": 1, "lt": -1, "le": -1}
+CASTS = {"to", "type", "type_as", "float", "double", "half", "long", "int", "short", "byte"}
+DIVISIONS = {"div", "truediv", "true_divide"}  # which turn integers into floats
+LAYERS = {"conv2d", "linear"}
+
+
+class Unmasked(nn.Module):
+    """The gradient passes straight through rounding, comparisons, `detach` and `no_grad`.
+
+    With `skips_preprocessing`, all that precedes the first layer has the gradient of the identity.
+    With `skips_postprocessing`, the last linear layer's output stands for the logits.
+    """
+
+    def __init__(
+        self, model: nn.Module, skips_preprocessing: bool, skips_postprocessing: bool
+    ) -> None:
+        super().__init__()
+        self.model = model
+        self._skips_before, self._skips_after = skips_preprocessing, skips_postprocessing
+
+    def forward(self, images: Tensor) -> Tensor:
+        with _StraightThrough(images if self._skips_before else None) as seen:
+            output: Tensor = self.model(images.clone())
+        inner = [one for one in seen.products if self._skips_after and one.shape == output.shape]
+        scores = inner[-1].to(output.dtype) if inner else output
+        agrees = scores.argmax(1, keepdim=True) == output.argmax(1, keepdim=True)
+        return _valued(torch.where(agrees, scores, output), scores)
+
+
+class _StraightThrough(TorchFunctionMode):
+    def __init__(self, images: Tensor | None) -> None:
+        super().__init__()
+        self._images, self._wants_gradient = images, torch.is_grad_enabled()
+        self.products: list[Tensor] = []  # the linear layers' outputs
+        # By its id, a tensor of integers or booleans, and the smooth one that it stands for.
+        self._smooth: dict[int, tuple[Tensor, Tensor]] = {}
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        with torch.inference_mode(False), torch.set_grad_enabled(self._wants_gradient):
+            name = getattr(func, "__name__", "")
+            return self._call(
+                name.strip("_") if name[:2] == "__" else name, func, args, kwargs or {}
+            )
+
+    def _call(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        if not (args and isinstance(first := args[0], Tensor)):
+            return func(*args, **kwargs)
+        if name == "detach" or func == Tensor.data.__get__:  # type: ignore[attr-defined]
+            return first
+        if name == "register_hook":
+            return func(first.detach().requires_grad_(), *args[1:])
+        if name in ("numpy", "array"):
+            first = first.detach()
+        elif name in LAYERS and isinstance(args[1], nn.Parameter):
+            first = self._bridged(first)
+        elif name in DIVISIONS and id(first) in self._smooth:
+            first = _valued(first.float(), self._smooth[id(first)][1])
+        result = func(first, *args[1:], **kwargs)
+        if name == "linear":
+            self.products.append(result.clone())  # What follows may work in place.
+        source = self._smooth.get(id(first), (first, first))[1]
+        if not (isinstance(result, Tensor) and source.requires_grad):
+            return result
+        if name in COMPARISONS:
+            gaps = COMPARISONS[name] * (source - args[1])
+            source = torch.sigmoid(8 * gaps / source.detach().std().nan_to_num(1).clamp_min(1e-6))
+        elif name in ("floor_divide", "floordiv") or kwargs.get("rounding_mode"):
+            source = source / args[1]
+        elif name not in STEPS | CASTS:
+            return result
+        if result.is_floating_point():
+            return _valued(result, source)
+        self._smooth[id(result)] = result, source
+        return result
+
+    def _bridged(self, inputs: Tensor) -> Tensor:
+        images = self._images
+        if images is None or inputs.shape not in (images.shape, images.flatten(1).shape):
+            return inputs
+        return _valued(inputs, images.reshape(inputs.shape))
+
+
+def _valued(values: Tensor, source: Tensor) -> Tensor:
+    """Exactly `values`, with the gradient of `source`."""
+    return values.detach() + (source - source.detach()).nan_to_num(0).to(values.dtype)

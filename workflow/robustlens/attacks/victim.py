@@ -1,0 +1,109 @@
+"""A classifier as an attack searches it, and several searches that share out its images."""
+
+from collections.abc import Callable, Iterable
+from typing import cast
+
+import torch
+from torch import Tensor, nn
+
+from robustlens.attacks.losses import Loss
+from robustlens.models.fast_forms import Form
+
+Run = Callable[[Tensor], Tensor]  # from rows of a batch to the attacked images of those rows
+
+
+class Victim(nn.Module):
+    """Its `form` does the work, and the `model` itself settles every close call.
+
+    A random model's answers and gradients are means over `draws`. With `until_fooled` only the
+    accuracy is wanted, so that an attack may leave an image as soon as it has fooled it.
+    """
+
+    def __init__(
+        self, model: nn.Module, form: Form | None = None, draws: int = 1, until_fooled: bool = False
+    ) -> None:
+        super().__init__()
+        self.model, self.form, self.draws = model, form or Form(model), draws
+        self.until_fooled = until_fooled and draws == 1
+
+    @classmethod
+    def of(cls, model: nn.Module) -> "Victim":
+        return model if isinstance(model, Victim) else cls(model)
+
+    def forward(self, images: Tensor, settled: Tensor | bool = True) -> Tensor:
+        """Where an image's answer need not be `settled`, the form's own stands."""
+        logits: Tensor = self.form.network(images.clone())  # Its first layer may work in place.
+        if not self.form.doubt:
+            return logits
+        first, second = logits.detach().topk(2).values.T
+        (rows,) = torch.where((first - second <= self.form.doubt) & settled)
+        if not len(rows):
+            return logits
+        with torch.no_grad():
+            exact = self.model(images[rows])
+        return logits.index_copy(0, rows, exact + (logits[rows] - logits[rows].detach()))
+
+    @torch.no_grad()
+    def logits(self, images: Tensor, settled: Tensor | bool = True) -> Tensor:
+        return _mean([self(images, settled) for _ in range(self.draws)])
+
+    @torch.no_grad()
+    def share_right(self, images: Tensor, labels: Tensor) -> Tensor:
+        """By the model itself, over fresh draws. An output that is not finite is no success."""
+        answers = (self.model(images.clone()) for _ in range(self.draws))
+        return _mean([(~is_wrong(logits, labels)).float() for logits in answers])
+
+    def slopes(
+        self,
+        images: Tensor,
+        loss: Loss,
+        labels: Tensor,
+        aims: Tensor | None = None,
+        settled: bool = True,
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The logits, each image's loss, and its gradient."""
+        sums: list[Tensor] = []
+        for _ in range(self.draws):
+            with torch.enable_grad():
+                variable = images.detach().requires_grad_()
+                losses = loss(logits := self(variable, settled), labels, aims)
+                (gradient,) = torch.autograd.grad(losses.sum(), variable, materialize_grads=True)
+            drawn = [logits.detach(), losses.detach(), gradient.nan_to_num(0, 0, 0)]
+            sums = list(map(torch.add, sums, drawn)) if sums else drawn
+        means = sums if self.draws == 1 else [one / self.draws for one in sums]
+        return cast(tuple[Tensor, Tensor, Tensor], tuple(means))
+
+    @torch.no_grad()
+    def has_strayed(self, images: Tensor) -> bool:
+        """Whether the form's logits have left the model's, as they may on another branch."""
+        if not self.form.doubt:
+            return False
+        gaps = self.form.network(images.clone()) - self.model(images.clone())
+        return not gaps.abs().max() <= 3 * self.form.doubt
+
+
+def is_wrong(logits: Tensor, labels: Tensor) -> Tensor:
+    return (logits.argmax(1) != labels) & logits.isfinite().all(1)
+
+
+def in_turn(
+    victim: Victim, images: Tensor, labels: Tensor, runs: Iterable[Run], rows: Tensor | None = None
+) -> Tensor:
+    """Each run gets those of `rows` that withstood all before it.
+
+    An image keeps what the first run made of it, unless a later one does better.
+    """
+    rows = torch.arange(len(images), device=images.device) if rows is None else rows
+    result, least = images.clone(), torch.full((len(images),), torch.inf, device=images.device)
+    for run in runs:
+        if not len(rows):
+            break
+        shares = victim.share_right(found := run(rows), labels[rows])
+        is_better = shares < least[rows]
+        result[rows[is_better]], least[rows[is_better]] = found[is_better], shares[is_better]
+        rows = rows[shares > 0]
+    return result
+
+
+def _mean(tensors: list[Tensor]) -> Tensor:
+    return tensors[0] if len(tensors) == 1 else torch.stack(tensors).mean(0)

@@ -1,0 +1,66 @@
+"""CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich 2019), from their unpacked folders."""
+
+import hashlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.datasets.images import Split
+from robustlens.errors import RobustlensError
+from robustlens.specs.encoding import DIGEST_LENGTH
+
+# The folders hold four more, which are meant for validation and which RobustBench leaves out.
+CORRUPTIONS = (
+    *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur"),
+    *("motion_blur", "zoom_blur", "snow", "frost", "fog"),
+    *("brightness", "contrast", "elastic_transform", "pixelate", "jpeg_compression"),
+)
+SEVERITIES = 1, 2, 3, 4, 5
+REMEDY = (
+    "Give the unpacked folder of CIFAR-10-C (https://zenodo.org/records/2535967) or CIFAR-100-C "
+    "(https://zenodo.org/records/3555552)."
+)
+
+
+class CorruptedImages:
+    """Each file holds the test set once for each severity. A subset is its first `count` images."""
+
+    def __init__(self, folder: str | Path, count: int | None = None) -> None:
+        folder = Path(folder).expanduser()
+        labels = _open(folder / "labels.npy")
+        self._files = [_open(folder / f"{name}.npy") for name in CORRUPTIONS]
+        self._each, left_over = divmod(len(labels), len(SEVERITIES))
+        for name, pixels in zip(CORRUPTIONS, self._files, strict=True):
+            is_rgb = pixels.dtype == np.uint8 and pixels.shape[3:] == (3,)
+            if left_over or not (is_rgb and self._each and len(pixels) == len(labels)):
+                raise RobustlensError(
+                    f"{folder / name}.npy holds {pixels.dtype} {pixels.shape}, and not 8-bit RGB "
+                    f"images at five severities for {len(labels):,} labels. {REMEDY}"
+                )
+        if count is not None and count < 1:
+            raise RobustlensError(f"count must be at least 1, not {count}.")
+        self._labels, self.count = labels.astype(np.int64), min(count or self._each, self._each)
+        self.classes = int(labels.max()) + 1
+
+    def cells(self) -> Iterator[Split]:
+        """By corruption, and then by severity."""
+        for pixels in self._files:
+            for start in range(0, len(pixels), self._each):
+                rows = slice(start, start + self.count)
+                yield np.array(pixels[rows]), self._labels[rows]
+
+    def checksum(self) -> str:
+        checksum = hashlib.sha256()
+        for pixels, labels in self.cells():
+            checksum.update(pixels.tobytes() + labels.tobytes())
+        return checksum.hexdigest()[:DIGEST_LENGTH]
+
+
+def _open(path: Path) -> NDArray[Any]:
+    try:
+        return np.asarray(np.load(path, mmap_mode="r"))
+    except (OSError, ValueError, EOFError) as error:
+        raise RobustlensError(f"Cannot read {path} ({error}). {REMEDY}") from error

@@ -1,0 +1,217 @@
+"""An audit's attacks, in their order. This is the one loop behind the call, command and stage.
+
+After the first two, each attack gets only the images that withstood all before it. The record is
+saved after each, so that an audit that was killed goes on from there.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks import make
+from robustlens.attacks.least_distance import least_distances
+from robustlens.attacks.losses import cross_entropy, margins_of
+from robustlens.attacks.norms import NORMS
+from robustlens.attacks.victim import Victim, in_turn
+from robustlens.datasets.batching import ImageSource
+from robustlens.evaluation import EFFORTS, PGD_STEPS
+from robustlens.evaluation.accuracy import seeded_batches
+from robustlens.evaluation.diagnosis import Victims, diagnose
+from robustlens.evaluation.records import UNMASKED, AuditRecord, Diagnosis, Shares
+from robustlens.runtime.classifier import Task, classifying
+from robustlens.runtime.modes import constant_weights, seed_global_state
+from robustlens.specs.encoding import short_hash
+from robustlens.storage import create_hdf5, open_hdf5
+
+Search = Callable[[Tensor, Tensor, Generator], Tensor]  # images and labels to attacked images
+Step = Callable[[Generator], None]
+UNBOUNDED = {"eps": 1, "steps": 50, "step_size": 0.02}
+
+
+@dataclass(frozen=True)
+class Audit:
+    """With a `folder` it resumes. `origin` must then change with the model's weights and code."""
+
+    norm: str
+    eps: float
+    effort: str
+    seed: int = 0
+    folder: Path | None = None
+    origin: str = ""
+
+    def batches(
+        self, model: nn.Module, source: ImageSource, batch_size: int | None = None
+    ) -> Iterator[AuditRecord]:
+        diagnosis = None
+        for images, labels, seed in seeded_batches(source, self.seed, batch_size):
+            with classifying(model, images, labels) as task, constant_weights(model):
+                seed_global_state(Generator().manual_seed(seed), task.images.device)
+                diagnosis = diagnosis or diagnose(model, task, self.norm, self.eps)
+                facts = (
+                    self.norm,
+                    self.eps,
+                    self.effort,
+                    self.origin,
+                    seed,
+                    diagnosis,
+                    labels.tolist(),
+                )
+                name = short_hash(repr(facts).encode() + images.cpu().numpy().tobytes())
+                with torch.no_grad():
+                    batch = _Batch(self, model, task, diagnosis)
+                    batch.finish(seed, self.folder and self.folder / f"{name}.h5")
+            yield batch.record
+
+
+class _Batch:
+    def __init__(self, audit: Audit, model: nn.Module, task: Task, diagnosis: Diagnosis) -> None:
+        self._audit, self._effort, self._norm = audit, EFFORTS[audit.effort], NORMS[audit.norm]
+        self._images, self._labels = task.images, task.labels
+        self._victims = Victims(model, task.images, diagnosis, self._effort.draws)
+        self._judge = Victim(model, draws=self._effort.draws if diagnosis.is_random else 1)
+        self._worst_images = task.images.clone()  # which a random model is asked about again
+        clean = _array(self._judge.share_right(task.images, task.labels))
+        self.record = AuditRecord(
+            *(audit.norm, audit.eps, audit.effort, task.classes, diagnosis),
+            labels=task.labels.cpu().numpy(),
+            clean=clean,
+            worst=clean.copy(),
+            margins=_array(margins_of(self._judge.logits(task.images), task.labels)),
+            distances=np.where(clean > 0, np.inf, 0),
+        )
+
+    def finish(self, seed: int, path: Path | None) -> None:
+        done = self._resume(path) if path and path.exists() else 0
+        for number, step in list(enumerate(self._steps(), 1))[done:]:
+            generator = Generator().manual_seed(int(short_hash(f"{seed} {number}".encode()), 16))
+            seed_global_state(generator, self._images.device)
+            step(generator)
+            if path:
+                self._save(path, number)
+
+    def _steps(self) -> Iterator[Step]:
+        diagnosis, effort, direct = self.record.diagnosis, self._effort, self._victims.direct()
+        if diagnosis.has_gradient:
+            # These two are what a paper would report if it took no care.
+            plain = Victim(direct.model, direct.form, until_fooled=not diagnosis.is_random)
+            yield partial(self._attack, "pgd", self._pgd(plain, 1), on_all=True)
+            yield partial(self._attack, "one-step", partial(self._one_step, plain), on_all=True)
+            if not diagnosis.is_random:
+                unbounded = partial(make("bim", **UNBOUNDED).run, plain)
+                yield partial(self._probe, "twice the budget", self._pgd(plain, 2), of_fooled=True)
+                yield partial(self._probe, "no budget", unbounded, of_fooled=False)
+        own = [*self._white_box("", [direct] * diagnosis.has_gradient)]
+        unmasked = [*self._white_box(UNMASKED, self._victims.unmasked[::-1])]
+        yield from unmasked + own if diagnosis.is_masked else own + unmasked
+        likeliest = self._victims.likeliest()
+        if likeliest and not diagnosis.is_random:
+            longer = self._run("apgd-ce", likeliest, steps=2 * effort.steps)
+            yield partial(self._attack, "more-steps", longer)
+            yield self._least_distance
+        if diagnosis.is_masked or not diagnosis.is_random:
+            yield partial(self._attack, "random-points", self._random_points)
+            # Queries may be the only way round a mask, so none are spared there.
+            queries = EFFORTS["standard"].queries if diagnosis.is_masked else effort.queries
+            yield partial(self._attack, "square", self._run("square", direct, queries=queries))
+        yield from [self._ask_again] * diagnosis.is_random
+
+    def _white_box(self, prefix: str, victims: list[Victim]) -> Iterator[Step]:
+        effort, is_random = self._effort, self.record.diagnosis.is_random
+        restarts = effort.l1_restarts if self._audit.norm == "l1" and not is_random else 1
+        parts: dict[str, dict[str, int]] = {"apgd-ce": {"restarts": restarts}}
+        if is_random:
+            parts["apgd-dlr"] = {}
+        else:
+            targeted = ("apgd-t", "fab-t") if effort.runs_fab else ("apgd-t",)
+            parts |= {part: {"targets": effort.targets} for part in targeted}
+        for part, settings in parts.items():
+            name = "fab" if part == "fab-t" else part
+            for victim in victims:
+                search = self._run(name, victim, steps=effort.steps, **settings)
+                yield partial(self._attack, prefix + part, search)
+
+    def _run(self, name: str, victim: Victim, **settings: int) -> Search:
+        attack = make(name, norm=self._audit.norm, eps=self._audit.eps, **settings)
+        return partial(attack.run, victim)
+
+    def _pgd(self, victim: Victim, factor: int) -> Search:
+        norm, eps = self._audit.norm, factor * self._audit.eps
+        attack = make(norm, eps=min(eps, 1) if norm == "linf" else eps, steps=PGD_STEPS)
+        return partial(attack.run, victim)
+
+    def _one_step(self, victim: Victim, images: Tensor, labels: Tensor, _: Generator) -> Tensor:
+        step = self._norm.ascent(victim.slopes(images, cross_entropy, labels)[2], images)
+        return self._norm.project(images + self._audit.eps * step, images, self._audit.eps)
+
+    def _random_points(self, images: Tensor, labels: Tensor, generator: Generator) -> Tensor:
+        def draw(rows: Tensor) -> Tensor:
+            return self._norm.random_point(images[rows], self._audit.eps, generator)
+
+        return in_turn(self._judge, images, labels, [draw] * self._effort.random_points)
+
+    def _attack(
+        self, name: str, search: Search, generator: Generator, on_all: bool = False
+    ) -> None:
+        record = self.record
+        column = record.attacks.setdefault(name, np.full(len(record.labels), np.nan))
+        if not len(rows := np.flatnonzero(record.clean if on_all else record.worst)):
+            return
+        images, labels = self._images[rows], self._labels[rows]
+        found = search(images, labels, generator)
+        shares = _array(self._judge.share_right(found, labels))
+        column[rows] = np.fmin(column[rows], shares)
+        is_worse = shares < record.worst[rows]
+        record.worst[rows[is_worse]] = shares[is_worse]
+        self._worst_images[rows[is_worse]] = found[np.flatnonzero(is_worse)]
+        lengths = _array(self._norm.length(found - images).flatten()).clip(max=self._audit.eps)
+        record.distances[rows] = np.fmin(record.distances[rows], np.where(shares, np.inf, lengths))
+
+    def _probe(self, name: str, search: Search, generator: Generator, of_fooled: bool) -> None:
+        """On the images that PGD fooled, or else on those that withstood it."""
+        column = self.record.probes[name] = np.full(len(self._labels), np.nan)
+        if len(rows := np.flatnonzero(self.record.attacks["pgd"] == (0 if of_fooled else 1))):
+            found = search(self._images[rows], self._labels[rows], generator)
+            column[rows] = _array(self._judge.share_right(found, self._labels[rows]))
+
+    def _least_distance(self, generator: Generator) -> None:
+        record, effort, victims = self.record, self._effort, self._victims
+        gains = (shares for name, shares in record.attacks.items() if name.startswith(UNMASKED))
+        went_round = any((shares == 0).any() for shares in gains)
+        victim = victims.unmasked[-1] if went_round else victims.likeliest(may_round=False)
+        assert victim is not None
+        batch = self._images, self._labels, self._norm
+        found = least_distances(victim, *batch, effort.steps, effort.curve_targets, generator)
+        record.distances[:] = np.minimum(record.distances, _array(found))
+        record.attacks["least-distance"] = 1.0 * (_array(found) > record.eps)
+        record.worst[:] = np.minimum(record.worst, record.attacks["least-distance"])
+
+    def _ask_again(self, _: Generator) -> None:
+        """The least of several noisy shares is too low, so the worst images get fresh draws."""
+        self.record.worst[:] = _array(self._judge.share_right(self._worst_images, self._labels))
+
+    def _save(self, path: Path, done: int) -> None:
+        with create_hdf5(path, "null") as file:
+            self.record.write(file)
+            file.attrs["done"] = done
+            if self.record.diagnosis.is_random:
+                file["images"] = self._worst_images.cpu().numpy()
+
+    def _resume(self, path: Path) -> int:
+        """Work is taken up only if this model gives the margins of the one that it was done on."""
+        with open_hdf5(path) as file:
+            stored, margins = AuditRecord.read(file), self.record.margins
+            if not np.allclose(stored.margins, margins, 0, 1e-4 * abs(margins).max()):
+                return 0
+            self.record = replace(stored, diagnosis=self.record.diagnosis)
+            if "images" in file:
+                self._worst_images.copy_(torch.from_numpy(file["images"][:]))
+            return int(file.attrs["done"])
+
+
+def _array(values: Tensor) -> Shares:
+    return values.double().cpu().numpy()

@@ -1,0 +1,84 @@
+"""Whether a model's gradient can be trusted, and which other gradients it has to offer."""
+
+from contextlib import suppress
+from dataclasses import astuple
+from functools import cache
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.geometry import direction
+from robustlens.attacks.losses import lead
+from robustlens.attacks.masking import MOST, gradient_faults, has_gradient
+from robustlens.attacks.norms import NORMS
+from robustlens.attacks.unmasking import Unmasked
+from robustlens.attacks.victim import Victim
+from robustlens.evaluation.records import Diagnosis
+from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.streamlining import is_plain
+from robustlens.runtime.checks import is_random
+from robustlens.runtime.classifier import Task
+from robustlens.runtime.modes import private_random_state
+
+DETOURS = (False, False), (False, True), (True, False), (True, True)  # the boldest last
+COMPARED = 8  # images, on which two gradients are held against each other
+SAME = 0.98  # the cosine above which they are one
+
+
+@torch.no_grad()
+def diagnose(model: nn.Module, task: Task, norm: str, eps: float) -> Diagnosis:
+    """Inside `classifying`."""
+    images = task.images[:MOST]
+    logits, random = model(images.clone()), is_random(model, images)
+    answers, faults = logits.argmax(1), []
+    if differentiable := has_gradient(model, images):
+        nearby = NORMS[norm].random_point(images, eps, Generator().manual_seed(0))
+        faults = gradient_faults(model, images, nearby, answers, logits, random)
+    detours = [] if is_plain(model) and not faults else _detours(model, images, answers)
+    return Diagnosis(random, task.is_squashed, differentiable, list(map(astuple, faults)), detours)
+
+
+def _detours(model: nn.Module, images: Tensor, answers: Tensor) -> list[tuple[bool, bool]]:
+    images, answers = images[:COMPARED], answers[:COMPARED]
+    known, detours = [torch.zeros_like(images).flatten(1)], []
+    for detour in (None, *DETOURS):
+        # A model may fail on a detour in any way. Each gets the same draws, if the model is random.
+        with suppress(Exception), private_random_state(images.device):
+            network = Unmasked(model, *detour) if detour else model
+            gradient = direction(Victim(network).slopes(images, lead, answers)[2]).flatten(1)
+            if not any(_are_alike(gradient, one) for one in known):
+                known.append(gradient)
+                detours += [detour] if detour else []
+    return detours
+
+
+def _are_alike(first: Tensor, second: Tensor) -> bool:
+    are_zero = ~(first.any(1) | second.any(1))
+    return bool(((F.cosine_similarity(first, second) > SAME) | are_zero).all())
+
+
+class Victims:
+    """The forms in which one batch's attacks search the model."""
+
+    def __init__(
+        self, model: nn.Module, images: Tensor, diagnosis: Diagnosis, draws: int, hasty: bool = True
+    ) -> None:
+        self._model, self._images, self._diagnosis = model, images, diagnosis
+        self._draws, self._hasty = draws if diagnosis.is_random else 1, hasty
+        self.direct = cache(self._direct)
+        self.unmasked = [self._victim(Form(Unmasked(model, *one))) for one in diagnosis.detours]
+
+    def likeliest(self, may_round: bool = True) -> Victim | None:
+        """The one whose gradient is most likely to be of use, if any has one."""
+        if self._diagnosis.is_masked and self.unmasked:
+            return self.unmasked[-1]
+        return self.direct(may_round) if self._diagnosis.has_gradient else None
+
+    def _direct(self, may_round: bool = True) -> Victim:
+        if self._diagnosis.is_masked or self._diagnosis.is_random:
+            return self._victim(Form(self._model))
+        return self._victim(fastest_form(self._model, self._images, may_round))
+
+    def _victim(self, form: Form) -> Victim:
+        return Victim(self._model, form, self._draws, self._hasty)

@@ -1,0 +1,140 @@
+"""An audit's accuracies as tables. Each is in percent, with Wilson's 95% interval."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from robustlens.attacks import ATTACKS
+from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
+from robustlens.errors import RobustlensError
+from robustlens.evaluation.records import AuditRecord, Shares
+from robustlens.registry.settings import read_number
+from robustlens.reporting.audits.checks import checks_of
+from robustlens.reporting.statistics import wilson
+
+CLEAN, WORST, MEAN = "none", "worst", "mean"
+FACTORS = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4  # of the budget, at which a curve is tabulated
+
+
+def accuracy_of(shares: NDArray[Any]) -> dict[str, Any]:
+    low, high = wilson(round(float(shares.sum())), len(shares))
+    accuracy = 100 * float(shares.sum()) / len(shares)
+    return {"accuracy": accuracy, "low": low, "high": high, "images": len(shares)}
+
+
+def accuracy_at(distances: NDArray[Any], budgets: Iterable[float | str]) -> pd.DataFrame:
+    """The share of images that nothing within each budget was found to fool."""
+    numbers = [read_number("eps", one) for one in budgets]
+    return pd.DataFrame({"eps": eps} | accuracy_of(distances > eps) for eps in numbers)
+
+
+def corruption_table(correct: NDArray[np.bool_]) -> pd.DataFrame:
+    """From (corruptions, severities, N). All cells show the same images, so means get no interval."""
+    cells = pd.DataFrame(
+        {"corruption": name, "severity": severity} | accuracy_of(answers)
+        for name, row in zip(CORRUPTIONS, correct, strict=True)
+        for severity, answers in zip(SEVERITIES, row, strict=True)
+    )
+    overall = {"corruption": MEAN, "severity": MEAN, "accuracy": cells["accuracy"].mean()}
+    means = [
+        cells.groupby(kept, sort=False, as_index=False)[["accuracy"]].mean().assign(**{other: MEAN})
+        for kept, other in (("corruption", "severity"), ("severity", "corruption"))
+    ]
+    table = pd.concat([cells, *means, pd.DataFrame([overall])], ignore_index=True)
+    return table.assign(images=correct.shape[2])
+
+
+def transfer_matrix(shares: Shares, names: Sequence[str]) -> pd.DataFrame:
+    rows, columns = pd.Index(names, name="attacked"), pd.Index(names, name="tested")
+    return pd.DataFrame(100 * shares.mean(2), rows, columns)
+
+
+def threat_name(norm: str, eps: float) -> str:
+    return f"{ATTACKS[norm].label} ε={ATTACKS[norm].budget_text(eps)}"
+
+
+@dataclass(frozen=True)
+class Audited:
+    """`class_names` are empty where the labels have none."""
+
+    record: AuditRecord
+    class_names: Sequence[str] = ()
+
+    @property
+    def accuracy(self) -> float:
+        """In percent: right when clean, and under every attack."""
+        return float(accuracy_of(self.record.worst)["accuracy"])
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        found = accuracy_of(self.record.worst)
+        return found["low"], found["high"]
+
+    @property
+    def flags(self) -> list[str]:
+        """The names of the checks that failed."""
+        return [check.name for check in checks_of(self.record) if check.failed]
+
+    @property
+    def has_curve(self) -> bool:
+        return "least-distance" in self.record.attacks
+
+    def to_frame(self) -> pd.DataFrame:
+        """The accuracy that is left after each attack, and how many images it was first to fool."""
+        left, rows = self.record.clean, []
+        for name, shares in {CLEAN: left, **self.record.attacks}.items():
+            before, left = left, np.fmin(left, shares)
+            rows.append({"attack": name, **accuracy_of(left), "fooled": (before - left).sum()})
+        last = {"attack": WORST, **accuracy_of(self.record.worst)}
+        last["fooled"] = (self.record.clean - self.record.worst).sum()
+        return pd.DataFrame([*rows, last]).round({"fooled": 0}).astype({"fooled": int})
+
+    def checks(self) -> pd.DataFrame:
+        results = {True: "failed", False: "passed", None: "not run"}
+        return pd.DataFrame(
+            {"check": one.name, "result": results[one.failed], "evidence": one.evidence}
+            for one in checks_of(self.record)
+        )
+
+    def by_class(self) -> pd.DataFrame:
+        record, names = self.record, dict(enumerate(self.class_names))
+        return pd.DataFrame(
+            {"class": names.get(label, label), "clean": 100 * record.clean[rows].mean()}
+            | accuracy_of(record.worst[rows])
+            for label in np.unique(record.labels).tolist()
+            for rows in [record.labels == label]
+        )
+
+    def curve(self, budgets: Iterable[float | str] | None = None) -> pd.DataFrame:
+        """The accuracy at each budget. By default they run from none to four times the audit's."""
+        if not self.has_curve:
+            raise RobustlensError(
+                "This model is random or has no gradient, so it has no least fooling distances. "
+                "Audit it at each budget instead."
+            )
+        usual = (factor * self.record.eps for factor in FACTORS)
+        return accuracy_at(self.record.distances, usual if budgets is None else budgets)
+
+    def summary(self) -> str:
+        record, (low, high) = self.record, self.interval
+        accuracies = dict(self.to_frame()[["attack", "accuracy"]].to_numpy())
+        sentences = [
+            f"{self.accuracy:.1f}% of {len(record.labels):,} images withstand every attack at "
+            f"{threat_name(record.norm, record.eps)} (95% interval {low:.1f} to {high:.1f}), and "
+            f"{accuracies[CLEAN]:.1f}% are right when clean."
+        ]
+        if (excess := accuracies.get("pgd", 0) - self.accuracy) >= 0.05:
+            sentences.append(
+                f"PGD alone leaves {accuracies['pgd']:.1f}%, which overstates the accuracy by "
+                f"{excess:.1f} points."
+            )
+        if not self.flags:
+            return " ".join([*sentences, "No check found a sign of gradient masking."])
+        sentences.append(f"These checks failed: {', '.join(self.flags)}.")
+        if self.accuracy >= 1:
+            sentences.append("An attack that is made for this model may do better still.")
+        return " ".join(sentences)

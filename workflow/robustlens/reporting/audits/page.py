@@ -1,0 +1,107 @@
+"""The audits of one or more models as a figure, a CSV, and one HTML file that runs no script."""
+
+import io
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from robustlens.attacks import ATTACKS
+from robustlens.evaluation import PGD_STEPS
+from robustlens.evaluation.records import TRANSFER, UNMASKED
+from robustlens.reporting.audits.accuracies import CLEAN, WORST, Audited, threat_name
+from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.budgets import audit_curves
+from robustlens.reporting.text import as_base64, filled_in, to_csv
+from robustlens.storage import write_text
+
+STEPS = {
+    CLEAN: "Clean",
+    "pgd": f"PGD-{PGD_STEPS}",
+    "one-step": "One step",
+    "fab-t": "FAB-T",
+    "more-steps": "APGD-CE with twice the steps",
+    "least-distance": "Least distance",
+    "random-points": "Random noise",
+    WORST: "Worst case",
+}
+
+
+@dataclass(frozen=True)
+class AuditPage:
+    """All `audits` are of the same images and threat. `corruptions` are by model too."""
+
+    title: str
+    provenance: str
+    audits: Mapping[str, Audited]
+    transfer: pd.DataFrame | None = None
+    corruptions: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+    def write(self, path: Path) -> None:
+        """As the suffix says. It runs inside `canvas.styled`."""
+        match path.suffix.lower():
+            case ".csv":
+                write_text(path, to_csv(self.table()))
+            case ".html":
+                write_text(path, self.html())
+            case _:
+                canvas.save(self.figure(), path)
+
+    @property
+    def settings(self) -> str:
+        record = next(iter(self.audits.values())).record
+        threat, count = threat_name(record.norm, record.eps), len(record.labels)
+        return f"{self.provenance} Threat: {threat}. Effort: {record.effort}. Images: {count:,}."
+
+    def figure(self, captioned: bool = True) -> Figure:
+        width = canvas.page_width()
+        figure = Figure((width, 0.5 * width + canvas.points(0.3)), layout="constrained")
+        audit_curves(figure.add_subplot(), self.audits)
+        if captioned:
+            canvas.caption(figure, self.title, f"{self.settings} 95% intervals.".strip())
+        return figure
+
+    def table(self) -> pd.DataFrame:
+        """Every number of the page. `section` says what `name` is of."""
+        columns = "model section name accuracy low high images fooled clean result evidence"
+        table = pd.concat(self._sections()).reindex(columns=columns.split())
+        return table.astype({"images": "Int64", "fooled": "Int64"})
+
+    def _sections(self) -> Iterator[pd.DataFrame]:
+        for model, audit in self.audits.items():
+            frames = {
+                "attack": audit.to_frame(),
+                "check": audit.checks(),
+                "class": audit.by_class(),
+            }
+            frames |= {"eps": audit.curve()} if audit.has_curve else {}
+            if self.transfer is not None:
+                column = self.transfer[model].rename_axis("transfer")
+                frames["transfer"] = column.reset_index(name="accuracy")
+            if (cells := self.corruptions.get(model)) is not None:
+                names = cells["corruption"] + " " + cells["severity"].astype(str)
+                frames["corruption"] = cells.assign(corruption=names)
+            for section, frame in frames.items():
+                yield frame.rename(columns={section: "name"}).assign(model=model, section=section)
+
+    def html(self) -> str:
+        picture = io.BytesIO()
+        self.figure(captioned=False).savefig(picture, format="png", dpi=canvas.PNG_DPI)
+        norm = next(iter(self.audits.values())).record.norm
+        return filled_in(
+            "audits/page.html",
+            page=self,
+            picture=as_base64(picture.getvalue()),
+            step_label=step_label,
+            budget_text=ATTACKS[norm].budget_text,
+        )
+
+
+def step_label(name: str) -> str:
+    if name.startswith(TRANSFER):
+        return f"Transfer from {name.removeprefix(TRANSFER)}"
+    if name.startswith(UNMASKED):
+        return f"{step_label(name.removeprefix(UNMASKED))}, straight through"
+    return STEPS.get(name) or ATTACKS[name].label

@@ -1,0 +1,51 @@
+"""Accuracy against the budget."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from numpy.typing import NDArray
+
+from robustlens.attacks import ATTACKS
+from robustlens.reporting.audits.accuracies import Audited
+from robustlens.reporting.plots import canvas
+
+REACH = 2.5  # of an audit's axis, in budgets
+SMALL_BUDGET = 0.15  # Below this, l-inf budgets are shown in grey levels.
+
+
+def budget_curve(axes: Axes, distances: NDArray[Any], colour: str) -> None:
+    steps = np.sort(np.append(distances[np.isfinite(distances)], 0))
+    left = 100 * (1 - np.searchsorted(np.sort(distances), steps, "right") / len(distances))
+    end = max(steps[-1], axes.get_xlim()[1])
+    axes.step([*steps, end], [*left, left[-1]], where="post", color=colour, linewidth=1.2)
+
+
+def budget_axes(axes: Axes, norm: str, longest: float) -> None:
+    axes.set(xlim=(0, longest), ylim=(-2, 102), ylabel="Accuracy (%)")
+    axes.set_xlabel(f"{ATTACKS[norm].label} budget ε")
+    if norm == "linf" and longest < SMALL_BUDGET:
+        stride = 2.0 ** np.ceil(np.log2(255 * longest / 6))
+        levels = np.arange(0, 255 * longest + 1e-9, stride)
+        axes.set_xticks(levels / 255, [f"{level:g}/255" if level else "0" for level in levels])
+    axes.grid(color="0.9", linewidth=0.5)
+
+
+def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
+    """A model without a curve has only its clean and its audited accuracy."""
+    colours, first = canvas.palette(audits), next(iter(audits.values())).record
+    budget_axes(axes, first.norm, REACH * first.eps)
+    for name, audit in audits.items():
+        colour, (low, high) = colours[name], audit.interval
+        if audit.has_curve:
+            budget_curve(axes, audit.record.distances, colour)
+        else:
+            axes.plot(0, 100 * audit.record.clean.mean(), "o", color=colour, ms=4, clip_on=False)
+        axes.vlines(first.eps, low, high, colour, linewidth=1)
+        axes.plot(first.eps, audit.accuracy, "o", color=colour, ms=4)
+    axes.legend(
+        [Line2D([], [], color=colour, marker="o", ms=4) for colour in colours.values()],
+        [f"{canvas.wrapped(name, 2)}: {one.accuracy:.1f}%" for name, one in audits.items()],
+    )
