@@ -49,5 +49,6 @@ if IS_MAIN:
 include: "workflow/rules/datasets.smk"
 include: "workflow/rules/models.smk"
 include: "workflow/rules/measurements.smk"
+include: "workflow/rules/audits.smk"
 include: "workflow/rules/bottleneck.smk"
 include: "workflow/rules/figures.smk"

@@ -27,6 +27,5 @@ dependencies:
   - tqdm>=4.66
   - typer>=0.16
   - pip: # not on conda-forge
-      - pyautoattack==0.2.0
       - snakemake>=9.27
       - snakemake-executor-plugin-slurm>=2.8

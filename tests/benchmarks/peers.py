@@ -9,6 +9,7 @@ import contextlib
 import tempfile
 
 import attack_races
+import audit_races
 import distillation_race
 import plugin_race
 import similarity_races
@@ -25,6 +26,9 @@ RACES = {
     "plugins": plugin_race.main,
     "distillation": distillation_race.main,
     "attacks": attack_races.main,
+    "autoattack": audit_races.autoattack,
+    "pretrained-pgd": audit_races.pretrained,
+    "curve": audit_races.curve,
 }
 
 if __name__ == "__main__":

@@ -25,9 +25,9 @@ class Timing:
         return f"{self.seconds:.2f} s, {self.gibibytes:.2f} GiB"
 
 
-def race(*contenders):
+def race(*contenders, runs=RUNS):
     """A contender prepares its inputs and returns the work that is timed. Gives medians."""
-    rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(RUNS)]
+    rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(runs)]
     return [
         Timing(
             statistics.median(run.seconds for run in own),

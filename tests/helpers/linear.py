@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.optimize import brentq, linprog
 from torch import nn
 
 import robustlens as rl
@@ -52,6 +53,52 @@ class Linear:
 
     def after(self, function):
         return nn.Sequential(Then(function), self.network)
+
+
+class BoxedLinear:
+    """Many of its pixels are 0 or 1. A solver gives each image's `distances` within [0, 1].
+
+    `eps` lies in the widest gap among the middle ones.
+    """
+
+    def __init__(self, norm, classes, count=24):
+        random = torch.Generator().manual_seed(0)
+        weight = torch.randn(classes, 48, generator=random)
+        self.network = nn.Sequential(nn.Flatten(), nn.Linear(48, classes)).eval()
+        self.network[1].load_state_dict({"weight": weight, "bias": -weight.sum(1) / 2})
+        self.images = (1.4 * torch.rand(count, 3, 4, 4, generator=random) - 0.2).clamp(0, 1)
+        logits = self.network(self.images).detach().double().numpy()
+        self.labels, weight = torch.tensor(logits.argmax(1)), weight.double().numpy()
+        self.labels[0] = (self.labels[0] + 1) % classes
+        self.distances = np.array(
+            [
+                min(
+                    _least_change(norm, pixels, weight[rival] - weight[label], z[label] - z[rival])
+                    for rival in set(range(classes)) - {label}
+                )
+                for pixels, z, label in zip(
+                    self.images.flatten(1).double().numpy(),
+                    logits,
+                    self.labels.tolist(),
+                    strict=True,
+                )
+            ]
+        )
+        middle = np.sort(self.distances)[count // 3 : 2 * count // 3]
+        widest = np.diff(middle).argmax()
+        self.eps = float(middle[widest : widest + 2].mean())
+
+
+def _least_change(norm, pixels, slopes, gap):
+    """Each value moves by an amount within its room, in the direction of its slope."""
+    gains, room = abs(slopes), np.where(slopes > 0, 1 - pixels, pixels)
+    if gap <= 0 or gains @ room < gap:
+        return 0 if gap <= 0 else np.inf
+    if norm == "l1":
+        return linprog(np.ones(len(room)), [-gains], [-gap], bounds=[(0, one) for one in room]).fun
+    speeds = gains if norm == "l2" else 1
+    time = brentq(lambda time: gains @ np.minimum(time * speeds, room) - gap, 0, 1e6)
+    return np.linalg.norm(np.minimum(time * speeds, room), 2 if norm == "l2" else np.inf)
 
 
 FACTORY = f"""from torch import nn

@@ -27,6 +27,7 @@ from support import (
     noise_images,
     quick_attack,
     tiny_model,
+    write_corruptions,
 )
 from torch import nn
 from torch.utils.data import TensorDataset
@@ -42,6 +43,7 @@ from robustlens.models import ARCHITECTURES, FACTORY, architectures
 from robustlens.models.tensor_files import read_tensors
 from robustlens.pipeline.revisions import STAGES
 from robustlens.similarity import MEASURES
+from robustlens.specs import audits
 from robustlens.specs.encoding import file_hash
 from robustlens.training import LOSSES, OPTIMISERS, SCHEDULES, TRAINER
 from robustlens.training.objectives import BatchLoss
@@ -104,7 +106,7 @@ def _task():
 
 
 class _InFloat32(nn.Module):
-    """pyautoattack takes no float64. The gradients' signs are still found in it."""
+    """As training gives it to APGD and FAB. The gradients' signs are still found in float64."""
 
     def __init__(self, network):
         super().__init__()
@@ -246,6 +248,9 @@ def _stage(stage):
     row = accuracy, replace(accuracy, name="rms")
     results = (
         *(DIGITS, model, evaluation, store, comparison, fitted, specs.Embedding(fitted, 12)),
+        audits.Audit(model, 4, "l2", 0.01, "quick"),
+        audits.Transfer((model, model), 6, "l2", 0.01),
+        audits.Corruptions(model, 2, write_corruptions(Path("c")).checksum(), "c"),
         specs.Inversion(fitted, (fitted,), ((1.0, 1.0),), 2),
         layouts.Figure("figure", "", "", panels, "inferno"),
         layouts.Table("table", "", "", ("a", "b"), ("A", "B"), (row,), intervals=True),
@@ -265,6 +270,7 @@ def _stored_arrays(path):
     with h5py.File(path) as file:
         file.visititems(lambda _, item: items.append(item))
         arrays = [item[()] for item in items if isinstance(item, h5py.Dataset)]
+    arrays = [np.nan_to_num(array, posinf=0) for array in arrays]
     numeric = [array for array in arrays if array.dtype.kind in "biuf" and array.size]
     return [array.mean((0, 2)) if array.dtype == np.uint8 else array for array in numeric]
 

@@ -10,6 +10,7 @@ import yaml
 from PIL import Image
 
 from robustlens import attacks, specs
+from robustlens.datasets.corruptions import CORRUPTIONS, CorruptedImages
 from robustlens.datasets.images import Images
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.settings.loading import SCALES, load_settings
@@ -150,3 +151,13 @@ def write_archive(path, files):
             member.size = len(content)
             archive.addfile(member, io.BytesIO(content))
     return path
+
+
+def write_corruptions(folder, each=10, side=32):
+    """Noise in the layout of CIFAR-10-C, with `each` images for a severity."""
+    random = np.random.RandomState(0)
+    folder.mkdir()
+    np.save(folder / "labels.npy", np.tile(np.arange(each) % 10, 5).astype(np.uint8))
+    for name in (*CORRUPTIONS, "spatter"):
+        np.save(folder / name, random.randint(0, 256, (5 * each, side, side, 3), np.uint8))
+    return CorruptedImages(folder, 2)

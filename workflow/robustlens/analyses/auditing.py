@@ -15,7 +15,7 @@ from robustlens.analyses.results import SUFFIXES, Findings, Page, analysing, fil
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
-from robustlens.evaluation.audit import Audit
+from robustlens.evaluation.audit import Auditor
 from robustlens.evaluation.records import AuditRecord
 from robustlens.evaluation.transfer import transfer_batches
 from robustlens.registry.hashing import definition_hash
@@ -81,8 +81,8 @@ def audit(
         for network in (model, *others.values()):
             check_classes(network, source, images if labels is None else None)
         place, origin = (Path(folder).expanduser(), _origin(model)) if folder else (None, "")
-        plan = Audit(norm, budget, effort, seed, place, origin)
-        for batch in plan.batches(model, source, batch_size):
+        auditor = Auditor(norm, budget, effort, seed, place, origin)
+        for batch in auditor.batches(model, source, batch_size):
             batches.append(batch)
             bar.update(len(batch.labels))
         record = AuditRecord.joined(batches)
@@ -113,7 +113,7 @@ def save_page(page: "AuditPage", path: Path) -> list[Path]:
 
 def _origin(model: nn.Module) -> str:
     """Of the weights and of the audit's code. The model's own code shows in its answers."""
-    digest = hashlib.sha256(definition_hash(("robustlens.evaluation.audit:Audit",)).encode())
+    digest = hashlib.sha256(definition_hash(("robustlens.evaluation.audit:Auditor",)).encode())
     for tensor in model.state_dict().values():
         if isinstance(tensor, torch.Tensor):
             digest.update(tensor.cpu().double().numpy().tobytes())

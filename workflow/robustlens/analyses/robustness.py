@@ -14,10 +14,10 @@ from robustlens.analyses.auditing import Models, by_name
 from robustlens.analyses.loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
-from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES, CorruptedImages
+from robustlens.datasets.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
 from robustlens.evaluation import PGD_STEPS, checked_threat
-from robustlens.evaluation.corruptions import corrupted_cells
+from robustlens.evaluation.corruptions import corrupted_answers
 from robustlens.evaluation.curve import distance_batches
 from robustlens.evaluation.records import Shares
 from robustlens.evaluation.transfer import transfer_batches
@@ -157,12 +157,9 @@ def corruptions(
     model: nn.Module, folder: str | Path, count: int | None = None, *, progress: bool | None = None
 ) -> Corrupted:
     """The accuracy on CIFAR-10-C or CIFAR-100-C. `count` takes the first images of each cell."""
-    images, cells, shape = CorruptedImages(folder, count), [], (len(CORRUPTIONS), len(SEVERITIES))
-    with analysing("Corruptions", shape[0] * shape[1] * images.count, model, 0, progress) as bar:
-        for correct in corrupted_cells(model, images):
-            cells.append(correct)
-            bar.update(len(correct))
-    return Corrupted(np.reshape(cells, (*shape, -1)))
+    images = CorruptedImages(folder, count)
+    with analysing("Corruptions", len(images), model, 0, progress) as bar:
+        return Corrupted(corrupted_answers(model, images, bar.update))
 
 
 def _page(aspect: float, title: str, footer: str) -> Page:

@@ -2,35 +2,35 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import pandas as pd
 import torch
 
 from robustlens.activations.matrices import Axis, read_matrix
+from robustlens.analyses.auditing import AuditResult
 from robustlens.analyses.comparison import LayerSimilarity
 from robustlens.analyses.distillation import Channels
 from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
 from robustlens.analyses.results import Findings
+from robustlens.analyses.robustness import Corrupted, Transfer
 from robustlens.analyses.training import History
 from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError
 from robustlens.experiments.labels import network_name
-from robustlens.specs import Comparison, Distillation, Evaluation, Extraction
+from robustlens.reporting.audits.accuracies import threat_name
+from robustlens.specs import Comparison, Distillation, Evaluation, Extraction, audits
 from robustlens.specs.encoding import from_json
 from robustlens.storage import (
     METRICS_TABLE,
     RECEIPT,
     WEIGHTS,
     open_hdf5,
+    read_array,
     read_record,
     snapshot_group,
 )
 from robustlens.storage.marks import damaged_file
 from robustlens.storage.metrics import whole_metrics
-
-if TYPE_CHECKING:
-    pass
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Numbers:
 
 
 def open_result(path: str | Path, epoch: int | None = None) -> Findings | Numbers:
-    """An evaluation, comparison or distillation; a trained model's folder; a figure or a table.
+    """An evaluation, audit, comparison or distillation; a model's folder; a figure or a table.
 
     `epoch` chooses among the snapshots of an evaluation that has several. The default is the last.
     """
@@ -68,10 +68,17 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
             return _evaluation(path, spec, epoch)
         case Comparison():
             return _comparison(path, spec)
+        case audits.Audit():
+            return AuditResult.stored_in(path)
+        case audits.Transfer():
+            names, threat = tuple(map(network_name, spec.models)), threat_name(spec.norm, spec.eps)
+            return Transfer(names, read_array(path, "shares"), threat)
+        case audits.Corruptions():
+            return Corrupted(read_array(path, "correct"))
         case Distillation():
             return _distillation(path)
     raise RobustlensError(
-        f"{path} is no evaluation, comparison, distillation, training, figure or table. "
+        f"{path} is no evaluation, audit, comparison, distillation, training, figure or table. "
         "load_images and load_model open datasets and weights, and docs/formats.md has the rest."
     )
 

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from robustlens.cli import analyses, project, results
+from robustlens.cli import analyses, audit, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
 from robustlens.registry.sources import importing_from_here
@@ -21,6 +21,7 @@ app = typer.Typer(
 )
 app.command()(analyses.compare)
 app.command()(analyses.evaluate)
+app.command()(audit.audit)
 app.command()(analyses.distill)
 app.command()(analyses.layers)
 app.command()(project.init)

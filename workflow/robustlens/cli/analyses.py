@@ -1,47 +1,38 @@
 """Commands that analyse a user's models at once, with no workflow and no config."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 import robustlens as rl
 from robustlens import bottleneck, similarity
-from robustlens.attacks import ATTACKS
 from robustlens.cli.columns import print_columns
+from robustlens.cli.model_options import (
+    ATTACK,
+    OWN,
+    Arch,
+    Arguments,
+    Attack,
+    BatchSize,
+    Classes,
+    Count,
+    EvaluationBatch,
+    Factory,
+    ForB,
+    Images,
+    Mean,
+    Model,
+    Out,
+    Size,
+    Split,
+    Std,
+    names_of,
+    option,
+    save,
+)
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.runtime.memory import LARGEST_SIDE
-
-if TYPE_CHECKING:
-    from robustlens.analyses.results import Findings
-
-
-def _option(text: str, *names: str) -> typer.models.OptionInfo:
-    return typer.Option(*names, help=text)  # type: ignore[no-any-return]
-
-
-MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
-OWN = " Or your own, as module:name."
-ATTACK = f"One of {', '.join(ATTACKS)}.{OWN} Settings follow, as in autoattack:eps=2/255,steps=50."
-EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
-
-Model = Annotated[str, typer.Argument(help=MODEL)]
-Arch = Annotated[str | None, _option("A known architecture, such as wrn-28-10.")]
-Factory = Annotated[str | None, _option("module:function that builds the network.")]
-Arguments = Annotated[str | None, _option("Of the factory, as num_classes=10,width=2.")]
-Mean = Annotated[str | None, _option("Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
-Std = Annotated[str | None, _option("What they are then divided by.")]
-ForB = Annotated[str | None, _option("The same for the second model, if it differs.")]
-Images = Annotated[Path, _option("Class folders, an .npz file, or CIFAR-10's binary folder.")]
-Size = Annotated[int | None, typer.Option(min=1, help="Resize each image's central square to it.")]
-Count = Annotated[int, typer.Option(min=1, help="The most images to use: a fixed random subset.")]
-Split = Annotated[str, _option("test, val or train. Without test images, val is used.")]
-Classes = Annotated[
-    str | None, _option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")
-]
-Out = Annotated[Path, _option("OUT.csv, OUT.pdf and OUT.png are written.")]
-BatchSize = Annotated[int, typer.Option(min=1, help="Lower it if memory runs out.")]
-Attack = Annotated[str | None, _option(f"Attack the images first. {ATTACK}")]
 
 
 def compare(
@@ -59,10 +50,10 @@ def compare(
     arguments_b: ForB = None,
     mean_b: ForB = None,
     std_b: ForB = None,
-    layer: Annotated[list[str] | None, _option("A name, glob or type. Repeat it for more.")] = None,
-    layer_b: Annotated[list[str] | None, _option("The same for the second model.")] = None,
-    attack: Annotated[str | None, _option(f"Attack the second model's images. {ATTACK}")] = None,
-    metric: Annotated[str, _option(f"One of {', '.join(similarity.MEASURES)}.{OWN}")] = "cka",
+    layer: Annotated[list[str] | None, option("A name, glob or type. Repeat it for more.")] = None,
+    layer_b: Annotated[list[str] | None, option("The same for the second model.")] = None,
+    attack: Annotated[str | None, option(f"Attack the second model's images. {ATTACK}")] = None,
+    metric: Annotated[str, option(f"One of {', '.join(similarity.MEASURES)}.{OWN}")] = "cka",
     size: Size = None,
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
@@ -87,9 +78,7 @@ def compare(
     second = Described(arch_b, factory_b, arguments_b, mean_b, std_b).with_defaults(first)
     a = first.load(model_a, data[:2][0])
     b = second.load(model_b or model_a, data[:2][0]) if model_b or second != first else a
-    names = [_short(model) for model in (model_a, model_b or model_a)]
-    if names[0] == names[1] and model_b:
-        names = [_short(str(Path(model).parent)) for model in (model_a, model_b)]
+    names = names_of([model_a, model_b]) if model_b else 2 * names_of([model_a])
     result = rl.compare(
         a,
         b,
@@ -102,15 +91,15 @@ def compare(
         arguments=metric_arguments,
         names=(names[0], f"{names[1]} ({attack})" if attack else names[1]),
     )
-    _save(result, out)
+    save(result, out)
 
 
 def evaluate(
     model: Model,
     *,
     images: Images,
-    attack: Annotated[list[str], _option(f"{ATTACK} Repeat it for more.")] = ["linf"],  # noqa: B006
-    eps: Annotated[str | None, _option("The budget of each attack that names none.")] = None,
+    attack: Annotated[list[str], option(f"{ATTACK} Repeat it for more.")] = ["linf"],  # noqa: B006
+    eps: Annotated[str | None, option("The budget of each attack that names none.")] = None,
     arch: Arch = None,
     factory: Factory = None,
     arguments: Arguments = None,
@@ -120,7 +109,7 @@ def evaluate(
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
-    batch_size: Annotated[int | None, typer.Option(min=1, help=EVALUATION_BATCH)] = None,
+    batch_size: EvaluationBatch = None,
     out: Out = Path("evaluate"),
 ) -> None:
     """A classifier's accuracy, clean and under attacks.
@@ -146,15 +135,15 @@ def evaluate(
         for row in result.to_frame().to_dict("records")
     ]
     print_columns([["attack", f"% of {len(data):,}", "95% interval", "settings"], *rows])
-    _save(result, out)
+    save(result, out)
 
 
 def distill(
     model: Model,
     *,
     images: Images,
-    layer: Annotated[str | None, _option("Needed unless it is one of our WRNs or VGGs.")] = None,
-    beta: Annotated[float, _option("The weight of the information loss.")] = bottleneck.BETA,
+    layer: Annotated[str | None, option("Needed unless it is one of our WRNs or VGGs.")] = None,
+    beta: Annotated[float, option("The weight of the information loss.")] = bottleneck.BETA,
     steps: Annotated[int, typer.Option(min=1, help="Of the fit.")] = bottleneck.STEPS,
     attack: Attack = None,
     arch: Arch = None,
@@ -199,7 +188,7 @@ def distill(
         "Control: a mask fitted to a wrong label yields it": control.robust_prediction == wrong,
     }
     print_columns([name, f"{100 * share.float().mean():.1f}%"] for name, share in shares.items())
-    _save(result, out)
+    save(result, out)
 
 
 def layers(
@@ -208,11 +197,11 @@ def layers(
     size: Annotated[
         int, typer.Option(min=1, max=LARGEST_SIDE, help="The side of the images that it takes.")
     ] = 32,
-    layer: Annotated[list[str] | None, _option("A name, glob or type; '*' adds blocks.")] = None,
+    layer: Annotated[list[str] | None, option("A name, glob or type; '*' adds blocks.")] = None,
     arch: Arch = None,
     factory: Factory = None,
     arguments: Arguments = None,
-    out: Annotated[Path | None, _option("Also write OUT.csv, OUT.pdf and OUT.png.")] = None,
+    out: Annotated[Path | None, option("Also write OUT.csv, OUT.pdf and OUT.png.")] = None,
 ) -> None:
     """List a network's layers in the order that it calls them.
 
@@ -231,13 +220,4 @@ def layers(
     frame = result.to_frame().astype(str)
     print_columns([list(frame.columns), *frame.to_numpy()])
     if out:
-        _save(result, out)
-
-
-def _short(model: str) -> str:
-    return model.rpartition(":")[2] if ":" in model else Path(model).stem
-
-
-def _save(result: "Findings", out: Path) -> None:
-    stem = out.with_suffix("") if out.suffix.lower() in (".csv", ".pdf", ".png") else out
-    typer.echo(f"Wrote {', '.join(map(str, result.save(stem)))}.", err=True)
+        save(result, out)

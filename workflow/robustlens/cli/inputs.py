@@ -99,6 +99,14 @@ def make_attack(text: str, eps: str | None = None) -> Attack:
     return make(name, **{"eps": eps} | settings)
 
 
+def threat_of(text: str, eps: str | None) -> tuple[str, Any]:
+    """From "l2", or from "l2:eps=0.5" as an attack is written."""
+    norm, settings = name_and_settings(text)
+    if others := settings.keys() - {"eps"}:
+        raise RobustlensError(f"An audit chooses its own {min(others)}. Give only a norm and eps.")
+    return norm, settings.get("eps", eps)
+
+
 def name_and_settings(text: str) -> tuple[str, dict[str, Any]]:
     """From "linf", "linf:eps=2/255,steps=10", or "module:name:eps=0.1"."""
     name, *listed = re.split(r":(?=\s*\w+\s*=|{|$)", text, maxsplit=1)

@@ -45,6 +45,9 @@ class CorruptedImages:
         self._labels, self.count = labels.astype(np.int64), min(count or self._each, self._each)
         self.classes = int(labels.max()) + 1
 
+    def __len__(self) -> int:
+        return len(CORRUPTIONS) * len(SEVERITIES) * self.count
+
     def cells(self) -> Iterator[Split]:
         """By corruption, and then by severity."""
         for pixels in self._files:

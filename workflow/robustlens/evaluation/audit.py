@@ -34,7 +34,7 @@ UNBOUNDED = {"eps": 1, "steps": 50, "step_size": 0.02}
 
 
 @dataclass(frozen=True)
-class Audit:
+class Auditor:
     """With a `folder` it resumes. `origin` must then change with the model's weights and code."""
 
     norm: str
@@ -69,7 +69,7 @@ class Audit:
 
 
 class _Batch:
-    def __init__(self, audit: Audit, model: nn.Module, task: Task, diagnosis: Diagnosis) -> None:
+    def __init__(self, audit: Auditor, model: nn.Module, task: Task, diagnosis: Diagnosis) -> None:
         self._audit, self._effort, self._norm = audit, EFFORTS[audit.effort], NORMS[audit.norm]
         self._images, self._labels = task.images, task.labels
         self._victims = Victims(model, task.images, diagnosis, self._effort.draws)
@@ -187,7 +187,7 @@ class _Batch:
         batch = self._images, self._labels, self._norm
         found = least_distances(victim, *batch, effort.steps, effort.curve_targets, generator)
         record.distances[:] = np.minimum(record.distances, _array(found))
-        record.attacks["least-distance"] = 1.0 * (_array(found) > record.eps)
+        record.attacks["least-distance"] = (_array(found) > record.eps).astype(np.float64)
         record.worst[:] = np.minimum(record.worst, record.attacks["least-distance"])
 
     def _ask_again(self, _: Generator) -> None:

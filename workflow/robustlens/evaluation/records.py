@@ -89,7 +89,8 @@ class AuditRecord:
         columns = {name: file[name][:] for name in _COLUMNS}
         groups = {name: {key: one[:] for key, one in file[name].items()} for name in _GROUPS}
         diagnosis = Diagnosis(**json.loads(file.attrs["diagnosis"]))
-        return cls(diagnosis=diagnosis, **settings | columns | groups)
+        values: dict[str, Any] = settings | columns | groups
+        return cls(diagnosis=diagnosis, **values)
 
 
 _SETTINGS = {"norm": str, "eps": float, "effort": str, "classes": int}

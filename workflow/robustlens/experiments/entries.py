@@ -6,6 +6,7 @@ from typing import Any
 
 from robustlens.experiments.labels import provenance
 from robustlens.experiments.layouts import (
+    Audits,
     Claim,
     Claims,
     Exhibit,
@@ -64,7 +65,7 @@ class Entry:
     name: str
     title: str
     is_table: bool
-    describe: Callable[[Study], Grid | Rows | Scores | list[Claim]] = field(repr=False)
+    describe: Callable[[Study], Grid | Rows | Scores | Audits | list[Claim]] = field(repr=False)
     caption: str = ""
     is_own: bool = False
 
@@ -75,7 +76,7 @@ class Entry:
 
     def layout(self, study: Study) -> Layout:
         content = self.describe(study)
-        layout: Figure | Table | Scores | Claims
+        layout: Figure | Table | Scores | Audits | Claims
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
@@ -85,7 +86,7 @@ class Entry:
             plot = study.settings.plot
             colormap, style = content.colormap or plot.colormap, content.style or style_of(plot)
             layout = Figure(self.name, self.title, "", panels, colormap or "inferno", style)
-        elif isinstance(content, Scores):
+        elif isinstance(content, Scores | Audits):
             layout = content
         else:
             layout = Claims(self.name, self.title, "", tuple(content))

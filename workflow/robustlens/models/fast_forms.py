@@ -16,9 +16,10 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 from torch.nn.utils import fuse_conv_bn_eval
 
-from robustlens.models.streamlining import is_untouched
+from robustlens.models.streamlining import is_ours, is_untouched
 from robustlens.runtime.devices import has_bfloat16
 
+KNOWN_LAYERS = nn.Conv2d, nn.Linear, nn.BatchNorm2d
 PROBE_IMAGES = 2
 LEAST_FLOPS = 4e7  # A smaller network spends more on casting to bfloat16 than it gains.
 # The largest error as a share of the logits' range, and the least cosine between the gradients.
@@ -81,7 +82,8 @@ def _traced(model: nn.Module, probe: Tensor) -> _Trace:
     layers = {
         name: layer
         for name, layer in model.named_modules()
-        if name and type(layer) in (nn.Conv2d, nn.Linear, nn.BatchNorm2d) and is_untouched(layer)
+        if name and is_untouched(layer) and isinstance(layer, KNOWN_LAYERS)
+        if type(layer) in KNOWN_LAYERS or is_ours(layer)  # Anyone's subclass may compute anything.
     }
     with ExitStack() as hooks, torch.enable_grad():
         for name, layer in layers.items():
@@ -91,7 +93,7 @@ def _traced(model: nn.Module, probe: Tensor) -> _Trace:
         readers = _readers(logits)
         trace = _Trace(logits.detach(), _gradient(logits, logits.detach(), variable))
     once = {name: steps[0] for name, steps in calls.items() if len(steps) == 1}
-    makers = {made: name for name, (_, made) in once.items() if type(layers[name]) is nn.Conv2d}
+    makers = {made: name for name, (_, made) in once.items() if isinstance(layers[name], nn.Conv2d)}
     trace.pairs = [
         (makers[read], name)
         for name, (read, _) in once.items()

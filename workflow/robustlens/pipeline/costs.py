@@ -9,10 +9,13 @@ from typing import Literal, NamedTuple
 from robustlens import specs
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
+from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
+from robustlens.evaluation import EFFORTS, PGD_STEPS
 from robustlens.models import OWN
 from robustlens.pipeline.sizes import Size, size_at
 from robustlens.runtime.memory import GB
 from robustlens.similarity import MEASURES
+from robustlens.specs import audits
 from robustlens.storage import WEIGHTS
 from robustlens.training import LOSSES, LossKind
 
@@ -73,6 +76,16 @@ def cost_of(result: specs.Result) -> Cost:
             return Cost(disk=size, memory=4 * size, setting="the size of its checkpoint")
         case specs.Evaluation():
             return _evaluation(result)
+        case audits.Audit():
+            # This assumes that half of the images withstand the first attack.
+            return _passing(result.model, result.images, EFFORTS[result.effort].passes / 2)
+        case audits.Transfer():
+            passes = 2 * PGD_STEPS + 2 * len(result.models)
+            each = [_passing(model, result.images, passes) for model in result.models]
+            largest = max(each, key=lambda cost: cost.device_memory)
+            return replace(largest, work=total(*(cost.work for cost in each)))
+        case audits.Corruptions():
+            return _passing(result.model, result.images, len(CORRUPTIONS) * len(SEVERITIES))
         case specs.Extraction():
             return _extraction(result)
         case specs.Comparison():
@@ -169,6 +182,13 @@ def _evaluation(spec: specs.Evaluation) -> Cost:
     kept = 4 * pixels if spec.attack and spec.split == "test" else 0
     working = 3 * min(count, _evaluation_batch(model)) * _shape(model).values
     return Cost(work, images * (kept + 60), 2 * count * pixels, working, "evaluation.test_images")
+
+
+def _passing(model: specs.Network, images: int, passes: float) -> Cost:
+    """Of a measurement that stores a few numbers for each image."""
+    once = _evaluation(specs.Evaluation(model, images))
+    work = {operation: passes * count for operation, count in once.work.items()}
+    return replace(once, work=work, disk=4 * once.disk, setting="the figure's `images`")
 
 
 def _store(spec: specs.Extraction) -> tuple[int, int, int]:

@@ -7,8 +7,12 @@ from robustlens.pipeline.costs import PROCESS_BYTES, Cost, Operation, cost_of, i
 from robustlens.pipeline.sizes import size_at
 from robustlens.runtime.memory import GB
 from robustlens.settings import Settings
+from robustlens.specs import audits
 
-ON_GPU = (specs.Network, specs.Evaluation, specs.Extraction, specs.Distillation, specs.Inversion)
+ON_GPU = (
+    *(specs.Network, specs.Evaluation, specs.Extraction, specs.Distillation, specs.Inversion),
+    *(audits.Audit, audits.Transfer, audits.Corruptions),
+)
 CUDA_BYTES = 5 * GB  # of the host's memory, for CUDA's libraries and the compiler
 MEMORY_MARGIN = 1.5
 START_MINUTES = 20

@@ -21,6 +21,7 @@ from robustlens.specs import (
     OwnModel,
     Result,
 )
+from robustlens.specs.audits import Audit, Transfer
 from robustlens.training import training_components
 
 
@@ -28,7 +29,7 @@ from robustlens.training import training_components
 class Stage(Component):
     """What a rule runs, apart from the components that its spec names.
 
-    `token` is the key in every result of the first release, and so must never change.
+    `token` starts the key of each of its results, and so must never change.
     """
 
     token: str = ""
@@ -52,6 +53,9 @@ STAGES = Registry(
             _stage("prepare_dataset", "a6c19e333c"),
             _stage("import_model", "7857cafadd"),
             _stage("evaluate_attack", "1cdc1a40ae", "robustlens.attacks.base:Attack"),
+            _stage("audit_model", "audit", "robustlens.attacks.base:Attack"),
+            _stage("transfer_attacks", "transfer", "robustlens.attacks.base:Attack"),
+            _stage("evaluate_corruptions", "corruptions"),
             _stage("extract_activations", "13b26a6434"),
             _stage("compare_layers", "38da6926f5", "robustlens.similarity:MeasureKind"),
             _stage("distill_features", "250103ea6b"),
@@ -79,6 +83,9 @@ def components_of(result: Result) -> Iterator[Component]:
         yield OWN_IMAGES if result.own else DATASETS.find(result.name)
     if isinstance(result, Evaluation) and result.attack:
         yield ATTACKS.find(result.attack.name).with_settings(result.attack.settings)
+    if isinstance(result, Audit | Transfer):
+        parts = "bim", "apgd-ce", "apgd-dlr", "apgd-t", "fab", "square"
+        yield from map(ATTACKS.find, (result.norm, *parts * isinstance(result, Audit)))
     if isinstance(result, Comparison):
         yield MEASURES.find(result.metric)
     if isinstance(result, OwnModel) and result.factory:

@@ -71,7 +71,7 @@ def _exhibit(exhibit: Exhibit, config: Mapping[str, Any]) -> dict[str, Any]:
 
 def _summary(numbers: pd.DataFrame) -> pd.DataFrame:
     names = ("panel_row", "panel_column", "panel", "y_axis", "x_axis", "series", "part", "measure")
-    keys = [numbers[name] for name in names if name in numbers]
+    keys = [numbers[name] for name in (*names, "model", "section") if name in numbers]
     if "value" not in numbers:
         return numbers.groupby(keys, sort=False).size().reset_index(name="rows")
     values = pd.to_numeric(numbers["value"]).groupby(keys, sort=False)

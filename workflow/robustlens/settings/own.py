@@ -6,9 +6,11 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from robustlens.attacks import CUSTOMARY_BUDGETS
 from robustlens.bottleneck import BETA
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.errors import known_name
+from robustlens.evaluation import EFFORTS, checked_threat
 from robustlens.registry.sources import code_name
 from robustlens.runtime.memory import LARGEST_SIDE
 from robustlens.settings.attacks import LINF, Attack, Attacks
@@ -142,6 +144,25 @@ class Table(AttackedPanel):
     footer: bool | None = None
 
 
+class Audit(Plot):
+    kind: Literal["audit"]
+    dataset: str
+    models: Names
+    where: Run = Run()
+    title: str | None = None
+    images: Samples = DEFAULT_IMAGES
+    labels: dict[str, str] = Field(default_factory=dict)
+    norm: Annotated[str, one_of("norm", CUSTOMARY_BUDGETS)] = "linf"
+    eps: Positive | None = None
+    effort: Annotated[str, one_of("effort", EFFORTS)] = "standard"
+    corruptions: Location | None = None
+
+    @model_validator(mode="after")
+    def _has_a_sound_budget(self) -> Self:
+        checked_threat(self.norm, self.eps)
+        return self
+
+
 class Heatmaps(Figure):
     kind: Literal["heatmap"] = "heatmap"
     panels: Annotated[tuple[HeatmapPanel, ...], AS_LIST, Field(min_length=1)]
@@ -162,7 +183,8 @@ class Channels(Figure):
     panels: Annotated[tuple[ChannelsPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-AnyFigure = Heatmaps | Curves | Accuracies | Channels | Table
+WithPanels = Heatmaps | Curves | Accuracies | Channels
+AnyFigure = WithPanels | Table | Audit
 KINDS = [
     kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
 ]
@@ -172,7 +194,11 @@ def _with_kind(figure: Any) -> Any:
     if not isinstance(figure, dict):
         raise ValueError("a figure needs a dataset and panels")
     kind = known_name("kind", str(figure.get("kind", "heatmap")), KINDS)
-    if kind != "table" and "panels" not in figure:  # A lone panel's keys may be the figure's own.
+    if kind == "audit" and "model" in figure and "models" not in figure:
+        figure = {"models" if key == "model" else key: one for key, one in figure.items()}
+    if (
+        kind not in ("table", "audit") and "panels" not in figure
+    ):  # A lone panel's keys may be the figure's own.
         own = {key: one for key, one in figure.items() if key in {"kind", *Figure.model_fields}}
         figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}
     panels = figure.get("panels")

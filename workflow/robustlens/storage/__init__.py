@@ -164,3 +164,8 @@ def open_tensors(path: Path, framework: str) -> Iterator[Any]:
 def read_metadata(path: Path) -> dict[str, str]:
     with open_tensors(path, "numpy") as file:
         return file.metadata() or {}
+
+
+def read_array(path: Path, name: str) -> Any:
+    with open_hdf5(path) as file:
+        return file[name][:]

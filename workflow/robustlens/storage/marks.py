@@ -23,6 +23,8 @@ def damaged_file(target: Path, marks: Mapping[str, list[Any]]) -> Path | None:
             now = _mark_of(file)
             if now[2] != contents or (now[0] < size and now[1] != ending):
                 return file
+        elif suffix == ".html":  # No rule declares an audit's page, so nothing else would miss it.
+            return file
     return None
 
 

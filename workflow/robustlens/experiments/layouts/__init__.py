@@ -3,6 +3,7 @@
 from robustlens.experiments.layouts.base import Layout, Region, Statistic, Stored, results_in
 from robustlens.experiments.layouts.evidence import REPORT, Claim, Claims, Exhibit, Quantity, Report
 from robustlens.experiments.layouts.figures import (
+    Audits,
     Bar,
     Bars,
     Curves,
@@ -21,6 +22,7 @@ from robustlens.experiments.layouts.figures import (
 
 __all__ = [
     "REPORT",
+    "Audits",
     "Bar",
     "Bars",
     "Claim",

@@ -136,6 +136,26 @@ class Figure(Layout):
 
 
 @dataclass(frozen=True)
+class Audits(Layout):
+    """A figure with an HTML page beside it. `audits` and any `corruptions` follow `labels`."""
+
+    rule = "plot_figure"
+
+    name: str
+    title: str
+    provenance: str
+    labels: tuple[str, ...]
+    audits: tuple[Result, ...]
+    transfer: Result | None = None
+    corruptions: tuple[Result, ...] = ()
+    style: Style = Style()
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "figures" / f"{self.name}.pdf"
+
+
+@dataclass(frozen=True)
 class Table(Layout):
     """`columns` name the CSV's columns, and `headings` the LaTeX table's."""
 

@@ -99,10 +99,7 @@ class Accuracies:
         )
 
     def variants(self, panel: own.AttackedPanel) -> dict[str, Variant]:
-        each = (self.study.variants(name, self.dataset, panel.where) for name in panel.names)
-        found = self.naming.variants(variant for variants in each for variant in variants)
-        self.study.check_where([*dict.fromkeys(one.name for one in found.values())], panel.where)
-        return found
+        return self.naming.chosen(panel.names, self.dataset, panel.where)
 
     def _with_clean(self, panel: own.AttackedPanel) -> dict[str, Attack | None]:
         return {self.naming.of(CLEAN, "Clean"): None, **self.naming.attacks(panel.attacks)}

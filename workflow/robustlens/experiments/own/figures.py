@@ -8,6 +8,7 @@ from functools import cache
 from robustlens.errors import RobustlensError
 from robustlens.experiments.entries import Entry, Grid, style_of
 from robustlens.experiments.layouts import (
+    Audits,
     Bar,
     Bars,
     Curves,
@@ -19,6 +20,7 @@ from robustlens.experiments.layouts import (
     Tiles,
 )
 from robustlens.experiments.own.accuracies import Accuracies
+from robustlens.experiments.own.audits import audits_of
 from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
@@ -44,7 +46,9 @@ def own_entries(settings: Settings) -> list[Entry]:
     study = cache(lambda: OwnStudy(settings))
 
     def entry(name: str, figure: own.AnyFigure) -> Entry:
-        def describe(_: object) -> Grid | Scores:
+        def describe(_: object) -> Grid | Scores | Audits:
+            if isinstance(figure, own.Audit):
+                return audits_of(name, figure, study())
             naming = Naming(study(), figure.labels, _attacks_in(figure))
             accuracies = Accuracies(study(), naming, figure.dataset, figure.images)
             if isinstance(figure, own.Table):
@@ -59,7 +63,7 @@ def own_entries(settings: Settings) -> list[Entry]:
     return [entry(name, figure) for name, figure in settings.own.figures.items()]
 
 
-def _attacks_in(figure: own.AnyFigure) -> Iterator[AttackChoice]:
+def _attacks_in(figure: own.Table | own.WithPanels) -> Iterator[AttackChoice]:
     for panel in [figure] if isinstance(figure, own.Table) else figure.panels:
         if isinstance(panel, own.AttackedPanel):
             yield from panel.attacks

@@ -8,6 +8,7 @@ from robustlens.errors import RobustlensError
 from robustlens.experiments.labels import attack_name
 from robustlens.experiments.own.study import OwnStudy, Variant
 from robustlens.settings.attacks import AttackChoice
+from robustlens.settings.trainings import Run
 from robustlens.specs import Attack, Model, Network
 from robustlens.specs.arguments import from_text
 from robustlens.training import LOSSES
@@ -89,6 +90,22 @@ class Naming:
             if found.setdefault(label := self.variant(variant), variant) != variant:
                 raise RobustlensError(f"Two models have the label '{label}'. Change `labels`.")
         return found
+
+    def chosen(self, names: Iterable[str], dataset: str, where: Run) -> dict[str, Variant]:
+        each = (self._study.variants(name, dataset, where) for name in names)
+        found = self.variants(variant for variants in each for variant in variants)
+        self._study.check_where([*dict.fromkeys(one.name for one in found.values())], where)
+        return found
+
+    def networks(self, names: Iterable[str], dataset: str, where: Run) -> dict[str, Network]:
+        """Every run by itself, with its seed in its label where there are several."""
+        return {
+            f"{label}, seed {network.seed}"
+            if isinstance(network, Model) and variant.networks[1:]
+            else label: network
+            for label, variant in self.chosen(names, dataset, where).items()
+            for network in variant.networks
+        }
 
 
 def plain(value: Any) -> Any:

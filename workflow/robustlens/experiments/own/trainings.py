@@ -4,7 +4,7 @@ import json
 from dataclasses import fields, replace
 from typing import Any
 
-from robustlens.attacks import ATTACKS, PIXELS
+from robustlens.attacks import ATTACKS, CUSTOMARY_BUDGETS, PIXELS
 from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.study import CIFAR10, Study
 from robustlens.registry.settings import differing
@@ -27,6 +27,8 @@ class UsersStudy(Study):
             for key, value in self._usual(choice.name).items()
             if changes.keys().isdisjoint(kind.settings[key].follows)
         }
+        if "norm" in changes and not kind.is_plugin:
+            usual["eps"] = CUSTOMARY_BUDGETS[changes["norm"]]
         return Attack.of(choice.name, **usual | changes)
 
     def changes_in(self, choice: AttackChoice) -> dict[str, Any]:

@@ -15,21 +15,15 @@ from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images, read_images
 from robustlens.evaluation.accuracy import evaluate_batches, usual_batch_size, without_images
-from robustlens.pipeline.revisions import code_key
-from robustlens.pipeline.stages.networks import load_network
-from robustlens.runtime.checks import check_class_count
-from robustlens.runtime.classifier import count_classes
+from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.progress import Progress
 from robustlens.specs import Evaluation
-from robustlens.specs.encoding import short_hash
 from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
 
 
 def run(spec: Evaluation) -> None:
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
-    classes = count_classes(load_network(spec.model), ImageSource.of(data).first())
-    if not spec.model.dataset.own or spec.model.dataset.own.complete:
-        check_class_count(len(data.classes), classes)
+    classes = classes_of(spec.model, load_network(spec.model), data)
     attack = ATTACKS.find(spec.attack.name).build(spec.attack.settings) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
@@ -54,9 +48,7 @@ def _finish(
 ) -> list[Path]:
     """The files of one snapshot's batches, after making those that are missing."""
     weights, source = snapshot_path(spec.model.folder, epoch), ImageSource.of(data)
-    # Batches made by other code, weights or images get other names, and are never taken up.
-    origin = short_hash(f"{code_key(spec)}{data.checksum}".encode() + weights.read_bytes())
-    size = usual_batch_size(source)
+    origin, size = origin_of(spec, weights, data), usual_batch_size(source)
     paths = [folder / f"{origin}-{start}.h5" for start in range(0, len(source), size)]
     finished = len(list(takewhile(Path.exists, paths)))
     progress.advance(min(finished * size, len(source)))

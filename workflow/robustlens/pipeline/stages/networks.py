@@ -1,17 +1,24 @@
 """The network that a spec describes, on this job's device."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 from torch import nn
 
+from robustlens.datasets.batching import ImageSource
+from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import load_model
 from robustlens.models.factory_code import check_factory_unchanged, code_hash
+from robustlens.pipeline.revisions import code_key
+from robustlens.runtime.checks import check_class_count
+from robustlens.runtime.classifier import count_classes
 from robustlens.runtime.devices import best_device, channels_last
-from robustlens.specs import Model, Network, OwnModel
+from robustlens.specs import Model, Network, OwnModel, Result
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
+from robustlens.specs.encoding import short_hash
 from robustlens.storage import snapshot_path
 
 
@@ -34,3 +41,16 @@ def arguments_of(spec: OwnModel) -> dict[str, Any]:
     if is_unread and code_hash(str(spec.factory), arguments) != spec.code:
         raise RobustlensError(f"{spec.factory} was edited during this run. Run Snakemake again.")
     return dict(revealed(arguments))
+
+
+def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
+    """The network's, which must be the dataset's unless the user has mapped those to its own."""
+    classes = count_classes(network, ImageSource.of(data).first())
+    if not spec.dataset.own or spec.dataset.own.complete:
+        check_class_count(len(data.classes), classes)
+    return classes
+
+
+def origin_of(result: Result, weights: Path, data: Images) -> str:
+    """Names unfinished work, so that none by other code, weights or images is ever taken up."""
+    return short_hash(f"{code_key(result)}{data.checksum}".encode() + weights.read_bytes())

@@ -3,19 +3,46 @@
 import matplotlib.style
 
 from robustlens.errors import RobustlensError
-from robustlens.experiments.layouts import Bars, Curves, Examples, Figure, Heatmap, Scatter, Tiles
+from robustlens.experiments.layouts import (
+    Audits,
+    Bars,
+    Curves,
+    Examples,
+    Figure,
+    Heatmap,
+    Scatter,
+    Tiles,
+)
+from robustlens.reporting.audits.accuracies import Audited
+from robustlens.reporting.audits.page import AuditPage
 from robustlens.reporting.plots import bars, canvas, curves, gallery, heatmaps, scatter
 from robustlens.reporting.text import to_csv
-from robustlens.storage import write_text
+from robustlens.storage import read_array, write_text
 
 
-def run(spec: Figure) -> None:
+def run(spec: Figure | Audits) -> None:
     with matplotlib.style.context("default"), canvas.styled(spec.style):
+        if isinstance(spec, Audits):
+            page = _page_of(spec)
+            for suffix in (".html", ".csv", ".png", ".pdf"):
+                page.write(spec.path.with_suffix(suffix))
+            return
         drawing = _draw(spec)
         canvas.caption(drawing.figure, spec.title, " ".join([spec.provenance, *drawing.notes]))
         write_text(spec.path.with_suffix(".csv"), to_csv(drawing.numbers))
         for suffix in (".png", ".pdf"):
             canvas.save(drawing.figure, spec.path.with_suffix(suffix))
+
+
+def _page_of(spec: Audits) -> AuditPage:
+    audits = (Audited.stored_in(one.path) for one in spec.audits)
+    return AuditPage.of(
+        spec.title,
+        spec.provenance,
+        dict(zip(spec.labels, audits, strict=True)),
+        read_array(spec.transfer.path, "shares") if spec.transfer else None,
+        [read_array(one.path, "correct") for one in spec.corruptions],
+    )
 
 
 def _draw(spec: Figure) -> canvas.Drawing:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from robustlens.evaluation.records import AuditRecord, Shares
 from robustlens.registry.settings import read_number
 from robustlens.reporting.audits.checks import checks_of
 from robustlens.reporting.statistics import wilson
+from robustlens.storage import open_hdf5
 
 CLEAN, WORST, MEAN = "none", "worst", "mean"
 FACTORS = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4  # of the budget, at which a curve is tabulated
@@ -33,7 +35,7 @@ def accuracy_at(distances: NDArray[Any], budgets: Iterable[float | str]) -> pd.D
 
 
 def corruption_table(correct: NDArray[np.bool_]) -> pd.DataFrame:
-    """From (corruptions, severities, N). All cells show the same images, so means get no interval."""
+    """From (corruptions, severities, N). Cells share their images, so no mean has an interval."""
     cells = pd.DataFrame(
         {"corruption": name, "severity": severity} | accuracy_of(answers)
         for name, row in zip(CORRUPTIONS, correct, strict=True)
@@ -63,6 +65,11 @@ class Audited:
 
     record: AuditRecord
     class_names: Sequence[str] = ()
+
+    @classmethod
+    def stored_in(cls, path: Path) -> Self:
+        with open_hdf5(path) as file:
+            return cls(AuditRecord.read(file), tuple(file.attrs["class_names"]))
 
     @property
     def accuracy(self) -> float:

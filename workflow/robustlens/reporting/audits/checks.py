@@ -33,8 +33,8 @@ def _of_the_output(record: AuditRecord) -> Iterator[Check]:
     yield Check(
         "random",
         is_random,
-        "The model's output changes from one pass to the next. The attacks averaged over its draws, "
-        "and each accuracy is a mean over fresh ones."
+        "The model's output changes from one pass to the next. The attacks averaged over its "
+        "draws, and each accuracy is a mean over fresh ones."
         if is_random
         else "The model gives the same output on every pass.",
     )

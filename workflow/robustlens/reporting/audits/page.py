@@ -1,17 +1,28 @@
 """The audits of one or more models as a figure, a CSV, and one HTML file that runs no script."""
 
 import io
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import permutations
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
 from robustlens.evaluation import PGD_STEPS
-from robustlens.evaluation.records import TRANSFER, UNMASKED
-from robustlens.reporting.audits.accuracies import CLEAN, WORST, Audited, threat_name
+from robustlens.evaluation.records import TRANSFER, UNMASKED, Shares
+from robustlens.reporting.audits.accuracies import (
+    CLEAN,
+    WORST,
+    Audited,
+    corruption_table,
+    threat_name,
+    transfer_matrix,
+)
 from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.budgets import audit_curves
 from robustlens.reporting.text import as_base64, filled_in, to_csv
@@ -38,6 +49,25 @@ class AuditPage:
     audits: Mapping[str, Audited]
     transfer: pd.DataFrame | None = None
     corruptions: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+
+    @classmethod
+    def of(
+        cls,
+        title: str,
+        provenance: str,
+        audits: Mapping[str, Audited],
+        transferred: Shares | None,
+        corrupted: Sequence[NDArray[np.bool_]],
+    ) -> Self:
+        """What was `transferred` from the other models enters each one's worst case."""
+        names, tables = list(audits), map(corruption_table, corrupted)
+        merged = dict(audits)
+        for (row, source), (column, name) in permutations(enumerate(names), 2):
+            assert transferred is not None
+            record = merged[name].record.with_transfer(source, transferred[row, column])
+            merged[name] = replace(merged[name], record=record)
+        matrix = None if transferred is None else transfer_matrix(transferred, names)
+        return cls(title, provenance, merged, matrix, dict(zip(names, tables, strict=False)))
 
     def write(self, path: Path) -> None:
         """As the suffix says. It runs inside `canvas.styled`."""

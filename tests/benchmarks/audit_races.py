@@ -1,0 +1,157 @@
+"""AutoAttack and a whole curve on a robust WRN, and PGD on a pretrained ResNet-18."""
+
+from functools import partial
+
+import numpy as np
+import torch
+from isolation import in_a_fresh_process
+from race import distance_to_limit, race, report
+from torch.utils.flop_counter import FlopCounterMode
+from torchvision import transforms
+
+import robustlens as rl
+from robustlens.datasets import digits
+from robustlens.models.architectures import build
+from robustlens.runtime.devices import best_device, has_bfloat16, to_float_images
+from robustlens.runtime.modes import measuring
+
+ARCH, WEIGHTS, IMAGES, EPS = "wrn-16-1", "robust.pt", 48, 8 / 255
+BUDGETS = [levels / 255 for levels in (2, 4, 6, 8, 10, 12, 14, 16)]
+RESNET_IMAGES, RESNET_EPS = 16, 4 / 255
+
+
+def autoattack():
+    in_a_fresh_process(train)
+    compete(
+        "Standard AutoAttack", our_autoattack, peer_autoattack, "pyautoattack", (3, 1.5), runs=1
+    )
+
+
+def curve():
+    in_a_fresh_process(train)
+    peer = "eight runs of torchattacks' APGD"
+    compete("The accuracy at eight budgets", our_curve, peer_curve, peer, (4, 2), runs=1)
+
+
+def pretrained():
+    for title, until_fooled in (("PGD-20, every step", False), ("PGD-20, until fooled", True)):
+        ours = partial(our_pgd, until_fooled)
+        compete(title, ours, peer_pgd, "torchattacks", (2.5, 1.3), inputs=resnet_task)
+
+
+def wrn_task():
+    pixels, labels = (torch.from_numpy(part[:IMAGES]) for part in digits.generate(1, 32, 0).test)
+    model = rl.load_model(WEIGHTS, ARCH).to(on := best_device())
+    return model, to_float_images(pixels).contiguous().to(on), labels.to(on)
+
+
+def resnet_task():
+    """The labels are the network's own answers."""
+    import timm
+
+    pixels = torch.from_numpy(digits.generate(RESNET_IMAGES, 224, 0).train[0])
+    network = timm.create_model("resnet18.a1_in1k", pretrained=True)
+    standardize = transforms.Normalize(network.default_cfg["mean"], network.default_cfg["std"])
+    model = torch.nn.Sequential(standardize, network).eval().to(on := best_device())
+    images = to_float_images(pixels).contiguous().to(on)
+    return model, images, model(images).argmax(1)
+
+
+def compete(title, ours, theirs, peer_name, targets, inputs=wrn_task, runs=3):
+    """Each side answers with the number of images that withstood, at each of its budgets."""
+    mine, peer = race(*(partial(prepared, side, inputs) for side in (ours, theirs)), runs=runs)
+    (withstood, passes), (left_by_peer, peer_passes) = mine.answer, peer.answer
+    is_native, (count, flops) = has_bfloat16(best_device()), in_a_fresh_process(size_of, inputs)
+    report(
+        f"{title}, {count} images on {best_device()}",
+        *(mine, peer, peer_name, targets[0] if is_native else targets[1]),
+        f"withstood: ours {withstood}, theirs {left_by_peer}",
+        f"passes for each image: ours {passes / count:,.0f}, theirs {peer_passes / count:,.0f}",
+        distance_to_limit(mine, {torch.bfloat16 if is_native else torch.float32: passes * flops}),
+    )
+    assert (np.array(withstood) <= np.array(left_by_peer) + max(count // 100, 1)).all()
+
+
+def prepared(side, inputs):
+    """A forward or a backward pass of an image is counted at the logits, in any copy too."""
+    model, images, labels = inputs()
+    passes, work = [], side(model, images, labels)
+    model.register_forward_hook(lambda _, __, z: passes.append(len(z) * (1 + z.requires_grad)))
+    return lambda: (work(), sum(passes))
+
+
+def size_of(inputs):
+    model, images, _ = inputs()
+    with FlopCounterMode(display=False) as counter:
+        model(images[:1])
+    return len(images), counter.get_total_flops()
+
+
+def train():
+    pixels, labels = map(torch.from_numpy, digits.generate(2048, 32, seed=0).train)
+    torch.manual_seed(0)
+    model = build(ARCH).to(best_device())
+    options = {"epochs": 3, "batch_size": 32, "attack": "linf", "steps": 3}
+    rl.train(model, to_float_images(pixels), labels, loss="pgd", **options)
+    torch.save(model.state_dict(), WEIGHTS)
+
+
+def withstanding(model, attacked, labels):
+    with torch.no_grad():
+        return int((model(attacked).argmax(1) == labels).sum())
+
+
+def our_autoattack(model, images, labels):
+    attack, generator = rl.attacks.make("autoattack", eps=EPS), torch.Generator().manual_seed(0)
+    return lambda: [withstanding(model, attack(model, images, labels, generator), labels)]
+
+
+def peer_autoattack(model, images, labels):
+    from pyautoattack import AutoAttack
+
+    attack = AutoAttack(model, eps=EPS, seed=0, device=images.device)
+
+    def work():
+        with measuring(model):  # no TF32 for either
+            return [withstanding(model, attack.run_standard_evaluation(images, labels)[0], labels)]
+
+    return work
+
+
+def our_curve(model, images, labels):
+    curve = rl.curve
+
+    def work():
+        distances = curve(model, images, labels).distances
+        return [int((distances > eps).sum()) for eps in BUDGETS]
+
+    return work
+
+
+def peer_curve(model, images, labels):
+    import torchattacks
+
+    def work():
+        with measuring(model):
+            runs = (torchattacks.APGD(model, eps=eps, steps=100) for eps in BUDGETS)
+            return [withstanding(model, run(images, labels), labels) for run in runs]
+
+    return work
+
+
+def our_pgd(until_fooled, model, images, labels):
+    attack, generator = rl.attacks.make("linf", eps=RESNET_EPS), torch.Generator().manual_seed(0)
+    attacked = partial(attack, model, images, labels, generator, until_fooled=until_fooled)
+    return lambda: [withstanding(model, attacked(), labels)]
+
+
+def peer_pgd(model, images, labels):
+    import torchattacks
+
+    attack = torchattacks.PGD(model, RESNET_EPS, RESNET_EPS / 4, 20)
+
+    def work():
+        with measuring(model):
+            return [withstanding(model, attack(images, labels), labels)]
+
+    return work

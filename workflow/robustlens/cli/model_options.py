@@ -1,0 +1,61 @@
+"""What the commands that analyse a user's models share."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from robustlens.attacks import ATTACKS
+
+if TYPE_CHECKING:
+    from robustlens.analyses.results import Findings
+
+
+def option(text: str, *names: str) -> typer.models.OptionInfo:
+    return typer.Option(*names, help=text)  # type: ignore[no-any-return]
+
+
+MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
+OWN = " Or your own, as module:name."
+ATTACK = f"One of {', '.join(ATTACKS)}.{OWN} Settings follow, as in autoattack:eps=2/255,steps=50."
+EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
+
+Model = Annotated[str, typer.Argument(help=MODEL)]
+Arch = Annotated[str | None, option("A known architecture, such as wrn-28-10.")]
+Factory = Annotated[str | None, option("module:function that builds the network.")]
+Arguments = Annotated[str | None, option("Of the factory, as num_classes=10,width=2.")]
+Mean = Annotated[str | None, option("Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
+Std = Annotated[str | None, option("What they are then divided by.")]
+ForB = Annotated[str | None, option("The same for the second model, if it differs.")]
+Images = Annotated[Path, option("Class folders, an .npz file, or CIFAR-10's binary folder.")]
+Size = Annotated[int | None, typer.Option(min=1, help="Resize each image's central square to it.")]
+Count = Annotated[int, typer.Option(min=1, help="The most images to use: a fixed random subset.")]
+Split = Annotated[str, option("test, val or train. Without test images, val is used.")]
+Classes = Annotated[
+    str | None, option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")
+]
+Out = Annotated[Path, option("OUT.csv, OUT.pdf and OUT.png are written.")]
+BatchSize = Annotated[int, typer.Option(min=1, help="Lower it if memory runs out.")]
+EvaluationBatch = Annotated[int | None, typer.Option(min=1, help=EVALUATION_BATCH)]
+Attack = Annotated[str | None, option(f"Attack the images first. {ATTACK}")]
+
+
+def names_of(models: list[str]) -> list[str]:
+    """The shortest that tell them apart: by file, by folder, in full, or else by number."""
+    stems = [one.rpartition(":")[2] if ":" in one else Path(one).stem for one in models]
+    for names in (stems, [Path(one).parent.name for one in models], models):
+        if len(set(names)) == len(models) and all(names):
+            return names
+    return [f"{stem} ({number})" for number, stem in enumerate(stems, 1)]
+
+
+def stem_of(out: Path) -> Path:
+    return out.with_suffix("") if out.suffix.lower() in (".csv", ".pdf", ".png", ".html") else out
+
+
+def save(result: "Findings", out: Path) -> None:
+    announce(result.save(stem_of(out)))
+
+
+def announce(paths: list[Path]) -> None:
+    typer.echo(f"Wrote {', '.join(map(str, paths))}.", err=True)

@@ -1,0 +1,19 @@
+"""One model's answers on CIFAR-10-C or CIFAR-100-C."""
+
+from robustlens.datasets.corruptions import CorruptedImages
+from robustlens.errors import RobustlensError
+from robustlens.evaluation.corruptions import corrupted_answers
+from robustlens.pipeline.stages.networks import load_network
+from robustlens.runtime.progress import Progress
+from robustlens.specs.audits import Corruptions
+from robustlens.storage import create_hdf5
+
+
+def run(spec: Corruptions) -> None:
+    images = CorruptedImages(spec.location, spec.images)
+    if images.checksum() != spec.contents:
+        raise RobustlensError(f"{spec.location} changed during this run. Run Snakemake again.")
+    progress = Progress(spec.path.stem, len(images))
+    correct = corrupted_answers(load_network(spec.model), images, progress.advance)
+    with create_hdf5(spec.path, spec.to_json()) as file:
+        file["correct"] = correct

@@ -1,0 +1,68 @@
+"""The results behind an audit's page. They are apart, so that a new model repeats no audit."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robustlens.specs import RESULTS, Network, Result
+from robustlens.specs.encoding import NOT_IN_DIGEST
+
+
+@dataclass(frozen=True)
+class Audit(Result):
+    """Each test image's outcome under every attack."""
+
+    rule = "audit_model"
+
+    model: Network
+    images: int
+    norm: str
+    eps: float
+    effort: str
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "audits" / f"{self.norm}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return self.model, self.model.dataset
+
+
+@dataclass(frozen=True)
+class Transfer(Result):
+    """Each model's answers under PGD against each of them."""
+
+    rule = "transfer_attacks"
+
+    models: tuple[Network, ...]
+    images: int
+    norm: str
+    eps: float
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "transfers" / f"{self.norm}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return *dict.fromkeys(self.models), self.models[0].dataset
+
+
+@dataclass(frozen=True)
+class Corruptions(Result):
+    """Answers on the first `images` of each corruption and severity, whose hash is `contents`."""
+
+    rule = "evaluate_corruptions"
+
+    model: Network
+    images: int
+    contents: str
+    location: str = field(default="", metadata=NOT_IN_DIGEST)
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "corruptions" / f"{self.model.arch}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return (self.model,)
