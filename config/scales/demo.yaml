@@ -88,3 +88,8 @@ bottleneck:
     square_queries: 100
     cw_steps: 50
     c_sweep: [0.1, 1, 10]
+
+pretrained:
+  images: 64
+  steps: 5
+  probe_images: 300

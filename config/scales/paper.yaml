@@ -157,3 +157,9 @@ own:
   models: {}
   labels: {} # what figures and tables print for the name of a model or an attack
   figures: {}
+
+# The target `pretrained`, on Imagenette at the budget of `large_images`.
+pretrained:
+  images: 1000
+  steps: 20 # of its attack
+  probe_images: 10000 # the most training images that DINOv2's linear probe is fitted to

@@ -78,3 +78,8 @@ bottleneck:
     attack_steps: 2
     clean_start: 0.25
     validation_images: 512
+
+pretrained:
+  images: 64
+  steps: 5
+  probe_images: 300

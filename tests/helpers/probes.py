@@ -167,6 +167,9 @@ def _measure(kind):
     x = torch.randn(120, 24).double()
     network = nn.Sequential(nn.Linear(24, 23), nn.Tanh(), nn.Linear(23, 6)).double()
     images = TensorDataset(x, torch.arange(120) % 3)
+    if kind.gram or kind.is_distance:  # Against itself, a layer's distance is all rounding.
+        other = nn.Sequential(nn.Linear(24, 6), nn.Softplus()).double()
+        return (rl.compare(network, other, images, metric=kind.name, batch_size=40).values,)
     return (rl.compare(network, network, images, metric=kind.name, batch_size=40).values,)
 
 

@@ -15,7 +15,9 @@ if TYPE_CHECKING:
     from robustlens.analyses.comparison import compare
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
+    from robustlens.analyses.heads import probe, restrict
     from robustlens.analyses.loading import load_images
+    from robustlens.analyses.many import compare_many
     from robustlens.analyses.robustness import corruptions, curve, transfer
     from robustlens.analyses.stored import open_result
     from robustlens.analyses.training import train
@@ -29,6 +31,7 @@ __all__ = [
     "attacks",
     "audit",
     "compare",
+    "compare_many",
     "corruptions",
     "curve",
     "distill",
@@ -37,6 +40,8 @@ __all__ = [
     "load_images",
     "load_model",
     "open_result",
+    "probe",
+    "restrict",
     "similarity",
     "snakefile",
     "train",
@@ -44,6 +49,9 @@ __all__ = [
 ]
 
 _HOMES = {
+    "compare_many": "robustlens.analyses.many",
+    "probe": "robustlens.analyses.heads",
+    "restrict": "robustlens.analyses.heads",
     "audit": "robustlens.analyses.auditing",
     "corruptions": "robustlens.analyses.robustness",
     "curve": "robustlens.analyses.robustness",

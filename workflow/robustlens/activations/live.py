@@ -8,24 +8,25 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from robustlens.activations.reductions import FEATURES, gram_triangle
+from robustlens.activations.reductions import FEATURES, geometry, gram_triangle
 from robustlens.activations.selection import Layers
-from robustlens.activations.taps import Taps
+from robustlens.activations.taps import Reduced, Taps
 from robustlens.datasets.batching import SHUFFLED, ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import require_memory
 from robustlens.similarity.base import Labels
+from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats
 
 
 class Side:
     """`names` are those of its taps, once it has run."""
 
-    def __init__(self, network: nn.Module, layers: Layers) -> None:
-        self._taps = Taps(network, layers)
+    def __init__(self, network: nn.Module, layers: Layers, pool: str = "flatten") -> None:
+        self._taps, self.pool = Taps(network, layers, pool), pool
         self.names: tuple[str, ...] = ()
 
-    def taps(self, images: Tensor, reduce: Callable[[Tensor], Floats]) -> list[Floats]:
+    def taps(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> list[Reduced]:
         found = self._taps(images, reduce)
         self.names = self.names or tuple(found)
         if tuple(found) != self.names:
@@ -73,12 +74,20 @@ class LiveSides:
             yield rows[0], rows[-1], labels
 
     def features(self) -> Sequence[Iterable[Floats]]:
-        assert self.kept is not None
         sides: list[list[Floats]] = []
-        for rows, (taps, _) in zip(self.batches, self._run(FEATURES[self.kept]), strict=True):
+        for rows, (taps, _) in zip(
+            self.batches, self._run(FEATURES[self.kept or "raw"]), strict=True
+        ):
             sides = sides or self._room_for(taps)
             for whole, part in zip(chain(*sides), chain(*taps), strict=True):
                 whole[rows] = part
+        return sides
+
+    def geometries(self) -> Sequence[Sequence[Geometry]]:
+        """With several batches, all activations must be held until the last."""
+        if len(self.batches) > 1:
+            return [list(map(Geometry.of, side)) for side in self.features()]
+        ((sides, _),) = self._run(geometry)
         return sides
 
     def _room_for(self, taps: list[list[Floats]]) -> list[list[Floats]]:
@@ -90,8 +99,8 @@ class LiveSides:
         return [[np.empty((self.images, one.shape[1]), one.dtype) for one in side] for side in taps]
 
     def _run(
-        self, reduce: Callable[[Tensor], Floats]
-    ) -> Iterator[tuple[list[list[Floats]], Labels]]:
+        self, reduce: Callable[[Tensor], Reduced]
+    ) -> Iterator[tuple[list[list[Reduced]], Labels]]:
         for read in zip(*(source.batches(self.batches) for source in self.sources), strict=True):
             (first, labels), (second, _) = read[0], read[-1]
             inputs = zip(self.sides, (first, second), strict=False)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.activations.store import Store
+from robustlens.similarity import MEASURES
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 from robustlens.storage import open_hdf5
@@ -25,11 +26,20 @@ class Matrix:
     images: int
     deviations: Floats  # with `freedom`, as in similarity/uncertainty.py
     freedom: int
+    baseline: Floats | None = None
+    pools: tuple[str, ...] = ()  # of the rows' stores, and then of the columns'
 
 
 def write_matrix(
-    file: h5py.File, found: Uncertain, left: Sequence[Store], right: Sequence[Store], metric: str
+    file: h5py.File,
+    found: Uncertain,
+    left: Sequence[Store],
+    right: Sequence[Store],
+    metric: str,
+    baseline: Floats | None = None,
 ) -> None:
+    file.update({} if baseline is None else {"baseline": baseline})
+    file.attrs["pools"] = [MEASURES[metric].pooling(store.pool) for store in (*left, *right)]
     file.update(values=found.value, deviations=found.deviations.astype(np.float32))
     file.attrs.update(metric=metric, images=len(left[0].labels), freedom=found.freedom)
     for axis, stores in (("rows", left), ("columns", right)):
@@ -54,4 +64,6 @@ def read_matrix(path: Path) -> Matrix:
         # Older comparisons have no deviations.
         deviations = file.get("deviations", Uncertain.unknown(values).deviations)[:]
         freedom = int(file.attrs.get("freedom", 0))
-        return Matrix(values, rows, columns, metric, images, deviations, freedom)
+        baseline = file["baseline"][:] if "baseline" in file else None
+        pools = tuple(file.attrs.get("pools", ()))
+        return Matrix(values, rows, columns, metric, images, deviations, freedom, baseline, pools)

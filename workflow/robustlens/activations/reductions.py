@@ -1,8 +1,9 @@
-"""What is kept of a layer's output. Each returns an array of its own on the CPU."""
+"""What is kept of a layer's output. Each returns arrays of its own on the CPU."""
 
 import torch
 from torch import Tensor
 
+from robustlens.similarity.geometry import Geometry, Moments
 from robustlens.similarity.gram import CHUNK, Floats, to_triangle
 
 ANCHOR_ROWS = 16  # their mean is near enough to the batch's that float32 loses no digit
@@ -50,6 +51,27 @@ def pooled(output: Tensor) -> Floats:
 
 def _at_least_float32(output: Tensor) -> Tensor:
     return output.detach() if output.dtype == torch.float64 else output.detach().float()
+
+
+def moments(output: Tensor) -> Floats:
+    """`geometry.Moments`, packed. A chunk at a time is raised to float64."""
+    features = output.detach().reshape(len(output), -1)
+    along, sums, square = features.new_zeros((3, len(features)), dtype=torch.float64)
+    for chunk in map(Tensor.double, features.split(CHUNK, dim=1)):
+        mean = chunk.mean(0)
+        along, sums, square = (
+            along + (chunk - mean) @ mean,
+            sums + chunk.sum(1),
+            square + mean @ mean,
+        )
+    return Moments(
+        along.cpu().numpy(), sums.cpu().numpy(), float(square[0]), features.shape[1]
+    ).packed()
+
+
+def geometry(output: Tensor) -> Geometry:
+    rounding = torch.finfo(_at_least_float32(output[:1]).dtype).eps
+    return Geometry(gram_triangle(output), Moments.unpacked(moments(output)), rounding)
 
 
 FEATURES = {"raw": raw, "pooled": pooled}

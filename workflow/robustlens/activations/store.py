@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.errors import RobustlensError
+from robustlens.similarity.geometry import Geometry, Moments
 from robustlens.similarity.gram import Floats
 
 FINAL = -1  # the "epoch" of final weights
@@ -30,9 +32,11 @@ class StoreWriter:
         dataset_checksum: str,
         batches: Sequence[NDArray[np.int64]],
         epochs: Sequence[int],
+        pool: str = "flatten",
     ) -> None:
         self._file, self._epochs, self._batches = file, list(epochs), batches
-        file.attrs["dataset_checksum"] = dataset_checksum
+        self.pool = pool
+        file.attrs.update(dataset_checksum=dataset_checksum, pool=pool)
         file.update(ids=ids, labels=labels, epochs=np.array(epochs))
         for number, positions in enumerate(batches):
             file[f"batches/{number}/positions"] = positions
@@ -44,6 +48,11 @@ class StoreWriter:
         shape = len(self._epochs), *rows.shape
         stored = self._file.require_dataset(f"batches/{batch}/gram", shape, np.float32)
         stored[self._epochs.index(epoch)] = rows
+
+    def add_moments(self, epoch: int, batch: int, moments: Sequence[Floats]) -> None:
+        shape = len(self._epochs), len(moments), len(moments[0])
+        stored = self._file.require_dataset(f"batches/{batch}/moments", shape, np.float64)
+        stored[self._epochs.index(epoch)] = moments
 
     def add_features(self, epoch: int, batch: int, features: Mapping[str, Floats]) -> None:
         for layer, rows in features.items():
@@ -63,6 +72,7 @@ class Store:
         self._rows = [row for row, name in enumerate(stored) if layers is None or name in layers]
         self._epochs = file["epochs"][:].tolist()
         self.taps = [Tap(epoch, stored[row]) for epoch in self._epochs for row in self._rows]
+        self.pool = str(file.attrs.get("pool", "flatten"))
         self.labels: NDArray[np.int64] = file["labels"][:]
         groups = (file[f"batches/{number}"] for number in range(len(file["batches"])))
         self.batches: list[NDArray[np.int64]] = [group["positions"][:] for group in groups]
@@ -71,6 +81,18 @@ class Store:
         """One row for each of `taps`."""
         rows: Floats = self._file[f"batches/{batch}/gram"][:, self._rows]
         return rows.reshape(len(self.taps), -1)
+
+    def geometries(self) -> Iterator[Geometry]:
+        """For each of `taps` in turn. They have moments only if those were extracted."""
+        if len(self.batches[0]) < len(self.labels):
+            raise RobustlensError(
+                f"{self._file.filename} holds its images in several batches, and this measure "
+                "needs them in one. Extract them with a batch_size of all the images."
+            )
+        triangles, stored = self.triangles(0), self._file.get("batches/0/moments")
+        packed = [] if stored is None else stored[:, self._rows].reshape(len(self.taps), -1)
+        for triangle, moments in zip_longest(triangles, map(Moments.unpacked, packed)):
+            yield Geometry(triangle, moments, float(np.finfo(np.float32).eps))
 
     def features(self) -> Iterator[Floats]:
         """(images, features) for each of `taps` in turn."""
@@ -81,9 +103,9 @@ class Store:
         for tap in self.taps:
             yield self._file[f"activations/{tap.layer}"][self._epochs.index(tap.epoch)]
 
-    def require_same_samples(self, other: "Store") -> None:
+    def require_same_samples(self, other: "Store", same_pixels: bool = True) -> None:
         mine, theirs = self._file, other._file
-        if mine.attrs["dataset_checksum"] != theirs.attrs["dataset_checksum"]:
+        if same_pixels and mine.attrs["dataset_checksum"] != theirs.attrs["dataset_checksum"]:
             difference = "datasets"
         elif not np.array_equal(mine["ids"], theirs["ids"]):
             difference = f"images ({len(mine['ids'])} and {len(theirs['ids'])} of them)"

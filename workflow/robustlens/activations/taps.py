@@ -10,15 +10,25 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from robustlens.activations.selection import Layers, chosen_modules, selector_name, selects
+from robustlens.activations import FEATURES, OUTPUT
+from robustlens.activations.pooling import pooled_by
+from robustlens.activations.selection import (
+    Layers,
+    chosen_modules,
+    resolved,
+    selector_name,
+    selects,
+)
 from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import is_plain
 from robustlens.runtime.checks import check_repeatable
 from robustlens.runtime.devices import as_input, device_of
+from robustlens.runtime.features import output_and_features
 from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.layout import channel_axes
 from robustlens.runtime.modes import measuring
 from robustlens.runtime.outputs import main_tensor
+from robustlens.runtime.traits import traits_of
 
 Reduced = TypeVar("Reduced")
 
@@ -26,8 +36,8 @@ Reduced = TypeVar("Reduced")
 class Taps:
     """The chosen layers of a network. The first batch shows how their outputs are laid out."""
 
-    def __init__(self, network: nn.Module, layers: Layers) -> None:
-        self._network, self._layers = network, layers
+    def __init__(self, network: nn.Module, layers: Layers, pool: str = "flatten") -> None:
+        self._network, self._layers, self.pool = network, resolved(network, layers), pool
         self._channels_in: int | None = None
         self._image_axes: dict[str, int | None] = {}  # of those that are not plainly the first
         self._channel_axes: dict[str, int] = {}
@@ -40,6 +50,9 @@ class Taps:
         """
         if self._channels_in is None and not is_plain(self._network):
             self._learn_layout(as_taken(self._network, images))
+        return self._read(images, lambda output: reduce(pooled_by(self.pool, output)))
+
+    def _read(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
         if self._channels_in == 1 and images.ndim == 4 and images.shape[1] == 3:
             images = as_taken(self._network, images)
         taps: dict[str, Reduced] = {}
@@ -73,7 +86,7 @@ class Taps:
         self._image_axes = {label: _image_axis(one, three.get(label)) for label, one in two.items()}
         _report_left_out(self._image_axes, self._layers)
         if images.ndim == 4:
-            self._channel_axes = channel_axes(lambda probe: self(probe, torch.clone), images)
+            self._channel_axes = channel_axes(lambda probe: self._read(probe, torch.clone), images)
 
 
 def tap(
@@ -87,7 +100,8 @@ def _visit(
     network: nn.Module, images: Tensor, layers: Layers, visit: Callable[[str, Tensor | None], None]
 ) -> None:
     calls: Counter[str] = Counter()
-    wanted = ["*"] if layers is None else layers
+    named = None if layers is None else [one for one in layers if one not in (FEATURES, OUTPUT)]
+    wanted = ["*"] if named is None else named
     unseen = dict.fromkeys(wanted)
 
     def hook(name: str, module: nn.Module, _inputs: Any, output: Any) -> None:
@@ -99,11 +113,20 @@ def _visit(
             visit(label, main_tensor(output))
 
     with ExitStack() as hooks, measuring(network), torch.no_grad():
-        for name, module in chosen_modules(network, layers).items():
+        for name, module in chosen_modules(network, named).items():
             if isinstance(module, torch.jit.ScriptModule):
                 raise RobustlensError("TorchScript hides a network's layers. Pass it unscripted.")
             hooks.enter_context(module.register_forward_hook(partial(hook, name)))
-        network(as_input(network, images))
+        inputs = as_input(network, images)
+        if layers and FEATURES in layers:
+            output, features = output_and_features(
+                network, inputs, not traits_of(network).is_encoder
+            )
+            visit(FEATURES[1:], features)
+        else:
+            output = network(inputs)
+        if layers and OUTPUT in layers:
+            visit(OUTPUT[1:], main_tensor(output))
     for selector in unseen:
         raise RobustlensError(
             f"The forward pass never calls '{selector_name(selector)}'. Choose other layers."

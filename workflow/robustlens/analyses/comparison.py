@@ -2,21 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import pandas as pd
 from torch import nn
 
+from robustlens.activations import AUTO, OUTPUT
 from robustlens.activations.cross import compare_sides
 from robustlens.activations.live import LiveSides, Side
+from robustlens.activations.pooling import chosen_pool
 from robustlens.activations.selection import Layers, Selector
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import streamlined
+from robustlens.reporting.notes import baseline_note, pooling_note
 from robustlens.runtime.sampling import deal_batches
-from robustlens.similarity import BATCH_SIZE, MEASURES, SVCCA_COMPONENTS
+from robustlens.runtime.traits import traits_of
+from robustlens.similarity import BATCH_SIZE, MEASURES, SVCCA_COMPONENTS, MeasureKind
 from robustlens.similarity.base import undefined_taps
 from robustlens.similarity.gram import Floats
 
@@ -33,6 +38,8 @@ class LayerSimilarity(Findings):
     layers_b: tuple[str, ...]
     metric: str
     names: tuple[str, str] = ("model_a", "model_b")  # on the figure's axes
+    baseline: Floats | None = None  # with model_b's images shuffled, if the measure needs that
+    pools: tuple[str, ...] = ()  # of model_a and of model_b
 
     named_rows: ClassVar[bool] = True
 
@@ -40,6 +47,19 @@ class LayerSimilarity(Findings):
     def undefined(self) -> tuple[str, ...]:
         """Taps that are constant or not finite. Their rows or columns are NaN."""
         return undefined_taps(self.values, self.layers_a, self.layers_b, ("model_a", "model_b"))
+
+    @property
+    def pool(self) -> str:
+        return " and ".join(dict.fromkeys(self.pools))
+
+    def save(self, path: str | Path) -> list[Path]:
+        """As any result does. A baseline goes beside the CSV, as NAME-baseline.csv."""
+        paths = super().save(path)
+        tables = [one for one in paths if one.suffix.lower() == ".csv"]
+        if self.baseline is None or not tables:
+            return paths
+        shuffled = replace(self, values=self.baseline, baseline=None)
+        return paths + shuffled.save(tables[0].with_stem(f"{tables[0].stem}-baseline"))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(
@@ -58,7 +78,8 @@ class LayerSimilarity(Findings):
         from robustlens.reporting.plots import canvas
 
         side = canvas.panel_width([(0, 0)])
-        return Page(side + canvas.points(1), side + canvas.points(0.6), "", "")
+        notes = " ".join([*pooling_note(self.pools, always=True), *baseline_note([self.baseline])])
+        return Page(side + canvas.points(1), side + canvas.points(0.6), "", notes)
 
 
 def compare(
@@ -73,7 +94,8 @@ def compare(
     seed: int = 0,
     *,
     other_layers: Layers | Selector = None,
-    names: tuple[str, str] = ("model_a", "model_b"),
+    pool: str = AUTO,
+    names: tuple[str, str] | None = None,
     progress: bool | None = None,
     components: int = SVCCA_COMPONENTS,
     variance: float | None = None,
@@ -85,33 +107,48 @@ def compare(
     to `model_b` instead. `layers` are names, globs or types; the default is every childless
     module. `other_layers` choose those of `model_b` apart. `names` label the figure's axes.
 
-    `metric` is a name in `similarity.MEASURES`. "cka" (unbiased, over minibatches) and "same-class"
-    hold one batch in memory. The others hold the activations of all images. `components` and
-    `variance` are for "svcca". A measure of your own is "module:name" or a function `(x, y)`,
-    which also gets `arguments`.
+    `pool` is "flatten", "mean", "cls" or "unit-tokens". The default flattens, after scaling each of
+    a transformer's tokens to length 1, since a few of them would otherwise rule the result.
+
+    `metric` is a name in `similarity.MEASURES`, with its settings in `arguments`. "cka" (unbiased)
+    and "same-class" add up over batches, and the others take all images at once. `components` and
+    `variance` are for "svcca". A measure of your own is "module:name" or a function `(x, y)`.
     """
     kind, options = MEASURES.find(metric), {"components": components, "variance": variance}
     known = {key: value for key, value in options.items() if key in kind.settings}
     measure = kind.make(**known | kind.from_arguments(arguments or {}))
     sources = [ImageSource(images), *([] if other_images is None else [ImageSource(other_images)])]
     # A second pass would only repeat the samples of a metric that takes them all at once.
-    passes = 1 if kind.features else passes
+    passes = passes if kind.is_batched else 1
     batches = deal_batches(len(sources[0]), batch_size, passes, seed)
     with analysing("Comparing", passes * len(sources[0]), model_a, seed, progress) as bar:
-        sides = [_side(model_a, layers)]
+        sides = [side_of(model_a, layers, pool, kind)]
         if model_b is not model_a or other_images is not None or other_layers is not None:
-            sides.append(_side(model_b, layers if other_layers is None else other_layers))
+            sides.append(
+                side_of(model_b, layers if other_layers is None else other_layers, pool, kind)
+            )
         live = LiveSides(sides, sources, batches, kind.features, bar.update)
-        values = compare_sides(live, measure, with_error=False).value
-    result = LayerSimilarity(values, sides[0].names, sides[-1].names, kind.name, names)
+        found, baseline = compare_sides(live, measure, kind.flattered, with_error=False)
+    first, second = sides[0], sides[-1]
+    names = names or (traits_of(model_a).name or "model_a", traits_of(model_b).name or "model_b")
+    result = LayerSimilarity(
+        found.value,
+        first.names,
+        second.names,
+        kind.name,
+        names,
+        baseline,
+        (kind.pooling(first.pool), kind.pooling(second.pool)),
+    )
     if result.undefined:
         listed = ", ".join(result.undefined)
         warnings.warn(f"Undefined, being constant or not finite: {listed}.", stacklevel=2)
     return result
 
 
-def _side(model: nn.Module, layers: Layers | Selector) -> Side:
+def side_of(model: nn.Module, layers: Layers | Selector, pool: str, kind: MeasureKind) -> Side:
+    layers = OUTPUT if layers is None and kind.of_logits else layers
     listed = [layers] if isinstance(layers, str | type) else layers
     if listed is not None and not (listed and all(isinstance(one, str | type) for one in listed)):
         raise RobustlensError("layers must be names, globs or types, such as ['fc', nn.Conv2d].")
-    return Side(streamlined(model), listed)
+    return Side(streamlined(model), listed, chosen_pool(model, pool, kind.features == "pooled"))

@@ -18,6 +18,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import Columns, evaluate_batches
 from robustlens.reporting.statistics import wilson
+from robustlens.runtime.traits import traits_of
 from robustlens.specs.credentials import scrubbed, secrets_in
 
 if TYPE_CHECKING:
@@ -34,6 +35,7 @@ class Accuracies(Findings):
 
     per_image: pd.DataFrame
     attacks: Mapping[str, str]
+    logits: str = ""  # which of a pretrained model's competed
 
     def to_frame(self) -> pd.DataFrame:
         """Accuracy in percent with Wilson's 95% interval, and the largest changes of an image."""
@@ -45,6 +47,7 @@ class Accuracies(Findings):
                 {"attack": name, "accuracy": 100 * correct / len(found), "low": low, "high": high}
                 | {"images": len(found), "linf": found["linf"].max(), "l2": found["l2"].max()}
                 | {"settings": self.attacks[str(name)]}
+                | ({"logits": self.logits} if self.logits else {})
             )
         return pd.DataFrame(rows)
 
@@ -71,6 +74,7 @@ class Accuracies(Findings):
 
         height = 1.4 * bars.height_of(self._names({})) + canvas.points(0.45)
         footer = f"Images: {self.per_image['image'].nunique():,}. 95% intervals."
+        footer += f" Logits: {self.logits}." * bool(self.logits)
         return Page(canvas.page_width(), height, "Accuracy by attack", footer)
 
 
@@ -103,15 +107,19 @@ def evaluate(
             bar.update(len(batch[0]["labels"]))
     frames = (pd.concat(batches, ignore_index=True) for batches in parts.values())
     per_image = pd.concat(frames).rename_axis("image").reset_index()
-    return Accuracies(per_image, {name: _settings(one, classes) for name, one in chosen.items()})
+    settings = {name: _settings(one, classes) for name, one in chosen.items()}
+    return Accuracies(per_image, settings, traits_of(model).logits)
 
 
 def attacked_images(model: nn.Module, images: Any, attack: Attack) -> Tensor:
     """The very images that `evaluate` scores, and that the pipeline stores."""
     source, batches = ImageSource(images), []
     with analysing("Attacking", len(source), model, 0, None) as bar:
-        check_classes(model, source, images)
-        for (columns,) in evaluate_batches(model, source, [attack]):
+        if attack.needs_labels:
+            check_classes(model, source, images)
+        for (columns,) in evaluate_batches(
+            model, source, [attack], with_answers=attack.needs_labels
+        ):
             batches.append(torch.from_numpy(columns["images"]))
             bar.update(len(batches[-1]))
     return torch.cat(batches).permute(0, 3, 1, 2)

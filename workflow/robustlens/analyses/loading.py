@@ -10,15 +10,18 @@ from torch.utils.data import DataLoader, Subset
 
 from robustlens.datasets import archive_named, cifar10
 from robustlens.datasets.batching import ImageSource, LabelledImages
+from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import read_images
 from robustlens.datasets.own import Classes, open_images
-from robustlens.datasets.pictures import resized
+from robustlens.datasets.pictures import Size, resized
 from robustlens.datasets.sources import read_members
 from robustlens.errors import RobustlensError
 from robustlens.runtime.checks import check_class_count, check_images
 from robustlens.runtime.classifier import count_classes
 from robustlens.runtime.memory import LARGEST_SIDE
 from robustlens.runtime.sampling import choose_images
+from robustlens.runtime.traits import Traits, traits_of
+from robustlens.storage import read_array
 
 
 def load_images(
@@ -27,25 +30,38 @@ def load_images(
     split: str = "test",
     count: int | None = None,
     classes: Classes = None,
+    *,
+    model: nn.Module | None = None,
 ) -> LabelledImages:
     """Class folders, an .npz file, CIFAR-10's binary folder, or a file of results/datasets.
 
     With `size`, each image's central square is resized to that side. `count` takes a fixed random
     subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
     names to outputs. The default is their sorted order, as in torchvision.
+
+    A pretrained `model` brings its own resizing and crop, and finds its outputs by the folders'
+    names or WordNet ids. `size` and `classes` overrule it.
     """
-    images, doubt = images_and_doubt(path, size, split, count, classes)
-    if doubt:
+    images, doubt = images_and_doubt(path, size, split, count, classes, traits_of(model))
+    # Images with other classes than the model's may still be compared, and no count will pass them.
+    outputs = len(traits_of(model).classes)
+    if doubt and outputs in (0, len(images.classes)):
         raise RobustlensError(doubt)
     return images
 
 
 def images_and_doubt(
-    path: str | Path, size: int | None, split: str, count: int | None, classes: Classes
+    path: str | Path,
+    size: int | None,
+    split: str,
+    count: int | None,
+    classes: Classes,
+    traits: Traits,
 ) -> tuple[LabelledImages, str]:
     """A doubt about the order of the classes matters only where their labels meet a model."""
     if size is not None and not 1 <= size <= LARGEST_SIDE:
         raise RobustlensError(f"size must be from 1 to {LARGEST_SIDE:,}, not {size:,}.")
+    cropping: Size | None = size or traits.cropping
     path, cifar = Path(path).expanduser(), archive_named("cifar10")
     if count is not None and count < 1:
         raise RobustlensError(f"count must be at least 1, not {count}.")
@@ -57,16 +73,22 @@ def images_and_doubt(
     if path.suffix == ".h5" and path.exists():
         stored = read_images(path, part, count)
         pixels, labels, names = stored.pixels, stored.labels, stored.classes
+        present = np.unique(read_array(path, f"{part}/labels"))
     elif (path / "test_batch.bin").exists():
         whole = cifar10.parse(read_members(cifar, path))
         ids = choose_images(len(getattr(whole, part)[1]), count or len(whole.train[1]))
         (pixels, labels), names = (array[ids] for array in getattr(whole, part)), whole.classes
+        present = np.arange(len(names))
     else:
         found = open_images(path, classes, split == "val")
-        (pixels, labels), names = found.read(part, size, count), found.classes * found.complete
-        doubt = found.doubt
-    pixels = resized(pixels, size)
-    return LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), names), doubt
+        (pixels, labels), names = found.read(part, cropping, count), found.classes * found.complete
+        doubt, present = found.doubt, np.unique(found.parts[part][1])
+    pixels = resized(pixels, cropping)
+    if traits.classes and names and not classes:
+        outputs, names, doubt = as_outputs(names, traits.classes)
+        labels, present = outputs[labels], np.unique(outputs[present])
+    tensors = torch.from_numpy(pixels), torch.from_numpy(labels)
+    return LabelledImages(*tensors, names, tuple(present.tolist())), doubt
 
 
 def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
@@ -77,13 +99,20 @@ def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
         images = images.dataset
     count = len(getattr(images, "classes", None) or ())
     if count and isinstance(images, LabelledImages):
-        check_class_count(count, outputs)
+        check_class_count(count, outputs, _mismatch(images.classes, model))
     elif count and count != outputs and not _translates_labels(images, count):
         raise RobustlensError(
             f"The images have {count} classes but the model has {outputs}, so their labels do not "
             "correspond. Give the dataset a target_transform to its outputs, or pass `labels`."
         )
     return outputs
+
+
+def _mismatch(classes: tuple[str, ...], model: nn.Module) -> str:
+    """For a model that names its classes, what stands between those and the images'."""
+    if not (named := traits_of(model).classes):
+        return ""
+    return as_outputs(classes, named)[2] or "Read the images with load_images(..., model=model)."
 
 
 def _translates_labels(dataset: Any, classes: int) -> bool:

@@ -6,11 +6,13 @@ from pathlib import Path
 import pandas as pd
 import torch
 
+from robustlens.activations.cross import read_representations
 from robustlens.activations.matrices import Axis, read_matrix
 from robustlens.analyses.auditing import AuditResult
 from robustlens.analyses.comparison import LayerSimilarity
 from robustlens.analyses.distillation import Channels
 from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
+from robustlens.analyses.many import ModelSimilarity
 from robustlens.analyses.results import Findings
 from robustlens.analyses.robustness import Corrupted, Transfer
 from robustlens.analyses.training import History
@@ -18,7 +20,14 @@ from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError
 from robustlens.experiments.labels import network_name
 from robustlens.reporting.audits.accuracies import threat_name
-from robustlens.specs import Comparison, Distillation, Evaluation, Extraction, audits
+from robustlens.specs import (
+    Comparison,
+    Distillation,
+    Evaluation,
+    Extraction,
+    ModelComparison,
+    audits,
+)
 from robustlens.specs.encoding import from_json
 from robustlens.storage import (
     METRICS_TABLE,
@@ -68,6 +77,9 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
             return _evaluation(path, spec, epoch)
         case Comparison():
             return _comparison(path, spec)
+        case ModelComparison():
+            found, pools = read_representations(spec)
+            return ModelSimilarity.of(_names_of(spec), pools, found)
         case audits.Audit():
             return AuditResult.stored_in(path)
         case audits.Transfer():
@@ -92,6 +104,9 @@ def _evaluation(path: Path, spec: Evaluation, epoch: int | None) -> Accuracies:
         group = file[snapshot_group(max(spec.epochs, default=None) if epoch is None else epoch)]
         columns = {name: column[:] for name, column in group.items() if name != "images"}
         columns["labels"], ids = file["labels"][:], file["ids"][:]
+        logits = file.attrs.get("logits", "")
+    if "clean_prediction" not in columns:
+        raise RobustlensError(f"{path} holds attacked images of an encoder, which has no accuracy.")
     clean = {name: column for name, column in columns.items() if name not in ("linf", "l2")}
     frames, attacks = [rows_of(CLEAN, clean)], {CLEAN: ""}
     if attack := spec.attack:
@@ -101,7 +116,7 @@ def _evaluation(path: Path, spec: Evaluation, epoch: int | None) -> Accuracies:
             settings["eps"] = kind.budget_text(attack.eps, 6)
         attacks[attack.name] = " ".join(f"{key}={value}" for key, value in settings.items())
     per_image = pd.concat(frame.set_axis(ids) for frame in frames)
-    return Accuracies(per_image.rename_axis("image").reset_index(), attacks)
+    return Accuracies(per_image.rename_axis("image").reset_index(), attacks, logits)
 
 
 def _comparison(path: Path, spec: Comparison) -> LayerSimilarity:
@@ -120,7 +135,22 @@ def _comparison(path: Path, spec: Comparison) -> LayerSimilarity:
 
     matrix, sides = read_matrix(path), (side(spec.left), side(spec.right))
     return LayerSimilarity(
-        matrix.values, names(matrix.rows), names(matrix.columns), matrix.metric, sides
+        matrix.values,
+        names(matrix.rows),
+        names(matrix.columns),
+        matrix.metric,
+        sides,
+        matrix.baseline,
+        matrix.pools,
+    )
+
+
+def _names_of(spec: ModelComparison) -> tuple[str, ...]:
+    """A name that several share gets each one's number."""
+    names = [network_name(store.model) for store in spec.stores]
+    return tuple(
+        name if names.count(name) == 1 else f"{name} ({number})"
+        for number, name in enumerate(names, 1)
     )
 
 

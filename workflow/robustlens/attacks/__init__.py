@@ -116,7 +116,8 @@ def _variant(*names: str) -> dict[str, Setting]:
 
 
 _RESTARTS, _TARGETS, _DRAWS = ({key: Setting(int)} for key in ("restarts", "targets", "draws"))
-_RUNS = _RESTARTS | _TARGETS | _DRAWS
+_OBJECTIVE = {"objective": Setting(str, choices=("labels", "features"))}
+_RUNS = _RESTARTS | _TARGETS | _DRAWS | _OBJECTIVE
 _OPEN = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
 _LINF = {"eps": Setting(float, 8 / 255)}
 _NORM = {"norm": Setting(str, "linf", choices=tuple(CUSTOMARY_BUDGETS))}

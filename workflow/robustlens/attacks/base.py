@@ -15,9 +15,10 @@ from torch import Generator, Tensor, nn
 from robustlens.attacks.losses import rivals_of
 from robustlens.attacks.masking import check_gradient, check_has_gradient
 from robustlens.attacks.victim import Victim, in_turn
-from robustlens.attacks.watching import Watched
+from robustlens.attacks.watching import Displaced, Watched
 from robustlens.errors import RobustlensError, UnmeasurableError
 from robustlens.models.fast_forms import PROBE_IMAGES, Form, fastest_form
+from robustlens.models.heads import Embedding
 from robustlens.models.streamlining import is_plain, streamlined
 from robustlens.runtime.checks import RANGE_TOLERANCE, is_random
 from robustlens.runtime.classifier import classifying
@@ -51,7 +52,7 @@ class Attack(ABC):
         self,
         model: nn.Module,
         images: Tensor,
-        labels: Tensor,
+        labels: Tensor | None = None,
         generator: Generator | None = None,
         *,
         until_fooled: bool = False,
@@ -66,15 +67,20 @@ class Attack(ABC):
             generator = Generator()
             generator.seed()
         images = torch.as_tensor(images)
+        if not self.needs_labels:  # Each value of the embedding takes the place of a logit.
+            model, labels, until_fooled = Embedding(model), torch.zeros(len(images)), False
+        elif labels is None:
+            raise RobustlensError("This attack needs labels. Pass them, or use objective=features.")
         with classifying(model, images, labels) as task, constant_weights(model):
             is_foreign = not is_plain(model)
             draws = self._draws(model, task.images, generator) if is_foreign else 1
             if examines := is_foreign and self.needs_gradient:
                 check_has_gradient(model, task.images)
             form = self._form(model, task.images) if draws == 1 else Form(model)
+            form = form if self.needs_labels else Form(form.network)
             victim = Victim(model, form, draws, until_fooled)
             found = self.run(victim, task.images, task.labels, generator)
-            if examines:
+            if examines and self.needs_labels:
                 check_gradient(model, task.images, found, task.labels, is_random=draws > 1)
         precision = torch.promote_types(images.dtype, torch.float32)
         found = found.to(images.device, precision)
@@ -97,6 +103,10 @@ class Attack(ABC):
             plain = Victim(victim.model, until_fooled=victim.until_fooled)
             return self.run(plain, images, labels, generator)
         return found
+
+    @property
+    def needs_labels(self) -> bool:
+        return getattr(self, "objective", None) != "features"
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -134,7 +144,11 @@ class Attack(ABC):
         generator: Generator,
         aims: Tensor | None,
     ) -> Tensor:
-        watched = Watched(victim, images, labels, aims)
+        watched = (
+            Watched(victim, images, labels, aims)
+            if self.needs_labels
+            else Displaced(victim, images)
+        )
         attacked = victim if self.reads_only_logits else victim.form.network
         attacked = watched if self.climbs_cross_entropy else attacked
         found = self.perturb(attacked, images.clone(), labels, generator)

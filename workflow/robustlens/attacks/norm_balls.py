@@ -26,8 +26,13 @@ class _OnPixels(Attack):
     restarts: int | None = field(default=None, kw_only=True)
     targets: int | None = field(default=None, kw_only=True)
     draws: int | None = field(default=None, kw_only=True)
+    objective: str | None = field(default=None, kw_only=True)  # by default the labels
 
     climbs_cross_entropy = reads_only_logits = may_round = True
+
+    def __post_init__(self) -> None:
+        if not self.needs_labels and (self.restarts or self.targets):
+            raise RobustlensError("objective=features has no classes, so no restarts or targets.")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class LinfBounded(_OnPixels):
     eps: float
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_linf_budget(self.eps)
 
 

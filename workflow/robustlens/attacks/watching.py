@@ -65,3 +65,20 @@ class Watched(nn.Module):
         if self.victim.draws == 1 and wrong.any():
             self.fooling = torch.where(wrong.view(-1, 1, 1, 1), images.detach(), self.fooling)
             self.fooled = self.fooled | wrong
+
+
+class Displaced(Watched):
+    """The victim gives embeddings, and the loss is their squared distance from the clean ones."""
+
+    def __init__(self, victim: Victim, images: Tensor) -> None:
+        super().__init__(victim, images, torch.arange(len(images), device=images.device))
+        self._clean = victim.logits(images)
+
+    def slopes(self, images: Tensor, loss: Loss = cross_entropy) -> tuple[Tensor, Tensor]:
+        def distance(embeddings: Tensor, rows: Tensor, _aims: Tensor | None) -> Tensor:
+            return (embeddings - self._clean[rows]).square().sum(1)
+
+        return self.victim.slopes(images, distance, self._labels)[1:]
+
+    def worst_case(self, found: Tensor, images: Tensor) -> Tensor:
+        return found

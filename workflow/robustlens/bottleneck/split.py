@@ -60,7 +60,6 @@ class Split:
         self._is_turned = axes[self.layer] == -1
 
     def _run(self, images: Tensor, replacement: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        turned = self._is_turned
         images = images.mean(1, keepdim=True) if self._is_grey else images
         name, _, wanted = self.layer.partition("#")
         outputs: list[Tensor] = []
@@ -72,12 +71,19 @@ class Split:
             if str(calls) != (wanted or "1"):
                 return output
             found = output[0] if type(output) in (tuple, list) else output
-            if not (isinstance(found, Tensor) and found.ndim == 4 and len(found) == len(images)):
+            if not (
+                isinstance(found, Tensor) and found.ndim in (3, 4) and len(found) == len(images)
+            ):
                 raise self._no_map(found)
-            outputs.append(found.permute(0, 3, 1, 2) if turned else found)
+            # Tokens (N, L, C) are taken for a map of L by 1.
+            turned = self._is_turned or found.ndim == 3
+            shaped = found if found.ndim == 4 else found[:, :, None]
+            outputs.append(shaped.permute(0, 3, 1, 2) if turned else shaped)
             # A copy, so that an in-place ReLU overwrites neither.
             passed = (outputs[0] if replacement is None else replacement).clone()
-            passed = passed.permute(0, 2, 3, 1).contiguous() if turned else passed
+            passed = (
+                passed.permute(0, 2, 3, 1).reshape(found.shape).contiguous() if turned else passed
+            )
             return passed if found is output else type(output)([passed, *output[1:]])
 
         with named_layers(self.network)[name].register_forward_hook(intercept):
@@ -93,7 +99,7 @@ class Split:
         found = tuple(output.shape[1:]) if isinstance(output, Tensor) else "no tensor"
         return RobustlensError(
             f"Layer '{self.layer}' gives {found} per image, but the variance of a channel "
-            "needs a feature map larger than 1x1. Choose an earlier layer."
+            "needs tokens, or a feature map larger than 1x1. Choose an earlier layer."
         )
 
     def body(self, images: Tensor) -> Tensor:

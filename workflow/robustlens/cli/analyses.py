@@ -7,6 +7,7 @@ import typer
 
 import robustlens as rl
 from robustlens import bottleneck, similarity
+from robustlens.activations import AUTO, BLOCKS_IF_LARGE, POOLS
 from robustlens.cli.columns import print_columns
 from robustlens.cli.model_options import (
     ATTACK,
@@ -20,10 +21,12 @@ from robustlens.cli.model_options import (
     EvaluationBatch,
     Factory,
     ForB,
+    Head,
     Images,
     Mean,
     Model,
     Out,
+    Restrict,
     Size,
     Split,
     Std,
@@ -33,6 +36,8 @@ from robustlens.cli.model_options import (
 )
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.runtime.memory import LARGEST_SIDE
+
+LAYER = "A name, glob or type; or :blocks or :leaves. Repeat it for more. Large models show blocks."
 
 
 def compare(
@@ -50,47 +55,59 @@ def compare(
     arguments_b: ForB = None,
     mean_b: ForB = None,
     std_b: ForB = None,
-    layer: Annotated[list[str] | None, option("A name, glob or type. Repeat it for more.")] = None,
+    layer: Annotated[list[str] | None, option(LAYER)] = None,
     layer_b: Annotated[list[str] | None, option("The same for the second model.")] = None,
     attack: Annotated[str | None, option(f"Attack the second model's images. {ATTACK}")] = None,
     metric: Annotated[str, option(f"One of {', '.join(similarity.MEASURES)}.{OWN}")] = "cka",
+    pool: Annotated[str, option(f"Of maps and tokens: {', '.join(POOLS)}.")] = AUTO,
     size: Size = None,
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
+    head: Head = None,
+    restrict: Restrict = False,
     batch_size: BatchSize = similarity.BATCH_SIZE,
     out: Out = Path("compare"),
 ) -> None:
     """How alike two networks' layers are, as a heatmap.
 
-    The second model is built as the first, unless it has --arch-b or --factory-b.
+    A second file is built as the first, unless it has --arch-b or --factory-b.
 
     \b
     robustlens compare standard.pt robust.pt --arch wrn-16-1 --images pets --size 32
     robustlens compare robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf
     """
     from robustlens.analyses.evaluation import attacked_images
-    from robustlens.cli.inputs import Described, make_attack, name_and_settings, open_dataset
+    from robustlens.cli.inputs import Described, Pictures, make_attack, name_and_settings
+    from robustlens.reporting.notes import baseline_note
 
     metric, metric_arguments = name_and_settings(metric)
-    data = open_dataset(images, size, split, count, classes, labelled=bool(attack))
+    chosen = make_attack(attack) if attack else None
+    labelled = bool(chosen and chosen.needs_labels)
+    pictures = Pictures(images, size, split, count, classes, head, restrict)
     first = Described(arch, factory, arguments, mean, std)
-    second = Described(arch_b, factory_b, arguments_b, mean_b, std_b).with_defaults(first)
-    a = first.load(model_a, data[:2][0])
-    b = second.load(model_b or model_a, data[:2][0]) if model_b or second != first else a
+    second = Described(arch_b, factory_b, arguments_b, mean_b, std_b)
+    is_alone = not model_b and second == Described()
+    a, data = b, other = pictures.given_to(first.load(model_a), model_a, labelled and is_alone)
+    if not is_alone:
+        loaded = second.load_second(model_b or model_a, first, model_a)
+        b, other = pictures.given_to(loaded, model_b or model_a, labelled)
+    usual = None if similarity.MEASURES.find(metric).of_logits else [BLOCKS_IF_LARGE]
     names = names_of([model_a, model_b]) if model_b else 2 * names_of([model_a])
     result = rl.compare(
         a,
         b,
         data,
-        attacked_images(b, data, make_attack(attack)) if attack else None,
-        layer,
+        attacked_images(b, other, chosen) if chosen else None if is_alone else other,
+        layer or usual,
         metric,
         batch_size,
         other_layers=layer_b,
+        pool=pool,
         arguments=metric_arguments,
         names=(names[0], f"{names[1]} ({attack})" if attack else names[1]),
     )
+    typer.echo(" ".join([f"Pooling: {result.pool}.", *baseline_note([result.baseline])]), err=True)
     save(result, out)
 
 
@@ -109,6 +126,8 @@ def evaluate(
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
+    head: Head = None,
+    restrict: Restrict = False,
     batch_size: EvaluationBatch = None,
     out: Out = Path("evaluate"),
 ) -> None:
@@ -119,11 +138,13 @@ def evaluate(
     robustlens evaluate resnet.pt --factory torchvision.models:resnet18 --arguments num_classes=2 \\
         --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --images pets --size 64 --eps 2/255
     """
-    from robustlens.cli.inputs import Described, make_attacks, open_dataset
+    from robustlens.cli.inputs import Described, Pictures, make_attacks
 
     chosen = make_attacks([text for text in attack if text != "none"], eps)
-    data = open_dataset(images, size, split, count, classes)
-    network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
+    loaded = Described(arch, factory, arguments, mean, std).load(model)
+    network, data = Pictures(images, size, split, count, classes, head, restrict).given_to(
+        loaded, model
+    )
     result = rl.evaluate(network, data, None, chosen, batch_size)
     rows = [
         [
@@ -135,6 +156,8 @@ def evaluate(
         for row in result.to_frame().to_dict("records")
     ]
     print_columns([["attack", f"% of {len(data):,}", "95% interval", "settings"], *rows])
+    if result.logits:
+        typer.echo(f"Logits: {result.logits}.")
     save(result, out)
 
 
@@ -155,6 +178,8 @@ def distill(
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
     classes: Classes = None,
+    head: Head = None,
+    restrict: Restrict = False,
     batch_size: BatchSize = bottleneck.BATCH_SIZE,
     out: Out = Path("distill"),
 ) -> None:
@@ -168,11 +193,13 @@ def distill(
     from robustlens.analyses.evaluation import attacked_images
     from robustlens.analyses.loading import check_classes
     from robustlens.bottleneck.controls import wrong_labels
-    from robustlens.cli.inputs import Described, make_attack, open_dataset
+    from robustlens.cli.inputs import Described, Pictures, make_attack
     from robustlens.datasets.batching import ImageSource
 
-    data = open_dataset(images, size, split, count, classes)
-    network = Described(arch, factory, arguments, mean, std).load(model, data[:2][0])
+    loaded = Described(arch, factory, arguments, mean, std).load(model)
+    network, data = Pictures(images, size, split, count, classes, head, restrict).given_to(
+        loaded, model
+    )
     outputs = check_classes(network, ImageSource(data), data)
     inputs = attacked_images(network, data, make_attack(attack)) if attack else data
     wrong = wrong_labels(data.labels, outputs, torch.Generator().manual_seed(0))
@@ -195,8 +222,8 @@ def layers(
     model: Model,
     *,
     size: Annotated[
-        int, typer.Option(min=1, max=LARGEST_SIDE, help="The side of the images that it takes.")
-    ] = 32,
+        int | None, typer.Option(min=1, max=LARGEST_SIDE, help="Of its images: its own, or 32.")
+    ] = None,
     layer: Annotated[list[str] | None, option("A name, glob or type; '*' adds blocks.")] = None,
     arch: Arch = None,
     factory: Factory = None,
@@ -212,10 +239,15 @@ def layers(
 
     from robustlens.analyses.listing import list_layers
     from robustlens.cli.inputs import Described
+    from robustlens.datasets.pictures import side_of
+    from robustlens.runtime.inputs import check_takes
+    from robustlens.runtime.traits import traits_of
 
+    network = Described(arch, factory, arguments).load(model)
+    size = size or side_of(traits_of(network).cropping or 32)
     grey = torch.rand(2, 1, size, size, generator=torch.Generator().manual_seed(0))
     images = grey.repeat(1, 3, 1, 1)  # which a network of one channel takes too
-    network = Described(arch, factory, arguments, None, None).load(model, images)
+    check_takes(network, images, model)
     result = list_layers(network, images, layer)
     frame = result.to_frame().astype(str)
     print_columns([list(frame.columns), *frame.to_numpy()])

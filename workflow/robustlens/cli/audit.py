@@ -12,13 +12,14 @@ from robustlens.cli.model_options import announce, names_of, option, stem_of
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.models.hub import is_pretrained
 
 BUDGET = "By default 8/255 for linf, 0.5 for l2 and 12 for l1."
 OUT = "OUT.html, OUT.csv, OUT.pdf and OUT.png are written. Until then work waits in OUT.unfinished."
 
 
 def audit(
-    models: Annotated[list[str], typer.Argument(help=f"{shared.MODEL} All are built alike.")],
+    models: Annotated[list[str], typer.Argument(help=f"{shared.MODEL} All files are built alike.")],
     *,
     images: shared.Images,
     norm: Annotated[str, option("The threat: linf, l2 or l1.", "--norm", "--attack")] = "linf",
@@ -34,6 +35,8 @@ def audit(
     count: shared.Count = DEFAULT_IMAGES,
     split: shared.Split = "test",
     classes: shared.Classes = None,
+    head: shared.Head = None,
+    restrict: shared.Restrict = False,
     batch_size: shared.EvaluationBatch = None,
     out: Annotated[Path, option(OUT)] = Path("audit"),
 ) -> None:
@@ -45,26 +48,29 @@ def audit(
     robustlens audit standard.pt robust.pt --arch wrn-16-1 --images pets --size 32 --effort quick
     """
     from robustlens.analyses.auditing import TITLE, save_page
-    from robustlens.cli.inputs import Described, open_dataset, threat_of
+    from robustlens.cli.inputs import Described, Pictures, threat_of
     from robustlens.reporting.audits.page import AuditPage
 
-    threat = checked_threat(*threat_of(norm, eps))
-    effort, data = (
-        known_name("effort", effort, EFFORTS),
-        open_dataset(images, size, split, count, classes),
-    )
-    described = Described(arch, factory, arguments, mean, std)
-    networks = [described.load(model, data[:2][0]) for model in models]
-    named, stem = dict(zip(names_of(models), networks, strict=True)), stem_of(out)
+    threat, effort = checked_threat(*threat_of(norm, eps)), known_name("effort", effort, EFFORTS)
+    described, stem = Described(arch, factory, arguments, mean, std), stem_of(out)
+    pictures, named = Pictures(images, size, split, count, classes, head, restrict), {}
+    for name, model in zip(names_of(models), models, strict=True):
+        is_beside_files = is_pretrained(model) and not all(map(is_pretrained, models))
+        loaded = (Described() if is_beside_files else described).load(model)
+        named[name] = pictures.given_to(loaded, model)
+    networks, (data, *others) = zip(*named.values(), strict=True)
     # The short jobs come first, so that bad input is refused before the long ones start.
     corrupted = [rl.corruptions(one, corruptions, count).correct for one in networks if corruptions]
     shares = None
-    if networks[1:]:
-        shares = rl.transfer(named, data, None, *threat, batch_size=batch_size).shares
+    # An attack on one crop of an image says nothing of another crop.
+    if others and all(
+        one.pixels.equal(data.pixels) and one.labels.equal(data.labels) for one in others
+    ):
+        shares = rl.transfer(networks, data, None, *threat, batch_size=batch_size).shares
     folder = Path(f"{stem}.unfinished")
     audits = {
-        name: rl.audit(one, data, None, *threat, effort, folder=folder, batch_size=batch_size)
-        for name, one in named.items()
+        name: rl.audit(*given, None, *threat, effort, folder=folder, batch_size=batch_size)
+        for name, given in named.items()
     }
     page = AuditPage.of(TITLE, f"Data: {images.name}.", audits, shares, corrupted)
     written = save_page(page, stem)

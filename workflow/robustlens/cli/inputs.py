@@ -1,74 +1,123 @@
 """Models, images and attacks, from the words of a command line."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import typer
-from torch import Tensor, nn
+from torch import nn
 
+from robustlens.analyses.heads import probe, restrict
 from robustlens.analyses.loading import images_and_doubt
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
+from robustlens.datasets import PROBE_IMAGES
 from robustlens.datasets.batching import LabelledImages
 from robustlens.datasets.own import Classes
-from robustlens.errors import RobustlensError
+from robustlens.errors import RobustlensError, known_name
+from robustlens.models import hub
 from robustlens.models.checkpoints import load_model
 from robustlens.registry.settings import read_number
 from robustlens.runtime.devices import best_device
 from robustlens.runtime.inputs import check_takes
+from robustlens.runtime.traits import Traits, traits_of
 from robustlens.specs.credentials import scrubbed, secrets_in
 from robustlens.specs.reading import read_yaml
+from robustlens.storage import read_metadata
 
 
 @dataclass(frozen=True)
 class Described:
     """The options that say how a model is built."""
 
-    arch: str | None
-    factory: str | None
-    arguments: str | None
-    mean: str | None
-    std: str | None
+    arch: str | None = None
+    factory: str | None = None
+    arguments: str | None = None
+    mean: str | None = None
+    std: str | None = None
 
-    def with_defaults(self, other: "Described") -> "Described":
-        """A model with an architecture or a factory of its own inherits nothing."""
-        if self.arch or self.factory:
-            if (other.mean and not self.mean) or (other.std and not self.std):
-                raise RobustlensError(
-                    "Say how the second model's input is standardised too, with --mean-b and "
-                    "--std-b. Give 0 and 1 if it is not."
-                )
-            return self
-        return Described(**{key: own or vars(other)[key] for key, own in vars(self).items()})
-
-    def load(self, model: str, images: Tensor) -> nn.Module:
+    def load(self, model: str) -> nn.Module:
         """Prints what it understood, since a forgotten mean or std fails in no other way."""
-        is_file = ":" not in model or Path(model).exists()
+        is_factory = _names_a_factory(model)
         arguments = _mapping(self.arguments or "", typed=True)
         network = load_model(
-            model if is_file else None,
-            self.arch if is_file else None,
-            factory=self.factory if is_file else model,
+            None if is_factory else model,
+            None if is_factory else self.arch,
+            factory=model if is_factory else self.factory,
             arguments=arguments,
             mean=_numbers("mean", self.mean),
             std=_numbers("std", self.std),
         ).to(best_device())
-        check_takes(network, images, model)
-        given = ", ".join(f"{key} {value}" for key, value in vars(self).items() if value)
-        typer.echo(scrubbed(f"{model}: {given or 'as it is'}.", secrets_in(arguments)), err=True)
+        given = [f"{key} {value}" for key, value in vars(self).items() if value]
+        if (traits := traits_of(network)).cropping:
+            given += [f"revision {traits.revision}"] * bool(traits.revision)
+            given.append(
+                "its own crop" if self.mean or self.std else "its own standardisation and crop"
+            )
+        told = f"{model}: {', '.join(given) or 'as it is'}."
+        typer.echo(scrubbed(told, secrets_in(arguments)), err=True)
+        return network
+
+    def load_second(self, model: str, first: "Described", first_model: str) -> nn.Module:
+        """It takes the `first` one's options only if it is the same network, with other weights."""
+        is_another = hub.is_pretrained(model) or (_names_a_factory(model) and model != first_model)
+        if not (is_another or self.arch or self.factory):
+            inherited = {key: own or vars(first)[key] for key, own in vars(self).items()}
+            if not (self.arguments or (model != first_model and _knows_its_input(model))):
+                return Described(**inherited).load(model)
+            network = Described(**inherited | {"mean": self.mean, "std": self.std}).load(model)
+        else:
+            network = self.load(model)
+        is_unsaid = (first.mean and not self.mean) or (first.std and not self.std)
+        if is_unsaid and not (traits_of(network).cropping or _knows_its_input(model)):
+            raise RobustlensError(
+                "Say how the second model's input is standardised too, with --mean-b and "
+                "--std-b. Give 0 and 1 if it is not."
+            )
         return network
 
 
-def open_dataset(
-    path: Path, size: int | None, split: str, count: int, classes: str | None, labelled: bool = True
-) -> LabelledImages:
-    """Unless `labelled`, the order of the classes is immaterial."""
-    images, doubt = images_and_doubt(path, size, split, count, _classes(classes))
-    if doubt and labelled:
-        raise RobustlensError(doubt)
-    return images
+def _names_a_factory(model: str) -> bool:
+    return ":" in model and not (hub.is_on_hub(model) or Path(model).exists())
+
+
+def _knows_its_input(model: str) -> bool:
+    """Weights that robustlens wrote say how they were trained."""
+    is_ours = model.lower().endswith(".safetensors") and Path(model).is_file()
+    return is_ours and "format_version" in read_metadata(Path(model))
+
+
+@dataclass(frozen=True)
+class Pictures:
+    """The options that say which images are read, and which end a model gets for them."""
+
+    path: Path
+    size: int | None
+    split: str
+    count: int
+    classes: str | None
+    head: str | None = None
+    restrict: bool = False
+
+    def given_to(
+        self, network: nn.Module, name: str, labelled: bool = True
+    ) -> tuple[nn.Module, LabelledImages]:
+        """The images as that network takes them. Unless `labelled`, no label need be an output."""
+        if self.head:
+            known_name("head", self.head, ["linear"])
+            unnamed = replace(traits_of(network), classes=())
+            training, _ = self._read(unnamed, "train", PROBE_IMAGES)
+            check_takes(network, training[:2][0], name)
+            network = probe(network, training)
+        images, doubt = self._read(traits_of(network), self.split, self.count)
+        if doubt and labelled and not self.head:
+            raise RobustlensError(doubt)
+        check_takes(network, images[:2][0], name)
+        return restrict(network, images) if self.restrict else (network, images)
+
+    def _read(self, traits: Traits, split: str, count: int) -> tuple[LabelledImages, str]:
+        return images_and_doubt(self.path, self.size, split, count, _classes(self.classes), traits)
 
 
 def _classes(text: str | None) -> Classes:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robustlens.attacks import ATTACKS
+from robustlens.models.hub import is_pretrained
 
 if TYPE_CHECKING:
     from robustlens.analyses.results import Findings
@@ -15,7 +16,10 @@ def option(text: str, *names: str) -> typer.models.OptionInfo:
     return typer.Option(*names, help=text)  # type: ignore[no-any-return]
 
 
-MODEL = "A safetensors or PyTorch file; or module:function, if that returns trained weights."
+MODEL = (
+    "A safetensors or PyTorch file; hf://OWNER/NAME, or a folder that timm or transformers saved; "
+    "or module:function, if that returns trained weights."
+)
 OWN = " Or your own, as module:name."
 ATTACK = f"One of {', '.join(ATTACKS)}.{OWN} Settings follow, as in autoattack:eps=2/255,steps=50."
 EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
@@ -34,6 +38,8 @@ Split = Annotated[str, option("test, val or train. Without test images, val is u
 Classes = Annotated[
     str | None, option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")
 ]
+Head = Annotated[str | None, option("linear fits a probe to the embedding of the training images.")]
+Restrict = Annotated[bool, option("Keep only the logits of the images' classes.", "--restrict")]
 Out = Annotated[Path, option("OUT.csv, OUT.pdf and OUT.png are written.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Lower it if memory runs out.")]
 EvaluationBatch = Annotated[int | None, typer.Option(min=1, help=EVALUATION_BATCH)]
@@ -42,7 +48,14 @@ Attack = Annotated[str | None, option(f"Attack the images first. {ATTACK}")]
 
 def names_of(models: list[str]) -> list[str]:
     """The shortest that tell them apart: by file, by folder, in full, or else by number."""
-    stems = [one.rpartition(":")[2] if ":" in one else Path(one).stem for one in models]
+    stems = [
+        Path(one).name
+        if is_pretrained(one)
+        else one.rpartition(":")[2]
+        if ":" in one
+        else Path(one).stem
+        for one in models
+    ]
     for names in (stems, [Path(one).parent.name for one in models], models):
         if len(set(names)) == len(models) and all(names):
             return names

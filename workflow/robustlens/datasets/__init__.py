@@ -9,6 +9,7 @@ from robustlens.registry import Component, Registry
 
 DIGITS = "digits"
 DEFAULT_IMAGES = 1000  # how many a command or a figure of the config measures at most
+PROBE_IMAGES = 10_000  # on how many they fit a linear probe at most
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
     pixels: Tensor  # (N, H, W, 3): bytes, or floats where 8 bits would not hold them
     labels: Tensor
     classes: tuple[str, ...]
+    present: tuple[int, ...] = ()  # the labels of the whole dataset, of which this may be a part
 
     def __len__(self) -> int:
         return len(self.labels)

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from robustlens.datasets.images import Contents, Split
-from robustlens.datasets.pictures import central_square, decode
+from robustlens.datasets.pictures import Size, central_square, decode, side_of
 from robustlens.errors import RobustlensError
 
 MARGIN = 255 / 224  # the short side is resized to 255 pixels, and the central 224 are tested
 
 
-def parse(files: Mapping[str, bytes], size: int) -> Contents:
-    """Training images keep the margin, for random crops to draw from."""
+def parse(files: Mapping[str, bytes], size: Size) -> Contents:
+    """Training images keep the margin, for random crops to draw from, unless a model crops."""
     train_classes, test_classes = (
         sorted({name.split("/")[1] for name in files if name.startswith(f"{split}/")})
         for split in ("train", "val")
@@ -21,13 +21,14 @@ def parse(files: Mapping[str, bytes], size: int) -> Contents:
         raise RobustlensError(
             f"Class {odd[0]} is in only one of train and val. Use a whole copy of the dataset."
         )
-    side = round(size * MARGIN)
+    whole = round(size * MARGIN) if isinstance(size, int) else size
+    side = side_of(whole)
 
     def split(folder: str, kept: int) -> Split:
         names = [name for name in files if name.startswith(f"{folder}/")]
         centre = slice((side - kept) // 2, (side - kept) // 2 + kept)
-        pixels = [central_square(decode(name, files[name]), side)[centre, centre] for name in names]
+        pixels = [central_square(decode(one, files[one]), whole)[centre, centre] for one in names]
         labels = [train_classes.index(name.split("/")[1]) for name in names]
         return np.stack(pixels), np.array(labels, np.int64)
 
-    return Contents(split("train", side), split("val", size), tuple(train_classes))
+    return Contents(split("train", side), split("val", side_of(size)), tuple(train_classes))

@@ -22,6 +22,8 @@ class Contents:
     test: Split
     classes: tuple[str, ...]
     mirror: bool = True  # whether a mirrored image keeps its class
+    outputs: tuple[int, ...] = ()  # a model's for each class, if its logits are restricted to them
+    mismatch: str = ""  # why the labels are not the outputs of the model that this was made for
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Images:
     classes: tuple[str, ...]
     mirror: bool
     checksum: str
+    mismatch: str = ""
 
 
 def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
@@ -45,6 +48,9 @@ def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
                 checksum.update(np.asarray(array).ravel().data)
         file.attrs.update(
             classes=contents.classes, mirror=contents.mirror, checksum=checksum.hexdigest()
+        )
+        file.attrs.update(
+            {key: one for key in ("outputs", "mismatch") if (one := getattr(contents, key))}
         )
 
 
@@ -60,6 +66,7 @@ def read_images(path: Path, split: str, count: int | None = None) -> Images:
             tuple(file.attrs["classes"]),
             bool(file.attrs["mirror"]),
             file.attrs["checksum"],
+            file.attrs.get("mismatch", ""),
         )
 
 

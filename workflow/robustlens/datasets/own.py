@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from robustlens.datasets import arrays, folders
 from robustlens.datasets.images import Contents, Pixels, Split
 from robustlens.datasets.pictures import (
+    Size,
     central_square,
     check_room,
     decode,
@@ -49,7 +50,7 @@ class Collection:
     def count(self, part: str) -> int:
         return len(self.parts[part][1]) if part in self.parts else 0
 
-    def read(self, part: str, size: int | None, count: int | None = None) -> Split:
+    def read(self, part: str, size: Size | None, count: int | None = None) -> Split:
         if part not in self.parts:
             raise RobustlensError(f"{self.path} has no {part} images. Add a split of that name.")
         pictures, labels = self.parts[part]
@@ -85,7 +86,7 @@ class Collection:
                     found.update(str(self._white).encode())
         return found.hexdigest()[:DIGEST_LENGTH]
 
-    def _pixels(self, file: Path, size: int | None) -> Pixels:
+    def _pixels(self, file: Path, size: Size | None) -> Pixels:
         image = decode(file, content := file.read_bytes())
         white = self._white if has_16_bits(content) else 255
         if image.mode == "RGB":
@@ -135,12 +136,17 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
     return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping), doubt)
 
 
-def contents(spec: OwnImages, size: int) -> Contents:
-    """All the images that a config names, if they are still those that the run was planned for."""
+def reopened(spec: OwnImages) -> Collection:
+    """The images that a config names, if they are still those that the run was planned for."""
     classes = [name for name, _ in spec.classes] if spec.complete else dict(spec.classes)
     found = open_images(Path(spec.location), classes, spec.split == "val")
     if found.checksum() != spec.contents:
         raise RobustlensError(f"{found.path} changed while this job waited. Run Snakemake again.")
+    return found
+
+
+def contents(spec: OwnImages, size: int) -> Contents:
+    found = reopened(spec)
     parts = {part: found.read(part, size if spec.resized else None) for part in found.parts}
     train = parts.get("train", (np.zeros((0, size, size, 3), np.uint8), np.zeros(0, np.int64)))
     if train[0].shape[1:] != parts["test"][0].shape[1:]:

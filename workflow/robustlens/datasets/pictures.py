@@ -11,6 +11,9 @@ from PIL import Image, ImageOps
 from robustlens.datasets.images import Pixels
 from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import require_memory
+from robustlens.runtime.traits import Cropping
+
+Size = int | Cropping
 
 # Pillow goes by a file's contents, and would hand PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
@@ -70,19 +73,29 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def central_square(image: Image.Image, side: int) -> NDArray[Any]:
-    return np.asarray(ImageOps.fit(image, (side, side), Image.Resampling.BILINEAR))
+def side_of(size: Size) -> int:
+    return size.side if isinstance(size, Cropping) else size
 
 
-def resized(pixels: Pixels, side: int | None) -> Pixels:
+def central_square(image: Image.Image, size: Size) -> NDArray[Any]:
+    """A model's own cropping takes only 8-bit images."""
+    if isinstance(size, Cropping) and image.mode == "RGB":
+        return np.asarray(size.apply(image))
+    return np.asarray(ImageOps.fit(image, (side_of(size),) * 2, Image.Resampling.BILINEAR))
+
+
+def resized(pixels: Pixels, size: Size | None) -> Pixels:
     """The central squares of images (N, H, W, 3)."""
-    if side is None or pixels.shape[1:3] == (side, side):
+    if size is None:
+        return pixels
+    side = side_of(size)
+    if pixels.shape[1:3] == (side, side):
         return pixels
     check_room(len(pixels), 3 * side**2 * pixels.itemsize)
     squares = np.empty((len(pixels), side, side, 3), pixels.dtype)
     for image, square in zip(pixels, squares, strict=True):
         if pixels.dtype == np.uint8:
-            square[:] = central_square(Image.fromarray(image), side)
+            square[:] = central_square(Image.fromarray(image), size)
         else:  # Pillow has floats for one channel only.
             planes = (Image.fromarray(image[..., channel]) for channel in range(3))
             square[:] = np.dstack([central_square(plane, side) for plane in planes]).clip(0, 1)

@@ -17,7 +17,6 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.models.factories import is_from_factory
 from robustlens.models.streamlining import is_ours
-from robustlens.runtime.checks import check_images
 from robustlens.runtime.classifier import classifying
 from robustlens.runtime.modes import seed_global_state
 
@@ -29,8 +28,7 @@ Columns = dict[str, NDArray[Any]]  # one row per image
 
 
 def usual_batch_size(source: ImageSource) -> int:
-    check_images(first := source.first())
-    return max(BATCH_PIXELS // first.shape[2:].numel(), 32)
+    return max(BATCH_PIXELS // source.first().shape[2:].numel(), 32)
 
 
 def seeded_batches(
@@ -51,9 +49,16 @@ def evaluate_batches(
     batch_size: int | None = None,
     start: int = 0,
     until_fooled: bool = False,
+    with_answers: bool = True,
 ) -> Iterator[list[Columns]]:
-    """For each batch from image `start` on, the columns of each attack. None is no attack."""
+    """For each batch from image `start` on, the columns of each attack. None is no attack.
+
+    Unless `with_answers`, only the attacked images are wanted, and the network may be an encoder.
+    """
     for images, labels, batch_seed in seeded_batches(source, seed, batch_size, start):
+        if not with_answers:
+            yield [_displaced(network, images, labels, one, batch_seed) for one in attacks if one]
+            continue
         with classifying(network, images, labels) as task:
             batch = _in_one_layout(network, task.images), task.labels
             # A random model is judged on draws of its own, which no attack has seen.
@@ -96,14 +101,30 @@ def _measure(
     columns = {"labels": labels} | _predict(network, images, labels, "clean")
     if attack:
         adversarial = attack(network, images, labels, generator, until_fooled=until_fooled)
-        change = (adversarial - images).flatten(1)
         columns |= _predict(network, adversarial, labels, "adversarial")
-        columns |= {"linf": change.abs().amax(1), "l2": change.norm(dim=1)}
-        columns["rms"] = change.square().mean(1).sqrt()
-        columns["images"] = adversarial.permute(0, 2, 3, 1)  # rounding would undo part of it
+        columns |= _changes(images, adversarial)
     if not all(column.isfinite().all() for column in columns.values()):
         raise RobustlensError("The network's outputs are not finite. Check its weights.")
     return columns
+
+
+def _displaced(
+    network: nn.Module, images: Tensor, labels: Tensor, attack: Attack, seed: int
+) -> Columns:
+    inputs = _in_one_layout(network, images)
+    adversarial = attack(network, inputs, labels, Generator().manual_seed(seed))
+    columns = {"labels": labels} | _changes(images, adversarial)
+    return {name: column.cpu().numpy() for name, column in columns.items()}
+
+
+def _changes(images: Tensor, adversarial: Tensor) -> dict[str, Tensor]:
+    change = (adversarial - images).flatten(1)
+    return {
+        "linf": change.abs().amax(1),
+        "l2": change.norm(dim=1),
+        "rms": change.square().mean(1).sqrt(),
+        "images": adversarial.permute(0, 2, 3, 1),  # Rounding would undo part of the attack.
+    }
 
 
 @torch.no_grad()

@@ -25,6 +25,7 @@ from robustlens.evaluation.diagnosis import Victims, diagnose
 from robustlens.evaluation.records import UNMASKED, AuditRecord, Diagnosis, Shares
 from robustlens.runtime.classifier import Task, classifying
 from robustlens.runtime.modes import constant_weights, seed_global_state
+from robustlens.runtime.traits import traits_of
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import create_hdf5, open_hdf5
 
@@ -83,6 +84,7 @@ class _Batch:
             worst=clean.copy(),
             margins=_array(margins_of(self._judge.logits(task.images), task.labels)),
             distances=np.where(clean > 0, np.inf, 0),
+            logits=traits_of(model).logits,
         )
 
     def finish(self, seed: int, path: Path | None) -> None:

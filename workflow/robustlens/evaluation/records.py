@@ -52,6 +52,7 @@ class AuditRecord:
     distances: NDArray[np.float64]  # the least that fooled each image
     attacks: dict[str, Shares] = field(default_factory=dict)
     probes: dict[str, Shares] = field(default_factory=dict)
+    logits: str = ""  # which of a pretrained model's competed
 
     def with_transfer(self, source: str, shares: Shares) -> Self:
         if np.isnan(shares).all():
@@ -93,6 +94,6 @@ class AuditRecord:
         return cls(diagnosis=diagnosis, **values)
 
 
-_SETTINGS = {"norm": str, "eps": float, "effort": str, "classes": int}
+_SETTINGS = {"norm": str, "eps": float, "effort": str, "classes": int, "logits": str}
 _COLUMNS = "labels", "clean", "worst", "margins", "distances"
 _GROUPS = "attacks", "probes"

@@ -26,6 +26,7 @@ from robustlens.experiments.entries import Entry
 from robustlens.experiments.kim2021 import attacks, channels, pictures
 from robustlens.experiments.layouts import REPORT, Exhibit, Layout, Report
 from robustlens.experiments.own.figures import own_entries
+from robustlens.experiments.pretrained import pretrained_entry
 from robustlens.experiments.study import Study
 from robustlens.settings import Settings
 from robustlens.specs import Result, with_upstream
@@ -81,8 +82,8 @@ class Catalogue:
             )
         self.study = Study(settings)
         self.entries = ENTRIES | own  # what `all` builds
-        rows = (row for row in accuracies.single_rows(self.study) if row.name not in own)
-        self.targets = self.entries | {row.name: row for row in rows}
+        extras = *accuracies.single_rows(self.study), pretrained_entry(settings)
+        self.targets = self.entries | {one.name: one for one in extras if one.name not in own}
         self._paths = {"report": str(REPORT)} | {
             name: one.target for name, one in self.targets.items()
         }

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
-from robustlens.models import display_name
+from robustlens.models import OWN, display_name
 from robustlens.specs import (
     OFFICIAL,
     Attack,
@@ -88,6 +88,7 @@ def provenance(scale: str, results: Iterable[Result], is_own: bool = False) -> s
         "Scale": "" if is_own and is_real else scale,
         "Data": _listed(dataset_name(network.dataset) for network in networks),
         "Networks": _listed(map(_network_name, networks)),
+        "Logits": _listed(filter(None, map(_logits_of, networks))),
         "Epochs": _listed(str(spec.recipe.epochs) for spec in specs if isinstance(spec, Model)),
         "ε": _budgets(attacks),
         "β": _listed(f"{beta:g}" for beta in sorted(spec.beta for spec in distillations)),
@@ -103,7 +104,17 @@ def network_name(network: Network) -> str:
 def _network_name(network: Network) -> str:
     if isinstance(network, Model) and network.start and network.start.factory:
         return network.start.factory.partition(":")[2]
-    return network.name if isinstance(network, OwnModel) else display_name(network.arch)
+    if isinstance(network, OwnModel):
+        return network.name
+    return "a pretrained network" if network.arch == OWN else display_name(network.arch)
+
+
+def _logits_of(network: Network) -> str:
+    """Which of them compete, where a model has more classes than the dataset may have."""
+    if not (isinstance(network, OwnModel) and network.dataset.fitting) or network.is_encoder:
+        return ""
+    kinds = {"": "all", "restricted": "only the dataset's classes", "linear": "a linear probe's"}
+    return f"{kinds[network.head]} ({network.name})"
 
 
 def _budgets(attacks: Iterable[Attack]) -> str:

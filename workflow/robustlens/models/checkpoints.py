@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,18 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.models import check_architecture
+from robustlens.models import check_architecture, hub
 from robustlens.models.architectures import build
 from robustlens.models.factories import build_with, standardising
+from robustlens.models.heads import with_stored_head
+from robustlens.models.pretrained import build_pretrained, stated_by
 from robustlens.models.robustbench import under_our_names
 from robustlens.models.state_dicts import Sorted, sort_out
+from robustlens.models.tensor_files import read_tensors
 from robustlens.models.weight_files import read_weights
+from robustlens.registry.sources import code_name, importing_from_here
+from robustlens.runtime.traits import Traits, set_traits
+from robustlens.storage import WEIGHTS
 
 Standardisation = tuple[Sequence[float] | None, Sequence[float] | None]  # the mean and the std
 
@@ -32,11 +40,14 @@ def load_model(
 ) -> nn.Module:
     """The network in a safetensors or PyTorch file, on the CPU and in evaluation mode.
 
-    It is built as `arch`, such as "wrn-16-1", or by calling `factory`, "module:function", with
+    "hf://OWNER/NAME", or a folder that timm or transformers saved, needs nothing else. A file is
+    built as `arch`, such as "wrn-16-1", or by calling `factory`, "module:function", with
     `arguments`. Weights that robustlens trained need neither. Without `path`, the network keeps
     the weights that its factory gave it. With `mean` and `std` it standardises its input.
     """
-    return as_built(path, arch, factory, arguments or {}, mean, std)[0].eval()
+    network = as_built(path, arch, factory, arguments or {}, mean, std)[0]
+    is_file = path is not None and not hub.is_pretrained(path)
+    return (with_stored_head(network, Path(str(path)).expanduser()) if is_file else network).eval()
 
 
 def as_built(
@@ -53,7 +64,15 @@ def as_built(
         raise RobustlensError("Give either arch or factory, not both.")
     if not factory and (arguments or path is None):
         raise RobustlensError("Without weights, or with arguments, a model needs a factory.")
+    if path is not None and hub.is_pretrained(path):
+        if arch or factory:
+            raise RobustlensError(f"{path} names its own architecture. Leave arch and factory out.")
+        folder = hub.folder_of(path)
+        typed = _per_channel("mean", mean), _per_channel("std", std)
+        return _pretrained(folder, *hub.name_and_revision(path, folder), typed)
     file = None if path is None else Path(path).expanduser()
+    if file and not (arch or factory) and (kept := _kept_beside(file)):
+        return _stored_pretrained(file, kept)
     weights, metadata = read_weights(file) if file else ({}, {})
     recorded = json.loads(metadata.get("standardize", "[null, null]"))
     given = _per_channel("mean", mean) or recorded[0], _per_channel("std", std) or recorded[1]
@@ -61,8 +80,13 @@ def as_built(
         network = build_with(factory, arguments, seed)
         if file:
             found = sort_out(weights, network.state_dict(), file)
-            given = _standardisation(found, given, file)
+            given = _standardisation(found.standardisation, given, file)
             _fill(network, found, file, factory)
+        with importing_from_here():
+            stated = stated_by(network, resolve_name(code_name(factory)), arguments)
+        if stated:
+            set_traits(network, _with_logits(stated.traits))
+            given = given if any(given) else (stated.mean, stated.std)
         return standardising(network, *given), given
     stored = metadata.get("arch")
     if arch and stored and check_architecture(arch) != stored:
@@ -75,6 +99,36 @@ def as_built(
         )
     assert file is not None
     return network_from(weights, check_architecture(arch), given, file)
+
+
+def _pretrained(
+    folder: Path, name: str, revision: str, given: Standardisation = (None, None)
+) -> tuple[nn.Module, Standardisation]:
+    network, stated = build_pretrained(folder, name)
+    own = _standardisation({"mean": stated.mean, "std": stated.std}, given, name)
+    set_traits(network, _with_logits(replace(stated.traits, name=name, revision=revision)))
+    return standardising(network, *own), own
+
+
+def _with_logits(traits: Traits) -> Traits:
+    return replace(traits, logits=f"all {len(traits.classes):,}") if traits.classes else traits
+
+
+def _kept_beside(file: Path) -> Path | None:
+    """The pipeline's copy of the pretrained model that `file`, or its epoch, started from."""
+    folder = file.parent.parent if file.parent.name == "epochs" else file.parent
+    is_ours = file.name == WEIGHTS or folder != file.parent
+    return folder / hub.KEPT if is_ours and (folder / hub.KEPT / hub.CONFIG).exists() else None
+
+
+def _stored_pretrained(file: Path, kept: Path) -> tuple[nn.Module, Standardisation]:
+    """The file has no tensors unless the model was trained further."""
+    weights, metadata = read_tensors(file)
+    name, _, revision = metadata.get("pretrained", kept.parent.name).partition("@")
+    network, standardisation = _pretrained(kept, name, revision)
+    if weights:
+        _fill(network, sort_out(weights, network.state_dict(), file), file, name)
+    return network, standardisation
 
 
 def network_from(
@@ -90,16 +144,18 @@ def network_from(
     last = [name for name, tensor in expected.items() if tensor.ndim == 2][-1]
     classes = len(found.weights[last]) if last in found.weights else 10
     _fitting(shapes_of(classes), found, file, arch)
-    given = _standardisation(found, given, file)
+    given = _standardisation(found.standardisation, given, file)
     with torch.random.fork_rng([]):
         network = build(arch, classes, *given)
     _fill(network, found, file, arch)
     return network.eval(), given
 
 
-def _standardisation(found: Sorted, given: Standardisation, file: Path) -> Standardisation:
+def _standardisation(
+    own: Mapping[str, Sequence[float]], given: Standardisation, file: Path | str
+) -> Standardisation:
     """What the checkpoint's own wrapper applied holds, and what the user gives must agree."""
-    stored = found.standardisation.get("mean"), found.standardisation.get("std")
+    stored = own.get("mean"), own.get("std")
     for name, theirs, users in zip(("mean", "std"), stored, given, strict=True):
         if theirs and users and not np.allclose(theirs, users, atol=1e-3):
             listed = ", ".join(f"{value:.4g}" for value in theirs)

@@ -14,8 +14,9 @@ PLAIN_LAYERS = (
 
 
 def is_ours(module: nn.Module) -> bool:
-    """A user's subclass may compute anything, so it does not count."""
-    return type(module).__module__.startswith(f"{__package__}.")
+    """A user's subclass may compute anything, and a head may wrap anything, so neither counts."""
+    home = type(module).__module__
+    return home.startswith(f"{__package__}.") and home != f"{__package__}.heads"
 
 
 def is_plain(network: nn.Module) -> bool:

@@ -11,7 +11,7 @@ from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
 from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.evaluation import EFFORTS, PGD_STEPS
-from robustlens.models import OWN
+from robustlens.models import OWN, hub
 from robustlens.pipeline.sizes import Size, size_at
 from robustlens.runtime.memory import GB
 from robustlens.similarity import MEASURES
@@ -72,8 +72,9 @@ def cost_of(result: specs.Result) -> Cost:
             size = 4 * _shape(result).weights
             return Cost(clean.work, 2 * size, 4 * size, clean.device_memory, "robustbench")
         case specs.OwnModel():
-            size = Path(result.location).stat().st_size if result.location else GB // 2
-            return Cost(disk=size, memory=4 * size, setting="the size of its checkpoint")
+            return _import(result)
+        case specs.ModelComparison():
+            return _comparison(specs.Comparison(result.stores, result.stores, result.metric))
         case specs.Evaluation():
             return _evaluation(result)
         case audits.Audit():
@@ -103,7 +104,19 @@ def cost_of(result: specs.Result) -> Cost:
 def _counts(dataset: specs.Dataset) -> tuple[int, int]:
     """A sample is costed as the whole set."""
     train, test = dataset.own.counts if dataset.own else DATASETS.find(dataset.name).counts
-    return dataset.train_images or train, test
+    train = dataset.train_images or train
+    kept = dataset.fitting.train_images if dataset.fitting else None
+    return train if kept is None else min(kept, train), test
+
+
+def _import(model: specs.OwnModel) -> Cost:
+    path = Path(model.location)
+    files = hub.files_of(path) if model.origin else [path] * bool(model.location)
+    size = sum(file.stat().st_size for file in files) or GB // 2
+    probing = (
+        _passing(model, 32, _counts(model.dataset)[0] / 32) if model.head == "linear" else Cost()
+    )
+    return replace(probing, disk=size, memory=4 * size, setting="the size of its checkpoint")
 
 
 def _architecture(model: specs.Network) -> str:
@@ -225,14 +238,18 @@ def _comparison(spec: specs.Comparison) -> Cost:
     )
     taps = left if spec.left == spec.right else left + right
     measure = MEASURES.find(spec.metric)
-    if not measure.features:
+    if measure.is_batched:
         entries = images * spec.left[0].passes * batch / 2
         work = {PRODUCT: 4 * left * right * entries, ELEMENTWISE: 2 * taps * entries}
         return Cost(work, 8 * left * right, 14 * taps * batch**2, 0, "similarity.batch_size")
     shape = _shape(spec.left[0].model)
     # A decomposition of n by n takes about as long as 100 n^3 operations of a product.
-    decompositions = taps + (left * right / 2 if measure.decomposes_pairs else 0)
+    pairs = left * right * (1.5 if measure.flattered else 0.5)
+    decompositions = taps + (pairs if measure.decomposes_pairs else 0)
     work = {PRODUCT: 100 * decompositions * images**3 + 4 * images**2 * shape.values}
+    if measure.gram:
+        work[ELEMENTWISE] = pairs * images**2
+        return Cost(work, 8 * left * right, 40 * taps * images**2, 0, "the figure's `images`")
     # A measure that keeps a few directions holds one layer, and any other a basis for each layer.
     directions = measure.completed({}).get("components", images)
     memory = (

@@ -185,6 +185,10 @@ def _identity(stamp_of: Callable[[Path], dict[str, Any]], path: Path) -> str | N
         read_metadata(weights := path.with_name(WEIGHTS))
     except RobustlensError:  # Damaged weights are no new model.
         return None
+    if known := stamp_of(path).get(
+        "identity"
+    ):  # A pretrained model's weights lie in its own files.
+        return str(known)
     reads = stamp_of(path).get("reads")  # What a factory read may change more than its weights.
     with weights.open("rb") as file:
         file.seek(-min(WEIGHTS_TAIL, weights.stat().st_size // 2), os.SEEK_END)

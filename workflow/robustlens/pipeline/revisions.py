@@ -17,6 +17,7 @@ from robustlens.specs import (
     Download,
     Evaluation,
     Model,
+    ModelComparison,
     Network,
     OwnModel,
     Result,
@@ -86,9 +87,9 @@ def components_of(result: Result) -> Iterator[Component]:
     if isinstance(result, Audit | Transfer):
         parts = "bim", "apgd-ce", "apgd-dlr", "apgd-t", "fab", "square"
         yield from map(ATTACKS.find, (result.norm, *parts * isinstance(result, Audit)))
-    if isinstance(result, Comparison):
+    if isinstance(result, Comparison | ModelComparison):
         yield MEASURES.find(result.metric)
-    if isinstance(result, OwnModel) and result.factory:
+    if isinstance(result, OwnModel) and result.arch == OWN:
         yield FACTORY
     for one in (result, *result.needs):
         # The path of a trained model, or of a factory's, already changes with its code.

@@ -11,6 +11,7 @@ from robustlens.activations.matrices import Axis, read_matrix
 from robustlens.experiments.layouts import Heatmap, Series, Statistic
 from robustlens.reporting.statistics import estimate
 from robustlens.similarity import MEASURES
+from robustlens.similarity.gram import Floats
 from robustlens.storage import open_hdf5
 from robustlens.storage.metrics import whole_metrics
 
@@ -23,6 +24,9 @@ class Cells:
     measure: str
     highest: float | None
     images: int | None = None
+    baseline: Floats | None = None
+    pools: tuple[str, ...] = ()
+    lowest: float = 0  # of the measure's range
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Points:
     images: int | None = None
     sd: Sequence[float] = ()  # over the `runs` of each point
     runs: Sequence[int] = ()
+    pools: tuple[str, ...] = ()
 
 
 def heatmap_cells(panel: Heatmap) -> Cells:
@@ -41,14 +46,15 @@ def heatmap_cells(panel: Heatmap) -> Cells:
     first = matrices[0]
     metric = MEASURES[first.metric]
     if len(matrices) == 1:
-        values, measure, highest = first.values, metric.label, metric.highest
+        values, measure, highest = first.values, metric.axis_label, metric.highest
     else:
         values = np.std([matrix.values for matrix in matrices], axis=0, ddof=1)
         measure, highest = f"Standard deviation of {metric.label}", None
     frame = pd.DataFrame(values, _ticks(first.rows, panel), _ticks(first.columns, panel))
     if panel.layer:
         frame = frame.loc[first.rows["layer"] == panel.layer, first.columns["layer"] == panel.layer]
-    return Cells(frame, measure, highest, first.images)
+    baseline = first.baseline if len(matrices) == 1 and not panel.layer else None
+    return Cells(frame, measure, highest, first.images, baseline, first.pools, metric.lowest)
 
 
 def series_points(series: Series) -> Points:
@@ -65,7 +71,8 @@ def _diagonal(series: Series) -> Points:
     matrices = [read_matrix(source.path) for source in series.sources]
     runs, first = pd.DataFrame([matrix.values.diagonal() for matrix in matrices]), matrices[0]
     sd, counts = runs.std(skipna=False).tolist(), [len(runs)] * runs.shape[1]
-    return Points(runs.mean(skipna=False), tuple(first.rows["layer"]), first.images, sd, counts)
+    layers = tuple(first.rows["layer"])
+    return Points(runs.mean(skipna=False), layers, first.images, sd, counts, first.pools)
 
 
 def _to_final(series: Series) -> Points:

@@ -27,11 +27,12 @@ def check_images(images: Tensor) -> None:
         )
 
 
-def check_class_count(named: int, outputs: int) -> None:
+def check_class_count(named: int, outputs: int, remedy: str = "") -> None:
     if named != outputs:
+        remedy = remedy or "Give each class's output under `classes`."
         raise RobustlensError(
             f"The images have {named} classes but the model has {outputs}, so their labels do not "
-            "correspond. Give each class's output under `classes`."
+            f"correspond. {remedy}"
         )
 
 

@@ -16,6 +16,7 @@ from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.labels import class_indices
 from robustlens.runtime.modes import at_least_float32, measuring, private_random_state
 from robustlens.runtime.outputs import place_of_logits, tensors_in
+from robustlens.runtime.traits import NO_CLASSIFIER, traits_of
 
 SQUASHING = ("softmax", "sigmoid", "special_softmax", "special_expit")
 
@@ -100,6 +101,8 @@ def _read_logits(model: nn.Module, probe: Tensor, hooks: ExitStack) -> tuple[int
 
     Returns the number of classes, and whether the output was probabilities.
     """
+    if traits_of(model).is_encoder:
+        raise RobustlensError(NO_CLASSIFIER.format(traits_of(model).name or "The model"))
     with torch.enable_grad(), _BeforeSquashing() as squashing:
         try:
             output = model(probe.clone().requires_grad_().clone())

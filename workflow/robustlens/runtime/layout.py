@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor, nn
 
-COMPILED = "_orig_mod"  # torch.compile keeps the original under this name
+WRAPPED = "_orig_mod"  # torch.compile keeps the original under this name, and so do our wrappers
 LEAST_TREND = 0.03
 
 
 def named_layers(network: nn.Module) -> dict[str, nn.Module]:
-    """As `named_modules`, with the names that the layers have uncompiled. The network is ""."""
+    """As `named_modules`, with the names that the layers have unwrapped. The network is ""."""
     return {
-        ".".join(part for part in name.split(".") if part != COMPILED): module
+        ".".join(part for part in name.split(".") if part != WRAPPED): module
         for name, module in network.named_modules()
     }
 

@@ -210,6 +210,12 @@ class Joint(Section):
     ]
 
 
+class Pretrained(Section):
+    images: Samples
+    steps: Count
+    probe_images: Count
+
+
 class Cluster(Section):
     model_config = ConfigDict(coerce_numbers_to_str=True)  # accounts are often numbers
 
@@ -247,6 +253,7 @@ class Settings(Section):
     plot: Plot
     recipes: dict[str, Run]
     joint: Joint
+    pretrained: Pretrained
     own: Own
 
     @model_validator(mode="after")

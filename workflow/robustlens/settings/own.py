@@ -4,13 +4,15 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator, model_validator
 
+from robustlens.activations import AUTO, POOLS
 from robustlens.attacks import CUSTOMARY_BUDGETS
 from robustlens.bottleneck import BETA
-from robustlens.datasets import DEFAULT_IMAGES
+from robustlens.datasets import DEFAULT_IMAGES, PROBE_IMAGES
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.models.hub import is_on_hub
 from robustlens.registry.sources import code_name
 from robustlens.runtime.memory import LARGEST_SIDE
 from robustlens.settings.attacks import LINF, Attack, Attacks
@@ -45,6 +47,14 @@ def _on_pixels(values: tuple[float, ...]) -> tuple[float, ...]:
     return values
 
 
+def _checkpoint(given: Any) -> Any:
+    """A Path would spoil hf://OWNER/NAME."""
+    is_path = isinstance(given, str | Path) and not is_on_hub(given)
+    return str(Path(given).expanduser()) if is_path else given
+
+
+Pool = Annotated[str, one_of("pool", POOLS)]
+Metric = Annotated[str, one_of("metric", MEASURES, plugins=True)]
 Name = Annotated[str, AfterValidator(_file_name)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[tuple[str, ...], AS_LIST, Field(min_length=1)]
@@ -61,13 +71,16 @@ class Images(Part):
 
 
 class Network(Part):
-    checkpoint: Location | None = None
+    checkpoint: Annotated[str, BeforeValidator(_checkpoint)] | None = None
     arch: Architecture | None = None
     factory: Annotated[str, AfterValidator(code_name)] | None = None
     arguments: Arguments = Field(default_factory=dict)
     mean: Annotated[tuple[Number, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     train: Train | None = None
+    head: Annotated[str, one_of("head", ("linear",))] | None = None
+    head_images: Count = PROBE_IMAGES
+    restrict: bool = False
 
     @model_validator(mode="after")
     def _has_one_origin(self) -> Self:
@@ -77,6 +90,8 @@ class Network(Part):
             raise ValueError("give either arch or factory, not both")
         if self.arguments and not self.factory:
             raise ValueError("these arguments are for a factory. A loss's go under train")
+        if sum(map(bool, (self.train, self.head, self.restrict))) > 1:
+            raise ValueError("give only one of train, head and restrict")
         return self
 
 
@@ -94,8 +109,9 @@ class Panel(Part):
 class HeatmapPanel(Panel):
     rows: Annotated[Side, short_for("model")]
     columns: Annotated[Side, short_for("model")] | None = None
-    metric: Annotated[str, one_of("metric", MEASURES, plugins=True)] = "cka"
+    metric: Metric = "cka"
     arguments: Arguments = Field(default_factory=dict)  # of the metric
+    pool: Pool = AUTO
 
 
 class AttackedPanel(Panel):
@@ -120,6 +136,7 @@ class AttackedPanel(Panel):
 class CurvesPanel(AttackedPanel):
     x: Annotated[str, one_of("key of train", Run.model_fields)] | None = None
     layers: Layers | None = None
+    pool: Pool = AUTO
 
 
 class ChannelsPanel(AttackedPanel):
@@ -144,14 +161,33 @@ class Table(AttackedPanel):
     footer: bool | None = None
 
 
-class Audit(Plot):
-    kind: Literal["audit"]
+class OfModels(Plot):
+    """A figure without panels, which shows every run of its models."""
+
     dataset: str
     models: Names
     where: Run = Run()
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
     labels: dict[str, str] = Field(default_factory=dict)
+
+
+class Matrix(OfModels):
+    kind: Literal["matrix"]
+    metric: Metric = "cka"
+    arguments: Arguments = Field(default_factory=dict)
+    layer: Layer | dict[str, Layer] | None = None
+    pool: Pool = AUTO
+    closer: tuple[tuple[str, str, str], ...] = ()
+
+    @field_validator("closer", mode="before")
+    @classmethod
+    def _takes_a_lone_triple(cls, given: Any) -> Any:
+        return [given] if isinstance(given, list) and given and isinstance(given[0], str) else given
+
+
+class Audit(OfModels):
+    kind: Literal["audit"]
     norm: Annotated[str, one_of("norm", CUSTOMARY_BUDGETS)] = "linf"
     eps: Positive | None = None
     effort: Annotated[str, one_of("effort", EFFORTS)] = "standard"
@@ -184,7 +220,7 @@ class Channels(Figure):
 
 
 WithPanels = Heatmaps | Curves | Accuracies | Channels
-AnyFigure = WithPanels | Table | Audit
+AnyFigure = WithPanels | Table | Audit | Matrix
 KINDS = [
     kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
 ]
@@ -197,7 +233,7 @@ def _with_kind(figure: Any) -> Any:
     if kind == "audit" and "model" in figure and "models" not in figure:
         figure = {"models" if key == "model" else key: one for key, one in figure.items()}
     if (
-        kind not in ("table", "audit") and "panels" not in figure
+        kind not in ("table", "audit", "matrix") and "panels" not in figure
     ):  # A lone panel's keys may be the figure's own.
         own = {key: one for key, one in figure.items() if key in {"kind", *Figure.model_fields}}
         figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}

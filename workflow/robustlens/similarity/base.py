@@ -1,4 +1,4 @@
-"""The two ways in which a measure scores every layer of one side against every layer of another."""
+"""The ways in which a measure scores every layer of one side against every layer of another."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
+from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats, triangle_of
 
 Terms = tuple[Floats, ...]
@@ -38,6 +39,34 @@ class OverFeatures(ABC):
 
     @abstractmethod
     def scores(self, left: Sequence[Any], right: Sequence[Any]) -> Floats: ...
+
+    def reordered(self, prepared: Any, rows: NDArray[np.intp]) -> Any:
+        """The prepared layer, with its images in the order of `rows`."""
+        return None if prepared is None else prepared[rows]
+
+    def baseline(self, left: Sequence[Any], right: Sequence[Any], images: int) -> Floats:
+        """What no relation at all scores: the right side's images are shuffled."""
+        rows = np.random.RandomState(0).permutation(images)
+        return self.scores(left, [self.reordered(one, rows) for one in right])
+
+
+@dataclass(frozen=True)
+class OverGrams(OverFeatures):
+    """A plain function of two layers' Gram matrices over all images."""
+
+    function: Callable[[Geometry, Geometry], float]
+
+    def prepare(self, features: Floats) -> Geometry:
+        return Geometry.of(features)
+
+    def scores(self, left: Sequence[Geometry], right: Sequence[Geometry]) -> Floats:
+        def score(x: Geometry, y: Geometry) -> float:
+            return self.function(x, y) if x.is_defined and y.is_defined else np.nan
+
+        return np.array([[score(x, y) for y in right] for x in left])
+
+    def reordered(self, prepared: Geometry, rows: NDArray[np.intp]) -> Geometry:
+        return prepared.shuffled(rows)
 
 
 Measure = OverBatches | OverFeatures

@@ -2,17 +2,87 @@
 
 import math
 import warnings
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from robustlens.errors import RobustlensError
+from robustlens.runtime.labels import class_indices
+from robustlens.runtime.memory import require_memory
 from robustlens.runtime.sampling import SMALLEST_BATCH, deal_batches
-from robustlens.similarity import BATCH_SIZE, SVCCA_COMPONENTS
+from robustlens.similarity import BATCH_SIZE, MEASURES, SVCCA_COMPONENTS, MeasureKind
 from robustlens.similarity.alignment import DEGENERATE, Cka, SameClassShare
-from robustlens.similarity.base import OverFeatures, summed
+from robustlens.similarity.base import Measure, OverFeatures, summed
+from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import ROUNDING, Floats, triangle_of
+from robustlens.similarity.many import Representations
 from robustlens.similarity.subspaces import Cca, Procrustes, Pwcca, Svcca
+
+
+class Score(float):
+    """`baseline` is what the measure gives with one side's rows shuffled, if it needs one."""
+
+    baseline: float | None = None
+
+    def __repr__(self) -> str:
+        known = "" if self.baseline is None else f" (shuffled: {self.baseline:.4g})"
+        return float.__repr__(self) + known
+
+    __str__ = float.__repr__
+
+
+def measure(name: Any, x: Any, y: Any, labels: Any = None, **settings: Any) -> Score:
+    """Any of `MEASURES` over all samples at once. "cka" is unbiased, as in `compare`."""
+    kind = MEASURES.find(name)
+    return _score(kind, kind.make(**kind.from_arguments(settings)), _Pair(x, y, labels))
+
+
+def measures(x: Any, y: Any, names: Iterable[str] | None = None) -> dict[str, Score]:
+    """Several measures, which share their work. By default all that a Gram matrix is enough for.
+
+    One of those that would be refused for these layers is left out.
+    """
+    pair, scores = _Pair(x, y, None), {}
+    usual = ["cka", *(name for name, kind in MEASURES.items() if kind.gram)]
+    for kind in map(MEASURES.find, usual if names is None else names):
+        with suppress(*[RobustlensError] * (names is None)):
+            scores[kind.name] = _score(kind, kind.make(), pair)
+    return scores
+
+
+class _Pair:
+    def __init__(self, x: Any, y: Any, labels: Any) -> None:
+        self.given, self.features = (x, y), _matrices(x, y, SMALLEST_BATCH)
+        self.images = len(self.features[0])
+        self.labels = None if labels is None else class_indices(labels, self.images)
+
+    @cached_property
+    def geometries(self) -> list[Geometry]:
+        what = f"Gram matrices of {self.images:,} samples"
+        require_memory(80 * self.images**2, what, "Use fewer samples, or CKA.")
+        return list(map(Geometry.of, self.features))
+
+    @property
+    def pooled(self) -> list[Floats]:
+        """The mean of a map (N, C, H, W) over space, or of tokens (N, L, C), as in `compare`."""
+        shaped = [
+            one.reshape(np.shape(was)) for one, was in zip(self.features, self.given, strict=True)
+        ]
+        return [_matrix(one.mean({4: (2, 3), 3: (1,)}.get(one.ndim, ()))) for one in shaped]
+
+
+def _score(kind: MeasureKind, made: Measure, pair: _Pair) -> Score:
+    if kind.name == "cka" and pair.images > max(one.shape[1] for one in pair.features):
+        return Score(cka(*pair.features, debiased=True))  # which needs no Gram matrix
+    source = {"raw": "features", "pooled": "pooled", None: "geometries"}[kind.features]
+    both = Representations(kind, made, getattr(pair, source), pair.images, pair.labels)
+    values, baseline = both.scores([0], [1])
+    score = Score(_defined(values.item(), stacklevel=4))
+    score.baseline = None if baseline is None else baseline.item()
+    return score
 
 
 def cka(x: Any, y: Any, debiased: bool = False) -> float:

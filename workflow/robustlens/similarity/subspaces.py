@@ -3,10 +3,11 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from robustlens.errors import RobustlensError
@@ -33,6 +34,9 @@ class _OverSubspaces(OverFeatures):
     def prepare(self, features: Floats) -> Subspace:
         _, basis, strengths = principal_directions(features)
         return Subspace(basis, strengths, features.shape[1])
+
+    def reordered(self, prepared: Subspace, rows: NDArray[np.intp]) -> Subspace:
+        return replace(prepared, basis=prepared.basis[rows])
 
     @abstractmethod
     def score(self, first: Subspace, second: Subspace) -> float: ...

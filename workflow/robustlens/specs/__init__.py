@@ -98,6 +98,23 @@ class OwnImages(Spec):
 
 
 @dataclass(frozen=True)
+class Fitting(Spec):
+    """A dataset as one model takes it: with its crop, and with labels that are its outputs.
+
+    The model is a factory's, or the pretrained one at `location`. `contents` is a hash of what it
+    says of its input. `labels` are "outputs", "restricted" to those of this dataset, or "own".
+    """
+
+    contents: str = ""
+    factory: str | None = None
+    arguments: str = "{}"
+    labels: str = "outputs"
+    crops: bool = True  # unless the user gave a size
+    train_images: int | None = 0  # None is all of them
+    location: str = field(default="", metadata=NOT_IN_DIGEST)
+
+
+@dataclass(frozen=True)
 class Dataset(Result):
     """Images of side `size`. From no source, and not `own`, they are digits drawn from `seed`."""
 
@@ -111,6 +128,7 @@ class Dataset(Result):
     test_source: Source | None = None  # where the test set is a download of its own
     own: OwnImages | None = None
     more_sources: tuple[Source, ...] = ()
+    fitting: Fitting | None = None
 
     @property
     def path(self) -> Path:
@@ -119,6 +137,11 @@ class Dataset(Result):
     @property
     def needs(self) -> tuple[Result, ...]:
         return self.sources
+
+    @property
+    def pictures(self) -> tuple[object, ...]:
+        """It is the same for every size and crop of one set of images."""
+        return self.name, self.sources, self.own and self.own.contents, self.seed
 
     @property
     def sources(self) -> tuple[Source, ...]:
@@ -308,7 +331,11 @@ class ImportedModel(Network):
 
 @dataclass(frozen=True)
 class OwnModel(Network):
-    """A user's network. `contents` is a hash of its checkpoint, and `code` of its factory."""
+    """A user's network. `contents` is a hash of its checkpoint, and `code` of its factory.
+
+    `head` is "linear" for a probe, or "restricted" to the dataset's classes. `origin` is a
+    pretrained model's name and revision.
+    """
 
     rule = "import_model"
 
@@ -322,6 +349,9 @@ class OwnModel(Network):
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     location: str = field(default="", metadata=NOT_IN_DIGEST)
+    head: str = ""
+    is_encoder: bool = False
+    origin: str = field(default="", metadata=NOT_IN_DIGEST)
 
     @property
     def folder(self) -> Path:
@@ -356,7 +386,10 @@ class Evaluation(Result):
 
 @dataclass(frozen=True)
 class Extraction(Result):
-    """Gram triangles of test images; `activations` ("raw" or "pooled") keeps those as well."""
+    """Gram triangles of test images; `activations` ("raw" or "pooled") keeps those as well.
+
+    `moments` adds what the uncentred Gram matrix needs.
+    """
 
     rule = "extract_activations"
 
@@ -369,6 +402,8 @@ class Extraction(Result):
     layers: tuple[str, ...] | None = None
     epochs: tuple[int, ...] = ()
     activations: str | None = None
+    pool: str = "flatten"
+    moments: bool = False
 
     @property
     def adversarial(self) -> Evaluation | None:
@@ -405,6 +440,29 @@ class Comparison(Result):
     @property
     def needs(self) -> tuple[Result, ...]:
         return tuple(dict.fromkeys(self.left + self.right))
+
+
+@dataclass(frozen=True)
+class ModelComparison(Result):
+    """The one stored layer of each model against that of every other.
+
+    Each of `closer` is three places among the `stores`: is the first more like the second or third?
+    """
+
+    rule = "compare_layers"
+
+    stores: tuple[Extraction, ...]
+    metric: str = "cka"
+    settings: str = "{}"  # JSON, of the metric
+    closer: tuple[tuple[int, int, int], ...] = ()
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "comparisons" / f"{_short(self.metric)}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return tuple(dict.fromkeys(self.stores))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,15 @@ class Heatmap(Spec):
 
 
 @dataclass(frozen=True)
+class Clusters(Spec):
+    """Models by models. Each of `closer` is the places among `names` of a question in `source`."""
+
+    source: Result
+    names: tuple[str, ...]
+    closer: tuple[tuple[int, int, int], ...] = ()
+
+
+@dataclass(frozen=True)
 class Series(Spec):
     """A curve. `kind` names its reader in reporting/tidy.py, and `key` a layer or a metrics column.
 
@@ -114,7 +123,7 @@ class Style(Spec):
     titled: bool = True
 
 
-Panel = Heatmap | Curves | Examples | Tiles | Scatter | Bars | None
+Panel = Heatmap | Clusters | Curves | Examples | Tiles | Scatter | Bars | None
 
 
 @dataclass(frozen=True)

@@ -22,13 +22,15 @@ def audits_of(name: str, figure: own.Audit, study: OwnStudy) -> Audits:
         images = CorruptedImages(folder, figure.images)
         contents = images.checksum()
         corruptions = [Corruptions(one, images.count, contents, str(folder)) for one in models]
+    # An attack on one crop of an image says nothing of another crop.
+    are_alike = len({model.dataset.path for model in models}) == 1
     return Audits(
         name,
         figure.title or name,
         "",
         tuple(named),
         tuple(Audit(model, figure.images, *threat, figure.effort) for model in models),
-        Transfer(models, figure.images, *threat) if models[1:] else None,
+        Transfer(models, figure.images, *threat) if models[1:] and are_alike else None,
         tuple(corruptions),
         replace(style_of(figure.over(study.settings.plot)), titled=figure.title != ""),
     )

@@ -22,6 +22,7 @@ from robustlens.experiments.layouts import (
 from robustlens.experiments.own.accuracies import Accuracies
 from robustlens.experiments.own.audits import audits_of
 from robustlens.experiments.own.naming import Naming
+from robustlens.experiments.own.stores import matrix_of, store_of
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
 from robustlens.settings import Settings, own
@@ -49,6 +50,8 @@ def own_entries(settings: Settings) -> list[Entry]:
         def describe(_: object) -> Grid | Scores | Audits:
             if isinstance(figure, own.Audit):
                 return audits_of(name, figure, study())
+            if isinstance(figure, own.Matrix):
+                return matrix_of(figure, study())
             naming = Naming(study(), figure.labels, _attacks_in(figure))
             accuracies = Accuracies(study(), naming, figure.dataset, figure.images)
             if isinstance(figure, own.Table):
@@ -112,7 +115,7 @@ class _Drafter:
             network = self._study.network(side.model, self._figure.dataset, side.where)
             (variant,) = self._study.variants(side.model, self._figure.dataset, side.where)
             attack = self._study.chosen_attack(side.attack) if side.attack else None
-            stores.append(self._store(network, attack, side.layers, panel.metric))
+            stores.append(self._store(network, attack, side.layers, panel.pool, panel.metric))
             seed = [] if side.where.seed is None else [f"seed {side.where.seed}"]
             attacked = [self._naming.attack(side.attack)] if side.attack else []
             names.append(", ".join([self._naming.variant(variant), *seed, *attacked]))
@@ -131,8 +134,8 @@ class _Drafter:
             for label, attack in self._naming.attacks(panel.attacks).items():
                 sources = tuple(
                     Comparison(
-                        (self._store(network, None, panel.layers),),
-                        (self._store(network, attack, panel.layers),),
+                        (self._store(network, None, panel.layers, panel.pool),),
+                        (self._store(network, attack, panel.layers, panel.pool),),
                     )
                     for network in variant.networks
                 )
@@ -191,17 +194,11 @@ class _Drafter:
         network: Network,
         attack: Attack | None,
         layers: tuple[str, ...] | None,
+        pool: str,
         metric: str = "cka",
     ) -> Extraction:
-        similarity, features = self._study.settings.similarity, MEASURES[metric].features
-        return Extraction(
-            self._study.classifier(network) if attack else network,
-            self._figure.images,
-            similarity.batch_size,
-            1 if features else similarity.passes,
-            attack=attack,
-            layers=layers,
-            activations=features,
+        return store_of(
+            self._study, network, self._figure.images, MEASURES[metric], layers, pool, attack
         )
 
     def _distillations(self, panel: own.ChannelsPanel) -> dict[str, Distillation]:

@@ -2,25 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from robustlens.datasets import DATASETS, DIGITS
 from robustlens.datasets.own import open_images
 from robustlens.errors import RobustlensError, known_name
+from robustlens.experiments.own.checkpoints import Checkpoint
 from robustlens.experiments.own.trainings import UsersStudy
-from robustlens.models import OWN, check_architecture
+from robustlens.models import OWN
 from robustlens.models.factory_code import code_hash, trained_code
 from robustlens.registry.settings import differing
+from robustlens.runtime.traits import NO_CLASSIFIER
 from robustlens.settings import Settings, own
 from robustlens.settings.trainings import Run, read_sweep, trainings
 from robustlens.specs import Dataset, Network, OwnImages, OwnModel, Start
 from robustlens.specs.arguments import to_text
-from robustlens.specs.encoding import file_hash
-from robustlens.storage import read_metadata
 from robustlens.training import with_current_code
 
 DIGITS_TO_TRAIN_ON = 1280  # where the scale names no number
+PRETRAINED_SIDE = 224  # It only sizes jobs. The images get the side that their model states.
 
 
 @dataclass(frozen=True)
@@ -41,15 +41,36 @@ class OwnStudy(UsersStudy):
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
         self._runs: dict[tuple[str, str], list[tuple[Run, Network]]] = {}
         self._doubts: dict[str, str] = {}
+        self._own: dict[str, Dataset] = {}
 
     def dataset(self, name: str = DIGITS) -> Dataset:
         described = self.settings.own.datasets
         name = known_name("dataset", name, [*described, *DATASETS])
         if name in described and name not in self._datasets:
-            self._datasets[name], self._doubts[name] = _own_dataset(name, described[name])
+            self._datasets[name] = _at_its_size(self._unsized(name), described[name])
         if name == DIGITS and name not in described:
             return Dataset(DIGITS, train_images=self._digits)
         return super().dataset(name)
+
+    def _unsized(self, name: str) -> Dataset:
+        if name not in self._own:
+            self._own[name], self._doubts[name] = _own_dataset(
+                name, self.settings.own.datasets[name]
+            )
+        return self._own[name]
+
+    def _dataset_for(self, model: own.Network, name: str, source: Checkpoint) -> Dataset:
+        """A model that states how it takes its images gets a copy of its own."""
+        described, fitting = self.settings.own.datasets, source.fitting(model)
+        name = known_name("dataset", name, [*described, *DATASETS])
+        if fitting is None:
+            return self.dataset(name)
+        crops = bool(fitting.factory or fitting.location) and not (
+            name in described and described[name].size
+        )
+        whole = self._unsized(name) if crops and name in described else self.dataset(name)
+        size = PRETRAINED_SIDE if crops else whole.size
+        return replace(whole, size=size, fitting=replace(fitting, crops=crops))
 
     def variants(self, name: str, dataset: str, where: Run | None = None) -> list[Variant]:
         """One for each combination of the swept keys but the seed, of those that match `where`.
@@ -60,11 +81,12 @@ class OwnStudy(UsersStudy):
         name = known_name("model", name, [*described, *trainings()])
         model = described.get(name) or own.Network(train=read_sweep(name))
         if (name, dataset) not in self._runs:
-            data = self.dataset(dataset)
+            source = Checkpoint.of(name, model)
+            data = self._dataset_for(model, dataset, source)
             self._runs[name, dataset] = (
-                self._trained(name, model, data)
+                self._trained(name, model, data, source)
                 if model.train
-                else [(Run(), self._imported(name, model, data))]
+                else [(Run(), self._imported(name, model, data, source))]
             )
         swept = list(model.train.swept) if model.train else []
         wanted = {key: one for key, one in (where or Run()).given.items() if key in swept}
@@ -78,6 +100,9 @@ class OwnStudy(UsersStudy):
                 f"No run of {name} has the {' and '.join(wanted)} that `where` gives."
             )
         return list(groups.values())
+
+    def networks_of(self, name: str, dataset: str) -> list[Network]:
+        return [network for variant in self.variants(name, dataset) for network in variant.networks]
 
     def network(self, name: str, dataset: str, where: Run | None = None) -> Network:
         """The one run that a panel about a single network shows."""
@@ -104,67 +129,84 @@ class OwnStudy(UsersStudy):
 
     def classifier(self, network: Network) -> Network:
         """The network, where its answers will be held against the dataset's labels."""
-        if isinstance(network, OwnModel) and (doubt := self._doubts.get(network.dataset.name)):
+        if isinstance(network, OwnModel) and network.is_encoder:
+            raise RobustlensError(NO_CLASSIFIER.format(network.name))
+        # A model that names its classes, or is fitted to these, does not go by their order.
+        goes_by_order = isinstance(network, OwnModel) and not (
+            network.origin or network.head == "linear"
+        )
+        if goes_by_order and (doubt := self._doubts.get(network.dataset.name)):
             raise RobustlensError(doubt)
         return network
 
-    def _trained(self, name: str, model: own.Network, data: Dataset) -> list[tuple[Run, Network]]:
+    def _trained(
+        self, name: str, model: own.Network, data: Dataset, source: Checkpoint
+    ) -> list[tuple[Run, Network]]:
         assert model.train is not None
-        if data.own and not data.own.counts[0]:
-            raise RobustlensError(
-                f"{data.own.location} has no training images for '{name}'. Add a train split, or "
-                "bring a checkpoint."
-            )
-        path, arch = _checkpoint_of(name, model), model.arch
-        if path and not (arch or model.factory):
-            arch = _stored_architecture(name, path)
-        standard = self.model(None, arch, dataset=data.name)
+        _check_has_training_images(name, data)
+        arch = source.architecture(model) if source.path or model.factory else model.arch
+        standard = replace(
+            self.model(None, None if arch == OWN else arch, dataset=DIGITS), dataset=data
+        )
         start = Start(
             model.factory,
             to_text(model.arguments),
             trained_code(model.factory) if model.factory else "",
-            file_hash(path) if path else "",
+            source.contents,
             model.mean,
             model.std,
-            str(path or ""),
+            str(source.path or ""),
         )
         if start != Start():
-            standard = replace(standard, arch=OWN if model.factory else standard.arch, start=start)
+            standard = replace(standard, arch=arch or standard.arch, start=start)
         try:
             runs = list(model.train.runs())
             return [(run, with_current_code(self.trained_by(run, standard))) for run in runs]
         except RobustlensError as error:
             raise RobustlensError(f"In the training of {name}: {error}") from None
 
-    def _imported(self, name: str, model: own.Network, data: Dataset) -> Network:
-        path = _checkpoint_of(name, model)
+    def _imported(
+        self, name: str, model: own.Network, data: Dataset, source: Checkpoint
+    ) -> Network:
+        if model.head:
+            _check_has_training_images(name, data)
         return OwnModel(
             data,
-            OWN if model.factory else model.arch or _stored_architecture(name, path),
+            source.architecture(model),
             name,
-            file_hash(path) if path else "",
+            source.contents,
             model.factory,
             to_text(model.arguments),
             code_hash(model.factory, model.arguments) if model.factory else "",
             model.mean,
             model.std,
-            str(path or ""),
+            str(source.path or ""),
+            model.head or ("restricted" if model.restrict else ""),
+            source.is_encoder and not model.head,
+            source.origin,
         )
 
 
-def _checkpoint_of(name: str, model: own.Network) -> Path | None:
-    if (path := model.checkpoint) and not path.is_file():
-        raise RobustlensError(f"There is no file {path}. Check own.models.{name}.checkpoint.")
-    return path
+def _check_has_training_images(name: str, data: Dataset) -> None:
+    if data.own and not data.own.counts[0]:
+        raise RobustlensError(
+            f"{data.own.location} has no training images for '{name}'. Add a train split, or "
+            "bring a trained classifier."
+        )
+
+
+def _at_its_size(dataset: Dataset, images: own.Images) -> Dataset:
+    if images.size:
+        return replace(dataset, size=images.size)
+    found = open_images(images.path, images.classes, images.split == "val")
+    height, width, _ = found.read("test", None, 1)[0][0].shape
+    if height != width:
+        raise RobustlensError(f"The images of {images.path} are not square. Give their `size`.")
+    return replace(dataset, size=height)
 
 
 def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
     found = open_images(images.path, images.classes, images.split == "val")
-    height, width, _ = (
-        (images.size,) * 3 if images.size else found.read("test", None, 1)[0][0].shape
-    )
-    if height != width:
-        raise RobustlensError(f"The images of {images.path} are not square. Give their `size`.")
     named = images.classes or ()
     pairs = named.items() if isinstance(named, dict) else zip(named, range(len(named)), strict=True)
     source = OwnImages(
@@ -177,12 +219,4 @@ def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
         (found.count("train"), found.count("test")),
         str(images.path),
     )
-    return Dataset(name, size=height, own=source), found.doubt
-
-
-def _stored_architecture(name: str, path: Path | None) -> str:
-    if path and path.suffix.lower() == ".safetensors" and (arch := read_metadata(path).get("arch")):
-        return check_architecture(arch)
-    raise RobustlensError(
-        f"{path} does not name its architecture. Give own.models.{name} an arch or a factory."
-    )
+    return Dataset(name, own=source), found.doubt

@@ -3,17 +3,20 @@
 import json
 from contextlib import ExitStack
 
-from robustlens.activations.cross import StoredSides, compare_sides
+from robustlens.activations.cross import compare_sides, read_representations, stored_sides
 from robustlens.activations.matrices import write_matrix
 from robustlens.activations.store import Store
 from robustlens.runtime.progress import logger
 from robustlens.similarity import MEASURES
 from robustlens.similarity.base import undefined_taps
-from robustlens.specs import Comparison, Extraction
+from robustlens.specs import Comparison, Extraction, ModelComparison
 from robustlens.storage import create_hdf5, open_hdf5
 
 
-def run(spec: Comparison) -> None:
+def run(spec: Comparison | ModelComparison) -> None:
+    if isinstance(spec, ModelComparison):
+        _compare_models(spec)
+        return
     with ExitStack() as files:
 
         def opened(side: tuple[Extraction, ...]) -> list[Store]:
@@ -21,10 +24,21 @@ def run(spec: Comparison) -> None:
 
         left = opened(spec.left)
         right = left if spec.right == spec.left else opened(spec.right)
-        measure = MEASURES.find(spec.metric).make(**json.loads(spec.settings))
-        found = compare_sides(StoredSides(left, right), measure)
+        kind, sides = MEASURES.find(spec.metric), stored_sides(left, right, spec.left + spec.right)
+        found, baseline = compare_sides(
+            sides, kind.make(**json.loads(spec.settings)), kind.flattered
+        )
         with create_hdf5(spec.path, spec.to_json()) as file:
-            write_matrix(file, found, left, right, spec.metric)
+            write_matrix(file, found, left, right, spec.metric, baseline)
     names = ([tap.layer for store in side for tap in store.taps] for side in (left, right))
     if undefined := undefined_taps(found.value, next(names), next(names), ("row", "column")):
         logger.warning("%s: undefined, being constant: %s", spec.path, ", ".join(undefined))
+
+
+def _compare_models(spec: ModelComparison) -> None:
+    found, pools = read_representations(spec)
+    values, baseline = found.scores(range(len(pools)), range(len(pools)))
+    with create_hdf5(spec.path, spec.to_json()) as file:
+        file.update(values=values, closer=[found.closer(*places) for places in spec.closer])
+        file.update({} if baseline is None else {"baseline": baseline})
+        file.attrs.update(metric=spec.metric, images=found.images, pools=pools)

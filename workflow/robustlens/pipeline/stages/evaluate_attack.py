@@ -17,13 +17,15 @@ from robustlens.datasets.images import Images, read_images
 from robustlens.evaluation.accuracy import evaluate_batches, usual_batch_size, without_images
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.progress import Progress
+from robustlens.runtime.traits import traits_of
 from robustlens.specs import Evaluation
 from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
 
 
 def run(spec: Evaluation) -> None:
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
-    classes = classes_of(spec.model, load_network(spec.model), data)
+    network = load_network(spec.model)
+    classes = 0 if traits_of(network).is_encoder else classes_of(spec.model, network, data)
     attack = ATTACKS.find(spec.attack.name).build(spec.attack.settings) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
@@ -31,6 +33,7 @@ def run(spec: Evaluation) -> None:
     ran = attack.parts(classes) or [attack.name] if attack else []
     with create_hdf5(spec.path, spec.to_json()) as file:
         file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
+        file.attrs["logits"] = traits_of(network).logits
         file.update(ids=data.ids, labels=data.labels)
         groups = {epoch: file.create_group(snapshot_group(epoch)) for epoch in parts}
         seconds = sum(_join(paths, len(data.ids), groups[epoch]) for epoch, paths in parts.items())
@@ -52,8 +55,10 @@ def _finish(
     paths = [folder / f"{origin}-{start}.h5" for start in range(0, len(source), size)]
     finished = len(list(takewhile(Path.exists, paths)))
     progress.advance(min(finished * size, len(source)))
+    network = load_network(spec.model, epoch)
+    answers = not traits_of(network).is_encoder or attack is None or attack.needs_labels
     batches = evaluate_batches(
-        load_network(spec.model, epoch), source, [attack], start=finished * size
+        network, source, [attack], start=finished * size, with_answers=answers
     )
     for path in paths[finished:]:
         started = time.monotonic()
@@ -71,7 +76,7 @@ def _join(paths: list[Path], images: int, group: h5py.Group) -> float:
     seconds, start = 0.0, 0
     for path in paths:
         with open_hdf5(path) as part:
-            rows = slice(start, start + len(part["clean_loss"]))
+            rows = slice(start, start + len(next(iter(part.values()))))
             for name, column in part.items():
                 group.require_dataset(name, (images, *column.shape[1:]), column.dtype)[rows] = (
                     column[:]

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from robustlens.activations.extraction import extract
+from robustlens.activations.pooling import chosen_pool
 from robustlens.activations.store import FINAL, StoreWriter
 from robustlens.datasets.images import dataset_checksum, read_rows
 from robustlens.errors import RobustlensError
@@ -31,7 +32,9 @@ def run(spec: Extraction) -> None:
     progress = Progress(spec.path.stem, len(batches) * max(len(spec.epochs), 1))
     with create_hdf5(spec.path, spec.to_json()) as file:
         checksum = dataset_checksum(dataset)
-        writer = StoreWriter(file, ids, labels[ids], checksum, batches, spec.epochs or [FINAL])
+        pool = chosen_pool(load_network(spec.model), spec.pool, spec.activations == "pooled")
+        epochs = spec.epochs or [FINAL]
+        writer = StoreWriter(file, ids, labels[ids], checksum, batches, epochs, pool)
         for epoch in spec.epochs or (None,):
             if spec.adversarial:
                 images = _attacked(spec.adversarial.path, epoch, ids, batches)
@@ -45,6 +48,7 @@ def run(spec: Extraction) -> None:
                 spec.layers,
                 spec.activations,
                 progress.advance,
+                spec.moments,
             )
 
 

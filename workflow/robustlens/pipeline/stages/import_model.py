@@ -2,26 +2,31 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import outcomes
+from robustlens.evaluation.probing import fit_probe
+from robustlens.models import hub
 from robustlens.models.checkpoints import as_built, network_from
 from robustlens.models.factory_reads import opened_files, reads_of
+from robustlens.models.heads import HEAD
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages.download_checkpoint import obtain
 from robustlens.pipeline.stages.networks import arguments_of
+from robustlens.runtime.classifier import classifying
 from robustlens.runtime.devices import best_device, channels_last, to_float_images
 from robustlens.runtime.inputs import check_takes
+from robustlens.runtime.progress import Progress
 from robustlens.specs import ImportedModel, OwnModel
 from robustlens.specs.arguments import from_text
-from robustlens.specs.encoding import file_hash
-from robustlens.storage import WEIGHTS, stamp, write_receipt
+from robustlens.storage import WEIGHTS, open_hdf5, stamp, write_receipt
 
 TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
 
@@ -31,7 +36,7 @@ Imported = tuple[nn.Module, dict[str, str]]  # and metadata
 def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
     with opened_files() as opened:
         network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
-    receipt = {}
+    receipt: dict[str, Any] = {}
     if isinstance(spec, OwnModel) and spec.factory:
         opened.discard(str(Path(spec.location).absolute()))  # The spec knows it by its contents.
         classes = set(map(type, network.modules()))
@@ -39,21 +44,49 @@ def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
     metadata = stamp(spec.to_json()) | {"standardize": json.dumps([spec.mean, spec.std])} | facts
     # Copies, since safetensors refuses tied weights.
     weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
+    if isinstance(spec, OwnModel) and spec.origin:
+        # Its library may rename its weights in a later version, and then translates its own files.
+        hub.keep_copy(Path(spec.location), spec.folder)
+        weights, receipt["identity"] = {}, spec.digest
+    if isinstance(spec, OwnModel) and spec.head:
+        write_tensors(spec.folder / HEAD, _head_of(spec, network), stamp(spec.to_json()))
     write_tensors(spec.folder / WEIGHTS, weights, metadata)
     write_receipt(spec.path, spec.to_json(), **receipt)
 
 
 def _own(spec: OwnModel) -> Imported:
     path = Path(spec.location) if spec.location else None
-    if path and file_hash(path) != spec.contents:
+    if path and hub.contents_of(path) != spec.contents:
         raise RobustlensError(f"{path} changed while this job was waiting. Run Snakemake again.")
-    facts = {} if spec.factory else {"arch": spec.arch}
+    facts = (
+        {"pretrained": spec.origin} if spec.origin else {} if spec.factory else {"arch": spec.arch}
+    )
     network, standardisation = as_built(
         path, facts.get("arch"), spec.factory, arguments_of(spec), spec.mean, spec.std
     )
     pixels = read_images(spec.dataset.path, "test", 2).pixels
     check_takes(network, to_float_images(torch.from_numpy(pixels)), spec.name)
     return network, facts | {"standardize": json.dumps(standardisation)}
+
+
+def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
+    network.to(best_device())
+    data = read_images(spec.dataset.path, "train" if spec.head == "linear" else "test")
+    if spec.head == "linear":
+        progress = Progress(f"The probe of {spec.name}", len(data.ids))
+        return fit_probe(network, ImageSource.of(data), progress.advance, len(data.classes))
+    if data.mismatch:
+        raise RobustlensError(data.mismatch)
+    with (
+        classifying(network, ImageSource.of(data).first(), [0]) as task,
+        open_hdf5(spec.dataset.path) as file,
+    ):
+        parts = {
+            "outputs": file.attrs["outputs"],
+            "total": task.classes,
+            "is_squashed": task.is_squashed,
+        }
+    return {name: torch.as_tensor(part) for name, part in parts.items()}
 
 
 def _published(spec: ImportedModel, data_dir: Path | None) -> Imported:

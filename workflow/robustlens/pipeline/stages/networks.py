@@ -9,6 +9,7 @@ from torch import nn
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
+from robustlens.models import OWN
 from robustlens.models.checkpoints import load_model
 from robustlens.models.factory_code import check_factory_unchanged, code_hash
 from robustlens.pipeline.revisions import code_key
@@ -31,6 +32,8 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
         check_factory_unchanged(start)
         arguments = revealed(from_text(start.arguments))
         return load_model(weights, factory=start.factory, arguments=arguments).to(best_device())
+    if spec.arch == OWN:  # A pretrained model's files lie beside the weights.
+        return load_model(weights).to(best_device())
     return channels_last(load_model(weights), best_device())
 
 
@@ -46,6 +49,8 @@ def arguments_of(spec: OwnModel) -> dict[str, Any]:
 def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
     """The network's, which must be the dataset's unless the user has mapped those to its own."""
     classes = count_classes(network, ImageSource.of(data).first())
+    if data.mismatch:
+        raise RobustlensError(data.mismatch)
     if not spec.dataset.own or spec.dataset.own.complete:
         check_class_count(len(data.classes), classes)
     return classes

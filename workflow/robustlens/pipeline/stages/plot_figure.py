@@ -6,6 +6,7 @@ from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import (
     Audits,
     Bars,
+    Clusters,
     Curves,
     Examples,
     Figure,
@@ -15,7 +16,7 @@ from robustlens.experiments.layouts import (
 )
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.audits.page import AuditPage
-from robustlens.reporting.plots import bars, canvas, curves, gallery, heatmaps, scatter
+from robustlens.reporting.plots import bars, canvas, clusters, curves, gallery, heatmaps, scatter
 from robustlens.reporting.text import to_csv
 from robustlens.storage import read_array, write_text
 
@@ -48,6 +49,8 @@ def _page_of(spec: Audits) -> AuditPage:
 def _draw(spec: Figure) -> canvas.Drawing:
     if maps := canvas.placed(spec.panels, Heatmap):
         return heatmaps.draw(maps, spec.colormap)
+    if matrices := canvas.placed(spec.panels, Clusters):
+        return clusters.draw(matrices[0, 0], spec.colormap)
     if plots := canvas.placed(spec.panels, Curves):
         return curves.draw(plots)
     if charts := canvas.placed(spec.panels, Bars):

@@ -1,29 +1,91 @@
-"""Raw files, or generated digits, to one uint8 HDF5 file."""
+"""Raw files, or generated digits, to one HDF5 file; for a pretrained model, as that takes them."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from robustlens.datasets import (
-    DATASETS,
-    OWN_IMAGES,
-)
-from robustlens.datasets.images import write_dataset
+import numpy as np
+
+from robustlens.datasets import DATASETS, OWN_IMAGES
+from robustlens.datasets.class_names import as_outputs
+from robustlens.datasets.images import Contents, Split, write_dataset
+from robustlens.datasets.own import reopened
+from robustlens.datasets.pictures import Size, resized
 from robustlens.datasets.sources import read_members
 from robustlens.pipeline.stages.download_dataset import obtain
-from robustlens.specs import Dataset
+from robustlens.runtime.sampling import choose_images
+from robustlens.runtime.traits import Traits, traits_of
+from robustlens.specs import Dataset, Fitting
+from robustlens.specs.arguments import from_text
+from robustlens.specs.credentials import revealed
 
 
 def run(spec: Dataset, data_dir: Path | None) -> None:
-    write_dataset(spec.path, _contents(spec, data_dir), spec.to_json())
+    if spec.fitting:
+        contents = _fitted(spec, spec.fitting, data_dir)
+    else:
+        contents = _contents(spec, spec.size, data_dir)
+    write_dataset(spec.path, contents, spec.to_json())
 
 
-def _contents(spec: Dataset, data_dir: Path | None) -> Any:
+def _contents(spec: Dataset, size: Size, data_dir: Path | None) -> Any:
     if spec.own:
-        return OWN_IMAGES.load()(spec.own, spec.size)
+        return OWN_IMAGES.load()(spec.own, size)
     kind = DATASETS.find(spec.name)
     if not kind.archives:
-        return kind.load()(spec.train_images, spec.size, spec.seed)
+        return kind.load()(spec.train_images, size, spec.seed)
     files: dict[str, bytes] = {}
     for source in spec.sources:
         files |= read_members(kind.archives[source.name], obtain(source, data_dir))
-    return kind.load()(files, spec.size)
+    return kind.load()(files, size)
+
+
+def _fitted(spec: Dataset, fitting: Fitting, data_dir: Path | None) -> Contents:
+    traits = _traits(fitting)
+    size = traits.cropping if traits.cropping and fitting.crops else spec.size
+    contents = _cropped(spec, size, fitting.train_images, data_dir)
+    if traits.classes and fitting.labels != "own" and not (spec.own and spec.own.classes):
+        outputs, names, mismatch = as_outputs(contents.classes, traits.classes)
+        contents = replace(_relabelled(contents, outputs, names), mismatch=mismatch)
+    if fitting.labels == "restricted":
+        present = np.unique(contents.test[1])
+        places = np.searchsorted(present, np.arange(len(contents.classes)))
+        contents = _relabelled(contents, places, tuple(contents.classes[one] for one in present))
+        contents = replace(contents, outputs=tuple(present.tolist()))
+    return contents
+
+
+def _traits(fitting: Fitting) -> Traits:
+    if not (fitting.factory or fitting.location):
+        return Traits()
+    from robustlens.models.checkpoints import as_built  # Other datasets do not wait for torch.
+
+    arguments = revealed(from_text(fitting.arguments))
+    network, _ = as_built(fitting.location or None, None, fitting.factory, arguments, None, None)
+    return traits_of(network)
+
+
+def _cropped(
+    spec: Dataset, size: Size, train_images: int | None, data_dir: Path | None
+) -> Contents:
+    """Only as many training images are kept as are needed, since they may now be far larger."""
+
+    def some(split: Split, count: int | None) -> Split:
+        rows = choose_images(len(split[1]), len(split[1]) if count is None else count)
+        return resized(split[0][rows], size), split[1][rows]
+
+    if spec.own:
+        found = reopened(spec.own)
+        test = found.read("test", size)
+        has_train = train_images != 0 and "train" in found.parts
+        train = found.read("train", size, train_images) if has_train else some(test, 0)
+        return Contents(train, test, found.classes, spec.own.mirror)
+    # Archives of photographs are cropped as they are decoded, and other images afterwards.
+    side = DATASETS.find(spec.name).side
+    whole: Contents = _contents(spec, side or size, data_dir)
+    return replace(whole, train=some(whole.train, train_images), test=some(whole.test, None))
+
+
+def _relabelled(contents: Contents, new: Any, names: tuple[str, ...]) -> Contents:
+    train, test = ((pixels, new[labels]) for pixels, labels in (contents.train, contents.test))
+    return replace(contents, train=train, test=test, classes=names)

@@ -1,9 +1,11 @@
 """Train a model unless its folder already holds whole weights. The output is only a receipt."""
 
 import json
+from pathlib import Path
 
 from robustlens.datasets.images import dataset_checksum, read_images
 from robustlens.errors import RobustlensError
+from robustlens.models import hub
 from robustlens.models.factory_code import check_factory_unchanged
 from robustlens.models.factory_reads import Reads, first_changed, opened_files, reads_of, renewed
 from robustlens.runtime.progress import logger
@@ -97,5 +99,9 @@ def _train(spec: Model) -> None:
         )
     data = read_images(spec.dataset.path, "train")
     validation = read_images(spec.dataset.path, "test", spec.recipe.validation_images)
+    if data.mismatch:
+        raise RobustlensError(data.mismatch)
+    if spec.start and hub.is_pretrained(spec.start.location):
+        hub.keep_copy(Path(spec.start.location), spec.folder)
     parent = spec.unfrozen.folder if spec.freeze else None
     train(spec, data, validation, spec.folder, best_device(), parent)

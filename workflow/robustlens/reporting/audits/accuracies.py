@@ -134,6 +134,7 @@ class Audited:
             f"{threat_name(record.norm, record.eps)} (95% interval {low:.1f} to {high:.1f}), and "
             f"{accuracies[CLEAN]:.1f}% are right when clean."
         ]
+        sentences += [f"Logits: {record.logits}."] * bool(record.logits)
         if (excess := accuracies.get("pgd", 0) - self.accuracy) >= 0.05:
             sentences.append(
                 f"PGD alone leaves {accuracies['pgd']:.1f}%, which overstates the accuracy by "

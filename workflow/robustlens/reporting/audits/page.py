@@ -42,7 +42,7 @@ STEPS = {
 
 @dataclass(frozen=True)
 class AuditPage:
-    """All `audits` are of the same images and threat. `corruptions` are by model too."""
+    """All `audits` are of one dataset and threat. `corruptions` are by model too."""
 
     title: str
     provenance: str
@@ -62,11 +62,12 @@ class AuditPage:
         """What was `transferred` from the other models enters each one's worst case."""
         names, tables = list(audits), map(corruption_table, corrupted)
         merged = dict(audits)
+        if transferred is None:
+            return cls(title, provenance, audits, None, dict(zip(names, tables, strict=False)))
         for (row, source), (column, name) in permutations(enumerate(names), 2):
-            assert transferred is not None
             record = merged[name].record.with_transfer(source, transferred[row, column])
             merged[name] = replace(merged[name], record=record)
-        matrix = None if transferred is None else transfer_matrix(transferred, names)
+        matrix = transfer_matrix(transferred, names)
         return cls(title, provenance, merged, matrix, dict(zip(names, tables, strict=False)))
 
     def write(self, path: Path) -> None:

@@ -26,6 +26,7 @@ PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has t
 CHARACTER_POINTS_PER_INCH = 120  # An inch holds about 15 characters of 8 points.
 PNG_DPI = 200
 MOST_BLOCKS = 16  # more boundaries than this would hide the data
+MOST_NAMED = 26  # blocks on one axis
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 STYLE: dict[Any, Any] = {
@@ -192,6 +193,9 @@ def _bounds(figure: Figure) -> Any:
 
 def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     """Lines between a network's top-level modules, and each one's name in place of ticks."""
+    if 1 < len(layers) <= MOST_NAMED and all(re.search(r"\.\d+$", layer) for layer in layers):
+        _name_blocks(axis, layers)
+        return
     blocks, start = [], 0
     for name, members in groupby(_blocks_of(layers)):
         end = start + len(list(members))
@@ -209,6 +213,16 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
     for edge in sorted({edge for _, *edges in blocks for edge in edges}):
         line(edge, color=colour, linewidth=0.5)
+
+
+def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
+    """Each by its numbers and the word before them: "encoder.stages.1.layers.2" is "stages.1.2"."""
+    names = []
+    for parts in (layer.split(".") for layer in layers):
+        first = next(place for place, part in enumerate(parts) if part.isdecimal())
+        names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
+    size = points(7 if len(layers) <= 12 else 5.5)
+    axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
 
 
 def _blocks_of(layers: Sequence[str]) -> list[str]:

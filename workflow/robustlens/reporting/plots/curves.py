@@ -13,6 +13,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from robustlens.experiments.layouts import Curves, Series
+from robustlens.reporting.notes import pooling_note
 from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.tidy import Points, series_points
@@ -32,6 +33,7 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     lines: dict[str, Artist] = {}
     twins: list[Axes] = []
     numbers, counts, undefined = [], [], []
+    pools: list[str] = []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
         lines |= _plot_left(axes[place], panel, points, looks)
@@ -48,6 +50,7 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
         for series, found in points.items():
             numbers.append(_numbers(place, panel, series, found))
             counts.append(found.images)
+            pools += found.pools
             gaps = numbers[-1].loc[numbers[-1]["value"].isna(), "x"]
             undefined += [f"{series.label} at {x}" for x in gaps]
     highest_loss = max((twin.get_ylim()[1] for twin in twins), default=0)
@@ -56,7 +59,8 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     canvas.add_legend(axes, lines)
     table = pd.concat(numbers)
     spread = canvas.spread_note(table["runs"], "Bands")
-    notes = spread + canvas.image_note(counts) + canvas.undefined_note(undefined)
+    notes = spread + canvas.image_note(counts) + pooling_note(pools)
+    notes += canvas.undefined_note(undefined)
     return Drawing(figure, table if spread else table.drop(columns=["sd", "runs"]), notes)
 
 

@@ -14,6 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from robustlens.errors import unknown_name
 from robustlens.experiments.layouts import Heatmap
+from robustlens.reporting.notes import baseline_note, pooling_note
 from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.tidy import Cells, heatmap_cells
@@ -27,6 +28,8 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
     cells = {place: heatmap_cells(panel) for place, panel in panels.items()}
     numbers = pd.concat(_numbers(place, panels[place], cells[place]) for place in panels)
     notes = canvas.image_note(found.images for found in cells.values())
+    notes += pooling_note(pool for found in cells.values() for pool in found.pools)
+    notes += baseline_note(found.baseline for found in cells.values())
     notes += canvas.undefined_note(
         name for place in panels for name in _undefined(panels[place], cells[place].frame)
     )
@@ -36,7 +39,7 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
 def single_heatmap(
     axes: Axes, frame: pd.DataFrame, metric: MeasureKind, colormap: str, names: tuple[str, str]
 ) -> None:
-    place, cells = (0, 0), Cells(frame, metric.label, metric.highest)
+    place, cells = (0, 0), Cells(frame, metric.axis_label, metric.highest, lowest=metric.lowest)
     _fill({place: axes}, {place: Heatmap((), *names)}, {place: cells}, colormap)
 
 
@@ -69,8 +72,12 @@ def _fill(
         shown = {place: found for place, found in cells.items() if found.measure == measure}
         top = max(found.highest or found.frame.fillna(0).max().max() for found in shown.values())
         # A user's own measure has no known range, and may well be negative.
-        lows = (0 if one.highest else one.frame.fillna(0).min().min() for one in shown.values())
-        scale = Normalize(min(0, *lows), top or 1)
+        lows = (
+            one.frame.fillna(0).min().min()
+            for one in shown.values()
+            if one.lowest or not one.highest
+        )
+        scale = Normalize(min([0, *lows]), top or 1)
         for place, found in shown.items():
             axes[place].imshow(
                 found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
@@ -78,7 +85,13 @@ def _fill(
         spanned = [axes[place] for place in shown]
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
-        spanned[0].figure.colorbar(bar, ax=spanned, label=measure, aspect=aspect, pad=0.02)
+        spanned[0].figure.colorbar(
+            bar,
+            ax=spanned,
+            label=canvas.wrapped(measure, max(width, 2), 8),
+            aspect=aspect,
+            pad=0.02,
+        )
     for place, panel in panels.items():
         axes[place].set_box_aspect(1)
         _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index, width)
@@ -145,4 +158,5 @@ def _numbers(place: Place, panel: Heatmap, cells: Cells) -> pd.DataFrame:
             "measure": cells.measure,
             "value": cells.frame.to_numpy().ravel(),
         }
+        | ({} if cells.baseline is None else {"baseline": cells.baseline.ravel()})
     )

@@ -1,0 +1,62 @@
+"""Which of a model's outputs a class folder's name stands for."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.errors import nearest_name
+
+Named = Sequence[Sequence[str]]  # for each output, its WordNet id if it has one, and its label
+REMEDY = "Rename the folder, or give each class's output under `classes`."
+WORDNET_ID = r"n\d{8}"
+
+
+def as_outputs(
+    classes: Sequence[str], named: Named
+) -> tuple[NDArray[np.int64], tuple[str, ...], str]:
+    """For each of a dataset's labels the model's output, and the names that those then have.
+
+    Where the names do not match, the labels stay as they are, and the last value says why.
+    """
+    outputs, mismatch = _outputs_for(classes, named) if named and classes else ({}, "")
+    if not outputs:
+        return np.arange(len(classes)), tuple(classes), mismatch and f"{mismatch} {REMEDY}"
+    return np.array([outputs[name] for name in classes]), _first_names(named), ""
+
+
+def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], str]:
+    """The output of every folder; or else none, and why.
+
+    A WordNet id decides before a whole label, that before a label's first name, and that before
+    its synonyms. Case and separators are immaterial.
+    """
+    levels: list[defaultdict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
+    for output, names in enumerate(named):
+        synonyms = names[-1].split(",")
+        for level, words in zip(levels, (names, synonyms[:1], synonyms), strict=True):
+            for word in words:
+                level[_plain(word)].add(output)
+    outputs = {}
+    for folder in folders:
+        key = found[0] if (found := re.match(WORDNET_ID, folder)) else _plain(folder)
+        matches = next((level[key] for level in levels if key in level), set())
+        if len(matches) > 1:
+            listed = " or ".join(map(str, sorted(matches)))
+            return {}, f"The class '{folder}' may be the model's output {listed}."
+        if not matches:
+            nearest = nearest_name(folder, levels[2])
+            hint = f" Its nearest is '{nearest}'." if nearest else ""
+            return {}, f"The model has no class '{folder}'.{hint}"
+        (outputs[folder],) = matches
+    return outputs, ""
+
+
+def _first_names(named: Named) -> tuple[str, ...]:
+    return tuple(names[-1].partition(",")[0] for names in named)
+
+
+def _plain(name: str) -> str:
+    return " ".join(re.split(r"[-_\s]+", name.casefold().strip()))

@@ -1,0 +1,51 @@
+"""A linear classifier on a frozen model's embedding."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robustlens.datasets.batching import ImageSource
+from robustlens.errors import RobustlensError
+from robustlens.evaluation.accuracy import usual_batch_size
+from robustlens.models.heads import Embedding
+from robustlens.runtime.checks import check_images, check_not_random
+from robustlens.runtime.devices import as_input
+from robustlens.runtime.inputs import as_taken
+from robustlens.runtime.modes import measuring
+from robustlens.similarity.gram import Floats
+
+MOST_ITERATIONS = 2000
+
+
+def fit_probe(
+    model: nn.Module, source: ImageSource, advance: Callable[[int], object], classes: int = 0
+) -> dict[str, Tensor]:
+    """The `weight` and `bias` of a logistic regression, fitted to the standardised embedding."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    encoder, targets = Embedding(model), []
+    embeddings: list[Floats] = []
+    with measuring(encoder), torch.no_grad():
+        for images, labels in source.labelled_batches(usual_batch_size(source)):
+            check_images(images)
+            inputs = as_taken(encoder, as_input(encoder, images))
+            if not embeddings:
+                check_not_random(encoder, inputs)
+            embeddings.append(encoder(inputs).double().cpu().numpy())
+            targets.append(labels.numpy())
+            advance(len(labels))
+    features, answers = np.concatenate(embeddings), np.concatenate(targets)
+    if len(absent := np.setdiff1d(np.arange(max(answers.max() + 1, classes, 2)), answers)):
+        raise RobustlensError(
+            f"A probe needs training images of every class, and label {absent[0]} has none. Add "
+            "some, or number the classes from 0 without a gap."
+        )
+    scaler = StandardScaler().fit(features)
+    fit = LogisticRegression(max_iter=MOST_ITERATIONS).fit(scaler.transform(features), answers)
+    weight = fit.coef_ / scaler.scale_
+    rows = np.c_[weight, fit.intercept_ - weight @ scaler.mean_]
+    rows = np.r_[-rows, rows] / 2 if len(rows) == 1 else rows  # Two classes get one logit.
+    return {"weight": torch.tensor(rows[:, :-1]).float(), "bias": torch.tensor(rows[:, -1]).float()}

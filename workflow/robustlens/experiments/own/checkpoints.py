@@ -1,0 +1,67 @@
+"""Where the weights of a config's model come from. Planning fetches a pretrained one."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from robustlens.errors import RobustlensError
+from robustlens.models import OWN, check_architecture, hub
+from robustlens.settings import own
+from robustlens.specs import Fitting
+from robustlens.specs.arguments import to_text
+from robustlens.storage import read_metadata
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`origin` is the name and revision of a pretrained model, and empty for any other."""
+
+    model_name: str
+    path: Path | None = None
+    contents: str = ""
+    origin: str = ""
+    is_encoder: bool = False
+
+    @classmethod
+    def of(cls, name: str, model: own.Network) -> Self:
+        if not (location := model.checkpoint):
+            return cls(name)
+        if not hub.is_pretrained(location):
+            if not Path(location).is_file():
+                raise RobustlensError(
+                    f"There is no file {location}. Check own.models.{name}.checkpoint."
+                )
+            return cls(name, Path(location), hub.contents_of(Path(location)))
+        if model.arch or model.factory:
+            raise RobustlensError(
+                f"{location} names its own architecture. Leave arch and factory out."
+            )
+        folder = hub.folder_of(location)
+        origin = "@".join(filter(None, hub.name_and_revision(location, folder)))
+        return cls(
+            name, folder, hub.contents_of(folder), origin, hub.is_encoder(hub.config_of(folder))
+        )
+
+    def architecture(self, model: own.Network) -> str:
+        if model.factory or self.origin or model.arch:
+            return model.arch or OWN
+        is_stamped = self.path and self.path.suffix.lower() == ".safetensors"
+        if self.path and is_stamped and (arch := read_metadata(self.path).get("arch")):
+            return check_architecture(arch)
+        raise RobustlensError(
+            f"{self.path} does not name its architecture. Give own.models.{self.model_name} an "
+            "arch or a factory."
+        )
+
+    def fitting(self, model: own.Network) -> Fitting | None:
+        """None if the model takes the dataset as it is. Planning builds no model to ask it."""
+        labels = "own" if model.head else "restricted" if model.restrict else "outputs"
+        images = None if model.train else model.head_images if model.head else 0
+        fitting, library = Fitting(labels=labels, train_images=images), str(model.factory)
+        if self.origin and self.path:
+            contents = hub.contents_of(self.path, with_weights=False)
+            return replace(fitting, contents=contents, location=str(self.path))
+        has_weights = library.startswith("torchvision") and model.arguments.get("weights")
+        if has_weights or library.startswith(("timm:", "timm.", "transformers:", "transformers.")):
+            return replace(fitting, factory=model.factory, arguments=to_text(model.arguments))
+        return fitting if model.restrict or model.head else None

@@ -1,0 +1,86 @@
+"""A model with something after it. Its layers keep their names."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, cast
+
+import torch
+from torch import Tensor, nn
+
+from robustlens.errors import RobustlensError
+from robustlens.models.streamlining import is_ours
+from robustlens.models.tensor_files import read_tensors
+from robustlens.runtime.features import output_and_features
+from robustlens.runtime.outputs import main_tensor
+from robustlens.runtime.traits import Traits, set_traits, traits_of
+
+HEAD = "head.safetensors"  # beside an imported model's weights
+
+
+class _Wrapper(nn.Module):
+    def __init__(self, model: nn.Module, traits: Traits) -> None:
+        super().__init__()
+        self._orig_mod, self.training = model, model.training
+        set_traits(self, traits)
+
+
+class Embedding(_Wrapper):
+    """It returns one vector for each image. A model is taken for an encoder unless it is known."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__(model, Traits())
+        self._classifies = traits_of(model).is_classifier or is_ours(model)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return output_and_features(self._orig_mod, images, self._classifies)[1].flatten(1)
+
+
+class Probed(Embedding):
+    """A linear classifier on the embedding."""
+
+    def __init__(self, model: nn.Module, weight: Tensor, bias: Tensor) -> None:
+        super().__init__(model)
+        like = next(model.parameters(), weight)
+        self.probe = nn.Linear(weight.shape[1], len(weight), device="meta")
+        self.probe.load_state_dict({"weight": weight.to(like), "bias": bias.to(like)}, assign=True)
+        own = replace(traits_of(model), classes=(), logits="a linear probe's")
+        set_traits(self, replace(own, is_encoder=False, is_classifier=True))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return cast(Tensor, self.probe(super().forward(images)))
+
+
+class Restricted(_Wrapper):
+    """Only the logits of `outputs` are left, in that order."""
+
+    outputs: Tensor
+
+    def __init__(self, model: nn.Module, outputs: Tensor, total: int, is_squashed: bool) -> None:
+        if int(outputs.max()) >= total or len(outputs) < 2:
+            raise RobustlensError(
+                f"Restricting the logits needs at least two classes among the model's {total:,}, "
+                f"but the images have {len(outputs)}, with labels up to {int(outputs.max())}."
+            )
+        own = traits_of(model)
+        names = tuple(own.classes[output] for output in outputs.tolist() if own.classes)
+        super().__init__(
+            model, replace(own, classes=names, logits=f"{len(outputs):,} of {total:,}")
+        )
+        self.register_buffer("outputs", outputs.to(next(model.parameters(), outputs).device))
+        self._is_squashed = is_squashed
+
+    def forward(self, images: Tensor) -> Tensor:
+        scores = cast(Tensor, main_tensor(self._orig_mod(images))).flatten(1)[:, self.outputs]
+        return (
+            scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if self._is_squashed else scores
+        )
+
+
+def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
+    """The model, with what the pipeline put after it when it was imported to `weights`."""
+    if not (file := weights.with_name(HEAD)).exists():
+        return model
+    parts: dict[str, Any] = read_tensors(file)[0]
+    if "weight" in parts:
+        return Probed(model, **parts)
+    return Restricted(model, parts["outputs"], int(parts["total"]), bool(parts["is_squashed"]))

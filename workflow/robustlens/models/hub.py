@@ -1,0 +1,127 @@
+"""Pretrained models as files: `hf://OWNER/NAME`, or a folder that timm or transformers saved.
+
+Nothing here imports torch. Only settings and weights are fetched, and never code.
+"""
+
+import json
+import re
+import shutil
+from contextlib import suppress
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from robustlens.errors import RobustlensError
+from robustlens.specs.encoding import file_hash, short_hash
+
+SCHEME = "hf://"
+CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
+SETTINGS = CONFIG, PROCESSOR, "processor_config.json"
+WEIGHT_FILES = "model*.safetensors*", "pytorch_model*.bin*"  # in the order of preference
+KEPT = "pretrained"  # the folder in which the pipeline keeps its own copy
+INSTALL = "Pretrained models need timm and transformers: pip install 'robustlens[pretrained]'."
+
+
+def is_pretrained(location: str | Path | None) -> bool:
+    return bool(location) and (is_on_hub(location) or Path(str(location)).expanduser().is_dir())
+
+
+def is_on_hub(location: str | Path | None) -> bool:
+    return str(location).lower().startswith(SCHEME[:-1])  # A Path keeps only one slash.
+
+
+def folder_of(location: str | Path) -> Path:
+    """A copy in Hugging Face's cache is used as it is, so a cluster's nodes need no connection."""
+    if not all(map(find_spec, ("huggingface_hub", "timm", "transformers"))):
+        raise RobustlensError(INSTALL)
+    folder = (
+        _fetched(*_repository(location)) if is_on_hub(location) else Path(location).expanduser()
+    )
+    if lacking := _lacking(folder):
+        raise RobustlensError(
+            f"{location} has no {lacking}. Give a weights file, or an image model as timm's "
+            "save_for_hf or transformers' save_pretrained leaves it, with its image processor."
+        )
+    return folder
+
+
+def name_and_revision(location: str | Path, folder: Path) -> tuple[str, str]:
+    """The cache names a model's folder by its commit."""
+    return (
+        (_repository(location)[0], folder.name)
+        if is_on_hub(location)
+        else (folder.resolve().name, "")
+    )
+
+
+def files_of(folder: Path) -> list[Path]:
+    weights = next(filter(None, (sorted(folder.glob(one)) for one in WEIGHT_FILES)), [])
+    return [*(folder / name for name in SETTINGS if (folder / name).exists()), *weights]
+
+
+def contents_of(path: Path, with_weights: bool = True) -> str:
+    """A hash of a weights file, or of a pretrained model's folder."""
+    if not path.is_dir():
+        return file_hash(path)
+    files = (one for one in files_of(path) if with_weights or one.name in SETTINGS)
+    return short_hash(repr(list(map(file_hash, files))).encode())
+
+
+def keep_copy(folder: Path, beside: Path) -> None:
+    """So that the results stay whole when the cache is emptied, or the folder is moved."""
+    (beside / KEPT).mkdir(parents=True, exist_ok=True)
+    for file in files_of(folder):
+        shutil.copyfile(file, beside / KEPT / file.name)
+
+
+def config_of(folder: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes()))
+    except (ValueError, TypeError) as error:
+        raise RobustlensError(f"Cannot read {folder / CONFIG} ({error}). Restore it.") from error
+
+
+def is_timms(config: dict[str, Any]) -> bool:
+    return "architecture" in config and "model_type" not in config
+
+
+def is_encoder(config: dict[str, Any]) -> bool:
+    if "architecture" in config:
+        return config.get("num_classes") == 0
+    return not any("ImageClassification" in name for name in config.get("architectures") or ())
+
+
+def _repository(location: str | Path) -> tuple[str, str | None]:
+    if not (found := re.fullmatch(r"(?i:hf):/+(\w[\w.-]*/\w[\w.-]*)(?:@(\S+?))?/?", str(location))):
+        raise RobustlensError(f"Cannot read {location}. Write hf://OWNER/NAME, with any @REVISION.")
+    return found[1], found[2]
+
+
+def _lacking(folder: Path) -> str:
+    names = {file.name for file in files_of(folder)}
+    if CONFIG not in names:
+        return CONFIG
+    if "architecture" not in config_of(folder) and not names & {*SETTINGS[1:]}:
+        return PROCESSOR
+    return "" if names - {*SETTINGS} else "weights"
+
+
+def _fetched(repository: str, revision: str | None) -> Path:
+    from huggingface_hub import snapshot_download
+
+    with suppress(OSError):
+        folder = Path(snapshot_download(repository, revision=revision, local_files_only=True))
+        if not _lacking(folder):
+            return folder
+    for weights in WEIGHT_FILES:
+        try:
+            files = [*SETTINGS, weights]
+            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files))
+        except Exception as error:  # Its errors come from several libraries.
+            raise RobustlensError(
+                f"Cannot fetch {SCHEME}{repository}: {str(error).strip().partition(chr(10))[0]} "
+                "Check its name and your connection. For a private or gated model, set HF_TOKEN."
+            ) from error
+        if _lacking(folder) != "weights":
+            break
+    return folder

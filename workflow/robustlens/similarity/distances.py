@@ -1,0 +1,111 @@
+"""Measures that compare all the distances, or angles, between the images in each layer."""
+
+import math
+
+import numpy as np
+
+from robustlens.similarity.geometry import (
+    Geometry,
+    distances,
+    nearest,
+    once_per_layer,
+    unit_diagonal,
+)
+from robustlens.similarity.gram import Floats, upper_pairs
+
+IMD_NEIGHBOURS = 5
+IMD_TIMES = np.logspace(-1, 1, 256)
+
+
+def biased_cka(x: Geometry, y: Geometry) -> float:
+    return _cosine(x.centred(), y.centred())
+
+
+def distance_correlation(x: Geometry, y: Geometry) -> float:
+    return math.sqrt(max(_cosine(_double_centred(x), _double_centred(y)), 0))
+
+
+def unbiased_distance_correlation(x: Geometry, y: Geometry) -> float:
+    """Of the squared correlation (Szekely and Rizzo 2014), so it can be slightly negative."""
+    return _cosine(_u_centred(x), _u_centred(y))
+
+
+def rsa(x: Geometry, y: Geometry) -> float:
+    return _cosine(_ranked_correlations(x), _ranked_correlations(y))
+
+
+def rsm_difference(x: Geometry, y: Geometry) -> float:
+    """The spectral norm, as ReSi computes it."""
+    return float(abs(np.linalg.eigvalsh(distances(x) - distances(y))).max())
+
+
+def imd(x: Geometry, y: Geometry) -> float:
+    """Tsitsulin et al. 2020, with exact eigenvalues in place of their random estimate."""
+    weights = np.exp(-2 * (IMD_TIMES + 1 / IMD_TIMES))
+    return float(1e6 * (weights * abs(_heat_trace(x) - _heat_trace(y))).max())
+
+
+def magnitude_difference(x: Geometry, y: Geometry) -> float:
+    return abs(
+        math.sqrt(max(x.known_moments.square, 0)) - math.sqrt(max(y.known_moments.square, 0))
+    )
+
+
+def concentricity_difference(x: Geometry, y: Geometry) -> float:
+    return abs(_concentricity(x) - _concentricity(y))
+
+
+def uniformity_difference(x: Geometry, y: Geometry) -> float:
+    return abs(_uniformity(x) - _uniformity(y))
+
+
+def _cosine(first: Floats, second: Floats) -> float:
+    scale = float(np.linalg.norm(first) * np.linalg.norm(second))
+    return float(np.vdot(first, second)) / scale if scale else math.nan
+
+
+@once_per_layer
+def _double_centred(layer: Geometry) -> Floats:
+    means = distances(layer).mean(0)
+    return np.asarray(distances(layer) - means - means[:, None] + means.mean())
+
+
+@once_per_layer
+def _u_centred(layer: Geometry) -> Floats:
+    means = distances(layer).sum(0) / (layer.samples - 2)
+    centred = distances(layer) - means - means[:, None] + means.sum() / (layer.samples - 1)
+    return np.asarray(centred[upper_pairs(layer.samples)])
+
+
+@once_per_layer
+def _ranked_correlations(layer: Geometry) -> Floats:
+    """Pearson's between the images' features are the cosines of G - ss'/p."""
+    from scipy.stats import rankdata
+
+    sums, width = layer.known_moments.sums, layer.known_moments.width
+    correlations = unit_diagonal(layer.uncentred() - np.outer(sums, sums) / width, layer.rounding)
+    ranks: Floats = rankdata(correlations[upper_pairs(layer.samples)])
+    return np.asarray((ranks - ranks.mean()) * (width > 1))
+
+
+@once_per_layer
+def _heat_trace(layer: Geometry) -> Floats:
+    links = np.zeros((layer.samples,) * 2)
+    count = min(IMD_NEIGHBOURS, layer.samples - 1)
+    np.put_along_axis(links, nearest(-distances(layer), count), 1, 1)
+    roots = np.sqrt((links := np.maximum(links, links.T)).sum(0))
+    eigenvalues = 1 - np.linalg.eigvalsh(links / roots / roots[:, None])
+    return np.asarray(np.exp(-np.outer(IMD_TIMES, eigenvalues)).mean(1))
+
+
+@once_per_layer
+def _concentricity(layer: Geometry) -> float:
+    """The mean cosine of an image with the mean image. A zero vector has a cosine of 0."""
+    products = layer.known_moments.along + layer.known_moments.square
+    lengths = np.sqrt((layer.uncentred().diagonal() * layer.known_moments.square).clip(0))
+    return float((products / np.where(lengths > 0, lengths, np.inf)).clip(-1, 1).mean())
+
+
+@once_per_layer
+def _uniformity(layer: Geometry) -> float:
+    return math.log(np.exp(-2 * np.square(distances(layer))).mean())

@@ -1,0 +1,167 @@
+"""How one layer places the images, as far as its Gram matrix tells.
+
+The notation is that of docs/measures.md: K is the centred Gram matrix, and G the uncentred one.
+Whatever a measure derives from a layer is kept, so that other layers and measures share it.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import wraps
+from typing import Any, Concatenate, NamedTuple, ParamSpec, Self, TypeVar, cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robustlens.errors import RobustlensError
+from robustlens.similarity.gram import Floats, samples_in, triangle_of, upper_pairs
+
+Derived = TypeVar("Derived")
+Settings = ParamSpec("Settings")
+LEAST_EIGENVALUE = 1e-10  # as a share of the largest, where float64 alone would allow less
+
+
+class Moments(NamedTuple):
+    """What centring removes. With it G_ij = K_ij + along_i + along_j + square."""
+
+    along: Floats  # <x_i - mean, mean>
+    sums: Floats  # of each image's features
+    square: float  # |mean|^2
+    width: int
+
+    def packed(self) -> Floats:
+        return np.concatenate([self.along, self.sums, [self.square, self.width]])
+
+    @classmethod
+    def unpacked(cls, row: Floats) -> Self:
+        along, sums = np.split(row[:-2], 2)
+        return cls(along, sums, float(row[-2]), int(row[-1]))
+
+    @classmethod
+    def of(cls, features: Floats) -> Self:
+        mean = features.mean(0, np.float64)
+        along = np.einsum("ij,j->i", features, mean, dtype=np.float64) - (square := mean @ mean)
+        return cls(along, features.sum(1, np.float64), float(square), features.shape[1])
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    """`rounding` is the relative precision of the numbers that `triangle` was computed from."""
+
+    triangle: Floats
+    moments: Moments | None
+    rounding: float
+    derived: dict[Any, Any] = field(default_factory=dict, repr=False)
+
+    @classmethod
+    def of(cls, features: Floats) -> Self:
+        with np.errstate(invalid="ignore"):
+            parts = triangle_of(features), Moments.of(features)
+        return cls(*parts, float(np.finfo(features.dtype).eps))
+
+    @property
+    def samples(self) -> int:
+        return samples_in(self.triangle)
+
+    @property
+    def is_defined(self) -> bool:
+        return bool(self.triangle.any() and np.isfinite(self.triangle).all())
+
+    @property
+    def known_moments(self) -> Moments:
+        if self.moments is None:
+            raise RobustlensError(
+                "This measure needs the uncentred Gram matrix, and the store has only the centred "
+                "one. Extract it with its moments."
+            )
+        return self.moments
+
+    def centred(self) -> Floats:
+        gram, pairs = np.zeros((self.samples,) * 2), upper_pairs(self.samples)
+        gram[pairs] = self.triangle[self.samples :]
+        gram += gram.T
+        np.fill_diagonal(gram, self.triangle[: self.samples])
+        return gram
+
+    def uncentred(self) -> Floats:
+        along, _, square, _ = self.known_moments
+        return self.centred() + along + along[:, None] + square
+
+    def of_rows(self, rows: NDArray[np.intp]) -> Self:
+        """Of some of the images, in the order of `rows`, and so around their own mean."""
+        gram, moments = self.centred()[np.ix_(rows, rows)], self.moments
+        means = gram.mean(0)
+        gram += means.mean() - means - means[:, None]
+        if moments:
+            along = moments.along[rows] + means
+            square = moments.square + moments.along[rows].mean() + along.mean()
+            moments = Moments(along - along.mean(), moments.sums[rows], square, moments.width)
+        triangle = np.concatenate([gram.diagonal(), gram[upper_pairs(len(rows))]])
+        return type(self)(triangle, moments, self.rounding)
+
+    def shuffled(self, rows: NDArray[np.intp]) -> "Geometry":
+        """`rows` are all of the images, so the decompositions that are known need no repeating."""
+        if (key := rows.tobytes()) not in self.derived:
+            self.derived[key] = self.of_rows(rows)
+        twin: Geometry = self.derived[key]
+        for known in {(_decompose, (centred,)) for centred in (True, False)} & self.derived.keys():
+            twin.derived[known] = self.derived[known][0], self.derived[known][1][rows]
+        return twin
+
+
+def once_per_layer(
+    derive: Callable[Concatenate[Geometry, Settings], Derived],
+) -> Callable[Concatenate[Geometry, Settings], Derived]:
+    @wraps(derive)
+    def kept(layer: Geometry, /, *settings: Settings.args, **named: Settings.kwargs) -> Derived:
+        if (key := (derive, settings, *named.items())) not in layer.derived:
+            layer.derived[key] = derive(layer, *settings, **named)
+        return cast(Derived, layer.derived[key])
+
+    return kept
+
+
+@once_per_layer
+def distances(layer: Geometry) -> Floats:
+    gram = layer.centred()
+    return np.sqrt((gram.diagonal() + gram.diagonal()[:, None] - 2 * gram).clip(0))
+
+
+@once_per_layer
+def cosines(layer: Geometry) -> Floats:
+    return unit_diagonal(layer.uncentred(), layer.rounding)
+
+
+def unit_diagonal(gram: Floats, rounding: float) -> Floats:
+    """An image of length zero, to within rounding, has a cosine of 0 with every other."""
+    squares = gram.diagonal()
+    lengths = np.sqrt(np.where(squares > 4 * rounding * squares.mean(), squares, np.inf))
+    return np.asarray(gram / lengths / lengths[:, None])
+
+
+def _decompose(layer: Geometry, centred: bool) -> tuple[Floats, Floats]:
+    """The eigenvalues that rounding cannot explain, largest first, and their vectors."""
+    values, vectors = np.linalg.eigh(layer.centred() if centred else layer.uncentred())
+    kept = values > max(layer.rounding / 4, LEAST_EIGENVALUE) * values[-1]
+    return values[kept][::-1], np.ascontiguousarray(vectors[:, kept][:, ::-1])
+
+
+spectrum = once_per_layer(_decompose)
+
+
+def factor(layer: Geometry, centred: bool) -> Floats:
+    """It has the layer's Gram matrix, and so can stand in for its activations."""
+    values, vectors = spectrum(layer, centred)
+    return np.asarray(vectors * np.sqrt(values))
+
+
+def basis(layer: Geometry, centred: bool) -> Floats:
+    """A faint direction counts here as much as a strong one, so it must be well above rounding."""
+    values, vectors = spectrum(layer, centred)
+    return vectors[:, values > 8 * layer.rounding * values[0]]
+
+
+def nearest(nearness: Floats, count: int) -> NDArray[np.intp]:
+    """For each image, the `count` others that are nearest, in order. Ties go by their index."""
+    ranked = -nearness
+    np.fill_diagonal(ranked, np.inf)
+    return np.argsort(ranked, axis=1, kind="stable")[:, :count]
