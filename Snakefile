@@ -36,6 +36,18 @@ if IS_MAIN:
         input:
             wiring.targets,
 
+    # The one job of `robustlens doctor --profile NAME`.
+    rule examine_device:
+        output:
+            "results/doctor/report.json",
+        threads: THREADS
+        resources:
+            **wiring.doctors_resources(),
+        params:
+            command=wiring.doctors_command,
+        shell:
+            "{params.command:q} --report {output:q}"
+
     # Snakemake would only say that no rule makes it.
     rule misspelt_target:
         input:

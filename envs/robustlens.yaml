@@ -12,10 +12,9 @@ dependencies:
   - pandas>=2.2
   - pillow>=10.3
   - pip
-  - pooch>=1.8
+  - pooch>=1.8.2
   - psutil>=5.9
   - pydantic>=2.7
-  - pytorch>=2.11
   - pyyaml>=6.0
   - requests>=2.31
   - safetensors>=0.4
@@ -23,9 +22,12 @@ dependencies:
   - scipy>=1.13
   - seaborn-base>=0.13.2
   - threadpoolctl>=3.5
-  - torchvision>=0.26
   - tqdm>=4.66
   - typer>=0.16
-  - pip: # not on conda-forge
+  - pip:
+      # conda would choose a build without CUDA on a login node, which has no GPU.
+      - torch>=2.11
+      - torchvision>=0.26
+      # These are not on conda-forge.
       - snakemake>=9.27
       - snakemake-executor-plugin-slurm>=2.8

@@ -1,4 +1,5 @@
 import hashlib
+import socket
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from threading import Thread
 
@@ -76,3 +77,19 @@ def test_those_who_share_the_folder_can_read_a_download(host, tmp_path):
         download([host("whole")], CHECKSUM, tmp_path / "data.bin", "").stat().st_mode & 0o777
         == 0o640
     )
+
+
+def test_a_server_that_falls_silent_is_given_up(monkeypatch, tmp_path):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(pooch.core.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(pooch.downloaders, "DEFAULT_TIMEOUT", 0.05)  # Before 1.8.1 it had none.
+    with (
+        socket.create_server(("127.0.0.1", 0)) as silent,
+        pytest.raises(RobustlensError, match="no connection"),
+    ):
+        download([f"http://127.0.0.1:{silent.getsockname()[1]}/a"], None, tmp_path / "a", "DIR")
+
+
+def test_a_failure_of_tls_is_not_called_a_missing_connection(host, tmp_path):
+    with pytest.raises(RobustlensError, match="certificate"):
+        download([host("whole").replace("http:", "https:")], None, tmp_path / "a", "DIR")

@@ -41,6 +41,7 @@ training:
   weight_decay: 0.0005
   clean_start: 0.5
   validation_images: 64
+  keep_epochs: all
 
 resnet_training:
   epochs: 6

@@ -15,6 +15,7 @@ cluster:
 # Work that would not fit is refused. null is this host's memory, and the disk's free space.
 limits:
   memory_gb: null # of one job
+  gpu_memory_gb: null # of one card
   disk_gb: null # of all that one run writes
   trainings: 1000 # in the sweeps of own.models
 
@@ -74,6 +75,9 @@ training:
   trades_beta: 6
   augmix_weight: 12
   validation_images: 10000 # checked after every epoch
+  # With `needed`, a network whose course no figure shows keeps only its final weights, and is checked
+  # on at most 1,000 images. `all` keeps every epoch of every network.
+  keep_epochs: needed
   seed: 0
 
 # For the ResNets alone. null follows `training`.
@@ -114,6 +118,7 @@ bottleneck:
   steps: 200 # of a distillation
   images: 10000 # test images that are distilled
   attack_images: 10000 # ib_attacks, ib_nrf
+  extra_images: 1000 # for the attacks of ib_attacks that the paper does not have
   embedded_images: 1000 # t-SNE
   inversion_steps: 512
   training:

@@ -40,6 +40,7 @@ training:
   clean_weight: 0
   clean_start: 0.25
   validation_images: 512
+  keep_epochs: all
 
 resnet_training:
   epochs: 12

@@ -86,20 +86,25 @@ def test_an_attack(name, network):
 
 @pytest.mark.parametrize("metric", MEASURES)
 def test_a_measure_of_clean_against_attacked_images(metric):
-    side = {"model": "ours", "layers": ["block1", "block3", "fc"]}
+    """Some measures are refused for wide layers, and some for any but the logits."""
+    layers = ["fc"] if MEASURES[metric].of_logits else ["block1", "block3", "fc"]
+    pool = "mean" if metric in ("linear-regression", "gulp", "eigenspace-overlap") else "auto"
+    side = {"model": "ours", "layers": layers}
     panel = {"rows": side, "columns": side | {"attack": {"name": "gabor", "steps": 1}}}
-    (comparison,) = staged("heatmap", panel | {"metric": metric}, similarity={"passes": 1})
-    stored = read_matrix(build(comparison)).values
+    panel |= {"metric": metric, "pool": pool}
+    (comparison,) = staged("heatmap", panel, similarity={"passes": 1})
+    stored = read_matrix(build(comparison))
 
     with h5py.File(comparison.right[0].adversarial.path) as file:
         attacked = torch.from_numpy(file["final/images"][:]).permute(0, 3, 1, 2)
     model, images = loaded("ours")
-    called = rl.compare(model, model, images, attacked, side["layers"], metric).values
-    np.testing.assert_allclose(called, stored, rtol=0, atol=1e-6)  # A store holds float32.
+    called = rl.compare(model, model, images, attacked, layers, metric, pool=pool)
+    np.testing.assert_allclose(called.values, stored.values, 1e-5, 1e-6)  # A store holds float32.
+    assert (called.pools, called.baseline is None) == (stored.pools, stored.baseline is None)
 
-    layers = " ".join(f"--layer {layer}" for layer in side["layers"])
-    found = typed(f"compare net.safetensors {layers} --metric {metric} --attack gabor:steps=1")
-    np.testing.assert_allclose(found.iloc[:, 1:], called, rtol=0, atol=1e-7)
+    options = " ".join(f"--layer {layer}" for layer in layers) + f" --metric {metric} --pool {pool}"
+    found = typed(f"compare net.safetensors {options} --attack gabor:steps=1")
+    np.testing.assert_allclose(found.iloc[:, 1:], called.values, rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.filterwarnings("ignore:.*no robust channel")

@@ -1,6 +1,7 @@
 """Estimates against what real networks and stages take, and the requests that follow from them."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -9,17 +10,19 @@ from support import build as build_result
 from support import networks_of_the_scales, tiny_model
 from torch.utils.flop_counter import FlopCounterMode
 
+import robustlens as rl
 from robustlens import RobustlensError
 from robustlens.activations.taps import tap
-from robustlens.experiments.catalogue import ENTRIES, Catalogue
+from robustlens.experiments.catalogue import ENTRIES, Catalogue, followed_by
 from robustlens.experiments.study import Study
 from robustlens.models.architectures import build
 from robustlens.pipeline import resources, sizes
 from robustlens.pipeline.costs import cost_of
+from robustlens.pipeline.damage import check_inputs
 from robustlens.pipeline.limits import check_limits
 from robustlens.pipeline.unused import size_of
 from robustlens.settings.loading import load_settings
-from robustlens.specs import Attack, Evaluation, Extraction, with_upstream
+from robustlens.specs import Attack, Evaluation, Extraction, Model, OwnModel, with_upstream
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 PAPER = load_settings({"scale": "paper"})
@@ -109,3 +112,64 @@ def test_a_store_that_cannot_fit_is_refused(similarity, limits, message):
     jobs = list(with_upstream(Catalogue(settings).layout("fig31"), set()))
     with pytest.raises(RobustlensError, match=message):
         check_limits(jobs, settings, on_this_host=False)
+
+
+def paper_jobs(settings=PAPER):
+    catalogue, seen = Catalogue(settings), set()
+    found = [job for name in ENTRIES for job in with_upstream(catalogue.layout(name), seen)]
+    return catalogue, [catalogue.result_at(job.path) for job in found]
+
+
+def test_every_job_of_the_paper_fits_a_16_gb_card_and_a_smaller_one_is_refused():
+    def on(gigabytes):
+        limits = {"memory_gb": 64, "disk_gb": 800, "gpu_memory_gb": gigabytes}
+        return load_settings({"scale": "paper", "limits": limits})
+
+    _, jobs = paper_jobs()
+    check_limits(jobs, on(15.6), on_this_host=False)  # which is what a T4 leaves to its user
+    with pytest.raises(RobustlensError, match=r"GB on its GPU, which has 8\.0 GB\. Lower"):
+        check_limits(jobs, on(8), on_this_host=False)
+
+
+def test_a_model_keeps_its_epochs_exactly_if_some_target_reads_them():
+    catalogue, jobs = paper_jobs()
+    read = {one.path for name in ENTRIES for one in followed_by(catalogue.layout(name))}
+    assert {job.path for job in jobs if isinstance(job, Model) and job.recipe.watched} == read
+    alone = Catalogue(PAPER)
+    robust = next(one for one in with_upstream(alone.layout("fig31"), set()) if one.path in read)
+    assert alone.result_at(robust.path).recipe.watched
+
+
+def test_an_unwatched_training_has_the_same_weights_and_is_refused_to_a_reader_of_epochs():
+    model, stored = tiny_model(), []
+    for watched in (True, False):
+        shutil.rmtree(model.folder, ignore_errors=True)
+        build_result(replace(model, recipe=replace(model.recipe, watched=watched)))
+        stored.append(rl.load_model(model.folder / "weights.safetensors").state_dict())
+    torch.testing.assert_close(*stored, rtol=0, atol=0)
+    assert [path.name for path in model.folder.glob("*/*")] == ["000.safetensors"]
+    with pytest.raises(RobustlensError, match="kept only its final weights"):
+        check_inputs([Evaluation(model, 8, epochs=(1,))])
+
+
+@pytest.mark.parametrize(("name", "classes"), [("cifar10", 10), ("tiny-imagenet", 200)])
+def test_fab_is_costed_at_the_passes_that_it_takes(name, classes):
+    network, passes = torch.nn.Sequential(torch.nn.Flatten(), torch.nn.Linear(3, classes)), []
+    network.register_forward_hook(lambda *_: passes.append(1))
+    network[1].register_full_backward_hook(lambda *_: passes.append(1))
+    image = torch.rand(1, 3, 1, 1)
+    label = network(image).argmax(1)
+    passes.clear()
+    rl.attacks.make("fab").perturb(network, image, label, torch.Generator())
+    work = cost_of(Evaluation(Study(PAPER).model(dataset=name), 1, Attack("fab"))).work
+    assert sum(work.values()) == pytest.approx(len(passes), rel=0.01)
+
+
+def test_a_factorys_network_is_costed_as_itself():
+    """torchvision gives a ResNet-50 4.09 billion multiply-adds."""
+    dataset = replace(tiny_model().dataset, size=224)
+    model = OwnModel(dataset, "own", "net", "", "torchvision.models:resnet50")
+    (operation,) = cost_of(Evaluation(model, 1)).work
+    assert sizes.size_at(operation.subject, 224).flops == pytest.approx(2 * 4.09e9, rel=0.002)
+    (broken,) = cost_of(Evaluation(replace(model, factory="nowhere:build"), 1)).work
+    assert broken.subject == sizes.STAND_IN

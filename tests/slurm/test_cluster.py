@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import time
 
@@ -13,10 +14,11 @@ pytestmark = pytest.mark.slurm
 
 FIGURE = "results/figures/robust.pdf"
 OWN = "own={figures: {robust: {dataset: digits, images: 48, panels: {rows: linf}}}}"
-EPOCHS = 40  # long enough to be cancelled midway
+EPOCHS = 40  # long enough to be stopped midway
 
 
 def slurm(*command):
+    command = shutil.which(command[0], path=os.defpath), *command[1:]
     return subprocess.run(command, capture_output=True, text=True, check=True).stdout
 
 
@@ -27,15 +29,33 @@ def jobs():
     return sorted(filter(None, found), key=lambda job: int(job["JobId"]))
 
 
-def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
+def sabotage(tool, script, folder, monkeypatch):
+    """Snakemake finds this `script` in place of the `tool`. In it, $real is the tool itself."""
+    (folder := folder / "bin").mkdir(exist_ok=True)
+    (folder / tool).write_text(f"#!/bin/bash\nreal={shutil.which(tool)}\n{script}\n")
+    (folder / tool).chmod(0o755)
+    monkeypatch.setenv("PATH", f"{folder}:{os.environ['PATH']}")
+
+
+def test_a_figure_is_built_although_a_training_is_stopped(tmp_path, monkeypatch):
+    """With accounting the job is cancelled, and only sacct remembers it.
+
+    Without, it is pre-empted and not requeued, while the controller often fails to answer.
+    """
     accounting = os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting"
     checkout = Checkout(tmp_path)
+    if accounting:
+        sabotage("squeue", '$real "$@" | grep -v CANCELLED; true', tmp_path, monkeypatch)
+    else:
+        for tool in ("squeue", "scontrol"):
+            flaky = '[[ -e $0.failed ]] && rm $0.failed && exec $real "$@"; touch $0.failed; false'
+            sabotage(tool, flaky, tmp_path, monkeypatch)
     cluster = (
         f"cluster={{partition: cpu, gpu_partition: gpu, cores: 1{', account: lab' * accounting}}}"
     )
     workflow = checkout.start(
         *(FIGURE, "--profile", "workflow/profiles/slurm"),
-        *("--slurm-init-seconds-before-status-checks=2", "--seconds-between-status-checks=2"),
+        *("--slurm-jobname-prefix=test", "--seconds-between-status-checks=2"),
         *("--config", cluster, OWN, f"training={{epochs: {EPOCHS}}}"),
     )
     deadline = time.monotonic() + 900
@@ -45,8 +65,9 @@ def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
             assert time.monotonic() < deadline, checkout.output()
             time.sleep(0.1)
         model = begun.parents[1]
-        (victim,) = (job for job in jobs() if model.name in job["Comment"])
-        slurm("scancel", victim["JobId"])
+        (victim,) = (job for job in jobs() if model.name in job.get("Comment", ""))
+        urgent = "sbatch", "--partition=urgent", "--exclusive", "--output=/dev/null", "--wrap=true"
+        slurm(*(("scancel", victim["JobId"]) if accounting else urgent))
         assert workflow.wait(deadline - time.monotonic()) == 0, checkout.output()
     finally:
         workflow.kill()
@@ -56,9 +77,12 @@ def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
     (log,) = tmp_path.glob(f"results/logs/train_model/*/*/{model.name}.log")
     assert 2 <= int(re.search(r"resuming after epoch (\d+)", log.read_text())[1]) < EPOCHS
 
-    submitted = jobs()
+    submitted = [job for job in jobs() if "_wildcards" in job.get("Comment", "")]
     first, second = (job for job in submitted if model.name in job["Comment"])
-    assert (first["JobState"], second["JobState"]) == ("CANCELLED", "COMPLETED")
+    assert (first["JobState"], second["JobState"]) == (
+        "CANCELLED" if accounting else "PREEMPTED",
+        "COMPLETED",
+    )
     assert second["TimeLimit"] > first["TimeLimit"]
     assert int(second["MinMemoryNode"][:-1]) > int(first["MinMemoryNode"][:-1])
     placed = {
@@ -75,5 +99,21 @@ def test_a_figure_is_built_although_a_training_is_cancelled(tmp_path):
         ("extract_activations", "gpu", True),
         ("compare_layers", "cpu", False),
     }
+    assert all(job["JobName"].startswith("test_") for job in submitted)
     if accounting:
         assert set(slurm("sacct", "--noheader", "--format=account").split()) == {"lab"}
+
+
+def test_doctor_examines_a_gpu_node_in_one_job(tmp_path):
+    """The cluster's GPUs are files that torch cannot use, so it must find fault."""
+    if os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting":
+        pytest.skip("once is enough")
+    before, options = len(jobs()), ("--profile", "slurm", "--seconds-between-status-checks=2")
+    said = Checkout(tmp_path).robustlens(
+        "doctor", *options, "--config", "cluster={gpu_partition: gpu, cores: 1}"
+    )
+    (job,) = jobs()[before:]
+    assert (job["Partition"], job["JobState"], "TresPerJob" in job) == ("gpu", "COMPLETED", True), (
+        said
+    )
+    assert re.search(r"FAILED +The GPU cannot run here.*\n.*\nThe device is not fit", said), said

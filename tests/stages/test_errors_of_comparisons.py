@@ -26,7 +26,9 @@ def compared(images, batches, metric):
             )
             writer.add_features(FINAL, number, {"x": x[rows], "y": y[rows]})
         stores = [Store(file)]
-        found = compare_sides(StoredSides(stores, stores), rl.similarity.MEASURES[metric].make())
+        found = compare_sides(
+            StoredSides(stores, stores), rl.similarity.MEASURES[metric].make()
+        ).similarity
     return x, y, replace(found, deviations=np.linalg.norm(found.deviations[:, 0, 1]))
 
 

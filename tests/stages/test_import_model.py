@@ -1,7 +1,11 @@
 """Checkpoints in RobustBench's layouts, against forward passes written from their descriptions."""
 
+from contextlib import nullcontext
 from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -120,3 +124,14 @@ def test_an_absent_checkpoint_is_downloaded_by_its_id(checkpoint, server, monkey
     path.rename(server.folder / "id")
     import_model.run(spec, None)
     assert spec.path.exists()
+
+
+@pytest.mark.parametrize("extra", [np.float64(0.9), Fraction(1, 3)], ids=["NumPy", "an object"])
+def test_a_whole_checkpoint_is_kept_whatever_else_it_holds(checkpoint, server, monkeypatch, extra):
+    spec, path, _, _ = checkpoint(alter=lambda weights: {"state_dict": weights, "best": extra})
+    monkeypatch.setattr(download_checkpoint, "DRIVE_URL", server.url + "/{}")
+    path.rename(server.folder / "id")
+    is_inert = isinstance(extra, np.float64)
+    with nullcontext() if is_inert else pytest.raises(rl.RobustlensError, match="Python objects"):
+        import_model.run(spec, None)
+    assert list(Path("results/downloads").rglob("*.pt"))

@@ -77,8 +77,8 @@ def test_an_interrupted_evaluation_resumes_to_the_same_result(monkeypatch):
         expected = file["final/images"][:]
     evaluation.path.unlink()
 
-    def counted(*arguments, start):
-        for batch in evaluate_batches(*arguments, start=start):
+    def counted(*arguments, start, **options):
+        for batch in evaluate_batches(*arguments, start=start, **options):
             if start in interrupted:
                 raise KeyboardInterrupt
             starts.append(start)

@@ -44,14 +44,13 @@ def test_a_step_never_waits_for_the_device(name):
 
 
 @pytest.mark.slow
-def test_the_compiled_network_trains_as_the_eager_one_does(monkeypatch):
-    monkeypatch.setattr(trainers, "has_bfloat16", lambda device: False)  # to compare closely
+def test_the_compiled_network_trains_as_the_eager_one_does():
     spec, states, losses = tiny_model(OBJECTIVES["l2"]), [], []
     graphs = torch._dynamo.utils.counters["stats"]
     for compiled in (False, True):
         before, trainer = (
             graphs["unique_graphs"],
-            trainers.Trainer(spec, noise_images(32), CPU, compiled),
+            trainers.Trainer(spec, noise_images(32), CPU, trainers.Speedups(compiles=compiled)),
         )
         losses.append([trainer.train_epoch(epoch, lambda: None)["train_loss"] for epoch in (1, 2)])
         states.append(trainer.network.state_dict())

@@ -20,11 +20,28 @@ def visible_cards() -> list[str]:
     if VISIBLE in os.environ:
         named = (card.strip() for card in os.environ[VISIBLE].split(","))
         return list(itertools.takewhile(lambda card: card not in ("", "-1"), named))
+    return of_each_card("index")
+
+
+def of_each_card(fact: str) -> list[str]:
+    """What nvidia-smi says, such as "driver_version". It is empty without a working driver."""
     if not shutil.which("nvidia-smi"):
         return []
-    command = "nvidia-smi", "--query-gpu=index", "--format=csv,noheader"
+    command = "nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader,nounits"
     listing = subprocess.run(command, capture_output=True, text=True)
-    return [] if listing.returncode else listing.stdout.split()
+    return [] if listing.returncode else listing.stdout.strip().splitlines()
+
+
+def smallest_card() -> float:
+    """The memory in bytes of the smallest visible card. It is infinite if that is unknown."""
+    visible, cards = (
+        visible_cards(),
+        zip(of_each_card("index"), of_each_card("memory.total"), strict=False),
+    )
+    sizes = (
+        int(mebibytes) for card, mebibytes in cards if card in visible and mebibytes.isdecimal()
+    )
+    return min(sizes, default=math.inf) * 2**20
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """Which modules of a network are tapped: chosen by name, glob or type."""
 
-from collections import Counter
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
@@ -10,20 +9,19 @@ from torch import nn
 from robustlens.activations import BLOCKS, BLOCKS_IF_LARGE, LEAVES
 from robustlens.errors import RobustlensError, unknown_name
 from robustlens.models.streamlining import is_ours
-from robustlens.runtime.layout import named_layers
+from robustlens.runtime.layout import blocks_of, is_leaf, named_layers
 
 Selector = str | type[nn.Module]
 Layers = Sequence[Selector] | None
 
 LARGE = 10**7  # weights; a ResNet-18 has a few more
-MOST_STAGES = 5
 
 
 def resolved(network: nn.Module, layers: Layers) -> Layers:
     """With the names of the leaves or the blocks in place of a selector that stands for them."""
     if layers is None or not {LEAVES, BLOCKS, BLOCKS_IF_LARGE} & {*layers}:
         return layers
-    blocks = _blocks_of(network)
+    blocks = blocks_of(network)
     is_large = not is_ours(network) and sum(map(torch.numel, network.parameters())) >= LARGE
     if BLOCKS in layers and not blocks:
         raise RobustlensError("This network has no numbered blocks. Choose its layers by name.")
@@ -34,23 +32,6 @@ def resolved(network: nn.Module, layers: Layers) -> Layers:
     return [name for selector in layers for name in groups.get(selector, [selector])]
 
 
-def _blocks_of(network: nn.Module) -> list[str]:
-    """The outermost numbered modules that have parts, of a type that recurs.
-
-    So a ResNet's are its residual units, and not the few stages that hold them.
-    """
-    numbered = {
-        name: type(module)
-        for name, module in named_layers(network).items()
-        if name.rpartition(".")[2].isdecimal() and not _is_leaf(module)
-        if type(module) not in (nn.Sequential, nn.ModuleList)
-    }
-    counts = Counter(numbered.values())
-    least = min(max(counts.values(), default=0), MOST_STAGES + 1)
-    names = [name for name, kind in numbered.items() if counts[kind] >= least]
-    return [name for name in names if not name.startswith(tuple(f"{one}." for one in names))]
-
-
 def chosen_modules(network: nn.Module, layers: Layers) -> dict[str, nn.Module]:
     """None chooses every module that does its own work, and has no children to do it."""
     modules = {
@@ -59,7 +40,7 @@ def chosen_modules(network: nn.Module, layers: Layers) -> dict[str, nn.Module]:
         if name and "parametrizations" not in name.split(".")  # these yield weights
     } or {"output": named_layers(network)[""]}
     if layers is None:
-        return {name: module for name, module in modules.items() if _is_leaf(module)}
+        return {name: module for name, module in modules.items() if is_leaf(module)}
     chosen: dict[str, nn.Module] = {}
     for selector in layers:
         any_call = selector.partition("#")[0] if isinstance(selector, str) else selector
@@ -84,9 +65,3 @@ def selects(selector: Selector, label: str, module: nn.Module) -> bool:
 
 def selector_name(selector: Selector) -> str:
     return selector if isinstance(selector, str) else selector.__name__
-
-
-def _is_leaf(module: nn.Module) -> bool:
-    """Attention has a child, but reads its weights and never calls it."""
-    children = dict(module.named_children()).keys() - {"parametrizations"}
-    return isinstance(module, nn.MultiheadAttention) or not children

@@ -42,7 +42,8 @@ def _ensemble_passes(settings: Mapping[str, Any]) -> float:
     """This assumes that half of the images withstand the first run."""
     if settings["version"] == "rand":
         return float(3 * settings["steps"] * (settings["draws"] or 20))
-    return float(20 * settings["steps"] + settings["queries"] / 2)
+    targeted = (2 + 3) * min(settings["classes"] - 1, MOST_TARGETS)  # APGD-T and FAB-T
+    return float((2 + targeted / 2) * settings["steps"] + settings["queries"] / 2)
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,10 @@ class AttackKind(Component):
     """`code` is a dataclass that derives from `base.Attack`, with a field for each setting."""
 
     unit: str = ""  # what eps measures, if other attacks measure it too
-    # The cost: how often an image passes through the network, forward or backward.
+    # The cost: how often an image passes through the network, forward or backward. It is given
+    # the settings, and the number of `classes`.
     passes: Callable[[Mapping[str, Any]], float] = _two_per_step
+    may_round: bool = field(default=True, kw_only=True)  # as its class has it, for the cost
     renders: bool = False  # whether the attack's own arithmetic adds noticeably to that
     replayable: bool = True  # whether it never waits for the device, as a CUDA graph requires
     # Training runs only `perturb`. Raise this with `revision` if the numbers of that change too.
@@ -100,7 +103,7 @@ def _from_class(name: str, attack: Any) -> AttackKind:
         key: Setting(float) if default in (None, MISSING) else Setting(type(default), default)
         for key, default in defaults.items()
     }
-    return AttackKind(name, attack, settings)
+    return AttackKind(name, attack, settings, may_round=attack.may_round)
 
 
 def _walk(
@@ -134,6 +137,12 @@ _NRF = _CW | {
     "layer": Setting(str),
     **_variant("per-image", "coupled", "random-mask", "all-channels"),
 }
+
+
+def _of_channels(label: str, name: str) -> AttackKind:
+    code = f"robustlens.attacks.carlini_wagner:{name}"
+    return AttackKind(label, code, _NRF, replayable=False, may_round=False)
+
 
 ATTACKS = Registry(
     "attack",
@@ -213,14 +222,17 @@ ATTACKS = Registry(
             PIXELS,
             passes=lambda given: given["queries"],
             replayable=False,
+            may_round=False,
         ),
         "fab": AttackKind(
             "FAB",
             "robustlens.attacks.autoattack:Fab",
             _AUTO | _TARGETS,
             PIXELS,
-            # It takes a backward pass for each of ten classes.
-            passes=lambda given: 3 * (given["targets"] or 4) * given["steps"],
+            # Without targets, a step takes a backward pass for each wrong class.
+            passes=lambda given: (
+                given["steps"] * (3 * (given["targets"] or 0) or given["classes"] + 1)
+            ),
             replayable=False,
         ),
         "autoattack": AttackKind(
@@ -239,16 +251,15 @@ ATTACKS = Registry(
             replayable=False,
             revision=2,
             unrevised={"c": 1},
+            may_round=False,
         ),
-        "nrf": AttackKind("NRF", "robustlens.attacks.carlini_wagner:Nrf", _NRF, replayable=False),
-        "nrf2": AttackKind(
-            "NRF2", "robustlens.attacks.carlini_wagner:Nrf2", _NRF, replayable=False
-        ),
-        "rf": AttackKind("RF", "robustlens.attacks.carlini_wagner:Rf", _NRF, replayable=False),
-        "rf2": AttackKind("RF2", "robustlens.attacks.carlini_wagner:Rf2", _NRF, replayable=False),
+        "nrf": _of_channels("NRF", "Nrf"),
+        "nrf2": _of_channels("NRF2", "Nrf2"),
+        "rf": _of_channels("RF", "Rf"),
+        "rf2": _of_channels("RF2", "Rf2"),
     },
     describe=_from_class,
-    plugin=lambda label, code: AttackKind(label, code, _OPEN, replayable=False),
+    plugin=lambda label, code: AttackKind(label, code, _OPEN, replayable=False, may_round=False),
 )
 
 

@@ -129,8 +129,6 @@ class Fab(_InAnyNorm):
     steps: int
     targets: int | None = None
 
-    may_round = False  # Its result is the distance to the boundary, which rounding would blur.
-
     def _attack(self, runs: _Runs) -> Tensor:
         part = "fab-t" if self.targets else "fab"
         return runs.on_the_correct(runs.of(part, self.steps, self.targets or 1))

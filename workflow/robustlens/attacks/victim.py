@@ -1,13 +1,18 @@
 """A classifier as an attack searches it, and several searches that share out its images."""
 
+import math
+import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from robustlens.attacks.losses import Loss
 from robustlens.models.fast_forms import Form
+from robustlens.runtime.footprint import footprint, room_on
 
 Run = Callable[[Tensor], Tensor]  # from rows of a batch to the attacked images of those rows
 
@@ -25,6 +30,7 @@ class Victim(nn.Module):
         super().__init__()
         self.model, self.form, self.draws = model, form or Form(model), draws
         self.until_fooled = until_fooled and draws == 1
+        self._most_images: int | None = None
 
     @classmethod
     def of(cls, model: nn.Module) -> "Victim":
@@ -32,7 +38,12 @@ class Victim(nn.Module):
 
     def forward(self, images: Tensor, settled: Tensor | bool = True) -> Tensor:
         """Where an image's answer need not be `settled`, the form's own stands."""
-        logits: Tensor = self.form.network(images.clone())  # Its first layer may work in place.
+        if torch.is_grad_enabled() and len(images) > (size := self._piece(images)):
+            # The backward pass runs each piece again, so that only one is ever held.
+            again = partial(checkpoint, self._own_logits, use_reentrant=False)
+            logits = torch.cat(list(map(again, images.split(size))))
+        else:
+            logits = self._own_logits(images)
         if not self.form.doubt:
             return logits
         first, second = logits.detach().topk(2).values.T
@@ -42,6 +53,17 @@ class Victim(nn.Module):
         with torch.no_grad():
             exact = self.model(images[rows])
         return logits.index_copy(0, rows, exact + (logits[rows] - logits[rows].detach()))
+
+    def _own_logits(self, images: Tensor) -> Tensor:
+        return cast(Tensor, self.form.network(images.clone()))  # Its first layer may work in place.
+
+    def _piece(self, images: Tensor) -> int:
+        """How many images' backward pass the device has room for."""
+        if self._most_images is None:
+            room, network = room_on(images.device), self.form.network
+            each = footprint(network, network, images).whole if room < math.inf else 0
+            self._most_images = max(int(room / each), 1) if each else sys.maxsize
+        return self._most_images
 
     @torch.no_grad()
     def logits(self, images: Tensor, settled: Tensor | bool = True) -> Tensor:
@@ -62,6 +84,17 @@ class Victim(nn.Module):
         settled: bool = True,
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The logits, each image's loss, and its gradient."""
+        if len(images) > (size := self._piece(images)):
+            pieces = (slice(first, first + size) for first in range(0, len(images), size))
+            found = (
+                self.slopes(
+                    images[rows], loss, labels[rows], aims if aims is None else aims[rows], settled
+                )
+                for rows in pieces
+            )
+            return cast(
+                tuple[Tensor, Tensor, Tensor], tuple(map(torch.cat, zip(*found, strict=True)))
+            )
         sums: list[Tensor] = []
         for _ in range(self.draws):
             with torch.enable_grad():

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from robustlens.cli import analyses, audit, project, results
+from robustlens.cli import analyses, audit, doctor, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
 from robustlens.registry.sources import importing_from_here
@@ -30,6 +30,9 @@ app.command(cls=WithSnakemakesLists, context_settings={"ignore_unknown_options":
 app.command("list", cls=WithSnakemakesLists)(project.list_targets)
 app.command(cls=WithSnakemakesLists)(results.plan)
 app.command(cls=WithSnakemakesLists)(results.report)
+app.command(cls=WithSnakemakesLists, context_settings={"ignore_unknown_options": True})(
+    doctor.doctor
+)
 app.command()(results.status)
 app.command(cls=WithSnakemakesLists)(results.clean)
 

@@ -23,6 +23,7 @@ class DatasetKind(Component):
     archives: Mapping[str, Archive] = field(default_factory=dict)
     # None follows `large_images`, which also chooses one archive by the number that ends its name.
     side: int | None = 32
+    classes: int = 10
     digits_seed: int = 0  # of the generated digits that stand in for it at the demo scale
 
 
@@ -84,6 +85,7 @@ DATASETS = Registry(
         "cifar100": DatasetKind(
             "CIFAR-100",
             "robustlens.datasets.cifar100:parse",
+            classes=100,
             counts=(50_000, 10_000),
             archives={
                 "cifar100": Archive(
@@ -166,6 +168,7 @@ DATASETS = Registry(
                 )
             },
             side=64,
+            classes=200,
             digits_seed=4,
         ),
     },

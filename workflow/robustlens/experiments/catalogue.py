@@ -1,7 +1,7 @@
 """Every target, and the way back from any result's path to its spec."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +29,7 @@ from robustlens.experiments.own.figures import own_entries
 from robustlens.experiments.pretrained import pretrained_entry
 from robustlens.experiments.study import Study
 from robustlens.settings import Settings
-from robustlens.specs import Result, with_upstream
+from robustlens.specs import Evaluation, Extraction, Model, Network, Result, with_upstream
 
 Item = TypeVar("Item")
 
@@ -40,6 +40,7 @@ PAPERS = {
     ),
     "Kim et al. 2021": (channels, pictures, attacks),
 }
+FOLLOW_TRAININGS = dynamics, controls  # No other module reads snapshots or learning curves.
 REPORT_TITLE = "What adversarial training does inside these networks"
 
 
@@ -69,6 +70,16 @@ CLAIMS = Entry(
 )
 ENTRIES = _TARGETS | {CLAIMS.name: CLAIMS}
 BUILT_IN = (*ENTRIES, "all")
+
+
+def followed_by(layout: Layout) -> Iterator[Network]:
+    """The networks of which it reads more than the final weights."""
+    yield from (need for need in layout.needs if isinstance(need, Model))
+    for result in with_upstream(layout, set()):
+        if isinstance(result, Evaluation | Extraction) and result.epochs:
+            yield result.model
+        elif isinstance(result, Model) and result.freeze:
+            yield result.unfrozen
 
 
 class Catalogue:
@@ -106,8 +117,25 @@ class Catalogue:
             raise unknown_name("target", name, self.targets)
         if name not in self._layouts:
             layout = self._layouts[name] = self.targets[name].layout(self.study)
-            self._results |= {spec.path: spec for spec in with_upstream(layout, self._seen)}
+            found = with_upstream(layout, self._seen)
+            keep = self.targets[name].is_own or self.study.settings.training.keep_epochs == "all"
+            self._results |= {spec.path: spec if keep else self._as_needed(spec) for spec in found}
         return self._layouts[name]
+
+    def _as_needed(self, result: Result) -> Result:
+        if not isinstance(result, Model) or result.path in self._watched:
+            return result
+        return replace(result, recipe=replace(result.recipe, watched=False))
+
+    @cached_property
+    def _watched(self) -> set[Path]:
+        """The models whose course of training any target shows, whichever is asked for now."""
+        entries, seen = _defined_in(FOLLOW_TRAININGS, Entry), set[Path]()
+        # Which copy of CIFAR-10 there is matters only to a target that uses it.
+        with suppress(RobustlensError):
+            for entry in entries:
+                seen |= {model.path for model in followed_by(entry.layout(self.study))}
+        return seen
 
     @cached_property
     def report(self) -> Report:

@@ -46,6 +46,10 @@ CONVERSION = (
 )
 
 
+class NoCheckpointError(RobustlensError):
+    """The file is no whole checkpoint of any kind, so fetching it again may help."""
+
+
 class _Ignored:
     def __init__(self, *_: Any) -> None: ...
 
@@ -75,7 +79,7 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
                 f"{path} holds Python objects, and unpickling them could run any code. If you "
                 f"trust it, {CONVERSION}"
             ) from error
-        raise RobustlensError(
+        raise NoCheckpointError(
             f"{path} is no checkpoint of plain tensors: it may be cut short, or a web page saved "
             "in its place. Download it again."
         ) from error

@@ -11,33 +11,33 @@ from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
 from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.evaluation import EFFORTS, PGD_STEPS
-from robustlens.models import OWN, hub
-from robustlens.pipeline.sizes import Size, size_at
-from robustlens.runtime.memory import GB
+from robustlens.models import hub
+from robustlens.pipeline.sizes import Size, Subject, size_at, subject_of, usable
+from robustlens.runtime.memory import GB, GPU_MARGIN
 from robustlens.similarity import MEASURES
 from robustlens.specs import audits
 from robustlens.storage import WEIGHTS
 from robustlens.training import LOSSES, LossKind
 
 PROCESS_BYTES = GB  # Python and its libraries
-FACTORY_PROXY = "resnet-18"  # is costed in place of a network that a user's factory builds
+IMAGENET_CLASSES = 1000
 FITTED_MASKS = ("wrong_label", "predicted_label", "other_seed", "clean_image", "training_vote")
 
 
-Kind = Literal["training", "measuring", "rendering", "product", "elementwise"]
+Kind = Literal["training", "searching", "measuring", "rendering", "product", "elementwise"]
 
 
 class Operation(NamedTuple):
     """A unit of work, whose time speed.py measures.
 
-    "training" and "measuring" are one image's pass through `subject`, forward or backward, in
-    either precision. "rendering" is one image's step under that threat model. "product" is one
-    floating-point operation of a matrix product, and "elementwise" one value through a few
-    plain ones.
+    "training", "searching" and "measuring" are one image's pass through `subject`, forward or
+    backward. The first two use bfloat16 where it is native. "rendering" is one image's step under
+    that threat model. "product" is one floating-point operation of a matrix product, and
+    "elementwise" one value through a few plain ones.
     """
 
     kind: Kind
-    subject: str = ""
+    subject: Subject = ""
     side: int = 0
 
 
@@ -52,6 +52,7 @@ class Cost:
     memory: float = 0  # of the host, beyond the process itself
     device_memory: float = 0  # the host's too, where there is no GPU
     setting: str = ""  # what to lower if it is too large
+    least_on_gpu: float = 0  # bytes, with recomputed activations and attacks in pieces
 
 
 def is_trained(result: specs.Result) -> bool:
@@ -70,7 +71,14 @@ def cost_of(result: specs.Result) -> Cost:
         case specs.ImportedModel():
             clean = _evaluation(specs.Evaluation(result, _counts(result.dataset)[1]))
             size = 4 * _shape(result).weights
-            return Cost(clean.work, 2 * size, 4 * size, clean.device_memory, "robustbench")
+            return Cost(
+                clean.work,
+                2 * size,
+                4 * size,
+                clean.device_memory,
+                "robustbench",
+                clean.least_on_gpu,
+            )
         case specs.OwnModel():
             return _import(result)
         case specs.ModelComparison():
@@ -79,7 +87,9 @@ def cost_of(result: specs.Result) -> Cost:
             return _evaluation(result)
         case audits.Audit():
             # This assumes that half of the images withstand the first attack.
-            return _passing(result.model, result.images, EFFORTS[result.effort].passes / 2)
+            return _passing(
+                result.model, result.images, EFFORTS[result.effort].passes / 2, "searching"
+            )
         case audits.Transfer():
             passes = 2 * PGD_STEPS + 2 * len(result.models)
             each = [_passing(model, result.images, passes) for model in result.models]
@@ -119,16 +129,12 @@ def _import(model: specs.OwnModel) -> Cost:
     return replace(probing, disk=size, memory=4 * size, setting="the size of its checkpoint")
 
 
-def _architecture(model: specs.Network) -> str:
-    return FACTORY_PROXY if model.arch == OWN else model.arch
-
-
 def _shape(model: specs.Network) -> Size:
-    return size_at(_architecture(model), model.dataset.size)
+    return size_at(subject_of(model), model.dataset.size)
 
 
 def _pass(kind: Kind, model: specs.Network) -> Operation:
-    return Operation(kind, _architecture(model), model.dataset.size)
+    return Operation(kind, usable(subject_of(model), model.dataset.size), model.dataset.size)
 
 
 def _attacking(
@@ -137,9 +143,19 @@ def _attacking(
     if attack is None:
         return {}
     declared = ATTACKS.find(attack.name)
-    passes = images * declared.passes(declared.completed(attack.settings))
+    passes = images * declared.passes(
+        declared.completed(attack.settings) | {"classes": _classes(model)}
+    )
+    kind = "searching" if kind == "measuring" and declared.may_round else kind
     rendering = Operation("rendering", attack.name, model.dataset.size)
     return {_pass(kind, model): passes} | ({rendering: passes / 2} if declared.renders else {})
+
+
+def _classes(model: specs.Network) -> int:
+    dataset = model.dataset
+    if dataset.fitting and dataset.fitting.labels == "outputs":
+        return IMAGENET_CLASSES  # as most pretrained models have
+    return dataset.own.class_count if dataset.own else DATASETS.find(dataset.name).classes
 
 
 def total(*parts: Work) -> Work:
@@ -156,7 +172,7 @@ def _training(model: specs.Model) -> Cost:
     attacked = train * min(epochs, recipe.epochs * (1 - objective.clean_start))
     loss = LOSSES.find(objective.name)
     views = loss.views + bool(objective.clean_weight)
-    validated = epochs * (min(recipe.validation_images, test) + recipe.held_out)
+    validated = epochs * (min(recipe.validated, test) + recipe.held_out)
     work = total(
         {_pass("training", model): 3 * (train * epochs + (views - 1) * attacked)},
         *(_attacking("training", model, _as_in(loss, one), attacked) for one in objective.attacks),
@@ -164,7 +180,10 @@ def _training(model: specs.Model) -> Cost:
         *(_attacking("measuring", model, one, validated) for one in objective.attacks),
     )
     branches = 0 if model.freeze else len(recipe.branch_epochs)
-    copies = 2 + epochs * recipe.snapshots + 2 * branches
+    copies = 2 + (epochs * recipe.snapshots + 2 * branches) * recipe.watched
+    held = recipe.batch_size * loss.passes_held(objective)
+    recomputed = held * shape.saved_between + recipe.batch_size * shape.saved_in_a_block
+    least = max(min(recomputed, held * shape.saved), _without_gradient(model))
     pixels = (train + test) * 3 * model.dataset.size**2
     batch = max(views * recipe.batch_size, _evaluation_batch(model))
     return Cost(
@@ -173,6 +192,7 @@ def _training(model: specs.Model) -> Cost:
         memory=2 * pixels + 16 * shape.weights,
         device_memory=3 * batch * shape.values + 16 * shape.weights,
         setting="training.batch_size, training.epochs or the network's width",
+        least_on_gpu=GPU_MARGIN * (least + 20 * shape.weights) + 1.3 * pixels,
     )
 
 
@@ -182,6 +202,11 @@ def _as_in(loss: LossKind, attack: specs.Attack) -> specs.Attack:
 
 def _evaluation_batch(model: specs.Network) -> int:
     return max(256 * 32**2 // model.dataset.size**2, 32)
+
+
+def _without_gradient(model: specs.Network, batch: int | None = None) -> float:
+    """A pass holds about three of its largest outputs at once."""
+    return 12.0 * (batch or _evaluation_batch(model)) * _shape(model).widest
 
 
 def _evaluation(spec: specs.Evaluation) -> Cost:
@@ -194,13 +219,19 @@ def _evaluation(spec: specs.Evaluation) -> Cost:
     )
     kept = 4 * pixels if spec.attack and spec.split == "test" else 0
     working = 3 * min(count, _evaluation_batch(model)) * _shape(model).values
-    return Cost(work, images * (kept + 60), 2 * count * pixels, working, "evaluation.test_images")
+    # The NRF family reads a layer of the whole batch, and so cannot go in pieces.
+    is_whole = spec.attack and "mask_steps" in ATTACKS.find(spec.attack.name).settings
+    least = _evaluation_batch(model) * _shape(model).saved if is_whole else _without_gradient(model)
+    on_gpu = GPU_MARGIN * least + 8 * _shape(model).weights
+    return Cost(
+        work, images * (kept + 60), 2 * count * pixels, working, "evaluation.test_images", on_gpu
+    )
 
 
-def _passing(model: specs.Network, images: int, passes: float) -> Cost:
+def _passing(model: specs.Network, images: int, passes: float, kind: Kind = "measuring") -> Cost:
     """Of a measurement that stores a few numbers for each image."""
     once = _evaluation(specs.Evaluation(model, images))
-    work = {operation: passes * count for operation, count in once.work.items()}
+    work = {_pass(kind, model): passes * sum(once.work.values())}
     return replace(once, work=work, disk=4 * once.disk, setting="the figure's `images`")
 
 
@@ -227,6 +258,7 @@ def _extraction(spec: specs.Extraction) -> Cost:
         memory=(10 * taps + 32) * batch**2 + 2 * raw * batch,
         device_memory=16 * batch * shape.widest,
         setting="similarity.batch_size, similarity.passes or similarity.subspace_images",
+        least_on_gpu=GPU_MARGIN * _without_gradient(spec.model, batch) + 4 * shape.weights,
     )
 
 
@@ -268,4 +300,4 @@ def _distillation(spec: specs.Distillation) -> Cost:
     }
     memory = 12 * images * 3 * model.dataset.size**2
     working = 16 * _evaluation_batch(model) * shape.widest
-    return Cost(work, 4_000 * images * fits, memory, working, "bottleneck.images")
+    return Cost(work, 4_000 * images * fits, memory, working, "bottleneck.images", working)

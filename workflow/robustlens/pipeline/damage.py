@@ -4,9 +4,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from robustlens.errors import RobustlensError
-from robustlens.experiments.layouts import Layout
+from robustlens.experiments.layouts import Figure, Layout
 from robustlens.models import OWN, family_of
 from robustlens.specs import Model, Network, Result
+from robustlens.specs.encoding import from_json
 from robustlens.storage import WEIGHTS, open_hdf5, read_metadata, snapshot_path
 from robustlens.storage.metrics import whole_metrics
 
@@ -20,6 +21,10 @@ def check_inputs(pending: Sequence[Result]) -> None:
     due = {result.path for result in pending}
     for result in pending:
         for need in (one for one in result.needs if one.path not in due and one.path.exists()):
+            if isinstance(need, Model) and (
+                isinstance(result, Figure | Model) or getattr(result, "epochs", ())
+            ):
+                _check_was_watched(need)
             if isinstance(need, Model) and isinstance(result, Layout):
                 whole_metrics(need.folder)
             elif isinstance(need, Network) and not isinstance(result, Layout):
@@ -51,3 +56,12 @@ def check_gradients_were_sound(model: Model) -> None:
 
 def _weights_read_by(result: Result, network: Network) -> Iterable[Path]:
     return (snapshot_path(network.folder, one) for one in (None, *getattr(result, "epochs", ())))
+
+
+def _check_was_watched(model: Model) -> None:
+    stored = from_json(read_metadata(model.folder / WEIGHTS).get("spec", "null"))
+    if isinstance(stored, Model) and not stored.recipe.watched:
+        raise RobustlensError(
+            f"{model.folder} kept only its final weights, since no figure followed its training "
+            "then. Move it away to train it anew. training.keep_epochs=all keeps every epoch."
+        )

@@ -80,7 +80,11 @@ def _of_network(network: Network) -> dict[str, Any]:
         | {f"loss_{key}": one for key, one in _spread(json.loads(objective.settings)).items()}
         | {f"train_{key}": value for key, value in trained.items()}
         | {key: getattr(objective, key) for key in shown}
-        | {key: one for key, one in recipe.items() if key not in ("branch_epochs", "snapshots")}
+        | {
+            key: one
+            for key, one in recipe.items()
+            if key not in ("branch_epochs", "snapshots", "watched")
+        }
         | {"frozen_after": network.freeze and network.freeze.epoch}
     )
 

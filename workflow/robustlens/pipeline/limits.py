@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import psutil
 
-from robustlens.cards import visible_cards
+from robustlens.cards import smallest_card, visible_cards
 from robustlens.errors import RobustlensError
 from robustlens.pipeline.costs import cost_of
 from robustlens.pipeline.resources import gpus, memory_bytes
 from robustlens.pipeline.status import share_left
-from robustlens.runtime.memory import GB
+from robustlens.runtime.memory import GB, GPU_RESERVE
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Result
 
@@ -27,7 +27,16 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
     if on_this_host and not limits.memory_gb:
         memory = psutil.virtual_memory().total
     has_gpu = settings.device == "cuda" or not on_this_host or bool(visible_cards())
+    card = GB * limits.gpu_memory_gb if limits.gpu_memory_gb else float("inf")
+    if has_gpu and on_this_host and not limits.gpu_memory_gb:
+        card = smallest_card()
     for result, cost in costs:
+        if has_gpu and gpus(result, settings) and (least := GPU_RESERVE + cost.least_on_gpu) > card:
+            raise RobustlensError(
+                f"{result.path} would need about {least / GB:,.1f} GB on its GPU, which has "
+                f"{card / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
+                "limits.gpu_memory_gb if more is available."
+            )
         needed = memory_bytes(cost, on_gpu=False)
         if has_gpu and gpus(result, settings):
             needed -= cost.device_memory

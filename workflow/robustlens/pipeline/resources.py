@@ -53,7 +53,7 @@ def minutes(result: specs.Result, settings: Settings, attempt: int) -> int:
 def _seconds(operation: Operation, on_gpu: bool) -> float:
     flops, least = (GPU_FLOPS, GPU_IMAGE_SECONDS) if on_gpu else (CPU_FLOPS, CPU_IMAGE_SECONDS)
     match operation.kind:
-        case "training" | "measuring":
+        case "training" | "searching" | "measuring":
             return least + size_at(operation.subject, operation.side).flops / flops
         case "rendering":
             return 3 * least

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -11,12 +12,19 @@ import torch
 from torch import nn
 
 from robustlens import attacks, specs
+from robustlens.attacks.losses import lead
+from robustlens.attacks.masking import has_gradient
+from robustlens.attacks.victim import Victim
 from robustlens.datasets.images import Images
-from robustlens.models.architectures import build
+from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.heads import Embedding
+from robustlens.models.streamlining import is_ours
 from robustlens.pipeline.costs import Operation
-from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import channels_last
-from robustlens.runtime.modes import private_random_state
+from robustlens.pipeline.sizes import network_of, size_at
+from robustlens.registry.sources import importing_from_here
+from robustlens.runtime.classifier import giving_logits
+from robustlens.runtime.inputs import as_taken
+from robustlens.runtime.modes import measuring, private_random_state
 from robustlens.training.trainer import Trainer
 
 CPU_FLOPS = 2e10  # in the forward pass of a measured batch, which keeps a wide network's short
@@ -25,16 +33,15 @@ STEPS = 2  # of a measured attack
 
 @cache
 def seconds_each(operation: Operation, device: torch.device) -> float:
-    with private_random_state(device):
+    with private_random_state(device), importing_from_here():
         match operation.kind:
             case "training":
                 return _training(operation, device)
-            case "measuring":
-                network = channels_last(build(operation.subject), device)
-                return _attack_step("linf", network, operation, device) / 2
+            case "searching" | "measuring":
+                return _measuring(operation, device)
             case "rendering":
                 trivial = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
-                return _attack_step(operation.subject, trivial, operation, device)
+                return _attack_step(str(operation.subject), trivial, operation, device)
             case "product":
                 matrix = torch.ones(1024, 1024, device=device)
                 return _timed(lambda: float((matrix @ matrix)[0, 0])) / (2 * 1024**3)
@@ -78,6 +85,19 @@ def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.
     return _timed(lambda: float(attack(network, images, labels).sum())) / (count * STEPS)
 
 
+def _measuring(operation: Operation, device: torch.device) -> float:
+    network = network_of(operation.subject).to(device).eval().requires_grad_(False)
+    count, side = _batch_size(operation, device), operation.side
+    images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
+    embedding, labels = Embedding(network), torch.zeros(count, dtype=torch.long, device=device)
+    with measuring(network):  # An embedding costs what logits do, and any network has one.
+        form = fastest_form(embedding, images, may_round=operation.kind == "searching")
+        victim = Victim(embedding, Form(form.network))
+        if not has_gradient(embedding, images):
+            return _timed(lambda: float(victim.logits(images).sum())) / count
+        return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)
+
+
 def _training(operation: Operation, device: torch.device) -> float:
     batch, side = _batch_size(operation, device), operation.side
     count = batch * (8 if device.type == "cuda" else 1)  # enough steps to record a CUDA graph
@@ -85,10 +105,13 @@ def _training(operation: Operation, device: torch.device) -> float:
         np.random.default_rng(0).integers(0, 256, (count, side, side, 1), np.uint8).repeat(3, 3)
     )
     ids = np.arange(count)
-    data = Images(pixels, ids % 10, ids, tuple("0123456789"), True, "")
+    data = Images(pixels, ids % 2, ids, tuple("0123456789"), True, "")
     recipe = specs.Recipe(1, batch, "cosine", 1e-4, 0.9, 0, 1)
     dataset = specs.Dataset("noise", size=side)
-    trainer = Trainer(
-        specs.Model(dataset, operation.subject, recipe, specs.Objective(), 0), data, device
+    spec, network = (
+        specs.Model(dataset, "", recipe, specs.Objective(), 0),
+        network_of(operation.subject),
     )
-    return _timed(lambda: trainer.train_epoch(1, lambda: None)) / (3 * count)
+    trainer = Trainer(spec, data, device, network=network)
+    with nullcontext() if is_ours(network) else giving_logits(network, trainer.examples):
+        return _timed(lambda: trainer.train_epoch(1, lambda: None)) / (3 * count)

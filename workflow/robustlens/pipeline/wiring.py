@@ -119,7 +119,7 @@ class Wiring:
         return key
 
     def resources(self, output: str) -> dict[str, Any]:
-        settings, cluster = self.settings, self.settings.cluster
+        settings = self.settings
 
         def sized(rule: Callable[..., int]) -> Callable[[Wildcards, int], int]:
             def size(wildcards: Wildcards, attempt: int) -> int:
@@ -140,6 +140,31 @@ class Wiring:
             "mem_mb": sized(resources.memory_mb),
             "runtime": sized(resources.minutes),
         }
+        return asked | self._placement(by_device)
+
+    def doctors_resources(self) -> dict[str, Any]:
+        """It goes where a training would."""
+        on_gpu = self.settings.device != "cpu"
+        asked = {"gpu": int(on_gpu), "mem_mb": 8000, "runtime": resources.START_MINUTES}
+        return asked | self._placement(lambda with_gpu, without: with_gpu if on_gpu else without)
+
+    @property
+    def doctors_command(self) -> list[str]:
+        """A cluster's job has asked for a card, so it must find one."""
+        device = self.settings.device
+        device = "cuda" if device == "auto" and not self._on_this_host else device
+        return [
+            sys.executable,
+            "-P",
+            "-m",
+            "robustlens.cli",
+            "doctor",
+            "--config",
+            f"device={device}",
+        ]
+
+    def _placement(self, by_device: Callable[[Any, Any], Any]) -> dict[str, Any]:
+        cluster, asked = self.settings.cluster, dict[str, Any]()
         # What the config leaves out is left to --default-resources, and then to the cluster.
         # With gpu_partition alone, the other jobs go to the cluster's default partition.
         if partition := cluster.gpu_partition or cluster.partition:

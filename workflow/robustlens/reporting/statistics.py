@@ -50,6 +50,7 @@ def estimate(statistic: Statistic) -> Estimate:
         if name in DISTORTIONS:
             return Estimate(float(DISTORTIONS[name](file["final"][name][:])), *origin, decimals=5)
     values, among = per_image(statistic)
+    origin = len(values), origin[1]
     if not len(values := values[among]):
         return Estimate(math.nan, *origin, (math.nan, math.nan))
     if values.dtype == bool:
@@ -66,7 +67,10 @@ def per_image(statistic: Statistic) -> tuple[Values, Values]:
             answers = file[snapshot_group(statistic.epoch)]["clean_prediction"][:]
             values = answers == file["labels"][:]
         elif name == "accuracy":
-            values = np.all([_withstood(one, statistic.limit) for one in files], axis=0)
+            # A smaller set of images lies within every larger one.
+            shared = min((one["ids"][:] for one in files), key=len)
+            each = (_withstood(one, statistic.limit)[np.isin(one["ids"], shared)] for one in files)
+            values = np.all(list(each), axis=0)
         else:
             return _of_mask(file, statistic.mask)[name]
     return values, np.ones(len(values), bool)

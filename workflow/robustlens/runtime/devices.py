@@ -5,6 +5,7 @@ from itertools import chain
 import torch
 from torch import Tensor, nn
 
+from robustlens.cards import of_each_card
 from robustlens.errors import RobustlensError
 
 
@@ -46,3 +47,19 @@ def to_float_images(pixels: Tensor) -> Tensor:
     """Bytes or floats (N, H, W, 3) as floats (N, 3, H, W) in [0, 1], channels-last in memory."""
     images = pixels.permute(0, 3, 1, 2)
     return images if pixels.is_floating_point() else images.float().div_(255)
+
+
+def why_no_gpu() -> str:
+    """The likeliest cause, with its remedy."""
+    if torch.version.cuda is None:
+        return (
+            "This build of PyTorch has no CUDA, as conda chooses on a login node. Install one that "
+            "has: pip install --force-reinstall torch torchvision."
+        )
+    if driver := next(iter(of_each_card("driver_version")), None):
+        return (
+            f"The driver ({driver}) may be too old for this build's CUDA {torch.version.cuda}, or "
+            "the job was given no card. Install a build of PyTorch for an older CUDA, or update "
+            "the driver."
+        )
+    return "This host shows no GPU. Check the job's partition (cluster.gpu_partition)."

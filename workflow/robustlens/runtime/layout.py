@@ -1,5 +1,6 @@
-"""What a network's layers are called, and which axes of their outputs are spatial."""
+"""What a network's layers and blocks are called, and which axes of their outputs are spatial."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 import torch
@@ -7,6 +8,7 @@ from torch import Tensor, nn
 
 WRAPPED = "_orig_mod"  # torch.compile keeps the original under this name, and so do our wrappers
 LEAST_TREND = 0.03
+MOST_STAGES = 5
 
 
 def named_layers(network: nn.Module) -> dict[str, nn.Module]:
@@ -25,7 +27,8 @@ def channel_axes(
     Sizes cannot tell, since C may equal H. But when noise moves from one side of the image to the
     other, the response moves along a spatial axis and not along the channels.
     """
-    image = images[:1].detach().cpu()
+    brightest = int(images.mean((1, 2, 3)).argmax())  # which is the same one in any order
+    image = images[brightest, None].detach().cpu()
     low, high = (image.min(), image.max()) if image.min() < image.max() else (0, 1)
     noise = low + (high - low) * torch.rand(image.shape, generator=torch.Generator().manual_seed(0))
     down, across = (torch.arange(side) < side / 2 for side in image.shape[2:])
@@ -74,3 +77,26 @@ def _trends(early: Tensor, late: Tensor) -> list[float]:
     return [
         float((one * torch.linspace(-1, 1, len(one))).mean()) * (len(one) > 1) for one in profiles
     ]
+
+
+def blocks_of(network: nn.Module) -> list[str]:
+    """The outermost numbered modules that have parts, of a type that recurs.
+
+    So a ResNet's are its residual units, and not the few stages that hold them.
+    """
+    numbered = {
+        name: type(module)
+        for name, module in named_layers(network).items()
+        if name.rpartition(".")[2].isdecimal() and not is_leaf(module)
+        if type(module) not in (nn.Sequential, nn.ModuleList)
+    }
+    counts = Counter(numbered.values())
+    least = min(max(counts.values(), default=0), MOST_STAGES + 1)
+    names = [name for name, kind in numbered.items() if counts[kind] >= least]
+    return [name for name in names if not name.startswith(tuple(f"{one}." for one in names))]
+
+
+def is_leaf(module: nn.Module) -> bool:
+    """Attention has a child, but reads its weights and never calls it."""
+    children = dict(module.named_children()).keys() - {"parametrizations"}
+    return isinstance(module, nn.MultiheadAttention) or not children

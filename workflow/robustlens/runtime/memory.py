@@ -12,6 +12,8 @@ import psutil
 from robustlens.errors import RobustlensError
 
 GB = 10**9
+GPU_RESERVE = GB  # for CUDA itself and its libraries' workspaces
+GPU_MARGIN = 1.25  # over what is saved for a backward pass, which also holds gradients
 LARGEST_SIDE = 4096  # of an image, in pixels
 
 

@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import Any, cast
 
@@ -32,28 +32,42 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def measuring(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode in true float32: no autocast, and no TF32 with its 10-bit mantissa.
+    """Evaluation mode in true float32, without autocast.
 
     What the user has compiled runs uncompiled, since compiled code skips hooks.
     """
     is_compiled = "torch._dynamo" in sys.modules  # Otherwise its import would take seconds.
+    device = device_of(network, torch.device("cpu"))
+    with (
+        in_true_float32(),
+        evaluation_mode(network),
+        torch.autocast(device.type, enabled=False),
+        torch.compiler.set_stance("force_eager") if is_compiled else nullcontext(),
+    ):
+        yield
+
+
+@contextmanager
+def in_true_float32() -> Iterator[None]:
+    """No TF32, with its 10-bit mantissa.
+
+    torch has older and newer switches for it. Reading an older one raises if the two disagree.
+    """
     cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
     backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv
     precisions = [backend.fp32_precision for backend in backends]
-    convolved_in_tf32 = cudnn.conv.fp32_precision == "tf32"
+    convolved_in_tf32, multiplied_in = cudnn.conv.fp32_precision == "tf32", "highest"
+    with suppress(RuntimeError):
+        multiplied_in = torch.get_float32_matmul_precision()
     try:
-        cudnn.allow_tf32 = False  # the older switch: `cudnn.flags` raises if it disagrees
+        cudnn.allow_tf32 = False
+        torch.set_float32_matmul_precision("highest")
         for backend in backends:
             backend.fp32_precision = "ieee"
-        device = device_of(network, torch.device("cpu"))
-        with (
-            evaluation_mode(network),
-            torch.autocast(device.type, enabled=False),
-            torch.compiler.set_stance("force_eager") if is_compiled else nullcontext(),
-        ):
-            yield
+        yield
     finally:
         cudnn.allow_tf32 = convolved_in_tf32
+        torch.set_float32_matmul_precision(multiplied_in)
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
 

@@ -153,6 +153,7 @@ class Training(Section):
     trades_beta: Positive
     augmix_weight: Number
     validation_images: Count
+    keep_epochs: Annotated[str, one_of("keep_epochs", ("needed", "all"))]
     seed: Annotated[int, Field(ge=0)]
 
 
@@ -229,6 +230,7 @@ class Cluster(Section):
 
 class Limits(Section):
     memory_gb: Positive | None
+    gpu_memory_gb: Positive | None
     disk_gb: Positive | None
     trainings: Count
 

@@ -75,6 +75,7 @@ class Bottleneck(Section):
     steps: Count
     images: Samples
     attack_images: Count
+    extra_images: Count
     embedded_images: Samples
     inversion_steps: Count
     training: Training

@@ -12,7 +12,9 @@ from typing import Any, ClassVar
 from robustlens.specs.encoding import NOT_IN_DIGEST, Spec
 
 RESULTS = Path("results")
+DOCTORS_REPORT = RESULTS / "doctor" / "report.json"
 OFFICIAL = "official"
+GLANCED_AT = 1000  # validation images, in a training that no figure follows
 
 # Raise this when a release changes what every training computes: all models are then trained anew,
 # beside the old ones. A loss, attack, schedule or architecture has a revision of its own.
@@ -94,6 +96,7 @@ class OwnImages(Spec):
     split: str = field(default="test", metadata=NOT_IN_DIGEST)
     resized: bool = field(default=True, metadata=NOT_IN_DIGEST)
     counts: tuple[int, int] = field(default=(0, 0), metadata=NOT_IN_DIGEST)  # training and test
+    class_count: int = field(default=10, metadata=NOT_IN_DIGEST)
     location: str = field(default="", metadata=NOT_IN_DIGEST)
 
 
@@ -197,6 +200,13 @@ class Recipe(Spec):
     augment: bool = True  # by random crops and, if the dataset allows them, mirror images
     averaging: float = 0.0  # the decay of a moving average of the weights, which is then kept
     held_out: int = 0  # training images on which the epoch to keep is chosen
+    # Whether any figure follows it from epoch to epoch. If none does, it keeps no snapshot or
+    # branch, and is validated only to show its progress. Its weights are the same either way.
+    watched: bool = field(default=True, metadata=NOT_IN_DIGEST)
+
+    @property
+    def validated(self) -> int:
+        return self.validation_images if self.watched else min(self.validation_images, GLANCED_AT)
 
 
 @dataclass(frozen=True)

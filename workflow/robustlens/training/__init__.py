@@ -7,7 +7,7 @@ from robustlens.attacks import ATTACKS
 from robustlens.models import OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.registry.settings import Setting
-from robustlens.specs import Model
+from robustlens.specs import Model, Objective
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,10 @@ class LossKind(Component):
     joint: bool = False  # whether it takes several attacks
     attack_steps: int | None = None  # the cost, if it does not take the attack's own
     weight_perturbation: float = 0.0  # the default of that key
+
+    def passes_held(self, objective: Objective) -> int:
+        """How many forward passes of a batch wait for one backward pass."""
+        return self.views + bool(objective.clean_weight) + len(objective.more_attacks)
 
 
 def _weight(default: float) -> dict[str, Setting]:

@@ -78,13 +78,15 @@ class BatchLoss:
         parts = parts or Parts.of(objective)
         kind, self._network, self.progress = parts.loss, network, 0.0
         self._function, self._name = kind.load(), kind.name
-        self._run: Callable[[Search], Tensor] = lambda find: find()
+        self._runs: list[Callable[[Search], Tensor]] = [lambda find: find()]  # The last one holds.
+        runs = self._runs
         self._attack = None
         if parts.attacks:
+            _check_runs_once(parts.attacks)
             first, *others = parts.attacks
             mode = objective.evaluation_mode
             self._attack = TrainingAttack(
-                first, network, generator, mode, lambda find: self._run(find), others
+                first, network, generator, mode, lambda find: runs[-1](find), others
             )
         stored = {key: getattr(objective, key, None) for key in kind.settings}
         self._keywords = keywords_of(kind.completed(stored | json.loads(objective.settings)))
@@ -113,14 +115,21 @@ class BatchLoss:
 
     @contextmanager
     def searching_with(self, run: Callable[[Search], Tensor]) -> Iterator[None]:
-        plain, self._run = self._run, run
+        self._runs.append(run)
         try:
             yield
         finally:
-            self._run = plain
+            self._runs.pop()
 
 
 def _is_replayable(attack: Attack) -> bool:
     if attack.name in ATTACKS:
         return ATTACKS[attack.name].replayable
     return bool(getattr(attack, "replayable", False))
+
+
+def _check_runs_once(attacks: Sequence[Attack]) -> None:
+    """Training calls an attack's bare `perturb`, which would ignore these in silence."""
+    for attack in (one for one in attacks if one.climbs_cross_entropy and one.name in ATTACKS):
+        for key in attack.settings.keys() & {"restarts", "targets", "draws", "objective"}:
+            raise RobustlensError(f"A training's attack takes no `{key}`. Leave it out.")

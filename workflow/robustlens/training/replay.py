@@ -1,6 +1,8 @@
 """CUDA graphs: a small network's step is thousands of tiny kernels, bound by their launches."""
 
-from collections.abc import Callable
+import gc
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 
@@ -28,6 +30,19 @@ class Replayed:
             torch.cuda.current_stream().wait_stream(self._stream)
             return
         if self._calls == WARM_UP_CALLS + 1:
-            with torch.cuda.graph(self._graph, stream=self._stream):
+            with _without_collections(), torch.cuda.graph(self._graph, stream=self._stream):
                 self._work()
         self._graph.replay()
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Collecting a dead graph frees its memory, and that would abort a capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

@@ -36,7 +36,8 @@ from robustlens.storage import (
 from robustlens.storage.provenance import provenance
 from robustlens.training.activity import heartbeat
 from robustlens.training.objectives import Parts
-from robustlens.training.trainer import Trainer
+from robustlens.training.soundness import sound_speedups
+from robustlens.training.trainer import Speedups, Trainer, steps_of
 from robustlens.training.validation import held_out_accuracy, validated
 
 History = list[dict[str, float]]
@@ -60,7 +61,10 @@ def train(
     """
     with private_random_state(device), ExitStack() as held:
         data, held_out = _hold_out(data, spec.recipe.held_out)
-        trainer = Trainer(spec, data, device, network=network, parts=parts)
+        speedups = Speedups.usual(device, steps_of(spec, data))
+        if speedups.compiles:  # Only a long run on a GPU does, and that is worth a minute's check.
+            speedups = sound_speedups(device, speedups)
+        trainer = Trainer(spec, data, device, speedups, network, parts)
         if spec.start or not is_ours(trainer.network):
             classes = held.enter_context(giving_logits(trainer.network, trainer.examples))
             if not spec.dataset.own or spec.dataset.own.complete:
@@ -190,7 +194,7 @@ class _Run:
     def _save_epoch(self) -> None:
         """The resume state comes last, so an epoch counts as finished only with all its files."""
         epoch, recipe, metadata = len(self.history), self._spec.recipe, self._current_metadata()
-        if recipe.snapshots:
+        if recipe.snapshots and recipe.watched:
             write_tensors(snapshot_path(self._folder, epoch), self._weights(), metadata)
         rows = [",".join(f"{value:.6g}" for value in row.values()) for row in self.history]
         write_text(self._folder / METRICS_TABLE, "\n".join([",".join(self.history[0]), *rows, ""]))
@@ -198,7 +202,7 @@ class _Run:
         state = _copies(self._trainer.state()) | {
             BEST + key: one for key, one in self._best.items()
         }
-        if epoch in recipe.branch_epochs and not self._spec.freeze:
+        if epoch in recipe.branch_epochs and recipe.watched and not self._spec.freeze:
             write_tensors(branch_path(self._folder, epoch), state, resumable)
         write_tensors(self._folder / RESUME_STATE, state, resumable)
 

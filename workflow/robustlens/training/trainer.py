@@ -1,8 +1,10 @@
 """One network and its optimiser, advanced an epoch at a time on data that stays on the device."""
 
 import math
+import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
@@ -15,7 +17,9 @@ from robustlens.errors import RobustlensError
 from robustlens.models.checkpoints import Standardisation
 from robustlens.models.streamlining import is_ours
 from robustlens.runtime.devices import channels_last, has_bfloat16, to_float_images
+from robustlens.runtime.footprint import footprint, recomputing, room_on
 from robustlens.runtime.inputs import as_taken, check_takes
+from robustlens.runtime.memory import GB
 from robustlens.specs import Model, Objective
 from robustlens.training import OPTIMISERS, SCHEDULES
 from robustlens.training.augmentation import padded_crop, resized_crop
@@ -27,16 +31,34 @@ from robustlens.training.weight_perturbation import perturbed_weights
 COMPILE_FROM_STEPS = 20_000  # compiling takes about a minute, which only a long GPU run repays
 
 
+@dataclass(frozen=True)
+class Speedups:
+    """What a training may use to be faster. It `replays` its step as a CUDA graph."""
+
+    bfloat16: bool = False
+    replays: bool = False
+    compiles: bool = False
+
+    @classmethod
+    def usual(cls, device: torch.device, steps: int) -> "Speedups":
+        """On a CPU compiling gains little."""
+        on_gpu = device.type == "cuda"
+        return cls(has_bfloat16(device), on_gpu, on_gpu and steps >= COMPILE_FROM_STEPS)
+
+
 class Autocast(nn.Module):
     """bfloat16 inside the network alone: images, attacks and losses stay float32."""
 
     def __init__(self, network: nn.Module, enabled: bool) -> None:
         super().__init__()
-        self.network, self.enabled = network, enabled
+        self.network, self.enabled, self.recomputes = network, enabled, False
         self._layout = torch.channels_last if is_ours(network) else torch.contiguous_format
 
     def forward(self, images: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16, self.enabled, cache_enabled=False):
+        with (
+            torch.autocast(images.device.type, torch.bfloat16, self.enabled, cache_enabled=False),
+            recomputing(self.network) if self.recomputes else nullcontext(),
+        ):
             logits: Tensor = self.network(images.contiguous(memory_format=self._layout))
         return logits.float()
 
@@ -48,10 +70,13 @@ class Autocast(nn.Module):
             return cast(nn.Module, getattr(super().__getattr__("network"), name))
 
 
+def steps_of(spec: Model, data: Images) -> int:
+    return math.ceil(len(data.labels) / spec.recipe.batch_size) * spec.recipe.epochs
+
+
 class Trainer:
     """Seeds torch's global generators: use it inside `runtime.private_random_state`.
 
-    By default the network is `compiled` for a long run on a GPU. On a CPU that gains little.
     `network` and `parts` replace those that the spec names.
     """
 
@@ -60,14 +85,15 @@ class Trainer:
         spec: Model,
         data: Images,
         device: torch.device,
-        compiled: bool | None = None,
+        speedups: Speedups | None = None,
         network: nn.Module | None = None,
         parts: Parts | None = None,
     ) -> None:
         self.spec, self.device, self._mirror = spec, device, data.mirror
         self.parts = parts or Parts.of(spec.objective)
-        self.steps_per_epoch = math.ceil(len(data.labels) / spec.recipe.batch_size)
-        self.steps = self.steps_per_epoch * spec.recipe.epochs
+        self.steps = steps_of(spec, data)
+        self.steps_per_epoch = self.steps // spec.recipe.epochs
+        speedups = speedups or Speedups.usual(device, self.steps)
         on_gpu = device.type == "cuda"
         self._generator = (
             torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
@@ -80,12 +106,14 @@ class Trainer:
         self.network = channels_last(network, device) if is_ours(network) else network.to(device)
         self._pixels = self._as_taken(torch.from_numpy(data.pixels)).to(device)
         self._labels = torch.from_numpy(data.labels).to(device)
-        self.bfloat16 = has_bfloat16(device)
-        self._forward: nn.Module = Autocast(self.network, self.bfloat16)
+        self.bfloat16, forward = speedups.bfloat16, Autocast(self.network, speedups.bfloat16)
+        self.recomputes = forward.recomputes = self._must_recompute(forward)
         # Another's network may branch on its tensors, which a CUDA graph does not allow.
-        self._is_static = on_gpu and is_ours(network)
-        if (self._is_static and self.steps >= COMPILE_FROM_STEPS) if compiled is None else compiled:
-            self._forward = cast(nn.Module, torch.compile(self._forward, dynamic=False))
+        is_static = is_ours(network) and not self.recomputes
+        self._replays = is_static and speedups.replays
+        self._forward: nn.Module = forward
+        if is_static and speedups.compiles:
+            self._forward = cast(nn.Module, torch.compile(forward, dynamic=False))
         self._weights = dict(self.network.named_parameters())
         self._optimiser = OPTIMISERS.find(spec.recipe.optimiser).load()(
             self._weights, spec.recipe, device
@@ -171,9 +199,28 @@ class Trainer:
             raise RobustlensError("The network takes one channel, so all its images must be grey.")
         return pixels[..., :1].contiguous()
 
+    def _must_recompute(self, forward: Autocast) -> bool:
+        """Whether a step fits the device only if its blocks' activations are made twice."""
+        weights = sum(weight.nbytes for weight in self.network.parameters())
+        if (room := room_on(self.device) - 4 * weights) == math.inf:
+            return False
+        side, batch = self.spec.dataset.size, self.spec.recipe.batch_size
+        each = footprint(self.network, forward, self.examples[..., :side, :side])
+        held = batch * self.parts.loss.passes_held(self.spec.objective)
+        if held * each.whole <= room:
+            return False
+        if (needed := held * each.between + batch * each.block) > room:
+            raise RobustlensError(
+                f"A step of this training needs about {needed / GB:,.1f} GB on the GPU even if it "
+                f"recomputes its activations, and {max(room, 0) / GB:,.1f} GB are left. Lower its "
+                "batch_size, or use a larger card."
+            )
+        return True
+
     def _stepper(self, loss: BatchLoss, weight_perturbation: float) -> Callable[[], None]:
-        step = partial(self._step, loss, weight_perturbation)
-        replayable = self._is_static and loss.replayable and self._optimiser.replayable
+        # Without a cycle of references, a trainer's graphs leave the GPU as soon as it is dropped.
+        step = partial(Trainer._step, weakref.proxy(self), loss, weight_perturbation)
+        replayable = self._replays and loss.replayable and self._optimiser.replayable
         return Replayed(step) if replayable else step
 
     def _step(self, batch_loss: BatchLoss, weight_perturbation: float) -> None:

@@ -20,6 +20,7 @@ from robustlens.experiments.study import Study
 from robustlens.specs import Evaluation
 
 PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
+EXTRAS = "autoattack", "nrf2", "rf", "rf2"  # The paper has none of these.
 RMS_LIMITS = tuple(step / 500 for step in range(21))
 
 
@@ -43,11 +44,14 @@ def ib_attacks(study: Study) -> Rows:
     }
 
     rows: list[Cells] = []
+    fewer = min(settings.extra_images, settings.attack_images)
     for subject in (
         replace(one, method=name) for one in subjects(study) for name in settings.methods
     ):
         results = {
-            attack: subject.evaluation(attack, settings.attack_images)
+            attack: subject.evaluation(
+                attack, fewer if attack in EXTRAS else settings.attack_images
+            )
             for attack in (*LINF_ATTACKS, *L2_ATTACKS)
         }
         clean = Statistic("clean_accuracy", (results["fgsm"],))
@@ -65,6 +69,8 @@ def ib_attacks(study: Study) -> Rows:
         f"{chosen.square_queries}; CW and the NRF family {chosen.cw_steps}, with c = {chosen.c:g}. "
         "RMS pools all images, and a failure of CW or the NRF family counts as zero."
     )
+    if fewer < settings.attack_images:
+        note += f" AutoAttack, NRF2, RF, RF2 and the worst cases are on {fewer:,} of the images."
     return Rows(columns, rows, note, intervals=True)
 
 

@@ -28,7 +28,9 @@ def store_of(
 ) -> Extraction:
     """It is CKA's own store wherever that holds enough for the measure."""
     batch, passes = study.settings.similarity.batch_size, study.settings.similarity.passes
-    if kind.features or (kind.gram and images > batch):
+    own_images = network.dataset.own
+    count = min(images, own_images.counts[1]) if own_images else images
+    if kind.features or (kind.gram and count > batch):
         batch, passes = batch if kind.features else images, 1
     # Our own architectures have no tokens, and are shown in all their layers.
     is_foreign = network.arch == OWN

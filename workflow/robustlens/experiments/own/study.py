@@ -217,6 +217,7 @@ def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
         images.split,
         bool(images.size),
         (found.count("train"), found.count("test")),
+        len(found.classes),
         str(images.path),
     )
     return Dataset(name, own=source), found.doubt

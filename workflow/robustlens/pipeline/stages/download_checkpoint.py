@@ -4,6 +4,7 @@ from pathlib import Path
 
 from robustlens.errors import RobustlensError
 from robustlens.models.robustbench import read_checkpoint
+from robustlens.models.weight_files import NoCheckpointError
 from robustlens.specs import RESULTS, Checkpoint
 from robustlens.storage import write_receipt
 from robustlens.storage.downloads import download
@@ -27,7 +28,7 @@ def obtain(spec: Checkpoint, data_dir: Path | None) -> Path:
     path = download([url], None, RESULTS / "downloads" / relative, home)
     try:
         read_checkpoint(path)
-    except RobustlensError as error:
+    except NoCheckpointError as error:
         path.unlink()  # over its quota, Drive sends a web page, which must not block the next try
         raise RobustlensError(
             f"{url} sent no checkpoint, but perhaps a web page about its quota. Try again later, "

@@ -105,9 +105,10 @@ def _explanation(error: Exception) -> str:
 def _require_gpu() -> None:
     import torch
 
+    from robustlens.runtime.devices import why_no_gpu
+
     if not torch.cuda.is_available():
         raise RobustlensError(
             "PyTorch finds no GPU here, and device=cuda (the default at scale=paper) needs one. "
-            "Check the job's partition and that its driver supports PyTorch's CUDA, or add "
-            "--config device=cpu to accept days on the CPU."
+            f"{why_no_gpu()} Or add --config device=cpu to accept days on the CPU."
         )

@@ -98,7 +98,7 @@ def _train(spec: Model) -> None:
             f"The code that trains {spec.folder} was edited during this run. Run Snakemake again."
         )
     data = read_images(spec.dataset.path, "train")
-    validation = read_images(spec.dataset.path, "test", spec.recipe.validation_images)
+    validation = read_images(spec.dataset.path, "test", spec.recipe.validated)
     if data.mismatch:
         raise RobustlensError(data.mismatch)
     if spec.start and hub.is_pretrained(spec.start.location):

@@ -1,0 +1,52 @@
+"""Snakemake's Slurm executor, with a watch over its jobs that never hangs.
+
+Version 2.8 of that plugin waits for ever for a job that was pre-empted, cancelled or forgotten, and
+drops all jobs in silence once its queries fail. Submission and the --slurm-* options are its own.
+Snakemake finds an executor by the name of its top-level package, which is why this one is apart.
+"""
+
+import sys
+from collections.abc import AsyncIterator
+from typing import Any
+
+import snakemake_executor_plugin_slurm as slurm
+from snakemake_interface_common.exceptions import WorkflowError
+from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
+
+from robustlens.errors import RobustlensError
+from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, Watch, cancel
+
+common_settings = slurm.common_settings
+
+
+class Executor(slurm.Executor):  # type: ignore[misc]
+    def __post_init__(self, test_mode: bool = False) -> None:
+        from snakemake.cli import parse_args
+
+        _, arguments = parse_args(sys.argv[1:])
+        plugin = ExecutorPluginRegistry().get_plugin("slurm")
+        self.workflow.executor_settings = plugin.get_settings(arguments)
+        super().__post_init__(test_mode)
+        self._watch = Watch(self.run_uuid)
+
+    async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        if not (jobs := {str(job.external_jobid): job for job in active_jobs}):
+            return
+        is_elsewhere = any(one.job.resources.get("clusters") for one in active_jobs)
+        try:
+            ended = self._watch.ended(jobs, is_elsewhere)
+        except RobustlensError as error:
+            raise WorkflowError(str(error)) from None
+        for number, job in jobs.items():
+            state, log = ended.get(number), job.aux["slurm_logfile"]
+            if state is None:
+                yield job
+            elif state in (COMPLETED, FORGOTTEN):
+                # Snakemake looks for the job's outputs next, and without them submits it again.
+                self.report_job_success(job)
+                if state == COMPLETED and not self.workflow.executor_settings.keep_successful_logs:
+                    log.unlink(missing_ok=True)
+            else:
+                cancel(number)
+                message = f"Slurm's job {number} ended as {state}. "
+                self.report_job_error(job, msg=message, aux_logs=[str(log)])
