@@ -18,7 +18,7 @@ from robustlens.pipeline.stages import job
 from robustlens.settings.loading import load_settings
 from robustlens.specs import with_upstream
 
-RUNS, LONGEST = 5, 5  # seconds
+RUNS, LONGEST = 5, 4  # seconds
 FEW_STEPS = {"evaluation": {"steps": 3, "step_size": None}}
 # Only the results' records are read, so fewer images and steps shorten the build and nothing else.
 BRIEF = {

@@ -11,6 +11,7 @@ import tempfile
 import attack_races
 import audit_races
 import distillation_race
+import measures_race
 import plugin_race
 import similarity_races
 import torch
@@ -20,6 +21,8 @@ from robustlens.storage.provenance import hardware
 
 RACES = {
     "cka": similarity_races.two_networks,
+    "pretrained-cka": similarity_races.pretrained,
+    "measures": measures_race.main,
     "stores": similarity_races.six_networks,
     "subspaces": similarity_races.subspaces,
     "training": training_race.main,

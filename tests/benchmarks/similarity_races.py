@@ -11,16 +11,19 @@ from race import Timing, distance_to_limit, race, report, some_images
 from race import some_network as network
 from torch.utils.data import DataLoader
 
-from robustlens import specs
+from robustlens import load_model, specs
 from robustlens.activations.matrices import read_matrix
+from robustlens.datasets import digits
 from robustlens.datasets.images import Contents, write_dataset
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.sizes import size_at
+from robustlens.runtime.devices import to_float_images
 from robustlens.runtime.sampling import deal_batches
 from robustlens.storage import WEIGHTS
 
 ARCH, IMAGES, BATCH = "wrn-28-2", 512, 256
 RESNET, SAMPLED_PAIRS = "resnet-18", 24
+PRETRAINED, LARGE_IMAGES = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), 32
 LARGEST_ERROR = 1e-6
 PEER_ERROR = 1e-3  # the peers work in float32, on uncentred features
 PAIRS = list(itertools.combinations(range(6), 2))
@@ -28,18 +31,57 @@ PEER_PAIRS = [(0, 1), (2, 3), (4, 5)]  # every pair costs the peer the same
 
 
 def two_networks():
-    ours, peer, other = race(our_pair, partial(peer_pairs, [(0, 1)]), other_peer)
-    exact = in_a_fresh_process(exact_cka)
-    errors = [np.abs(one.answer - exact).max() for one in (ours, peer, other)]
+    for arch, target in ((ARCH, 4), ("wrn-16-1", 2.5)):
+        sides = our_pair, partial(peer_pairs, [(0, 1)]), other_peer
+        ours, peer, other = race(*(partial(side, arch) for side in sides))
+        exact = in_a_fresh_process(exact_cka, arch)
+        errors = [np.abs(one.answer - exact).max() for one in (ours, peer, other)]
+        report(
+            f"CKA of two {arch}",
+            *(ours, peer, "cka-pytorch", target),
+            f"pytorch-cka: {other}, {other.seconds / ours.seconds:.2f}x",
+            "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
+            distance_to_limit(ours, {torch.float32: cka_operations(2, arch)}),
+        )
+        assert errors[0] <= LARGEST_ERROR, errors
+        assert errors[1] <= PEER_ERROR, errors
+
+
+def pretrained():
+    ours, peer = race(our_pretrained, peer_pretrained)
+    difference = np.abs(ours.answer - peer.answer).max()
     report(
-        f"CKA of two {ARCH}",
-        *(ours, peer, "cka-pytorch", 2.5),
-        f"pytorch-cka: {other}, {other.seconds / ours.seconds:.2f}x",
-        "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
-        distance_to_limit(ours, {torch.float32: cka_operations(networks=2)}),
+        f"CKA of the blocks of ResNet-18 and DINOv2, {LARGE_IMAGES} images",
+        *(ours, peer, "cka-pytorch", 1),
+        f"largest difference: {difference:.0e}",
     )
-    assert errors[0] <= LARGEST_ERROR, errors
-    assert errors[1] <= PEER_ERROR, errors
+    assert difference <= PEER_ERROR, difference
+
+
+def pretrained_task():
+    models = [load_model(f"hf://{name}") for name in PRETRAINED]
+    pixels, labels = map(torch.from_numpy, digits.generate(LARGE_IMAGES, 224, seed=0).train)
+    blocks = [
+        next(type(one) for one in model.modules() if type(one).__name__ == name)
+        for model, name in zip(models, ("BasicBlock", "Dinov2Layer"), strict=True)
+    ]
+    return models, blocks, to_float_images(pixels).contiguous(), labels
+
+
+def our_pretrained():
+    from robustlens import compare
+
+    models, (first, second), images, _ = pretrained_task()
+    options = {"layers": first, "other_layers": second, "pool": "flatten"}
+    return lambda: compare(*models, images, **options).values
+
+
+def peer_pretrained():
+    from cka_pytorch import CKACalculator
+
+    models, blocks, images, labels = pretrained_task()
+    calculator = partial(CKACalculator, *models, blocks, verbose=False)
+    return lambda: calculator().calculate_cka_matrix([(images, labels)], 1, epsilon=0).numpy()
 
 
 def six_networks():
@@ -76,9 +118,9 @@ def subspaces():
         assert difference <= LARGEST_ERROR, difference
 
 
-def cka_operations(networks):
+def cka_operations(networks, arch=ARCH):
     """Forward passes, and half of each tap's Gram matrix."""
-    shape = size_at(ARCH, 32)
+    shape = size_at(arch, 32)
     return networks * IMAGES * (shape.flops + BATCH * shape.values)
 
 
@@ -100,17 +142,17 @@ def leaves(model):
     return {name: one for name, one in model.named_modules() if not list(one.children())}
 
 
-def our_pair():
+def our_pair(arch):
     from robustlens import compare
 
-    first, second, (images, _) = network(ARCH, 0), network(ARCH, 1), some_images(IMAGES)
+    first, second, (images, _) = network(arch, 0), network(arch, 1), some_images(IMAGES)
     return lambda: compare(first, second, images, batch_size=BATCH).values
 
 
-def peer_pairs(pairs):
+def peer_pairs(pairs, arch=ARCH):
     from cka_pytorch import CKACalculator
 
-    models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
+    models = {seed: network(arch, seed) for seed in set(itertools.chain(*pairs))}
     batches, kinds = loader(), list({type(one) for one in leaves(models[0]).values()})
 
     def pair(first, second):
@@ -123,10 +165,10 @@ def peer_pairs(pairs):
     return lambda: np.stack([pair(*seeds) for seeds in pairs])
 
 
-def other_peer():
+def other_peer(arch):
     from cka import compute_cka
 
-    first, second, batches = network(ARCH, 0), network(ARCH, 1), DataLoader(loader(), None)
+    first, second, batches = network(arch, 0), network(arch, 1), DataLoader(loader(), None)
     names = list(leaves(first))
     options = {"layers": names, "model2_layers": names, "device": "cpu", "progress": False}
     return lambda: compute_cka(first, second, batches, **options)[0].numpy()
@@ -150,9 +192,9 @@ def plain_gram(features):
     return torch.from_numpy(rows @ rows.T)
 
 
-def exact_cka():
+def exact_cka(arch):
     """Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
-    models, hsic = [network(ARCH, seed) for seed in (0, 1)], 0
+    models, hsic = [network(arch, seed) for seed in (0, 1)], 0
     for images, _ in loader():
         grams = [gram for one in models for gram in tapped(one, images, plain_gram)]
         hollow = torch.stack(grams) * (1 - torch.eye(BATCH))

@@ -99,12 +99,16 @@ def long_training(fault):
         is_wrong = fault == "numbers" or (fault == "replay" and is_replay)
         return 1.5 * result.flip(1) if is_wrong and operator is aten.convolution.default else result
 
-    card.spoil, spec = spoil, tiny_model()
+    def train_epoch(trainer, *arguments, original=trainers.Trainer.train_epoch):
+        replays.clear()  # The checks replay too, but the last epoch is the run's own.
+        return original(trainer, *arguments)
+
+    card.spoil, trainers.Trainer.train_epoch = spoil, train_epoch
     try:
-        train(spec, noise_images(64), None, Path("model"), GPU)
+        train(tiny_model(), noise_images(64), None, Path("model"), GPU)
     except RobustlensError as error:
         sys.exit(str(error))
-    print(f"replayed: {any(replays[-100:])}")
+    print(f"replayed: {any(replays)}")
 
 
 def small_card():

@@ -205,7 +205,7 @@ def install(gigabytes=16):
     torch.cuda.Stream = torch.cuda.current_stream = _Stream
     torch.cuda.stream = lambda _: contextlib.nullcontext()
     torch.cuda.CUDAGraph, torch.cuda.graph = Graph, _capture
-    torch.compile = _too_old
+    torch.compile = _TooOld
     make_tensor = torch.tensor
     torch.tensor = lambda data, *, device=None, **options: make_tensor(data, **options).to(
         device or CPU
@@ -213,10 +213,12 @@ def install(gigabytes=16):
     _Everywhere().__enter__()
 
 
-def _too_old(*_, **__):
-    def forward(*_):
-        raise RuntimeError(
-            "Found Pretend which is too old to be supported by the triton GPU compiler"
-        )
+class _TooOld(torch.nn.Module):
+    """As torch.compile's result, it fails at its first call."""
 
-    return forward
+    def __init__(self, network, **_):
+        super().__init__()
+        self._orig_mod = network
+
+    def forward(self, *_):
+        raise RuntimeError("Found Pretend which is too old for the triton GPU compiler")

@@ -49,11 +49,14 @@ class KilledWriting:
 @dataclass(frozen=True)
 class KilledAtLayerCall:
     nth: int
+    after_epochs: int = 0
 
     def __call__(self):
         calls = iter(range(1, self.nth))
 
         def fatal(module, *_):
+            if self.after_epochs and not any(Path().rglob(f"{self.after_epochs:03}.safetensors")):
+                return
             if isinstance(module, torch.nn.Linear) and next(calls, None) is None:
                 os.kill(os.getpid(), signal.SIGKILL)
 

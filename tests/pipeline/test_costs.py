@@ -133,7 +133,11 @@ def test_every_job_of_the_paper_fits_a_16_gb_card_and_a_smaller_one_is_refused()
 
 def test_a_model_keeps_its_epochs_exactly_if_some_target_reads_them():
     catalogue, jobs = paper_jobs()
-    read = {one.path for name in ENTRIES for one in followed_by(catalogue.layout(name))}
+    # Of its `networks`, a claim reads only the final accuracy.
+    table = catalogue.layout("claims")
+    claims = replace(table, claims=tuple(replace(one, networks=()) for one in table.claims))
+    layouts = [claims, *(catalogue.layout(name) for name in ENTRIES if name != "claims")]
+    read = {one.path for layout in layouts for one in followed_by(layout)}
     assert {job.path for job in jobs if isinstance(job, Model) and job.recipe.watched} == read
     alone = Catalogue(PAPER)
     robust = next(one for one in with_upstream(alone.layout("fig31"), set()) if one.path in read)

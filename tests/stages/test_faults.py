@@ -82,7 +82,7 @@ def assert_trained_as(undisturbed):
         (KilledAtLayerCall(3), 3),
         (KilledWriting("branches/*"), 3),
         (KilledWriting(RESUME_STATE), 3),
-        (KilledAtLayerCall(16), 2),
+        (KilledAtLayerCall(3, after_epochs=1), 2),
         (KilledWriting("epochs/002.safetensors"), 2),
         (KilledWriting("metrics.csv", 2), 2),
         (KilledWriting(RESUME_STATE, 2), 2),

@@ -156,8 +156,8 @@ def test_an_edited_loss_makes_new_models_beside_the_old_from_the_same_start(buil
         ),
         (
             "attacks/base.py",
-            "task.images.clone()",
-            "task.images * 0",
+            "images.clone(), labels",
+            "images * 0, labels",
             {"evaluate_attack": 2, "plot_figure": 2},
         ),
         (

@@ -21,9 +21,8 @@ def check_inputs(pending: Sequence[Result]) -> None:
     due = {result.path for result in pending}
     for result in pending:
         for need in (one for one in result.needs if one.path not in due and one.path.exists()):
-            if isinstance(need, Model) and (
-                isinstance(result, Figure | Model) or getattr(result, "epochs", ())
-            ):
+            epochs = getattr(result, "epochs", ())
+            if isinstance(need, Model) and (isinstance(result, Figure | Model) or epochs):
                 _check_was_watched(need)
             if isinstance(need, Model) and isinstance(result, Layout):
                 whole_metrics(need.folder)

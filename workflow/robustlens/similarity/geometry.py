@@ -123,7 +123,7 @@ def once_per_layer(
 @once_per_layer
 def distances(layer: Geometry) -> Floats:
     gram = layer.centred()
-    return np.sqrt((gram.diagonal() + gram.diagonal()[:, None] - 2 * gram).clip(0))
+    return np.asarray(np.sqrt((gram.diagonal() + gram.diagonal()[:, None] - 2 * gram).clip(0)))
 
 
 @once_per_layer
