@@ -15,10 +15,11 @@ from support import ROOT, TINY
 pytestmark = pytest.mark.slow
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
 STUDIES = ROOT / "docs" / "studies.md"  # workflow/test_installation.py runs it from a wheel.
+PRETRAINED = ROOT / "docs" / "pretrained.md"
 PAGES = [
     ROOT / "README.md",
     ROOT / "config" / "README.md",
-    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING, STUDIES}),
+    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING, STUDIES, PRETRAINED}),
 ]
 
 
@@ -48,14 +49,17 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
         Checkout(tmp_path)
     for language, text in examples(page):
         if language == "yaml":
+            (tmp_path / "config").mkdir(exist_ok=True)
             with (tmp_path / "config" / "config.yaml").open("a", encoding="utf-8") as config:
                 config.write(text)
+            if kinds := re.findall(r"(\w+):\s[{\s]*kind: (?:audit|matrix)", text):
+                succeed(f"robustlens run {kinds[0]} --dry-run", tmp_path)
         elif language == "sh":
             succeed(runnable(text), tmp_path)
         elif language == "snakemake":
             (tmp_path / "Snakefile").write_text(made_tiny(text))
             assert succeed("snakemake --cores 2", tmp_path)["lens_plot_figure"] == 1
-        elif "pretrained" not in text:
+        else:
             for figure in re.findall(r"results/figures/(\w+)", text):
                 succeed(f"robustlens run {figure} --configfile '{TINY}'", tmp_path)
             succeed(f"python - <<'END'\n{text}END", tmp_path)
@@ -109,13 +113,15 @@ def test_the_commented_config_works_once_it_is_uncommented(tmp_path):
 
 
 def test_a_pretrained_resnet_and_dinov2_line_up_by_depth(tmp_path, real_data):
-    (text,) = (text for page in PAGES for _, text in examples(page) if "pretrained" in text)
+    (_, commands), (_, text) = examples(PRETRAINED)
     assert len([line for line in text.splitlines() if line]) <= 10
     with tarfile.open(real_data / "imagenette2-160.tgz") as archive:
         archive.extractall(tmp_path, filter="data")
     code, output = shell(f"python - <<'END'\n{text}END", tmp_path)
-    if code and re.search("LocalEntryNotFoundError|couldn't connect", output):
+    if code and re.search("Cannot fetch", output):
         pytest.skip("the pretrained models cannot be downloaded")
     assert code == 0, output
     nearest = pd.read_csv(tmp_path / "resnet-dino.csv", index_col=0).to_numpy().argmax(1)
     assert nearest[0] < 4 < 8 <= nearest[-1]
+    succeed(commands.replace("imagenette2-160", "imagenette2-160 --count 8"), tmp_path)
+    assert pd.read_csv(tmp_path / "compare.csv", index_col=0).shape == (16, 12)
