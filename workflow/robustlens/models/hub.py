@@ -109,14 +109,19 @@ def _lacking(folder: Path) -> str:
 def _fetched(repository: str, revision: str | None) -> Path:
     from huggingface_hub import snapshot_download
 
-    with suppress(OSError):
-        folder = Path(snapshot_download(repository, revision=revision, local_files_only=True))
-        if not _lacking(folder):
-            return folder
+    def snapshot(weights: str, **options: Any) -> Path:
+        files = [*SETTINGS, weights]
+        return Path(
+            snapshot_download(repository, revision=revision, allow_patterns=files, **options)
+        )
+
+    for weights in WEIGHT_FILES:
+        with suppress(OSError):
+            if not _lacking(folder := snapshot(weights, local_files_only=True)):
+                return folder
     for weights in WEIGHT_FILES:
         try:
-            files = [*SETTINGS, weights]
-            folder = Path(snapshot_download(repository, revision=revision, allow_patterns=files))
+            folder = snapshot(weights)
         except Exception as error:  # Its errors come from several libraries.
             raise RobustlensError(
                 f"Cannot fetch {SCHEME}{repository}: {str(error).strip().partition(chr(10))[0]} "
