@@ -127,3 +127,27 @@ def test_moving_a_definition_to_another_file_leaves_the_hash():
 def test_code_that_is_not_there_is_named(name):
     with pytest.raises(RobustlensError, match=f"no source code for {name}"):
         hash_of(FILES, name)
+
+
+def test_a_kept_hash_serves_until_any_file_of_the_package_changes(tmp_path, monkeypatch):
+    (package := tmp_path / "package").mkdir()
+    (tmp_path / ".snakemake").mkdir()
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(hashing, "PACKAGE", package)
+    (package / "loss.py").write_text("from robustlens.sizes import STEP\nRATE = 2 * STEP\n")
+    caches = hashing.definition_hash, hashing._places, hashing._source, hashing._contents_at_start
+
+    def in_a_new_run(step):
+        (package / "sizes.py").write_text(f"STEP = {step}\n")
+        try:
+            for cached in caches:
+                cached.cache_clear()
+            found = hashing.definition_hash(("robustlens.loss:RATE",))
+            return found, bool(hashing._source.cache_info().misses)
+        finally:
+            for cached in caches:
+                cached.cache_clear()
+
+    (first, parsed), again, (edited, _) = map(in_a_new_run, (1, 1, 2))
+    assert (parsed, again) == (True, (first, False))
+    assert edited != first

@@ -8,6 +8,7 @@ import ast
 import inspect
 import textwrap
 from collections import defaultdict
+from contextlib import suppress
 from functools import cache, partial
 from importlib.util import resolve_name
 from pathlib import Path
@@ -27,6 +28,7 @@ from robustlens.registry.syntax import (
 from robustlens.specs.encoding import short_hash
 
 PACKAGE = Path(__file__).parents[1]
+KEPT = Path(".snakemake", "robustlens-hashes")
 # These are not followed. The modules handle files, names and progress, and specs act through a
 # result's path. What all attacks share belongs to evaluation, so that no edit to it retrains.
 NOT_FOLLOWED = tuple(
@@ -41,7 +43,37 @@ NOT_FOLLOWED = tuple(
 
 @cache
 def definition_hash(definitions: tuple[str, ...]) -> str:
-    """Each of `definitions` is "module:name". No installed package but their own is followed."""
+    """Each of `definitions` is "module:name". No installed package but their own is followed.
+
+    In a workflow's folder, the hashes of our own code are kept for as long as no file of it
+    changes, since parsing it would take seconds of every run.
+    """
+    if not (KEPT.parent.is_dir() and all(one.startswith("robustlens.") for one in definitions)):
+        return _computed_hash(definitions)
+    key = short_hash(repr((_contents_at_start(), definitions)).encode())
+    # The hash is part of an empty file's name, so it is never half written.
+    for kept in KEPT.glob(f"{key}.*"):
+        return kept.suffix[1:]
+    found = _computed_hash(definitions)
+    if _package_contents() == _contents_at_start():
+        with suppress(OSError):
+            KEPT.mkdir(exist_ok=True)
+            (KEPT / f"{key}.{found}").touch()
+    return found
+
+
+def _package_contents() -> str:
+    files = sorted(one for one in PACKAGE.rglob("*") if one.suffix in (".py", ".html"))
+    parts = (
+        bytes(file.relative_to(PACKAGE)) + file.read_bytes() for file in files if file.is_file()
+    )
+    return short_hash(b"".join(parts))
+
+
+_contents_at_start = cache(_package_contents)
+
+
+def _computed_hash(definitions: tuple[str, ...]) -> str:
     waiting = [tuple(one.split(":")) for one in definitions]
     home = waiting[0][0].partition(".")[0]
     for module, name in waiting:
