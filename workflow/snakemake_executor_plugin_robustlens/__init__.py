@@ -3,6 +3,7 @@
 Version 2.8 of that plugin waits for ever for a job that was pre-empted, cancelled or forgotten, and
 drops all jobs in silence once its queries fail. Submission and the --slurm-* options are its own.
 Snakemake finds an executor by the name of its top-level package, which is why this one is apart.
+Every start of Snakemake imports it, so robustlens itself is loaded only once it is used.
 """
 
 import sys
@@ -13,15 +14,14 @@ import snakemake_executor_plugin_slurm as slurm
 from snakemake_interface_common.exceptions import WorkflowError
 from snakemake_interface_executor_plugins.registry import ExecutorPluginRegistry
 
-from robustlens.errors import RobustlensError
-from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, Watch, cancel
-
 common_settings = slurm.common_settings
 
 
 class Executor(slurm.Executor):  # type: ignore[misc]
     def __post_init__(self, test_mode: bool = False) -> None:
         from snakemake.cli import parse_args
+
+        from robustlens.pipeline.slurm import Watch
 
         _, arguments = parse_args(sys.argv[1:])
         plugin = ExecutorPluginRegistry().get_plugin("slurm")
@@ -30,6 +30,9 @@ class Executor(slurm.Executor):  # type: ignore[misc]
         self._watch = Watch(self.run_uuid)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        from robustlens.errors import RobustlensError
+        from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, cancel
+
         if not (jobs := {str(job.external_jobid): job for job in active_jobs}):
             return
         is_elsewhere = any(one.job.resources.get("clusters") for one in active_jobs)
