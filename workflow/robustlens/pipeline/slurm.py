@@ -40,7 +40,9 @@ class Watch:
         self._note_silence(queued is None)
         states = {job: _state_of(job, queued, recorded or {}) for job in jobs}
         passing = {job for job, state in states.items() if state in PASSING}
-        waited_for, self._doubted = passing - self._doubted, passing
+        waited_for = passing - self._doubted
+        # Silence clears no doubt, or a controller that answers every other time would end no job.
+        self._doubted = passing | self._doubted if queued is None else passing
         return {
             job: one for job, one in states.items() if one not in ALIVE and job not in waited_for
         }
