@@ -67,10 +67,12 @@ def per_image(statistic: Statistic) -> tuple[Values, Values]:
             answers = file[snapshot_group(statistic.epoch)]["clean_prediction"][:]
             values = answers == file["labels"][:]
         elif name == "accuracy":
-            # A smaller set of images lies within every larger one.
-            shared = min((one["ids"][:] for one in files), key=len)
-            each = (_withstood(one, statistic.limit)[np.isin(one["ids"], shared)] for one in files)
-            values = np.all(list(each), axis=0)
+            each = [_withstood(one, statistic.limit) for one in files]
+            if len({*map(len, each)}) > 1:  # A smaller set of images lies within every larger one.
+                ids = [one["ids"][:] for one in files]
+                shared = (np.isin(one, min(ids, key=len)) for one in ids)
+                each = [one[rows] for one, rows in zip(each, shared, strict=True)]
+            values = np.all(each, axis=0)
         else:
             return _of_mask(file, statistic.mask)[name]
     return values, np.ones(len(values), bool)
