@@ -51,7 +51,7 @@ def schema_text() -> str:
         if "models" in definitions[name]["properties"]:
             definitions[name]["oneOf"] = [{"required": [key]} for key in ("model", "models")]
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "robustlens"}
-    return json.dumps(header | schema, indent=2, ensure_ascii=False) + "\n"
+    return json.dumps(header | schema, indent=1, ensure_ascii=False) + "\n"
 
 
 def _as_written(part: Any) -> Any:
