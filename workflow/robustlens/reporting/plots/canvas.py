@@ -221,6 +221,7 @@ def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
     for parts in (layer.split(".") for layer in layers):
         first = next(place for place, part in enumerate(parts) if part.isdecimal())
         names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
+    names = names if len({*names}) == len(names) else list(layers)  # Two may shorten alike.
     size = points(7 if len(layers) <= 12 else 5.5)
     axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
 
