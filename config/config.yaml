@@ -4,7 +4,10 @@
 # the chosen scale's own file. Any of them can be set here. The first line lets an editor complete
 # and check them.
 
-scale: demo # demo, small or paper
+scale: demo # demo, small, long or paper
+
+# Train every network this many times, and judge the claims over those seeds.
+# seeds: 3
 
 # A folder with dataset archives or unpacked datasets, which are used before any download.
 # data_dir: ~/datasets

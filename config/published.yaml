@@ -28,3 +28,7 @@ heatmap:
   standard_apart: 0.35 # taps at least a quarter of the network apart
   robust_apart: 0.60
   across: 0.43 # all of standard against robust
+
+# Wong et al. 2020, PreActResNet-18 after 15 epochs: clean, and under PGD-50 with ten restarts. From an
+# author's run in the issue tracker of locuslab/fast_adversarial.
+fast: [79.54, 44.90]

@@ -28,3 +28,6 @@ bottleneck:
   inversion_steps: 2
   training: { epochs: 2, validation_images: 16 }
   attacks: { pgd_steps: 3, auto_steps: 2, square_queries: 4, cw_steps: 4, c_sweep: [0.1, 10] }
+  logit_scales: [0.5, 4]
+  converged: { steps: 4, c_sweep: [1] }
+fast: { network: wrn-10-1, train: { epochs: 2 }, standard_epochs: 2, images: 8 }

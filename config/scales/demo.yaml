@@ -89,6 +89,14 @@ bottleneck:
     square_queries: 100
     cw_steps: 50
     c_sweep: [0.1, 1, 10]
+  logit_scales: [0.125, 0.25, 0.5, 1, 2]
+  converged: { steps: 100, step_size: 0.02, c_sweep: [1, 10] }
+
+fast:
+  network: wrn-16-1
+  train: { epochs: 4, batch_size: 16, learning_rate: 0.1 }
+  standard_epochs: 4
+  images: 48
 
 pretrained:
   images: 64

@@ -3,6 +3,10 @@
 
 device: cuda # cuda stops where there is no GPU, auto then uses the CPU, and cpu never uses a GPU
 
+# How many times each network is trained, from training.seed upwards; or a list, such as [0, 1, 2].
+# Figures and tables then show the mean, and a verdict takes its interval over the seeds.
+seeds: 1
+
 # For workflow/profiles/slurm. null leaves the choice to the cluster.
 cluster:
   partition: null
@@ -44,6 +48,7 @@ threats:
 
 datasets:
   digits: null # a number of training images: generated digits then stand in for every dataset
+  cifar10_train_images: null # a fixed part of the training set; null is all 50,000
   allow_samples: false # whether a copy that is not the official set may be used
 
 # Imagenette and Imagewoof.
@@ -70,6 +75,7 @@ training:
   learning_rate: 0.1
   momentum: 0.9
   weight_decay: 0.0001
+  augment: true # by random crops and mirror images
   clean_weight: 0.5 # share of the clean loss in adversarial training
   clean_start: 0 # share of the first steps that are taken without an attack
   trades_beta: 6
@@ -142,11 +148,23 @@ bottleneck:
     c: 0.1 # weight of the margin
     c_sweep: [0.1, 0.3, 1, 3, 10] # ib_nrf
     push: 0.1 # NRF's lambda
+  logit_scales: [0.25, 0.5, 1, 2, 4, 8] # ib_confidence
+  converged: # CW and NRF in ib_nrf_converged, with steps short enough to settle
+    steps: 400
+    step_size: 0.005
+    c_sweep: [0.3, 3, 30]
 
 # The network of joint_threats.
 joint:
   loss: joint-mean # or joint-worst
   threats: [linf, l2, jpeg, gabor, snow]
+
+# The targets whose names start with fast_: Fast adversarial training (Wong et al. 2020) on CIFAR-10.
+fast:
+  network: fast-resnet-18
+  train: { recipe: fast }
+  standard_epochs: 5 # of its standard counterpart, which has the same recipe otherwise
+  images: 10000 # under PGD-50 with ten restarts, and in its audit
 
 # A figure of your own may set each of these for itself.
 plot:

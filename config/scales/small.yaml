@@ -80,6 +80,9 @@ bottleneck:
     clean_start: 0.25
     validation_images: 512
 
+fast:
+  images: 1000
+
 pretrained:
   images: 64
   steps: 5

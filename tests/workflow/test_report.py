@@ -60,7 +60,7 @@ def test_the_page_needs_nothing_but_itself(page):
     assert [url for url in page.requests if not url.startswith("data:")] == [page.url]
     assert page.complaints == []
     widths = page.eval_on_selector_all("img", "all => all.map(one => one.naturalWidth)")
-    assert len(widths) == 2
+    assert len(widths) == 1 + 2
     assert min(widths) > 500
     for link in page.locator("a[href^='#']").all():
         assert page.locator(link.get_attribute("href")).count() == 1
@@ -70,18 +70,28 @@ def test_the_page_needs_nothing_but_itself(page):
 def test_it_fits_the_screen(page, width):
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == width
+    edges = [one.bounding_box() for one in page.locator(".claims .number").all()]
+    assert max(box["x"] + box["width"] for box in edges) <= width
+    assert page.locator("img").first.bounding_box()["y"] < 800
 
 
 def test_verdicts_come_first_and_the_demo_confirms_nothing(page):
-    assert page.locator("h2").all_inner_texts() == ["Verdicts", "Figures and tables", "Not built"]
+    assert page.locator("h2").all_inner_texts()[:3] == [
+        "Contents",
+        "Cianfarani et al. 2022",
+        "Your own",
+    ]
+    assert page.locator("#answer .verdict").all_inner_texts() == ["inconclusive: 5"]
     assert page.locator(".claims .verdict").all_inner_texts() == ["inconclusive"] * 5
-    assert "The demo scale is no evidence" in page.locator(".claims").inner_text()
+    assert "The demo scale is no evidence" in page.locator("#answer").inner_text()
+    assert page.locator("body").inner_text().count("no evidence") == 1
+    assert page.locator("#fig2 .claims li").count() == 3
 
 
 def test_a_figure_has_its_caption_settings_and_numbers(page, built):
     section = page.locator("#fig2")
     assert "distant layers" in section.locator("figcaption").inner_text()
-    assert "Scale: demo." in section.locator(".settings").inner_text()
+    assert "Scale: demo." in section.locator(".settings").text_content()
     assert section.locator("details tr").count() == 1 + 4
     embedded = base64.b64decode(section.locator("a[download]").get_attribute("href").split(",")[1])
     assert gzip.decompress(embedded) == (built.folder / "results/figures/fig2.csv").read_bytes()
@@ -94,7 +104,7 @@ def test_a_users_title_stays_text(page):
 
 
 def test_a_figures_command_is_the_one_that_built_it(page, built):
-    program, *words = shlex.split(page.locator("#mine pre").inner_text())
+    program, *words = shlex.split(page.locator("#mine pre").text_content())
     assert program == "robustlens"
     assert "Nothing to be done" in built.robustlens(*words)
 

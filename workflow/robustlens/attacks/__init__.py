@@ -148,7 +148,7 @@ ATTACKS = Registry(
     "attack",
     {
         "linf": AttackKind(
-            "ℓ∞",  # noqa: RUF001
+            "ℓ∞",
             "robustlens.attacks.norm_balls:Linf",
             _walk(8 / 255, 20, 0.0078) | _RUNS,
             PIXELS,

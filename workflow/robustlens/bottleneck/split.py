@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError, unknown_name
+from robustlens.models.layers import PooledHead
 from robustlens.models.streamlining import is_plain
 from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.layout import channel_axes, named_layers
@@ -15,7 +16,7 @@ from robustlens.runtime.layout import channel_axes, named_layers
 Head = Callable[[Tensor], Tensor]  # a feature map to logits
 
 
-def own_heads(network: nn.Module) -> dict[str, Head]:
+def own_heads(network: nn.Module) -> dict[str, PooledHead]:
     """The functions that run the rest of one of our networks, by the layer that they follow."""
     return getattr(network, "heads_after", {})
 

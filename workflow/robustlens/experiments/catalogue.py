@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import TypeVar
 
 from robustlens.errors import RobustlensError, nearest_name, respell, unknown_name
+from robustlens.experiments import fast
 from robustlens.experiments.cianfarani2022 import (
     accuracies,
     attacked_inputs,
@@ -23,7 +24,7 @@ from robustlens.experiments.cianfarani2022 import (
 )
 from robustlens.experiments.claims import Topic
 from robustlens.experiments.entries import Entry
-from robustlens.experiments.kim2021 import attacks, channels, pictures
+from robustlens.experiments.kim2021 import attacks, channels, confidence, pictures
 from robustlens.experiments.layouts import REPORT, Exhibit, Layout, Report
 from robustlens.experiments.own.figures import own_entries
 from robustlens.experiments.pretrained import pretrained_entry
@@ -38,7 +39,7 @@ PAPERS = {
         *(preliminaries, accuracies, clean_inputs, robustbench),
         *(attacked_inputs, dynamics, threat_models, joint, controls),
     ),
-    "Kim et al. 2021": (channels, pictures, attacks),
+    "Kim et al. 2021": (channels, confidence, pictures, attacks),
 }
 FOLLOW_TRAININGS = dynamics, controls  # No other module reads snapshots or learning curves.
 REPORT_TITLE = "What adversarial training does inside these networks"
@@ -54,8 +55,8 @@ def _in_paper_order(entry: Entry) -> tuple[bool, float]:
 
 
 _TARGETS = {
-    entry.name: entry
-    for modules in PAPERS.values()
+    entry.name: replace(entry, origin=paper)
+    for paper, modules in PAPERS.items()
     for entry in sorted(_defined_in(modules, Entry), key=_in_paper_order)
 }
 TOPICS = sorted(
@@ -67,7 +68,11 @@ CLAIMS = Entry(
     "The papers' claims, and our controls",
     True,
     lambda study: [one for topic in TOPICS for one in topic.claims(study)],
+    repeats=False,  # Each topic repeats its own claims.
 )
+# These are judged once their targets are built, and the target `claims` does not build them.
+_ORIGINS = {f"fast_{topic.target}": topic.origin for topic in TOPICS}
+OPTIONAL_TOPICS = [replace(one, origin=_ORIGINS.get(one.target, "")) for one in fast.TOPICS]
 ENTRIES = _TARGETS | {CLAIMS.name: CLAIMS}
 BUILT_IN = (*ENTRIES, "all")
 
@@ -93,7 +98,11 @@ class Catalogue:
             )
         self.study = Study(settings)
         self.entries = ENTRIES | own  # what `all` builds
-        extras = *accuracies.single_rows(self.study), pretrained_entry(settings)
+        rows = (
+            replace(one, origin=ENTRIES["table2"].origin)
+            for one in accuracies.single_rows(self.study)
+        )
+        extras = *rows, *fast.ENTRIES, pretrained_entry(settings)
         self.targets = self.entries | {one.name: one for one in extras if one.name not in own}
         self._paths = {"report": str(REPORT)} | {
             name: one.target for name, one in self.targets.items()
@@ -118,7 +127,8 @@ class Catalogue:
         if name not in self._layouts:
             layout = self._layouts[name] = self.targets[name].layout(self.study)
             found = with_upstream(layout, self._seen)
-            keep = self.targets[name].is_own or self.study.settings.training.keep_epochs == "all"
+            entry, training = self.targets[name], self.study.settings.training
+            keep = entry.is_own or entry in fast.ENTRIES or training.keep_epochs == "all"
             self._results |= {spec.path: spec if keep else self._as_needed(spec) for spec in found}
         return self._layouts[name]
 

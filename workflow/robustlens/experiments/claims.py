@@ -12,8 +12,10 @@ from typing import Any
 from robustlens.experiments.entries import Entry, Grid
 from robustlens.experiments.labels import dataset_name, is_official, training_name
 from robustlens.experiments.layouts import Claim, Quantity, Region, Statistic, results_in
+from robustlens.experiments.seeds import over_seeds
 from robustlens.experiments.study import Study
 from robustlens.models import display_name
+from robustlens.settings.loading import load_settings
 from robustlens.specs import Dataset, Model, Result, with_upstream
 
 # Of a similarity from 0 to 1.
@@ -47,7 +49,11 @@ class Topic:
     origin: str = ""
 
     def claims(self, study: Study) -> list[Claim]:
-        return [self._completed(one, study) for one in self.describe(study)]
+        each = [
+            tuple(self._completed(claim, one) for claim in self.describe(one))
+            for one in study.by_seed
+        ]
+        return [replace(one, seeds=_seeds_of(one)) for one in over_seeds(each)]
 
     def _completed(self, claim: Claim, study: Study) -> Claim:
         seen: set[Path] = set()
@@ -120,6 +126,18 @@ def matrices(entry: Entry, study: Study) -> dict[Any, Any]:
     return {name: getattr(panel, "series", [panel])[0].sources[0] for name, panel in shown}
 
 
+def as_published() -> Study:
+    """Only its recipes and attacks are read, so it needs no dataset."""
+    return Study(load_settings({"scale": "paper", "datasets": {"digits": 1}}))
+
+
+def training_method(model: Model) -> tuple[object, ...]:
+    """What must be the paper's for a network to be held against a published accuracy."""
+    part = model.dataset.train_images if model.dataset.source else None
+    recipe = replace(model.recipe, validation_images=0)
+    return model.arch, part, recipe.digest, model.objective.digest
+
+
 def too_narrow(widths: tuple[int, ...]) -> str:
     short = widths[-1] < WIDTH_RATIO * widths[0]
     return f"The widths span less than a factor of {WIDTH_RATIO}." * short
@@ -128,6 +146,10 @@ def too_narrow(widths: tuple[int, ...]) -> str:
 def too_short(study: Study) -> str:
     short = study.settings.training.epochs < LONG_TRAINING
     return f"Training has fewer than {LONG_TRAINING} epochs." * short
+
+
+def _seeds_of(claim: Claim) -> tuple[int, ...]:
+    return tuple(sorted({one.seed for _, one, _ in claim.networks if isinstance(one, Model)}))
 
 
 def _name(model: Model) -> str:

@@ -18,6 +18,7 @@ from robustlens.experiments.layouts import (
     Style,
     Table,
 )
+from robustlens.experiments.seeds import over_seeds
 from robustlens.experiments.study import Study
 from robustlens.settings.plots import Plot
 from robustlens.specs import Result
@@ -38,6 +39,7 @@ class Grid:
     # Both are the config's `plot`, unless the figure has its own.
     style: Style | None = None
     colormap: str | None = None
+    title: str = ""  # in place of its entry's, where that would name data that it does not show
 
     @classmethod
     def of(cls, named: Mapping[Any, Panel], per_row: int | None = None, note: str = "") -> "Grid":
@@ -58,6 +60,9 @@ class Rows:
     intervals: bool = False
 
 
+Content = Grid | Rows | Scores | Audits | list[Claim]
+
+
 @dataclass(frozen=True)
 class Entry:
     """`caption` tells a reader of the report what the panels or rows are, at any scale."""
@@ -65,9 +70,11 @@ class Entry:
     name: str
     title: str
     is_table: bool
-    describe: Callable[[Study], Grid | Rows | Scores | Audits | list[Claim]] = field(repr=False)
+    describe: Callable[[Study], Content] = field(repr=False)
     caption: str = ""
     is_own: bool = False
+    origin: str = "Your own"  # heads its group in the report
+    repeats: bool = True  # whether it is described once for each seed
 
     @property
     def target(self) -> str:
@@ -75,26 +82,30 @@ class Entry:
         return f"results/{folder}/{self.name}.{suffix}"
 
     def layout(self, study: Study) -> Layout:
-        content = self.describe(study)
-        layout: Figure | Table | Scores | Audits | Claims
+        """Over all of the config's `seeds`."""
+        contents = [self.describe(one) for one in (study.by_seed if self.repeats else [study])]
+        layout = over_seeds([self._laid_out(content, study) for content in contents])
+        facts = provenance(study.settings.scale, layout.needs, self.is_own, len(contents) > 1)
+        return replace(layout, provenance=f"{facts} {getattr(contents[0], 'note', '')}".strip())
+
+    def _laid_out(
+        self, content: Content, study: Study
+    ) -> Figure | Table | Scores | Audits | Claims:
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
-            layout = Table(self.name, self.title, "", names, headings, rows, content.intervals)
-        elif isinstance(content, Grid):
-            panels = tuple(map(tuple, content.panels))
-            plot = study.settings.plot
+            return Table(self.name, self.title, "", names, headings, rows, content.intervals)
+        if isinstance(content, Grid):
+            panels, plot = tuple(map(tuple, content.panels)), study.settings.plot
             colormap, style = content.colormap or plot.colormap, content.style or style_of(plot)
-            layout = Figure(self.name, self.title, "", panels, colormap or "inferno", style)
-        elif isinstance(content, Scores | Audits):
-            layout = content
-        else:
-            layout = Claims(self.name, self.title, "", tuple(content))
-        facts = provenance(study.settings.scale, layout.needs, self.is_own)
-        return replace(layout, provenance=f"{facts} {getattr(content, 'note', '')}".strip())
+            title = content.title or self.title
+            return Figure(self.name, title, "", panels, colormap or "inferno", style)
+        if isinstance(content, Scores | Audits):
+            return content
+        return Claims(self.name, self.title, "", tuple(content))
 
     def exhibit(self, target: Result | None, warning: str = "") -> Exhibit:
-        return Exhibit(self.name, self.title, self.caption, target, warning)
+        return Exhibit(self.name, self.title, self.caption, target, warning, self.origin)
 
 
 def style_of(plot: Plot) -> Style:

@@ -23,7 +23,7 @@ from robustlens.specs import (
 from robustlens.training import LOSSES
 
 # What a table's cell may name beside an attack.
-OTHER_CELLS = {"none": "None", "worst-linf": "Worst ℓ∞", "worst": "Worst of all"}  # noqa: RUF001
+OTHER_CELLS = {"none": "None", "worst-linf": "Worst ℓ∞", "worst": "Worst of all"}
 
 
 def attack_label(name: str) -> str:
@@ -63,14 +63,20 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
     if role and role != dataset.name:
         return f"Digits for {DATASETS[role].label}"
     is_sample = dataset.source and not is_official(dataset)
-    return DATASETS.find(dataset.name).label + (" (sample)" if is_sample else "")
+    label = DATASETS.find(dataset.name).label
+    if is_sample:
+        return f"{label} (sample)"
+    is_part = dataset.source and dataset.train_images
+    return f"{label} ({dataset.train_images:,} training images)" if is_part else label
 
 
 def is_official(dataset: Dataset) -> bool:
     return bool(dataset.sources) and all(one.contents == OFFICIAL for one in dataset.sources)
 
 
-def provenance(scale: str, results: Iterable[Result], is_own: bool = False) -> str:
+def provenance(
+    scale: str, results: Iterable[Result], is_own: bool = False, with_seeds: bool = False
+) -> str:
     """Read off the specs themselves, so that it cannot disagree with what was computed.
 
     A user's own figure of real images is of no scale: its epochs and budgets say all.
@@ -84,12 +90,14 @@ def provenance(scale: str, results: Iterable[Result], is_own: bool = False) -> s
     )
     is_real = all(network.dataset.own or network.dataset.sources for network in networks)
     distillations = [spec for spec in specs if isinstance(spec, Distillation)]
+    seeds = sorted({spec.seed for spec in specs if isinstance(spec, Model)})
     facts = {
         "Scale": "" if is_own and is_real else scale,
         "Data": _listed(dataset_name(network.dataset) for network in networks),
         "Networks": _listed(map(_network_name, networks)),
         "Logits": _listed(filter(None, map(_logits_of, networks))),
         "Epochs": _listed(str(spec.recipe.epochs) for spec in specs if isinstance(spec, Model)),
+        "Seeds": _listed(map(str, seeds)) if with_seeds or seeds[1:] else "",
         "ε": _budgets(attacks),
         "β": _listed(f"{beta:g}" for beta in sorted(spec.beta for spec in distillations)),
     }

@@ -34,4 +34,4 @@ def pretrained_entry(settings: Settings) -> Entry:
     }
     study = {"datasets": {}, "labels": {}, "models": models, "figures": {NAME: figure}}
     (entry,) = own_entries(settings.model_copy(update={"own": own.Own.model_validate(study)}))
-    return replace(entry, caption=CAPTION)
+    return replace(entry, caption=CAPTION, origin="Pretrained models")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields, replace
+from functools import cached_property
 from typing import Any
 
 from robustlens.datasets import DATASETS, DIGITS, archive_named
@@ -31,11 +32,21 @@ DIGITS_SIDE = 32  # where they stand in for a dataset of any fixed size
 
 
 class Study:
+    subject: Model | None = None  # If set, the bottleneck's targets study this network.
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.networks = settings.networks
         self.threats: dict[str, Threat] = dict(settings.threats)
         self._datasets: dict[str, Dataset] = {}
+
+    @cached_property
+    def by_seed(self) -> "list[Study]":
+        """A study for each of the config's `seeds`. They share what is known of the datasets."""
+        studies = [Study(self.settings.with_seed(seed)) for seed in self.settings.training_seeds]
+        for study in studies:
+            study._datasets = self._datasets
+        return studies
 
     def dataset(self, name: str = CIFAR10) -> Dataset:
         """Looked up on first use, so a copy that no target needs is neither read nor refused."""
@@ -49,7 +60,8 @@ class Study:
                 wanted = kind.archives if kind.side else [self._archive_of(kind.name)]
                 first, *others = map(self._source, wanted)
                 second, more = next(iter(others), None), tuple(others[1:])
-                found = Dataset(kind.name, first, size, test_source=second, more_sources=more)
+                part = self.settings.datasets.cifar10_train_images if name == CIFAR10 else None
+                found = Dataset(kind.name, first, size, part, test_source=second, more_sources=more)
             self._datasets[name] = found
         return self._datasets[name]
 
@@ -89,6 +101,7 @@ class Study:
             training.weight_decay,
             training.validation_images,
             self.settings.sweeps.freeze_epochs,
+            augment=training.augment,
         )
         data, seed = self.dataset(dataset), training.seed + repeat
         model = Model(data, arch or self.wrn(), recipe, Objective(), TRAINING_REVISION, seed)

@@ -45,6 +45,11 @@ def _wide(label: str, builder: str) -> Family:
     return Family(label, code, {}, sizes, "-16-1", _check_depth, bottleneck_beta="wrn")
 
 
+def _preactivated(label: str, builder: str) -> Family:
+    code = f"robustlens.models.preact_resnet:{builder}"
+    return Family(label, code, {}, "-18", "-18", bottleneck_beta="wrn")
+
+
 _NARROWED = r"(?:-w(?P<width>[1-9]\d*))?"
 
 ARCHITECTURES = Registry(
@@ -59,12 +64,8 @@ ARCHITECTURES = Registry(
             sizes=f"-(?P<depth>18|50){_NARROWED}",
             example="-18",
         ),
-        "preact-resnet": Family(
-            "PreActResNet", "robustlens.models.preact_resnet:PreActResNet", {}, "-18", "-18"
-        ),
-        "fast-resnet": Family(
-            "Fast's PreActResNet", "robustlens.models.preact_resnet:fast_form", {}, "-18", "-18"
-        ),
+        "preact-resnet": _preactivated("PreActResNet", "PreActResNet"),
+        "fast-resnet": _preactivated("Fast's PreActResNet", "fast_form"),
         "mnist-net": Family(
             "MNIST network", "robustlens.models.mnist_net:mnist_net", only_takes=(1, 28)
         ),

@@ -5,7 +5,7 @@ from functools import partial
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from robustlens.models.layers import Standardize
+from robustlens.models.layers import PooledHead, Standardize
 
 WIDTHS = (64, 128, 256, 512)
 
@@ -49,6 +49,7 @@ class PreActResNet(nn.Module):
             for inputs, width in zip((WIDTHS[0], *WIDTHS), WIDTHS, strict=False)
         )
         self.bn = nn.BatchNorm2d(WIDTHS[-1])
+        self.relu = nn.ReLU()
         self.avgpool = nn.AdaptiveAvgPool2d(1)
         self.linear = nn.Linear(WIDTHS[-1], classes)
 
@@ -56,8 +57,16 @@ class PreActResNet(nn.Module):
         if self.standardize is not None:
             images = self.standardize.apply_to(images)
         features = self.layer4(self.layer3(self.layer2(self.layer1(self.conv1(images)))))
-        logits: Tensor = self.linear(self.avgpool(F.relu(self.bn(features))).flatten(1))
+        logits: Tensor = self.linear(self.avgpool(self.relu(self.bn(features))).flatten(1))
         return logits
+
+    @property
+    def heads_after(self) -> dict[str, PooledHead]:
+        """The rest of the network after these layers, for `bottleneck.split`."""
+        return {
+            "bn": PooledHead(F.relu, self.linear),
+            "relu": PooledHead(nn.Identity(), self.linear),
+        }
 
 
 fast_form = partial(PreActResNet, raw_shortcut=True)

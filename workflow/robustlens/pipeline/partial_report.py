@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from robustlens.errors import RobustlensError
-from robustlens.experiments.catalogue import CLAIMS, TOPICS, Catalogue
+from robustlens.experiments.catalogue import CLAIMS, OPTIONAL_TOPICS, TOPICS, Catalogue
 from robustlens.experiments.claims import Topic
 from robustlens.experiments.entries import Entry
 from robustlens.experiments.layouts import Claim, Exhibit, Layout, Report, Stored, results_in
@@ -56,8 +56,13 @@ def report_so_far(catalogue: Catalogue) -> tuple[Layout, Report]:
             elif entry.name in catalogue.entries:
                 yield entry.exhibit(None)
 
-    claims = [one for topic in TOPICS for one in _claims_so_far(topic, catalogue.study, is_current)]
-    table = replace(CLAIMS, describe=lambda _: claims).layout(catalogue.study)
+    study = catalogue.study
+    claims = [one for topic in TOPICS for one in _claims_so_far(topic, study, is_current)]
+    optional = (
+        one for topic in OPTIONAL_TOPICS for one in _claims_so_far(topic, study, is_current)
+    )
+    claims += [one for one in optional if one.parts]
+    table = replace(CLAIMS, describe=lambda _: claims).layout(study)
     return table, catalogue.report_of(table, tuple(exhibits()))
 
 

@@ -3,9 +3,11 @@
 import gzip
 import json
 import shlex
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 
@@ -15,28 +17,54 @@ from robustlens.reporting.text import as_base64, filled_in
 from robustlens.settings.loading import as_given
 
 MOST_ROWS = 120  # of a figure's numbers on the page; more are summarised by panel
-Record = Mapping[str, Any]
+Record = Mapping[Any, Any]
+Item = TypeVar("Item")
+
+
+@dataclass
+class Section:
+    """A figure or table with the claims that it decides. It has no `shown` if it is not built."""
+
+    name: str
+    title: str
+    origin: str
+    shown: dict[str, Any] | None
+    claims: list[Record]
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return _counts(self.claims)
 
 
 def render(report: Report) -> str:
     config = _record(report.claims.path).get("config", {})
-    claims = pd.read_csv(report.claims.path)
     rows = [
         {key: "" if pd.isna(value) else value for key, value in row.items()}
         | {"estimate": verdicts.estimate_text(row), "threshold": verdicts.threshold_text(row)}
-        for row in claims.to_dict("records")
+        for row in pd.read_csv(report.claims.path).to_dict("records")
     ]
-    exhibits = [_exhibit(one, config) for one in report.exhibits]
+    measured = [row for row in rows if row["estimate"]]
+    sections = [section for one in report.exhibits if (section := _section(one, measured, config))]
+    pictured = [one for one in sections if one.shown and one.shown["picture"]]
+    # A reason that several claims share is given once, at the top.
+    reasons = Counter(row["reason"] for row in measured if row["verdict"] == verdicts.INCONCLUSIVE)
     return filled_in(
         "page.html",
         report=report,
-        verdicts=(verdicts.HOLDS, verdicts.FAILS, verdicts.INCONCLUSIVE),
-        measured=[row for row in rows if row["estimate"]],
-        unmeasured=[row for row in rows if not row["estimate"]],
+        counts=_counts(measured),
+        failing=[row for row in measured if row["verdict"] == verdicts.FAILS],
+        shared_reasons={reason: count for reason, count in reasons.most_common() if count > 2},
+        lead=next((one for one in pictured if one.claims), next(iter(pictured), None)),
+        sections=sections,
+        contents=_grouped(sections, lambda section: section.origin),
+        unmeasured=_grouped(
+            (row for row in rows if not row["estimate"]), lambda row: row["reason"]
+        ),
         claims_file=_embedded(report.claims.path),
         claims_command=command("claims", config),
-        built={one["name"]: one for one in exhibits if one["target"]},
-        unbuilt=[one for one in exhibits if not one["target"]],
+        unbuilt=[
+            (one.title, command(one.name, config)) for one in report.exhibits if not one.target
+        ],
     )
 
 
@@ -48,17 +76,34 @@ def command(name: str, config: Mapping[str, Any]) -> str:
     return shlex.join(["robustlens", "run", name, *["--config"] * bool(words), *words])
 
 
-def _exhibit(exhibit: Exhibit, config: Mapping[str, Any]) -> dict[str, Any]:
-    """It is shown as it was built, with its own settings, which may not be the report's."""
+def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> Section | None:
+    own = [row for row in claims if row["targets"].split()[0] == exhibit.name]
     if exhibit.target is None:
-        return vars(exhibit) | {"command": command(exhibit.name, config)}
-    path = exhibit.target.path
+        return Section(exhibit.name, exhibit.title, exhibit.origin, None, own) if own else None
+    shown = vars(exhibit) | _as_built(exhibit.name, exhibit.target.path, config)
+    return Section(exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own)
+
+
+def _counts(claims: Iterable[Record]) -> dict[str, int]:
+    counts = Counter(row["verdict"] for row in claims)
+    order = verdicts.HOLDS, verdicts.FAILS, verdicts.INCONCLUSIVE
+    return {verdict: counts[verdict] for verdict in order if counts[verdict]}
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
+    groups: dict[str, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
+
+
+def _as_built(name: str, path: Path, config: Record) -> dict[str, Any]:
+    """With its own settings, which may not be the report's."""
     record, picture = _record(path), path.with_suffix(".png")
     numbers = pd.read_csv(path.with_suffix(".csv"), dtype=str, keep_default_na=False)
     summarised = picture.exists() and len(numbers) > MOST_ROWS
-    return vars(exhibit) | {
-        "command": command(exhibit.name, record.get("config", config)),
-        "provenance": record["spec"]["provenance"],
+    return {
+        "command": command(name, record.get("config", config)),
         "record": record,
         "versions": json.loads(record["versions"]),
         "picture": as_base64(picture.read_bytes()) if picture.exists() else "",

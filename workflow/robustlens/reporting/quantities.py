@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from robustlens.activations.matrices import read_matrix
 from robustlens.experiments.layouts import Quantity, Statistic
@@ -14,7 +15,7 @@ from robustlens.reporting.regions import narrowed, region_mean
 from robustlens.reporting.statistics import Values, estimate, per_image
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
-from robustlens.specs import Result
+from robustlens.specs import Model, Result
 from robustlens.specs.encoding import from_json
 from robustlens.storage import WEIGHTS, open_hdf5, read_metadata
 from robustlens.storage.metrics import whole_metrics
@@ -32,28 +33,52 @@ class Measured:
     obstacle: str = ""
     least_radius: float = 0  # of its interval
 
+    @property
+    def radius(self) -> float:
+        """Half of its 95% interval, or NaN where the error is unknown."""
+        radius = stdtrit(self.found.freedom, 0.975) * np.linalg.norm(self.found.deviations)
+        return float(np.maximum(radius, self.least_radius))
+
 
 def measure(quantity: Quantity) -> Measured:
-    """The terms of one quantity rest on the same images, so their errors are paired."""
+    """The terms of one quantity rest on the same images, so their errors are paired.
+
+    All seeds meet the same images, so their spread cannot show the error that those bring. An
+    interval over seeds is therefore never narrower than the one over images or batches.
+    """
     weights = np.array([weight for weight, _ in quantity.terms])
     parts = [STATISTICS.get(one.name, _of_images)(one) for _, one in quantity.terms]
     values = weights * [part.found.value for part in parts]
-    if quantity.seeds > 1:
-        each = quantity.seeds * values.reshape(quantity.seeds, -1).sum(1)
-        return Measured(Uncertain.from_parts(values.sum(), each), "seeds")
     deviations = weights @ np.stack([part.found.deviations for part in parts])
-    return Measured(
+    sampled = Measured(
         Uncertain(values.sum(), deviations, min(part.found.freedom for part in parts)),
         parts[0].over,
-        "".join(part.note for part in parts),
-        "".join(part.obstacle for part in parts),
+        " ".join(dict.fromkeys(part.note for part in parts if part.note)),
+        " ".join(dict.fromkeys(part.obstacle for part in parts if part.obstacle)),
         max(weights[weights > 0].sum(), -weights[weights < 0].sum())
         * max(part.least_radius for part in parts),
+    )
+    if quantity.seeds == 1:
+        return sampled
+    each = quantity.seeds * values.reshape(quantity.seeds, -1).sum(1)
+    least = float(np.fmax(sampled.radius, sampled.least_radius))
+    return replace(
+        sampled, found=Uncertain.from_parts(values.sum(), each), over="seeds", least_radius=least
     )
 
 
 def history(model: Result) -> pd.DataFrame:
     return pd.read_csv(whole_metrics(model.path.parent), index_col="epoch")
+
+
+def trained_model(stored: Result) -> Model:
+    model: Model = from_json(read_metadata(stored.path.with_name(WEIGHTS))["spec"])
+    return model
+
+
+def validation_images(model: Model) -> int:
+    with open_hdf5(model.dataset.path) as file:
+        return min(model.recipe.validation_images, len(file["test/labels"]))
 
 
 def _of_images(statistic: Statistic) -> Measured:
@@ -128,9 +153,9 @@ def _freezing_gain(statistic: Statistic) -> Measured:
     """Validation keeps no single answers, so the two errors are binomial and taken as unpaired."""
     best, errors = [], []
     for source in statistic.sources:
-        model = from_json(read_metadata(source.path.with_name(WEIGHTS))["spec"])
-        with open_hdf5(model.dataset.path) as file:
-            images = min(model.recipe.validation_images, len(file["test/labels"]))
+        model = trained_model(source)
+        images = validation_images(model)
+        assert model.freeze is not None
         best.append(history(source)["adversarial_val_accuracy"].loc[model.freeze.epoch + 1 :].max())
         errors.append(math.sqrt(best[-1] * (100 - best[-1]) / images))
     return Measured(Uncertain(best[0] - best[1], np.array(errors), images - 1), "images")

@@ -34,8 +34,10 @@ class Estimate:
 
 
 def estimate(statistic: Statistic) -> Estimate:
-    if statistic.over_runs and statistic.sources[1:]:
-        each = [estimate(replace(statistic, sources=(one,))) for one in statistic.sources]
+    if statistic.runs > 1:
+        each = [estimate(one) for one in statistic.each_run]
+        if isinstance(each[0].value, str):
+            return each[0]
         values = np.array([one.value for one in each], float)
         mean, sd = float(values.mean()), float(values.std(ddof=1))
         return replace(each[0], value=mean, interval=(mean - sd, mean + sd), runs=len(each), sd=sd)
@@ -73,6 +75,8 @@ def per_image(statistic: Statistic) -> tuple[Values, Values]:
                 shared = (np.isin(one, min(ids, key=len)) for one in ids)
                 each = [one[rows] for one, rows in zip(each, shared, strict=True)]
             values = np.all(each, axis=0)
+        elif name == "confidence":
+            values = 100 * file["confidence"][:]
         else:
             return _of_mask(file, statistic.mask)[name]
     return values, np.ones(len(values), bool)

@@ -32,7 +32,9 @@ def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
     for name, cells in zip(table.columns, zip(*rows, strict=True), strict=True):
         columns[name] = [_text(cell) for cell in cells]
         bounds = [cell.interval if isinstance(cell, Estimate) else None for cell in cells]
-        if table.intervals and any(bounds):
+        if any(map(_is_mean, cells)):
+            columns[f"{name}_sd"] = [_sd(cell) for cell in cells]
+        elif table.intervals and any(bounds):
             for side, suffix in enumerate(("low", "high")):
                 columns[f"{name}_{suffix}"] = [_number(one[side]) if one else "" for one in bounds]
         values = [cell.published if isinstance(cell, Estimate) else None for cell in cells]
@@ -44,16 +46,26 @@ def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
 def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
     def written(cell: Cell) -> str:
         text = _text(cell)
-        if table.intervals and text and isinstance(cell, Estimate) and cell.interval:
+        if _is_mean(cell):
+            text = rf"{text} $\pm$ {_sd(cell)}"
+        elif table.intervals and text and isinstance(cell, Estimate) and cell.interval:
             low, high = (bound - float(cell.value) for bound in cell.interval)
             return f"${text}_{{{low:+.1f}}}^{{{high:+.1f}}}$"
         if isinstance(cell, Estimate) and cell.published:
             return f"{text} ({_number(cell.published)})"
-        return to_latex(cell_label(text) if isinstance(cell, str) else text) or "--"
+        return (
+            text
+            if _is_mean(cell)
+            else to_latex(cell_label(text) if isinstance(cell, str) else text) or "--"
+        )
 
     estimates = (cell for row in rows for cell in row if isinstance(cell, Estimate))
     images = ", ".join(dict.fromkeys(f"{cell.images:,} {cell.split}" for cell in estimates))
-    unit = "Shares are in percent" + (", with 95% intervals" if table.intervals else "")
+    unit = "Shares are in percent"
+    if any(_is_mean(cell) for row in rows for cell in row):
+        unit += ", as mean ± standard deviation over seeds"
+    elif table.intervals:
+        unit += ", with 95% intervals"
     caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
     alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
     return booktabs(caption, alignment, table.headings, (map(written, row) for row in rows))
@@ -81,6 +93,14 @@ def booktabs(
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _is_mean(cell: Cell) -> bool:
+    return isinstance(cell, Estimate) and cell.runs > 1 and bool(_text(cell))
+
+
+def _sd(cell: Cell) -> str:
+    return _number(cell.sd, cell.decimals) if isinstance(cell, Estimate) else ""
 
 
 def _text(cell: Cell) -> str:

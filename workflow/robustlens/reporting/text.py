@@ -11,7 +11,7 @@ import pandas as pd
 
 from robustlens.version import __version__
 
-ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ℓ₁": "l1", "ε": "eps", "β": "beta", "\n": ", "}  # noqa: RUF001
+ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ℓ₁": "l1", "ε": "eps", "β": "beta", "\n": ", "}
 # A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
 FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
 GREEK = {
@@ -19,7 +19,7 @@ GREEK = {
     for letter in "αβγδεζηθκλμνξπρστφχψω"
 }
 LATEX = {
-    "ℓ∞": r"$\ell_\infty$",  # noqa: RUF001
+    "ℓ∞": r"$\ell_\infty$",
     "ℓ₂": r"$\ell_2$",
     "ℓ₁": r"$\ell_1$",
     "≤": r"$\le$",

@@ -1,7 +1,7 @@
 """From stored results to the numbers that a heatmap or a curve shows."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import pandas as pd
 
 from robustlens.activations.matrices import Axis, read_matrix
 from robustlens.experiments.layouts import Heatmap, Series, Statistic
-from robustlens.reporting.statistics import estimate
+from robustlens.reporting.quantities import trained_model, validation_images
+from robustlens.reporting.statistics import estimate, wilson
 from robustlens.similarity import MEASURES
 from robustlens.similarity.gram import Floats
 from robustlens.storage import open_hdf5
@@ -27,6 +28,7 @@ class Cells:
     baseline: Floats | None = None
     pools: tuple[str, ...] = ()
     lowest: float = 0  # of the measure's range
+    sd: Floats | None = None  # over seeds
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,25 @@ class Points:
     sd: Sequence[float] = ()  # over the `runs` of each point
     runs: Sequence[int] = ()
     pools: tuple[str, ...] = ()
+    intervals: Sequence[tuple[float, float]] = ()  # 95%, over the images of a single run
 
 
 def heatmap_cells(panel: Heatmap) -> Cells:
+    first, *_ = runs = [_cells_of_run(one) for one in panel.each_run]
+    if len(runs) == 1:
+        return first
+
+    values = np.stack([one.frame.to_numpy() for one in runs])
+    baselines = [one.baseline for one in runs if one.baseline is not None]
+    return replace(
+        first,
+        frame=pd.DataFrame(values.mean(0), first.frame.index, first.frame.columns),
+        baseline=np.mean(baselines, axis=0) if baselines else None,
+        sd=values.std(0, ddof=1),
+    )
+
+
+def _cells_of_run(panel: Heatmap) -> Cells:
     matrices = [read_matrix(source.path) for source in panel.sources]
     first = matrices[0]
     metric = MEASURES[first.metric]
@@ -58,7 +76,12 @@ def heatmap_cells(panel: Heatmap) -> Cells:
 
 
 def series_points(series: Series) -> Points:
-    return READERS[series.kind](series)
+    first, *_ = runs = [READERS[series.kind](one) for one in series.each_run]
+    if len(runs) == 1:
+        return first
+    values = pd.DataFrame([one.values for one in runs])
+    sd, counts = values.std(skipna=False).tolist(), [len(runs)] * values.shape[1]
+    return replace(first, values=values.mean(skipna=False), sd=sd, runs=counts, intervals=())
 
 
 def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
@@ -67,12 +90,9 @@ def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
 
 
 def _diagonal(series: Series) -> Points:
-    """The mean of its sources, which are of runs that differ in their seed."""
-    matrices = [read_matrix(source.path) for source in series.sources]
-    runs, first = pd.DataFrame([matrix.values.diagonal() for matrix in matrices]), matrices[0]
-    sd, counts = runs.std(skipna=False).tolist(), [len(runs)] * runs.shape[1]
-    layers = tuple(first.rows["layer"])
-    return Points(runs.mean(skipna=False), layers, first.images, sd, counts, first.pools)
+    matrix = read_matrix(series.sources[0].path)
+    layers = tuple(matrix.rows["layer"])
+    return Points(pd.Series(matrix.values.diagonal()), layers, matrix.images, pools=matrix.pools)
 
 
 def _to_final(series: Series) -> Points:
@@ -88,9 +108,11 @@ def _history(series: Series) -> Points:
 
 
 def _best(series: Series) -> Points:
-    """The highest value after each x, since a frozen run shares the epochs up to x."""
+    """The highest accuracy after each x, since a frozen run shares the epochs up to x."""
     runs = zip(series.x, _histories(series), strict=True)
-    return Points(pd.Series({x: history[history.index > x].max() for x, history in runs}))
+    best = pd.Series({x: history[history.index > x].max() for x, history in runs})
+    images = validation_images(trained_model(series.sources[0]))
+    return Points(best, intervals=[wilson(round(one * images / 100), images) for one in best])
 
 
 def _statistics(series: Series) -> Points:

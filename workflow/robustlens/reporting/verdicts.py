@@ -5,9 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from robustlens.experiments.layouts import Claim, Claims
 from robustlens.reporting.quantities import Measured, history, measure
@@ -16,7 +14,7 @@ from robustlens.reporting.text import to_latex
 HOLDS, FAILS, INCONCLUSIVE = "holds", "does not hold", "inconclusive"
 COLUMNS = (
     *("claim", "verdict", "value", "low", "high", "above", "below", "published", "interval_over"),
-    *("part", "parts", "reason", "statement", "statistic", "origin", "targets"),
+    *("part", "parts", "reason", "statement", "statistic", "origin", "targets", "seeds"),
 )
 
 
@@ -39,14 +37,18 @@ class Finding:
 def judge(claim: Claim) -> dict[str, object]:
     """A claim fails if any part does, and holds if all do. The row shows the weakest part."""
     row: dict[str, object] = {"claim": claim.name, "targets": " ".join(claim.targets)}
-    row |= {key: value for key, value in vars(claim).items() if key in COLUMNS and key != "targets"}
+    row |= {
+        key: value
+        for key, value in vars(claim).items()
+        if key in COLUMNS and not isinstance(value, tuple)
+    }
     if not claim.parts:
         return row | {"verdict": INCONCLUSIVE, "parts": "", "reason": claim.obstacle}
     findings = [_find(claim, part, measure(quantity)) for part, quantity in claim.parts]
     weakest = min(
         findings, key=lambda one: ((FAILS, INCONCLUSIVE, HOLDS).index(one.verdict), one.margin)
     )
-    obstacle = claim.obstacle or next(_failures_to_learn(claim), weakest.measured.obstacle)
+    obstacle = claim.obstacle or next(_failures_to_learn(claim), _obstacle_in(findings))
     reason = obstacle or (_doubt(weakest) if weakest.verdict == INCONCLUSIVE else "")
     return row | {
         "verdict": INCONCLUSIVE if obstacle else weakest.verdict,
@@ -54,6 +56,7 @@ def judge(claim: Claim) -> dict[str, object]:
         "low": weakest.low,
         "high": weakest.high,
         "interval_over": "" if math.isnan(weakest.low) else weakest.measured.over,
+        "seeds": " ".join(map(str, claim.seeds)),
         "part": weakest.part,
         "parts": "; ".join(f"{one.part}: {one.value:.3g}" for one in findings if one.part),
         "reason": f"{reason} {weakest.measured.note}".strip(),
@@ -92,10 +95,8 @@ def threshold_text(row: Row) -> str:
 
 
 def _find(claim: Claim, part: str, measured: Measured) -> Finding:
-    found, value = measured.found, float(measured.found.value)
-    radius = float(stdtrit(found.freedom, 0.975) * np.linalg.norm(found.deviations))  # NaN at 0
-    radius = float(np.maximum(radius, measured.least_radius))
-    low, high = value - radius, value + radius
+    value = float(measured.found.value)
+    low, high = value - measured.radius, value + measured.radius
     above = -math.inf if claim.above is None else claim.above
     below = math.inf if claim.below is None else claim.below
     verdict = INCONCLUSIVE
@@ -105,6 +106,10 @@ def _find(claim: Claim, part: str, measured: Measured) -> Finding:
         verdict = FAILS
     margin = -math.inf if math.isnan(value) else min(value - above, below - value)
     return Finding(part, measured, value, low, high, verdict, margin)
+
+
+def _obstacle_in(findings: list[Finding]) -> str:
+    return next((one.measured.obstacle for one in findings if one.measured.obstacle), "")
 
 
 def _doubt(finding: Finding) -> str:

@@ -1,10 +1,20 @@
 """The typed configuration. Every default lives in config/scales, where each key is explained."""
 
 import re
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 
 from robustlens.attacks import ATTACKS
 from robustlens.errors import unknown_name
@@ -30,7 +40,7 @@ from robustlens.settings.fields import (
 )
 from robustlens.settings.own import Own
 from robustlens.settings.plots import Plot
-from robustlens.settings.trainings import Run
+from robustlens.settings.trainings import Natural, Run
 from robustlens.training import LOSSES
 
 
@@ -54,7 +64,12 @@ def _variant_of(attack: str) -> Accepts:
 
 
 Channels = tuple[Number, Number, Number]
-Scale = Literal["demo", "small", "paper"]
+Scale = Literal["demo", "small", "long", "paper"]
+MOST_SEEDS = 100
+Seeds = (
+    Annotated[Count, Field(le=MOST_SEEDS)]
+    | Annotated[tuple[Natural, ...], Field(min_length=1, max_length=MOST_SEEDS)]
+)
 
 
 class Steps(Section):
@@ -112,6 +127,7 @@ class Threats(Section):
 
 class Datasets(Section):
     digits: Count | None
+    cifar10_train_images: Annotated[Count, Field(lt=50_000)] | None
     allow_samples: bool
 
 
@@ -148,6 +164,7 @@ class Training(Section):
     learning_rate: Positive
     momentum: Share
     weight_decay: Number
+    augment: bool
     clean_weight: Share
     clean_start: Share
     trades_beta: Positive
@@ -211,6 +228,13 @@ class Joint(Section):
     ]
 
 
+class Fast(Section):
+    network: Architecture
+    train: Run
+    standard_epochs: Epochs
+    images: Samples
+
+
 class Pretrained(Section):
     images: Samples
     steps: Count
@@ -237,6 +261,7 @@ class Limits(Section):
 
 class Settings(Section):
     scale: Scale
+    seeds: Seeds
     device: Annotated[str, one_of("device", ("auto", "cpu", "cuda"))]
     cluster: Cluster
     limits: Limits
@@ -255,8 +280,30 @@ class Settings(Section):
     plot: Plot
     recipes: dict[str, Run]
     joint: Joint
+    fast: Fast
     pretrained: Pretrained
     own: Own
+
+    @field_validator("seeds", mode="wrap")
+    @classmethod
+    def _seeds_are_distinct(cls, given: Any, read: Callable[[Any], Any]) -> Any:
+        with suppress(ValidationError):
+            if isinstance(seeds := read(given), int) or len({*seeds}) == len(seeds):
+                return seeds
+        raise ValueError(
+            f"give a number of seeds from 1 to {MOST_SEEDS}, or a list of different ones such as "
+            "[0, 1, 2]"
+        )
+
+    @property
+    def training_seeds(self) -> tuple[int, ...]:
+        if isinstance(self.seeds, int):
+            return tuple(range(self.training.seed, self.training.seed + self.seeds))
+        return self.seeds
+
+    def with_seed(self, seed: int) -> Self:
+        training = self.training.model_copy(update={"seed": seed})
+        return self.model_copy(update={"seeds": 1, "training": training})
 
     @model_validator(mode="after")
     def _sweeps_are_within_the_limit(self) -> Self:

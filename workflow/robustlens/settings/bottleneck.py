@@ -65,6 +65,12 @@ class Attacks(Section):
     push: Number
 
 
+class Converged(Section):
+    steps: Annotated[Count, Field(ge=2)]
+    step_size: Positive
+    c_sweep: Positives
+
+
 class Bottleneck(Section):
     eps: PixelChange
     datasets: Annotated[tuple[DatasetName, ...], Field(min_length=1)]
@@ -80,6 +86,8 @@ class Bottleneck(Section):
     inversion_steps: Count
     training: Training
     attacks: Attacks
+    logit_scales: Positives
+    converged: Converged
 
     @field_validator("networks")
     @classmethod
@@ -87,7 +95,7 @@ class Bottleneck(Section):
         for family in map(family_of, networks):
             if not family.bottleneck_beta:
                 raise ValueError(
-                    f"a {family.label}'s last batch norm does not feed the head alone: use a VGG "
-                    "or a WRN"
+                    f"a {family.label}'s last batch norm does not feed the head alone: use a VGG, "
+                    "a WRN or a PreActResNet"
                 )
         return networks

@@ -119,7 +119,10 @@ class Fitting(Spec):
 
 @dataclass(frozen=True)
 class Dataset(Result):
-    """Images of side `size`. From no source, and not `own`, they are digits drawn from `seed`."""
+    """Images of side `size`. From no source, and not `own`, they are digits drawn from `seed`.
+
+    `train_images` is the number of such digits, or else of the training images that are kept.
+    """
 
     rule = "prepare_dataset"
 
@@ -488,7 +491,8 @@ class Distillation(Result):
     after_relu: bool = False
     untrained: bool = False
     taylor_scales: tuple[float, ...] = ()
-    layer: str | None = None  # None is the last batch norm of our VGG and WRNs
+    layer: str | None = None  # None is the last batch norm of our networks
+    logit_scale: float | None = None  # multiplies the logits, which leaves every answer as it is
 
     @property
     def path(self) -> Path:

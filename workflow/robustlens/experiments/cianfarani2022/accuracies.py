@@ -1,16 +1,23 @@
 """Cianfarani et al. 2022, Tables 2 and 3: accuracies, whole or a row at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import product, zip_longest
 
-from robustlens.experiments.claims import BETTER, MATCHES, about, claim, too_narrow
+from robustlens.experiments.claims import (
+    BETTER,
+    MATCHES,
+    about,
+    as_published,
+    claim,
+    too_narrow,
+    training_method,
+)
 from robustlens.experiments.entries import Cells, Entry, Rows, table
 from robustlens.experiments.labels import attack_label
 from robustlens.experiments.layouts import Claim, Quantity, Statistic
 from robustlens.experiments.study import Study
-from robustlens.settings.loading import load_settings, shipped
+from robustlens.settings.loading import shipped
 from robustlens.specs import Evaluation, Model
 
 COLUMNS = {
@@ -34,7 +41,7 @@ def table2(study: Study) -> Rows:
 
 @about(table2)
 def table2_claims(study: Study) -> Iterator[Claim]:
-    paper = _as_published()
+    paper = as_published()
     for threat in ("none", *study.threats):
         ours, theirs = (_of_threat(one, threat) for one in (study, paper))
         network = "standard" if threat == "none" else attack_label(threat)
@@ -42,7 +49,7 @@ def table2_claims(study: Study) -> Iterator[Claim]:
 
 
 @table(
-    "Accuracy of standard and l-inf robust networks by width",
+    "Accuracy of standard and ℓ∞-robust networks by width",
     "In percent; val is the test set. The published columns are the paper's, at depth 28.",
 )
 def table3(study: Study) -> Rows:
@@ -51,7 +58,7 @@ def table3(study: Study) -> Rows:
 
 @about(table3)
 def table3_claims(study: Study) -> Iterator[Claim]:
-    paper, widths = _as_published(), study.networks.all_widths
+    paper, widths = as_published(), study.networks.all_widths
     for width in widths:
         for kind in TRAININGS:
             ours, theirs = (_of_width(one, width, kind) for one in (study, paper))
@@ -141,11 +148,6 @@ def _accuracies(
     return dict(zip(COLUMNS, statistics, strict=False))
 
 
-def _as_published() -> Study:
-    """Only its recipes and attacks are read, so it needs no dataset."""
-    return Study(load_settings({"scale": "paper", "datasets": {"digits": 1}}))
-
-
 def _reproduced(
     row: str, network: str, ours: Mapping[str, Statistic], theirs: Mapping[str, Statistic]
 ) -> Iterator[Claim]:
@@ -167,7 +169,5 @@ def _reproduced(
 def _method(cell: Statistic) -> tuple[object, ...]:
     (evaluation,) = cell.sources
     assert isinstance(evaluation, Evaluation)
-    model = evaluation.model
-    assert isinstance(model, Model)
-    recipe = replace(model.recipe, validation_images=0)
-    return model.arch, recipe.digest, model.objective.digest, evaluation.attack
+    assert isinstance(evaluation.model, Model)
+    return training_method(evaluation.model), evaluation.attack

@@ -1,6 +1,7 @@
 """Cianfarani et al. 2022, Section 3 and Appendix B: representations of clean images."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 
 from robustlens.experiments.cianfarani2022.regions import (
@@ -44,18 +45,20 @@ LARGE_DATASETS = ("imagenette", "imagewoof")
 
 @figure(
     "Layer against layer in standard and robust networks",
-    "Standard, l-inf and l2 networks, each against itself; then standard against l-inf. "
+    "Standard and robust networks, each against itself; then standard against ℓ∞-robust. "
     "Brightness far from the diagonal means that distant layers are alike.",
 )
 def fig2(study: Study) -> Grid:
-    models = {threat: study.model(threat) for threat in (None, "linf", "l2")}
+    threats = [None, *(threat for threat in ("linf", "l2") if threat in study.threats)]
+    models = {threat: study.model(threat) for threat in threats}
     stores = {threat: study.activations(model) for threat, model in models.items()}
     alone = {
         threat: layer_map(stores[threat], title=f"({letter}) {robustness_name(models[threat])}")
-        for letter, threat in zip("abc", models, strict=True)
+        for letter, threat in zip("abc", models, strict=False)
     }
-    across = layer_map(stores[None], stores["linf"], "(d) Standard against robust")
-    return Grid.of(alone | {"across": across}, 2)
+    title = f"({'abcd'[len(alone)]}) Standard against robust"
+    shown = alone | {"across": layer_map(stores[None], stores["linf"], title)}
+    return Grid.of(shown, 3 if len(shown) == 3 else 2)
 
 
 @about(fig2)
@@ -71,13 +74,14 @@ def fig2_claims(study: Study) -> Iterator[Claim]:
         above=CLEARLY,
         published=published["robust_apart"] - published["standard_apart"],
     )
-    yield claim(
-        "long_range_l2",
-        "An l2 robust network is more alike across distant layers than a standard one.",
-        statistic,
-        gap(shown["l2"], shown[None], APART),
-        above=CLEARLY,
-    )
+    if "l2" in shown:
+        yield claim(
+            "long_range_l2",
+            "An l2 robust network is more alike across distant layers than a standard one.",
+            statistic,
+            gap(shown["l2"], shown[None], APART),
+            above=CLEARLY,
+        )
     yield claim(
         "robust_unlike_standard",
         "Standard and robust networks are very dissimilar.",
@@ -126,7 +130,7 @@ def fig12(study: Study) -> Grid:
 
 @figure(
     "Robust ResNets on Imagenette and Imagewoof",
-    "Each l-inf robust network against itself, with a row for each dataset.",
+    "Each ℓ∞-robust network against itself, with a row for each dataset.",
 )
 def fig13(study: Study) -> Grid:
     return _resnets(study, "linf")
@@ -194,7 +198,14 @@ def fig16(study: Study) -> Grid:
         ticks, name = tuple(map(str, widths)), robustness_name(models[0])
         shown |= {
             (threat, layer): Heatmap(
-                (comparison,), "Width", "Width", f"{name}\n{layer}", "member", ticks, layer
+                (comparison,),
+                "Width",
+                "Width",
+                f"{name}\n{layer}",
+                "member",
+                ticks,
+                layer,
+                zoomed=True,
             )
             for layer in reversed(layers)
         }
@@ -295,6 +306,9 @@ def _resnets(study: Study, threat: str | None) -> Grid:
         return layer_map(study.activations(model), title=title)
 
     resnets = study.networks.resnets
-    return Grid.of(
-        {place: panel(*place) for place in product(LARGE_DATASETS, resnets)}, len(resnets)
-    )
+    grid = Grid.of({one: panel(*one) for one in product(LARGE_DATASETS, resnets)}, len(resnets))
+    if study.settings.datasets.digits:
+        return replace(
+            grid, title=f"{'Robust' if threat else 'Standard'} ResNets on generated digits"
+        )
+    return grid

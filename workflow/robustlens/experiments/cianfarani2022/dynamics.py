@@ -170,7 +170,7 @@ def fig26_claims(study: Study) -> Iterator[Claim]:
 
 
 @figure(
-    "Convergence under l-inf, JPEG and Gabor training",
+    "Convergence under ℓ∞, JPEG and Gabor training",
     "Each block after each epoch against itself after the last, with the validation loss.",
 )
 def fig27(study: Study) -> Grid:
@@ -215,7 +215,7 @@ def fig28(study: Study) -> Grid:
     layers = [f"{unit}.conv{number}" for unit in study.unit_names(1) for number in (1, 2)]
     comparison = _epoch_pairs(study.history(model, layers, study.attack("linf")))
     series = tuple(Series(layer, "to_final", (comparison,), layer) for layer in layers)
-    return Grid.of({"block1": Curves(robustness_name(model), series, "Epoch", TO_FINAL)})
+    return Grid.of({"block1": Curves(robustness_name(model), series, "Epoch", TO_FINAL, top=None)})
 
 
 @about(fig28)

@@ -1,11 +1,15 @@
 """What Cianfarani et al. 2022 propose in closing: one network trained against several threats."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from itertools import permutations, product
 
 from robustlens.experiments.cianfarani2022.regions import SAME_LAYER
+from robustlens.experiments.cianfarani2022.threat_models import NORMS, WEATHER
+from robustlens.experiments.claims import BETTER, about, claim, mean, measured
 from robustlens.experiments.entries import Grid, figure
 from robustlens.experiments.labels import attack_label, training_name
-from robustlens.experiments.layouts import Bar, Bars, Statistic
+from robustlens.experiments.layouts import Bar, Bars, Claim, Quantity, Statistic
 from robustlens.experiments.study import Study
 from robustlens.specs import Comparison, Model
 from robustlens.training import with_current_code
@@ -45,7 +49,44 @@ def joint_threats(study: Study) -> Grid:
     shown |= {
         one: accuracies(f"Under {attack_label(one)}", "accuracy", one) for one in study.threats
     }
-    return Grid.of(shown, 3, "Each bar is a network, named by its training. 95% intervals.")
+    return Grid.of(shown, 3, "Each bar is a network, named by its training.")
+
+
+@about(joint_threats)
+def joint_threats_claims(study: Study) -> Iterator[Claim]:
+    """Appendix E.2 and E.3. The paper trains no such network, so the statistics are ours."""
+
+    def under(threat: str, model: Model) -> Quantity:
+        return measured("accuracy", study.evaluation(model, study.attack(threat)))
+
+    joint = _joint_model(study)
+    yield claim(
+        "joint_training_costs",
+        "With no constraint on its representations, a network that is trained against several "
+        "threats is less robust than those trained against one.",
+        "Accuracy under each attack, that threat's own network minus the joint one, averaged",
+        mean(
+            under(one, study.model(one)) - under(one, joint) for one in study.settings.joint.threats
+        ),
+        above=BETTER,
+    )
+
+    def lead(group: tuple[str, ...], others: tuple[str, ...]) -> Quantity:
+        within, between = permutations(group, 2), product(group, others)
+        near, far = (
+            mean(under(threat, study.model(trained)) for threat, trained in pairs)
+            for pairs in (within, between)
+        )
+        return near - far
+
+    yield claim(
+        "similar_threats_transfer",
+        "Similarity shows which threats go together: an attack is withstood better by the other "
+        "networks of its group than by those of the other group.",
+        "Accuracy under a group's attacks, its other networks minus the other group's",
+        {"l-inf, l2 and JPEG": lead(NORMS, WEATHER), "Snow and Gabor": lead(WEATHER, NORMS)},
+        above=BETTER,
+    )
 
 
 def _joint_model(study: Study) -> Model:

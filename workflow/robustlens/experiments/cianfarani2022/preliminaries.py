@@ -45,7 +45,7 @@ def fig9(study: Study) -> Grid:
         )
         for threat in (None, "linf")
     }
-    return Grid.of(spreads, note=f"Seeds: {repeats}.")
+    return Grid.of(spreads)
 
 
 @about(fig9)

@@ -1,6 +1,7 @@
 """Cianfarani et al. 2022, Figures 15 and 18: RobustBench's networks, or local stand-ins."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from robustlens.experiments.cianfarani2022.regions import (
@@ -36,7 +37,8 @@ def fig15(study: Study) -> Grid:
     widest = study.wrn(study.networks.shown_widths[-1])
     robust = [study.model("linf", arch) for arch in (study.wrn(), widest, f"dm-{study.wrn()}")]
     trades = study.trained_with("trades", study.model(None, study.wrn(study.networks.method_width)))
-    return _stand_ins(study, {"standard": [study.model()], "robust": [*robust, trades]})
+    grid = _stand_ins(study, {"standard": [study.model()], "robust": [*robust, trades]})
+    return replace(grid, title="A standard network and several adversarially trained ones")
 
 
 @about(fig15)

@@ -26,8 +26,8 @@ NORMS, WEATHER = ("linf", "l2", "jpeg"), ("gabor", "snow")
 
 
 @figure(
-    "The l-inf robust network against those of the other threat models",
-    "Every layer of the l-inf network against every layer of each other robust network, on clean "
+    "The ℓ∞-robust network against those of the other threat models",
+    "Every layer of the ℓ∞ network against every layer of each other robust network, on clean "
     "images.",
 )
 def fig7(study: Study) -> Grid:
@@ -108,7 +108,7 @@ def fig31_claims(study: Study) -> Iterator[Claim]:
 
 
 @figure(
-    "l-inf against JPEG, budget by budget",
+    "ℓ∞ against JPEG, budget by budget",
     "Layer against layer on clean images, with the training budgets growing down and across.",
 )
 def fig32(study: Study) -> Grid:
@@ -116,7 +116,7 @@ def fig32(study: Study) -> Grid:
 
 
 @figure(
-    "l-inf against Snow, budget by budget",
+    "ℓ∞ against Snow, budget by budget",
     "Layer against layer on clean images, with the training budgets growing down and across.",
 )
 def fig33(study: Study) -> Grid:
@@ -124,7 +124,7 @@ def fig33(study: Study) -> Grid:
 
 
 @figure(
-    "l-inf against Gabor, budget by budget",
+    "ℓ∞ against Gabor, budget by budget",
     "Layer against layer on clean images, with the training budgets growing down and across.",
 )
 def fig34(study: Study) -> Grid:

@@ -22,11 +22,18 @@ from robustlens.specs import Evaluation
 PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
 EXTRAS = "autoattack", "nrf2", "rf", "rf2"  # The paper has none of these.
 RMS_LIMITS = tuple(step / 500 for step in range(21))
+RIVALS = {
+    "CW": ("cw", None),
+    "NRF": ("nrf", None),
+    "NRF, random mask": ("nrf", "random-mask"),
+    "NRF, all channels": ("nrf", "all-channels"),
+}
+AVERAGED = f"Accuracy averaged over RMS limits up to {2 * PAPER_RMS:g}"
 
 
 @table(
     "Accuracy and distortion under each attack",
-    "Accuracy in percent with 95% intervals. CW and the NRF family have no budget, so read them "
+    "Accuracy in percent with intervals. CW and the NRF family have no budget, so read them "
     "beside their RMS change.",
 )
 def ib_attacks(study: Study) -> Rows:
@@ -108,14 +115,8 @@ def ib_attacks_claims(study: Study) -> Iterator[Claim]:
 )
 def ib_nrf(study: Study) -> Grid:
     settings, subject = study.settings.bottleneck, main_subject(study)
-    attacks = {
-        "CW": ("cw", None),
-        "NRF": ("nrf", None),
-        "NRF, random mask": ("nrf", "random-mask"),
-        "NRF, all channels": ("nrf", "all-channels"),
-    }
     by_weight, by_limit = [], []
-    for label, (name, variant) in attacks.items():
+    for label, (name, variant) in RIVALS.items():
         sweep = tuple(
             subject.evaluation(name, settings.attack_images, c=c, variant=variant)
             for c in settings.attacks.c_sweep
@@ -124,8 +125,7 @@ def ib_nrf(study: Study) -> Grid:
             tuple(Statistic(key, (one,)) for one in sweep) for key in ("rms", "accuracy")
         )
         by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
-        within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
-        by_limit.append(Series(label, "statistics", (), x=RMS_LIMITS, y=within))
+        by_limit.append(_by_limit(label, sweep))
     panel = partial(Curves, y_label="Accuracy (%)", top=None)
     names = tuple(f"{c:g}" for c in settings.attacks.c_sweep)
     shown = {
@@ -140,28 +140,92 @@ def ib_nrf(study: Study) -> Grid:
 
 @about(ib_nrf)
 def ib_nrf_claims(study: Study) -> Iterator[Claim]:
-    largest = 2 * PAPER_RMS
-    left = {
-        series.label: mean(Quantity(((1, one),)) for one in series.y if 0 < one.limit <= largest)
-        for series in panels(ib_nrf, study)["by limit"].series
-    }
-    statistic = f"Accuracy averaged over RMS limits up to {largest:g}"
+    left = _averaged(panels(ib_nrf, study)["by limit"])
     yield claim(
         "nrf_at_equal_distortion",
-        "NRF beats CW at equal distortion.",
-        f"{statistic}, CW minus NRF",
+        "With the authors' step size, NRF beats CW at equal distortion.",
+        f"{AVERAGED}, CW minus NRF",
         left["CW"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
     yield claim(
         "nrf_needs_its_mask",
-        "NRF beats NRF with a random mask at equal distortion.",
-        f"{statistic}, random minus fitted mask",
+        "With the authors' step size, NRF beats NRF with a random mask at equal distortion.",
+        f"{AVERAGED}, random minus fitted mask",
         left["NRF, random mask"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
+
+
+@figure(
+    "NRF against CW at equal distortion, with both converged",
+    "Our control. The authors' step is so long that either attack overshoots the nearest image "
+    "that fools the network. Here the steps are short, and the dashed curves show what half of "
+    "them give.",
+)
+def ib_nrf_converged(study: Study) -> Grid:
+    settings, subject = study.settings.bottleneck, main_subject(study)
+    walk, images = settings.converged, min(settings.extra_images, settings.attack_images)
+    runs = [(label, walk.steps) for label in ("CW", "NRF", "NRF, random mask")]
+    runs += [(label, walk.steps // 2) for label in ("CW", "NRF")]
+    series = []
+    for label, steps in runs:
+        name, variant = RIVALS[label]
+        search = {"variant": variant, "steps": steps, "step_size": walk.step_size}
+        sweep = tuple(subject.evaluation(name, images, c=c, **search) for c in walk.c_sweep)
+        shown = label if steps == walk.steps else f"{label}, half the steps"
+        series.append(replace(_by_limit(shown, sweep), group=label))
+    panel = Curves("", tuple(series), "RMS change allowed", "Accuracy (%)", top=None)
+    note = (
+        f"Steps: {walk.steps} of {walk.step_size:g}. Each image counts with its closest success at "
+        f"c = {', '.join(f'{c:g}' for c in walk.c_sweep)}. Lower is stronger."
+    )
+    return Grid.of({"by limit": panel}, note=note)
+
+
+@about(ib_nrf_converged)
+def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
+    left = _averaged(panels(ib_nrf_converged, study)["by limit"])
+    yield claim(
+        "attacks_converged",
+        "With short steps, CW and NRF have converged.",
+        f"{AVERAGED}, after half the steps minus after all",
+        {name: left[f"{name}, half the steps"] - left[name] for name in ("CW", "NRF")},
+        within=BETTER,
+        origin=CONTROL,
+    )
+    yield claim(
+        "nrf_converged",
+        "With both converged, NRF beats CW at equal distortion.",
+        f"{AVERAGED}, CW minus NRF",
+        left["CW"] - left["NRF"],
+        above=BETTER,
+        origin=CONTROL,
+    )
+    yield claim(
+        "nrf_converged_needs_its_mask",
+        "With both converged, NRF beats NRF with a random mask at equal distortion.",
+        f"{AVERAGED}, random minus fitted mask",
+        left["NRF, random mask"] - left["NRF"],
+        above=BETTER,
+        origin=CONTROL,
+    )
+
+
+def _by_limit(label: str, sweep: tuple[Evaluation, ...]) -> Series:
+    within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
+    return Series(label, "statistics", (), x=RMS_LIMITS, y=within)
+
+
+def _averaged(panel: Curves) -> dict[str, Quantity]:
+    return {
+        series.label: mean(
+            Quantity(((1, one),)) for one in series.y if 0 < (one.limit or 0) <= 2 * PAPER_RMS
+        )
+        for series in panel.series
+    }
 
 
 def _measured(attack: str, result: Evaluation) -> Cells:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby, product
 
 from robustlens.experiments.claims import (
     BETTER,
@@ -25,11 +26,12 @@ from robustlens.specs import Distillation
 SUBJECT_COLUMNS = {"dataset": "Data", "network": "Network", "attack": "Attack"}
 TAYLOR_SCALES = (0.03, 0.1, 0.3, 1, 3)
 ATTACKS = ("fgsm", "pgd", "cw")
+TRANSFERRED = ("true_label", "clean_image", "classmate", "training_vote", "other_seed")
 
 
 @table(
     "Accuracy from all, robust and non-robust channels, beside the controls",
-    "Accuracy in percent with 95% intervals. Each mask is fitted to a label, and the last four "
+    "Accuracy in percent with intervals. Each mask is fitted to a label, and the last four "
     "measures show how much that alone gives.",
 )
 def ib_features(study: Study) -> Rows:
@@ -89,7 +91,7 @@ def ib_features_claims(study: Study) -> Iterator[Claim]:
 
 @table(
     "How often the non-robust channels answer as the attacked network does",
-    "In percent with 95% intervals, beside how often either answer is just the clean image's "
+    "In percent with intervals, beside how often either answer is just the clean image's "
     "runner-up.",
 )
 def ib_agreement(study: Study) -> Rows:
@@ -123,8 +125,7 @@ def ib_agreement_claims(study: Study) -> Iterator[Claim]:
 def ib_controls(study: Study) -> Grid:
     def panel(subject: Subject) -> Bars:
         fitted = subject.distillation("pgd")
-        transferred = "true_label", "clean_image", "classmate", "training_vote", "other_seed"
-        more = subject.distillation("pgd", masks=transferred)
+        more = subject.distillation("pgd", masks=TRANSFERRED)
         after_relu = subject.distillation("pgd", masks=("true_label",), after_relu=True)
         untrained = subject.distillation("pgd", masks=("true_label",), untrained=True)
         paper, leaky, blind = "The paper's", "Control given a label", "Control given no test label"
@@ -141,20 +142,25 @@ def ib_controls(study: Study) -> Grid:
             ("Fitted to the prediction", blind, fitted, "robust_accuracy", "predicted_label"),
             ("Random, equal size", blind, fitted, "robust_accuracy", "random"),
             ("Voted on training set", blind, more, "robust_accuracy", "training_vote"),
-            ("Overlap between seeds", "Jaccard index", more, "overlap", "other_seed"),
         ]
         bars = (
             Bar(label, group, Statistic(name, (one,), mask))
             for label, group, one, name, mask in rows
         )
-        return Bars("\n".join(subject.names[:2]), tuple(bars), "Percent")
+        return Bars("\n".join(subject.names[:2]), tuple(bars), "Accuracy (%)")
 
-    per_row = len(study.settings.bottleneck.networks)
-    return Grid.of(
-        {(one.dataset, one.arch): panel(one) for one in subjects(study)},
-        per_row,
-        f"95% intervals. {LEAK}",
-    )
+    def overlap(subject: Subject) -> Bars:
+        source = subject.distillation("pgd", masks=TRANSFERRED)
+        value = Statistic("overlap", (source,), "other_seed")
+        bar = Bar("Overlap between seeds", "Masks from two draws of noise", value)
+        return Bars("", (bar,), "Jaccard index (%)")
+
+    shown = {
+        (one.dataset, one.arch, kind.__name__): kind(one)
+        for _, same_data in groupby(subjects(study), lambda one: one.dataset)
+        for kind, one in product((panel, overlap), same_data)
+    }
+    return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK)
 
 
 @about(ib_controls)

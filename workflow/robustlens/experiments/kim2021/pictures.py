@@ -14,7 +14,7 @@ from robustlens.experiments.claims import (
 )
 from robustlens.experiments.entries import Entry, Grid, figure
 from robustlens.experiments.kim2021.subjects import main_subject
-from robustlens.experiments.labels import attack_label
+from robustlens.experiments.labels import attack_label, dataset_name
 from robustlens.experiments.layouts import Claim, Quantity, Tiles
 from robustlens.experiments.panels import FITTED, PARTS, embeddings
 from robustlens.experiments.study import CIFAR10, Study
@@ -109,7 +109,9 @@ def _inversions(study: Study, dataset: str) -> Grid:
     inversion = Inversion(subject.distillation(None), attacked, tuple(PARTS.values()), steps)
     names = tuple(attack_label(attack) for attack in ATTACKS)
     note = f"{FITTED} Each attack shows an image that it fools and one that it does not, if any."
-    return Grid([[Tiles(inversion, study.dataset(dataset), names, tuple(PARTS))]], note)
+    data = study.dataset(dataset)
+    title = f"Inversions of robust and non-robust channels: {dataset_name(data)}"
+    return Grid([[Tiles(inversion, data, names, tuple(PARTS))]], note, title=title)
 
 
 def _by_eye(entry: Entry, statement: str) -> Topic:

@@ -34,6 +34,8 @@ class Subject:
 
     @property
     def model(self) -> Model:
+        if self.study.subject:
+            return self.study.subject
         settings = self.study.settings.bottleneck
         training, standard = settings.training, self.method == "standard"
         recipe = Recipe(

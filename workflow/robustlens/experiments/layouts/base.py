@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from robustlens.specs import Result
 from robustlens.specs.encoding import Spec
@@ -30,8 +30,21 @@ class Region(Spec):
     apart: tuple[float, float] = (0, 1)  # of a cell's two positions
 
 
+class OverRuns(Spec):
+    """Its `sources` are those of `runs` trainings in turn, which differ in their seed."""
+
+    sources: tuple[Result, ...]
+    runs: int
+
+    @property
+    def each_run(self) -> list[Self]:
+        size = len(self.sources) // self.runs
+        groups = (self.sources[run * size : (run + 1) * size] for run in range(self.runs))
+        return [dataclasses.replace(self, sources=group, runs=1) for group in groups]
+
+
 @dataclass(frozen=True)
-class Statistic(Spec):
+class Statistic(OverRuns):
     """A number that reporting/statistics.py or reporting/quantities.py knows by `name`.
 
     Several attacks give their worst case. `mask` chooses among a distillation's masks, and `limit`
@@ -46,7 +59,7 @@ class Statistic(Spec):
     layer: str | None = None
     region: Region = Region()
     published: float | None = None
-    over_runs: bool = False  # whether its sources are of several trainings, which are averaged
+    runs: int = 1
 
 
 class Layout(Result):

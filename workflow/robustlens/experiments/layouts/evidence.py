@@ -43,6 +43,7 @@ class Claim(Spec):
     published: float | None = None
     networks: tuple[tuple[str, Result, float], ...] = ()
     obstacle: str = ""
+    seeds: tuple[int, ...] = ()  # of its networks
 
 
 @dataclass(frozen=True)
@@ -68,6 +69,7 @@ class Exhibit(Spec):
     caption: str
     target: Result | None
     warning: str = ""
+    origin: str = ""  # the paper that it belongs to
 
 
 @dataclass(frozen=True)

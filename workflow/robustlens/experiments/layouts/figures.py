@@ -3,17 +3,18 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robustlens.experiments.layouts.base import Layout, Statistic
+from robustlens.experiments.layouts.base import Layout, OverRuns, Statistic
 from robustlens.specs import RESULTS, Result
 from robustlens.specs.encoding import Spec
 
 
 @dataclass(frozen=True)
-class Heatmap(Spec):
+class Heatmap(OverRuns):
     """One comparison, or the standard deviation of several.
 
     The axes run over `along`: "layer", "epoch", or "member" (the stores, labelled by `ticks`).
-    `layer` fixes the tap that the other two show.
+    `layer` fixes the tap that the other two show. With `zoomed`, the colours start at the lowest
+    value, and not at the bottom of the measure's range.
     """
 
     sources: tuple[Result, ...]
@@ -23,6 +24,8 @@ class Heatmap(Spec):
     along: str = "layer"
     ticks: tuple[str, ...] = ()
     layer: str | None = None
+    zoomed: bool = False
+    runs: int = 1
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Clusters(Spec):
 
 
 @dataclass(frozen=True)
-class Series(Spec):
+class Series(OverRuns):
     """A curve. `kind` names its reader in reporting/tidy.py, and `key` a layer or a metrics column.
 
     With `x`, each source gives one point, or else each of `y` does.
@@ -49,6 +52,7 @@ class Series(Spec):
     y: tuple[Statistic, ...] = ()
     right_axis: bool = False
     group: str = ""  # Series of one group share a colour, and differ in their dashes.
+    runs: int = 1
 
 
 @dataclass(frozen=True)

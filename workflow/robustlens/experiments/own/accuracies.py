@@ -113,7 +113,7 @@ class Accuracies:
             Evaluation(self.study.classifier(network), self.images, measured)
             for network in variant.networks
         )
-        return Statistic("accuracy" if attack else "clean_accuracy", sources, over_runs=True)
+        return Statistic("accuracy" if attack else "clean_accuracy", sources, runs=len(sources))
 
 
 def _value_of(key: str, variant: Variant) -> Any:

@@ -25,6 +25,7 @@ from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.stores import matrix_of, store_of
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
+from robustlens.experiments.study import Study
 from robustlens.settings import Settings, own
 from robustlens.settings.attacks import AttackChoice
 from robustlens.similarity import MEASURES
@@ -44,16 +45,17 @@ NARROWEST = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}  # inches that a panel needs 
 
 
 def own_entries(settings: Settings) -> list[Entry]:
-    study = cache(lambda: OwnStudy(settings))
+    with_seed = cache(lambda seed: OwnStudy(settings.with_seed(seed)))
 
     def entry(name: str, figure: own.AnyFigure) -> Entry:
-        def describe(_: object) -> Grid | Scores | Audits:
+        def describe(scale: Study) -> Grid | Scores | Audits:
+            study = with_seed(scale.settings.training.seed)
             if isinstance(figure, own.Audit):
-                return audits_of(name, figure, study())
+                return audits_of(name, figure, study)
             if isinstance(figure, own.Matrix):
-                return matrix_of(figure, study())
-            naming = Naming(study(), figure.labels, _attacks_in(figure))
-            accuracies = Accuracies(study(), naming, figure.dataset, figure.images)
+                return matrix_of(figure, study)
+            naming = Naming(study, figure.labels, _attacks_in(figure))
+            accuracies = Accuracies(study, naming, figure.dataset, figure.images)
             if isinstance(figure, own.Table):
                 has_footer = settings.plot.footer if figure.footer is None else figure.footer
                 return replace(accuracies.table(name, figure), footer=bool(has_footer))
@@ -96,7 +98,7 @@ class _Drafter:
                 return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.Channels(kind="channels"):
                 charts = [chart for one in figure.panels for chart in self._channels(one)]
-                return self._wrapped(charts, f"95% intervals. {LEAK}")
+                return self._wrapped(charts, LEAK)
             case own.Channels(kind="scatter"):
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
             case own.Channels(kind="inversions"):
@@ -140,7 +142,7 @@ class _Drafter:
                     for network in variant.networks
                 )
                 name, group = (label, "") if is_alone else (f"{model}: {label}", model)
-                series.append(Series(name, "diagonal", sources, group=group))
+                series.append(Series(name, "diagonal", sources, group=group, runs=len(sources)))
         title = panel.title or (next(iter(variants)) if is_alone else "")
         return Curves(title, tuple(series), "Layers", "CKA, clean to attacked")
 

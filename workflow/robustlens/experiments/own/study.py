@@ -33,10 +33,10 @@ class Variant:
 
 
 class OwnStudy(UsersStudy):
-    """Here a dataset is itself at every scale: digits never stand in for one."""
+    """Here a dataset is itself and whole at every scale: digits never stand in for one."""
 
     def __init__(self, settings: Settings) -> None:
-        real = settings.datasets.model_copy(update={"digits": None})
+        real = settings.datasets.model_copy(update={"digits": None, "cifar10_train_images": None})
         super().__init__(settings.model_copy(update={"datasets": real}))
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
         self._runs: dict[tuple[str, str], list[tuple[Run, Network]]] = {}

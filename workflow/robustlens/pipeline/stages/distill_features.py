@@ -23,6 +23,9 @@ from robustlens.storage import create_hdf5, open_hdf5
 def run(spec: Distillation) -> None:
     model = spec.evaluation.model
     network = load_network(model, 0 if spec.untrained else None)
+    if spec.logit_scale:
+        for parameter in next(iter(own_heads(network).values())).linear.parameters():
+            parameter.detach().mul_(spec.logit_scale)
     split = Split.at(network, list(own_heads(network))[1] if spec.after_relu else spec.layer)
     clean, images = clean_and_attacked(spec.evaluation.path, model.dataset.path)
     with open_hdf5(spec.evaluation.path) as file:
@@ -62,6 +65,8 @@ def _measure(spec: Distillation, maker: Masks, masks: dict[str, Mask]) -> dict[s
                 "runner_up": clean_logits.scatter(1, labels[:, None], -torch.inf).argmax(1),
                 "pooled": features.mean((2, 3)),
             }
+            if spec.logit_scale:
+                found["confidence"] = logits.softmax(1).amax(1)
             for name, mask in masks.items():
                 robust = mask.robust[rows].to(device)
                 found[f"masks/{name}/robust_prediction"] = predict_from(features, robust, head)

@@ -37,7 +37,15 @@ def _contents(spec: Dataset, size: Size, data_dir: Path | None) -> Any:
     files: dict[str, bytes] = {}
     for source in spec.sources:
         files |= read_members(kind.archives[source.name], obtain(source, data_dir))
-    return kind.load()(files, size)
+    contents = kind.load()(files, size)
+    return _with_part(contents, spec.train_images) if spec.train_images else contents
+
+
+def _with_part(contents: Contents, images: int) -> Contents:
+    """The same training images at every run, and a larger part holds each smaller one."""
+    pixels, labels = contents.train
+    rows = choose_images(len(labels), images)
+    return replace(contents, train=(pixels[rows], labels[rows]))
 
 
 def _fitted(spec: Dataset, fitting: Fitting, data_dir: Path | None) -> Contents:

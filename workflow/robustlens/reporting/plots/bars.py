@@ -21,8 +21,10 @@ GAP = 0.5  # between two groups of bars, in bars
 def draw(panels: Mapping[Place, Bars]) -> Drawing:
     colours = canvas.palette(bar.group for panel in panels.values() for bar in panel.bars)
     width = canvas.panel_width(panels)
-    height = max(height_of([bar.label for bar in panel.bars]) for panel in panels.values())
-    figure, axes = canvas.grid(panels, height / width, headroom=0.5, legend=colours)
+    aspects = [0.0] * (max(panels)[0] + 1)
+    for (row, _), panel in panels.items():
+        aspects[row] = max(aspects[row], height_of([bar.label for bar in panel.bars]) / width)
+    figure, axes = canvas.grid(panels, aspects, headroom=0.5, legend=colours)
     figure.set_layout_engine("constrained", wspace=0.1)  # so that values stay with their panel
     numbers, counts = [], []
     for place, panel in panels.items():
@@ -44,12 +46,8 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
     canvas.add_legend(axes, {group: Patch(color=colour) for group, colour in colours.items()})
     table = pd.concat(numbers)
     notes = canvas.spread_note(table["runs"], "Lines")
-    if any(
-        bar.value.over_runs and not bar.value.sources[1:]
-        for one in panels.values()
-        for bar in one.bars
-    ):
-        notes.append("A single run has a 95% interval." if notes else "95% intervals.")
+    if (table["low"].notna() & (table["runs"] == 1)).any():
+        notes.append("A single run has a 95% interval." if notes else "Lines are 95% intervals.")
     table = table if (table["runs"] > 1).any() else table.drop(columns=["sd", "runs"])
     return Drawing(figure, table, notes + canvas.image_note(counts))
 

@@ -3,19 +3,17 @@
 import math
 import re
 import textwrap
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from itertools import cycle, groupby
+from itertools import cycle
 from pathlib import Path
 from typing import Any, TypeVar
 
 import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.axis import Axis, XAxis
 from matplotlib.figure import Figure
 from matplotlib.transforms import Bbox, blended_transform_factory
 
@@ -25,8 +23,8 @@ from robustlens.storage import atomic
 PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has to be shrunk
 CHARACTER_POINTS_PER_INCH = 120  # An inch holds about 15 characters of 8 points.
 PNG_DPI = 200
-MOST_BLOCKS = 16  # more boundaries than this would hide the data
-MOST_NAMED = 26  # blocks on one axis
+NO_BREAK = "\N{NO-BREAK SPACE}"
+FACT = r"(?:^|(?<=\. ))(?:Scale|Data|Networks|Epochs|Seeds|ε|β|Test images|Pooling): .*?\.(?= |$)"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
 STYLE: dict[Any, Any] = {
@@ -113,17 +111,24 @@ def panel_width(places: Iterable[Place]) -> float:
 
 
 def grid(
-    places: Iterable[Place], aspect: float, headroom: float, legend: Collection[str] = ()
+    places: Iterable[Place],
+    aspect: float | Sequence[float],
+    headroom: float,
+    legend: Collection[str] = (),
 ) -> tuple[Figure, dict[Place, Axes]]:
-    """`aspect` is a panel's height over its width; `headroom` the inches that its text adds."""
+    """`aspect` is a panel's height over its width, for all rows or for each.
+
+    `headroom` is the inches that a panel's text adds.
+    """
     places = list(places)
     rows, columns = (max(indices) + 1 for indices in zip(*places, strict=True))
     width = panel_width(places)
     whole = _current().width or width * columns + points(8) / 8
     legend_height = math.ceil(len(legend) / _legend_columns(legend, whole)) * points(11) / 72
-    height = (width * aspect + points(headroom)) * rows + points(0.45) + legend_height
+    heights = [width * one for one in (aspect if isinstance(aspect, Sequence) else [aspect] * rows)]
+    height = sum(heights) + points(headroom) * rows + points(0.45) + legend_height
     figure = Figure((whole, height), layout="constrained" if legend else "compressed")
-    heights = [width * aspect] * rows + [legend_height] * bool(legend)
+    heights += [legend_height] * bool(legend)
     cells = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     axes = {place: figure.add_subplot(cells[place]) for place in places}
     if legend:  # in a row of its own, since an outside legend would land on the footer
@@ -167,10 +172,20 @@ def caption(figure: Figure, title: str, footer: str) -> None:
         figure.suptitle(text := wrapped(title, width, 10.5))
         added += 0.1 + len(text.splitlines()) * points(11) / 72
     if style.footer and footer:
-        figure.supxlabel(text := wrapped(footer, width, 6.8), fontsize=points(6.5), color="0.25")
+        text = wrapped(_unbreakable(footer), width, 6.8).replace(NO_BREAK, " ")
+        figure.supxlabel(text, fontsize=points(6.5), color="0.25")
         added += 0.1 + len(text.splitlines()) * points(8) / 72
     figure.set_figheight(figure.get_figheight() + added)
     figure.draw_without_rendering()  # A layout of square panels takes two rounds to settle.
+
+
+def _unbreakable(footer: str) -> str:
+    """A fact such as "Networks: Dropout WRN-16-1, VGG-16." may break only between its values."""
+
+    def glued(fact: re.Match[str]) -> str:
+        return re.sub(r"(?<![,;]) ", NO_BREAK, fact[0])
+
+    return re.sub(FACT, glued, footer)
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -189,51 +204,6 @@ def _bounds(figure: Figure) -> Any:
     drawn = figure.get_tightbbox(bbox_extra_artists=shown).padded(0.03)
     left, right = (0, figure.get_figwidth()) if _current().width else (drawn.x0, drawn.x1)
     return Bbox.from_extents(left, drawn.y0, right, drawn.y1)
-
-
-def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
-    """Lines between a network's top-level modules, and each one's name in place of ticks."""
-    if 1 < len(layers) <= MOST_NAMED and all(re.search(r"\.\d+$", layer) for layer in layers):
-        _name_blocks(axis, layers)
-        return
-    blocks, start = [], 0
-    for name, members in groupby(_blocks_of(layers)):
-        end = start + len(list(members))
-        if name:
-            blocks.append((name, start - 0.5, end - 0.5))
-        start = end
-    if not 1 < len(blocks) <= MOST_BLOCKS:
-        if len(layers) <= MOST_BLOCKS:
-            axis.set_ticks(range(len(layers)), layers, rotation=90 * (isinstance(axis, XAxis)))
-        return
-    names = [name.replace("block", "B").replace("layer", "L") for name, _, _ in blocks]
-    axis.set_ticks([(low + high) / 2 for _, low, high in blocks], names)
-    axis.set_tick_params(length=0)
-    assert axis.axes is not None
-    line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
-    for edge in sorted({edge for _, *edges in blocks for edge in edges}):
-        line(edge, color=colour, linewidth=0.5)
-
-
-def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
-    """Each by its numbers and the word before them: "encoder.stages.1.layers.2" is "stages.1.2"."""
-    names = []
-    for parts in (layer.split(".") for layer in layers):
-        first = next(place for place, part in enumerate(parts) if part.isdecimal())
-        names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
-    names = names if len({*names}) == len(names) else list(layers)  # Two may shorten alike.
-    size = points(7 if len(layers) <= 12 else 5.5)
-    axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
-
-
-def _blocks_of(layers: Sequence[str]) -> list[str]:
-    """Top-level modules; or, as in a transformer, the numbered parts of one that holds most."""
-    blocks = [layer.split(".")[0] if "." in layer else "" for layer in layers]
-    largest, size = Counter(blocks).most_common(1)[0]
-    if not largest or size < 0.8 * len(layers):
-        return blocks
-    numbers = (re.search(r"\.(\d+)(\.|$)", layer) for layer in layers)
-    return [found[1] if found else "" for found in numbers]
 
 
 def image_note(counts: Iterable[int | None]) -> list[str]:

@@ -10,11 +10,12 @@ import seaborn as sns
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.ticker import MaxNLocator, NullFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
 
 from robustlens.experiments.layouts import Curves, Series
 from robustlens.reporting.notes import pooling_note
 from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.blocks import block_note, mark_blocks
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.tidy import Points, series_points
 
@@ -34,6 +35,7 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     twins: list[Axes] = []
     numbers, counts, undefined = [], [], []
     pools: list[str] = []
+    layers = []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
         lines |= _plot_left(axes[place], panel, points, looks)
@@ -51,16 +53,18 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
             numbers.append(_numbers(place, panel, series, found))
             counts.append(found.images)
             pools += found.pools
+            layers.append(found.layers)
             gaps = numbers[-1].loc[numbers[-1]["value"].isna(), "x"]
             undefined += [f"{series.label} at {x}" for x in gaps]
-    highest_loss = max((twin.get_ylim()[1] for twin in twins), default=0)
+    limits = [limit for twin in twins for limit in twin.get_ylim()]
     for twin in twins:
-        twin.set_ylim(0, highest_loss)
+        twin.set_ylim(min(limits), max(limits))
     canvas.add_legend(axes, lines)
     table = pd.concat(numbers)
     spread = canvas.spread_note(table["runs"], "Bands")
     notes = spread + canvas.image_note(counts) + pooling_note(pools)
-    notes += canvas.undefined_note(undefined)
+    notes += ["Vertical lines are 95% intervals."] * ("low" in table)
+    notes += block_note(layers) + canvas.undefined_note(undefined)
     return Drawing(figure, table if spread else table.drop(columns=["sd", "runs"]), notes)
 
 
@@ -68,7 +72,8 @@ def _plot_left(
     axes: Axes, panel: Curves, points: Mapping[Series, Points], looks: Looks
 ) -> dict[str, Artist]:
     shown = {series.label: found for series, found in points.items() if not series.right_axis}
-    lines = _lines(axes, shown, looks)
+    # Where x is measured too, a line would double back and suggest a course that there is not.
+    lines = _lines(axes, shown, looks, joined=not panel.point_names)
     first = next(iter(shown.values()))
     _name_points(axes, panel.point_names, first)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
@@ -78,25 +83,32 @@ def _plot_left(
     if panel.ticks:
         _set_ticks(axes, panel.ticks)
     if first.layers and all(found.layers == first.layers for found in shown.values()):
-        canvas.mark_blocks(axes.xaxis, first.layers, "0.6")
+        mark_blocks(axes.xaxis, first.layers, "0.6")
     if panel.top:
         axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
     return lines
 
 
-def _lines(axes: Axes, curves: Mapping[str, Points], looks: Looks) -> dict[str, Artist]:
+def _lines(
+    axes: Axes, curves: Mapping[str, Points], looks: Looks, joined: bool = True
+) -> dict[str, Artist]:
     """Points are joined in their own order. Returns each curve's sample for the legend."""
     samples: dict[str, Artist] = {}
     for label, points in curves.items():
         look = dict(looks[label])
         if len(points.values) > MOST_MARKERS:
             look["marker"] = ""
+        drawn = look if joined else look | {"linestyle": "", "alpha": 0.8}
         tidy = points.values.rename("value").rename_axis("x").reset_index()
         # Seaborn would join the points on either side of an undefined one.
         tidy["stretch"] = tidy["value"].isna().cumsum()
         sns.lineplot(
-            tidy, x="x", y="value", units="stretch", estimator=None, sort=False, ax=axes, **look
+            tidy, x="x", y="value", units="stretch", estimator=None, sort=False, ax=axes, **drawn
         )
+        if points.intervals:
+            axes.vlines(
+                tidy["x"], *zip(*points.intervals, strict=True), color=look["color"], alpha=0.5
+            )
         if any(runs > 1 for runs in points.runs):
             low, high = (tidy["value"] + side * np.array(points.sd) for side in (-1, 1))
             axes.fill_between(tidy["x"], low, high, color=look["color"], alpha=0.2, linewidth=0)
@@ -148,9 +160,14 @@ def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
 
 
 def _plot_right(axes: Axes, points: Mapping[Series, Points], looks: Looks) -> dict[str, Artist]:
-    axes.margins(y=0.1)
+    """Losses, on a logarithmic axis, since one early loss can be ten times any later one."""
     shown = {series.label: found for series, found in points.items() if series.right_axis}
-    return _lines(axes, shown, looks)
+    lines = _lines(axes, shown, looks)
+    axes.set_yscale("log")
+    axes.margins(y=0.1)
+    axes.yaxis.set(major_locator=LogLocator(subs=(1, 3)), major_formatter="{x:g}")
+    axes.yaxis.set_minor_formatter(NullFormatter())
+    return lines
 
 
 def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.DataFrame:
@@ -166,4 +183,5 @@ def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.
             "runs": points.runs or 1,
         }
         | ({"point": panel.point_names} if panel.point_names else {})
+        | dict(zip(("low", "high"), zip(*points.intervals, strict=True), strict=False))
     )

@@ -101,9 +101,14 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
             answers[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
         )
     rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
-    return Drawing(figure, pd.DataFrame(rows), ["Below each tile, its answer: ✗ is wrong."])
+    notes = ["Below each tile is the network's answer, with ✗ if it is wrong."]
+    if any(tile.pixels is None for tile in tiles.values()):
+        notes.append("An empty tile's mask has no channel.")
+    return Drawing(figure, pd.DataFrame(rows), notes)
 
 
 def _answer(tile: Tile, room: int) -> str:
+    if tile.pixels is None:
+        return ""
     wrong = tile.facts["prediction"] != tile.facts["label"]
     return textwrap.fill("✗" * wrong + tile.facts["prediction"], room, max_lines=2, placeholder="…")

@@ -16,18 +16,28 @@ from robustlens.errors import unknown_name
 from robustlens.experiments.layouts import Heatmap
 from robustlens.reporting.notes import baseline_note, pooling_note
 from robustlens.reporting.plots import canvas
+from robustlens.reporting.plots.blocks import block_note, mark_blocks
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.tidy import Cells, heatmap_cells
 from robustlens.similarity import MeasureKind
+from robustlens.similarity.gram import Floats
 
 UNDEFINED_COLOUR = "0.6"
 BOUNDARY_COLOUR = "#00b8d4"
+LUMINANCE = np.array([0.299, 0.587, 0.114])  # of red, green and blue
+POINTS_PER_CELL_INCH = 22  # the size of text at which ".85" fits a cell, beside the panel's labels
+SMALLEST_TEXT = 4  # points
 
 
 def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
     cells = {place: heatmap_cells(panel) for place, panel in panels.items()}
     numbers = pd.concat(_numbers(place, panels[place], cells[place]) for place in panels)
     notes = canvas.image_note(found.images for found in cells.values())
+    notes += [
+        f"Cells are means over {one} seeds." for one in {p.runs for p in panels.values()} - {1}
+    ]
+    frames = (cells[place].frame for place, panel in panels.items() if panel.along == "layer")
+    notes += block_note(list(layers) for frame in frames for layers in frame.axes)
     notes += pooling_note(pool for found in cells.values() for pool in found.pools)
     notes += baseline_note(found.baseline for found in cells.values())
     notes += canvas.undefined_note(
@@ -77,11 +87,20 @@ def _fill(
             for one in shown.values()
             if one.lowest or not one.highest
         )
-        scale = Normalize(min([0, *lows]), top or 1)
+        bottom = min([0, *lows])
+        if all(panels[place].zoomed for place in shown):
+            bottom = min(
+                np.floor(10 * one.frame.fillna(top).min().min()) / 10 for one in shown.values()
+            )
+        scale = Normalize(min(bottom, 0.9 * top), top or 1)
         for place, found in shown.items():
             axes[place].imshow(
                 found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
             )
+            if panels[place].along != "layer":
+                _write_values(
+                    axes[place], found.frame, colours(scale(found.frame.to_numpy())), width
+                )
         spanned = [axes[place] for place in shown]
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
@@ -98,6 +117,29 @@ def _fill(
         _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns, width)
     _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
     _drop_repeats({place: one.xaxis for place, one in axes.items()}, towards=(1, 0))
+
+
+def _write_values(axes: Axes, frame: pd.DataFrame, colours: Floats, inches: float) -> None:
+    """In each cell of a grid that has room for them, in black or white as its colour asks."""
+    size = min(canvas.points(7), POINTS_PER_CELL_INCH * inches / max(frame.shape))
+    if size < canvas.points(SMALLEST_TEXT):
+        return
+    is_light = colours[..., :3] @ LUMINANCE > 0.5
+    for (row, column), value in np.ndenumerate(frame.to_numpy()):
+        if np.isfinite(value):
+            text, colour = (
+                f"{value:.2f}".replace("0.", "."),
+                "black" if is_light[row, column] else "white",
+            )
+            axes.text(
+                column,
+                row,
+                "1" if text == "1.00" else text,
+                color=colour,
+                size=size,
+                ha="center",
+                va="center",
+            )
 
 
 def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
@@ -129,7 +171,7 @@ def _axis_name(panel: Heatmap, name: str, inches: float) -> str:
 def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index, inches: float) -> None:
     axis.set_label_text(_axis_name(panel, name, inches))
     if panel.along == "layer":
-        canvas.mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
+        mark_blocks(axis, list(ticks), BOUNDARY_COLOUR)
     elif panel.along == "member":
         upright = isinstance(axis, XAxis) and max(map(len, ticks)) > 2
         axis.set_ticks(range(len(ticks)), list(ticks), rotation=90 * upright)
@@ -159,4 +201,5 @@ def _numbers(place: Place, panel: Heatmap, cells: Cells) -> pd.DataFrame:
             "value": cells.frame.to_numpy().ravel(),
         }
         | ({} if cells.baseline is None else {"baseline": cells.baseline.ravel()})
+        | ({} if cells.sd is None else {"sd": cells.sd.ravel(), "runs": panel.runs})
     )

@@ -10,6 +10,7 @@ from matplotlib.ticker import MaxNLocator, NullFormatter
 from numpy.typing import NDArray
 
 from robustlens.reporting.plots import bars, canvas
+from robustlens.reporting.plots.blocks import mark_blocks
 from robustlens.reporting.plots.heatmaps import colours_of
 
 MOST_TICKS = 20
@@ -39,7 +40,7 @@ def layer_sizes(axes: Axes, frame: pd.DataFrame) -> None:
     axes.bar(np.arange(len(frame)), frame["values"], color=canvas.palette(["all"])["all"], log=True)
     axes.set(xlabel="Layers", ylabel="Values per image")
     axes.yaxis.set(major_formatter="{x:,.0f}", minor_formatter=NullFormatter())
-    canvas.mark_blocks(axes.xaxis, list(frame["layer"]), "0.6")
+    mark_blocks(axes.xaxis, list(frame["layer"]), "0.6")
 
 
 def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:

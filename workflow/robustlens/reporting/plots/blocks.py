@@ -1,0 +1,83 @@
+"""An axis of layers, labelled by the blocks that they form."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+
+from matplotlib.axis import Axis, XAxis
+
+from robustlens.reporting.plots.canvas import points
+
+MOST_BLOCKS = 16  # more boundaries than this would hide the data
+MOST_NAMED = 26  # blocks on one axis
+
+
+def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
+    """Lines between a network's top-level modules, and each one's name in place of ticks."""
+    if _are_blocks(layers):
+        _name_blocks(axis, layers)
+        return
+    blocks = _spans_of(layers)
+    if not 1 < len(blocks) <= MOST_BLOCKS:
+        if len(layers) <= MOST_BLOCKS:
+            axis.set_ticks(range(len(layers)), layers, rotation=90 * (isinstance(axis, XAxis)))
+        return
+    names = [_short(name) for name, _, _ in blocks]
+    axis.set_ticks([(low + high) / 2 for _, low, high in blocks], names)
+    axis.set_tick_params(length=0)
+    assert axis.axes is not None
+    line = axis.axes.axvline if isinstance(axis, XAxis) else axis.axes.axhline
+    for edge in sorted({edge for _, *edges in blocks for edge in edges}):
+        line(edge, color=colour, linewidth=0.5)
+
+
+def block_note(axes: Iterable[Sequence[str]]) -> list[str]:
+    """What `mark_blocks` draws on axes of these layers."""
+    marked = (_spans_of(layers) for layers in axes if len(layers) and not _are_blocks(layers))
+    spans = [blocks for blocks in marked if 1 < len(blocks) <= MOST_BLOCKS]
+    names = " and ".join(
+        dict.fromkeys(f"{_short(one[0][0])} to {_short(one[-1][0])}" for one in spans)
+    )
+    note = f"Layers run from input to output; lines bound the network's blocks, {names}."
+    return [note] if names else []
+
+
+def _are_blocks(layers: Sequence[str]) -> bool:
+    return 1 < len(layers) <= MOST_NAMED and all(re.search(r"\.\d+$", layer) for layer in layers)
+
+
+def _spans_of(layers: Sequence[str]) -> list[tuple[str, float, float]]:
+    """Each block's name, and its two edges on the axis."""
+    blocks, start = [], 0
+    for name, members in groupby(_blocks_of(layers)):
+        end = start + len(list(members))
+        if name:
+            blocks.append((name, start - 0.5, end - 0.5))
+        start = end
+    return blocks
+
+
+def _short(block: str) -> str:
+    return block.replace("block", "B").replace("layer", "L")
+
+
+def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
+    """Each by its numbers and the word before them: "encoder.stages.1.layers.2" is "stages.1.2"."""
+    names = []
+    for parts in (layer.split(".") for layer in layers):
+        first = next(place for place, part in enumerate(parts) if part.isdecimal())
+        names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
+    names = names if len({*names}) == len(names) else list(layers)  # Two may shorten alike.
+    size = points(7 if len(layers) <= 12 else 5.5)
+    axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
+
+
+def _blocks_of(layers: Sequence[str]) -> list[str]:
+    """Top-level modules; or, as in a transformer, the numbered parts of one that holds most."""
+    blocks = [layer.split(".")[0] if "." in layer else "" for layer in layers]
+    largest, size = Counter(blocks).most_common(1)[0]
+    if not largest or size < 0.8 * len(layers):
+        return blocks
+    numbers = (re.search(r"\.(\d+)(\.|$)", layer) for layer in layers)
+    return [found[1] if found else "" for found in numbers]
