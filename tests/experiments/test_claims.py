@@ -1,3 +1,5 @@
+from itertools import product
+
 import pytest
 from support import cifar_files, write_folder
 
@@ -12,7 +14,7 @@ def claims(**config):
     return catalogue, {claim.name: claim for claim in catalogue.layout("claims").claims}
 
 
-@pytest.mark.parametrize("scale", ["demo", "small", "paper"])
+@pytest.mark.parametrize("scale", ["demo", "small", "long", "paper"])
 def test_building_its_targets_is_enough_for_a_claim(scale):
     catalogue, found = claims(scale=scale)
     assert len(found) == len(catalogue.layout("claims").claims)
@@ -25,8 +27,8 @@ def test_building_its_targets_is_enough_for_a_claim(scale):
 
 def test_every_figure_that_claims_something_has_a_claim():
     covered = {target for claim in claims()[1].values() for target in claim.targets}
-    # Figure 7 is a part of Figure 31, Figure 8 only illustrates, and joint training is a proposal.
-    unclaimed = {"fig7", "fig8", "joint_threats", "robustness_gain", "claims"}
+    # Figure 7 is a part of Figure 31, and Figure 8 only illustrates.
+    unclaimed = {"fig7", "fig8", "robustness_gain", "claims"}
     assert ENTRIES.keys() - covered == unclaimed
 
 
@@ -63,6 +65,13 @@ def test_the_paper_scale_can_decide_all_that_can_be_measured():
     ("config", "name", "obstacle"),
     [
         ({"scale": "small"}, "long_range_matched", ""),
+        ({"scale": "long"}, "wide_robust_dips", ""),
+        ({"scale": "long"}, "width_helps", ""),
+        (
+            {"scale": "paper", "datasets": {"cifar10_train_images": 5000}},
+            "table2_none_clean",
+            "Not the",
+        ),
         ({"scale": "paper", "training": {"epochs": 200}}, "later_freezing_is_free", "with itself"),
         ({"scale": "small", "sweeps": {"budget_factors": [1]}}, "budget_parts_linf_snow", "itself"),
         ({"scale": "small"}, "table2_none_clean", "Not the paper's network"),
@@ -95,6 +104,17 @@ def test_the_threat_models_groups_are_the_papers():
     within = dict.fromkeys(["l2 linf", "jpeg linf", "jpeg l2"], 1 / 3)
     between = ["gabor linf", "gabor l2", "gabor jpeg", "linf snow", "l2 snow", "jpeg snow"]
     assert weights == pytest.approx(within | dict.fromkeys(between, -1 / 6))
+
+
+def test_an_attack_is_held_against_its_groups_other_networks():
+    parts = dict(claims(scale="paper")[1]["similar_threats_transfer"].parts)
+    weights = {
+        (one.sources[0].attack.name, one.sources[0].model.label): weight
+        for weight, one in parts["Snow and Gabor"].terms
+    }
+    others = product(("snow", "gabor"), ("linf", "l2", "jpeg"))
+    own = {("snow", "gabor"): 1 / 2, ("gabor", "snow"): 1 / 2}
+    assert weights == pytest.approx(own | dict.fromkeys(others, -1 / 6))
 
 
 def test_a_row_of_a_table_trains_only_its_own_networks():

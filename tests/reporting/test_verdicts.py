@@ -120,8 +120,8 @@ def taylor(name, order):
     return quantity
 
 
-def over_seeds(level):
-    runs = [corner(level + shift).terms[0][1] for shift in (-0.02, 0, 0.02)]
+def over_seeds(level, step=0.04):
+    runs = [corner(level + shift).terms[0][1] for shift in (-step, 0, step)]
     return Quantity(tuple((1 / 3, statistic) for statistic in runs), seeds=3)
 
 
@@ -183,11 +183,17 @@ def test_an_interval_over_images_is_the_paired_t_tests():
 
 def test_an_interval_over_seeds_is_the_t_tests():
     row = judge(claim(over_seeds(0.5), above=0))
-    expected = stats.ttest_1samp([0.48, 0.5, 0.52], 0).confidence_interval()
+    expected = stats.ttest_1samp([0.46, 0.5, 0.54], 0).confidence_interval()
     assert (row["low"], row["high"], row["interval_over"]) == (
         *map(pytest.approx, expected),
         "seeds",
     )
+
+
+def test_seeds_that_agree_leave_the_error_of_the_images():
+    agreeing, single = (judge(claim(one, above=0)) for one in (over_seeds(0.5, 0), corner(0.5)))
+    assert agreeing["low"] == pytest.approx(single["low"])
+    assert agreeing["low"] == pytest.approx(0.5 - 0.01 * stats.t.ppf(0.975, 3))
 
 
 def test_a_few_images_that_all_agree_decide_nothing():

@@ -56,6 +56,8 @@ BOTTLENECK = {
     "ib_controls": 2 * 13,
     "ib_taylor": 2 * 2 * 5,
     "ib_nrf": 4 * (2 + 21),
+    "ib_nrf_converged": 5 * 21,
+    "ib_confidence": 2 * 4 * 2,
     "ib_features": 2 * 4,
     "ib_agreement": 2 * 3,
     "ib_attacks": 2 * 2 * 14,

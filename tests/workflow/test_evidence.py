@@ -1,0 +1,54 @@
+"""Targets over seeds, and Fast's, built at a tiny size."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from checkout import Checkout
+from scipy import stats
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("evidence")]
+TARGETS = "figures/fast_fig20.pdf", "tables/fast_accuracy.csv", "figures/fast_ib_confidence.pdf"
+
+
+@pytest.fixture(scope="module")
+def numbers(tmp_path_factory):
+    """Each target's CSV and the claims, for seed 0, for seed 1, and for both."""
+    checkout, found = Checkout(tmp_path_factory.mktemp("evidence")), []
+    for seeds in ("2", "[0]", "[1]"):
+        jobs = checkout.run(*(f"results/{one}" for one in TARGETS), "--config", f"seeds={seeds}")
+        assert jobs["train_model"] == (4 if seeds == "2" else 0)
+        checkout.robustlens("report")
+        paths = [checkout.folder / "results" / one for one in (*TARGETS, "tables/claims.csv")]
+        found.append({path.stem: pd.read_csv(path.with_suffix(".csv")) for path in paths})
+    return found
+
+
+@pytest.mark.parametrize(
+    ("name", "mean", "sd"),
+    [
+        ("fast_fig20", "value", "sd"),
+        ("fast_ib_confidence", "value", "sd"),
+        ("fast_accuracy", "clean", "clean_sd"),
+    ],
+)
+def test_a_target_over_seeds_shows_their_mean_and_spread(numbers, name, mean, sd):
+    both, *each = (one[name] for one in numbers)
+    values = np.stack([one[mean] for one in each])
+    rounding = 0.011 if name == "fast_accuracy" else 1e-5
+    np.testing.assert_allclose(both[mean], values.mean(0), atol=rounding)
+    np.testing.assert_allclose(both[sd], values.std(0, ddof=1), atol=rounding)
+
+
+def test_a_verdict_takes_its_interval_over_the_seeds(numbers):
+    both, *each = (
+        one["claims"].set_index("claim").loc["fast_attack_moves_standard"] for one in numbers
+    )
+    low, high = stats.ttest_1samp([one["value"] for one in each], 0).confidence_interval()
+    assert (both["interval_over"], both["seeds"]) == ("seeds", "0 1")
+    assert both["value"] == pytest.approx((low + high) / 2)
+    assert both["low"] <= low + 1e-6
+
+
+def test_scaled_logits_raise_the_confidence(numbers):
+    confidence = numbers[1]["fast_ib_confidence"].query("series == 'Mean confidence'")["value"]
+    assert 10 < confidence.iloc[0] < confidence.iloc[1] <= 100
