@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test slow-test slurm-test slurm-plain slurm-accounting benchmark lint release-record
+.PHONY: demo test slow-test slurm-test slurm-plain slurm-accounting benchmark lint docs release-record
 
 demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
@@ -35,8 +35,12 @@ lint: .venv/linters
 	$(BIN)/lint-imports --no-cache
 	$(BIN)/snakefmt --check Snakefile workflow/rules
 
+docs: .venv/linters
+	$(BIN)/sphinx-build --fail-on-warning --keep-going --fresh-env --quiet docs docs/_build
+	@echo "Open docs/_build/index.html"
+
 .venv/linters: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[lint]"
+	$(BIN)/pip install --quiet --editable ".[lint,docs]"
 	touch $@
 
 .venv/installed: pyproject.toml

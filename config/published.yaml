@@ -25,7 +25,7 @@ table3:
 # Not printed in the paper: means read off the colours of the WRN-28-4 heatmap in the README of
 # inspire-group/robust_representation_similarity, to about 0.01.
 heatmap:
-  standard_apart: 0.35 # taps at least a quarter of the network apart
+  standard_apart: 0.35 # layers at least a quarter of the network apart
   robust_apart: 0.60
   across: 0.43 # all of standard against robust
 

@@ -1,5 +1,5 @@
 # Published recipes, for `train: {recipe: NAME}`. Each has the keys of `train`, and your config may
-# add more. docs/studies.md names their papers and networks.
+# add more. docs/training.md names their papers and networks.
 recipes:
   fast: &fast
     loss: fast

@@ -19,7 +19,7 @@ cluster:
 # Work that would not fit is refused. null is this host's memory, and the disk's free space.
 limits:
   memory_gb: null # of one job
-  gpu_memory_gb: null # of one card
+  gpu_memory_gb: null # of one GPU
   disk_gb: null # of all that one run writes
   trainings: 1000 # in the sweeps of own.models
 
@@ -109,7 +109,7 @@ sweeps:
   freeze_epochs: [2, 5, 10, 15, 20, 25, 30, 35, 40]
 
 robustbench:
-  stand_ins: false # train local networks instead of importing those of robustbench.yaml
+  stand_ins: false # train networks here, in place of importing those of robustbench.yaml
 
 # Kim et al. 2021: the targets whose names start with ib_.
 bottleneck:

@@ -1,4 +1,4 @@
-# One host with GPUs: each job gets a card of its own. CUDA_VISIBLE_DEVICES limits the choice, and
+# One host with GPUs: each job gets one of its own. CUDA_VISIBLE_DEVICES limits the choice, and
 # `--resources gpu=N` with more than you have lets jobs share them evenly.
 __use_yte__: true
 __definitions__:

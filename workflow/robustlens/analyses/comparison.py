@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayerSimilarity(Findings):
-    """`values` has model_a's taps down and model_b's across, in execution order."""
+    """`values` has model_a's layers down and model_b's across, in execution order."""
 
     values: Floats
     layers_a: tuple[str, ...]
@@ -45,7 +45,7 @@ class LayerSimilarity(Findings):
 
     @property
     def undefined(self) -> tuple[str, ...]:
-        """Taps that are constant or not finite. Their rows or columns are NaN."""
+        """Layers that are constant or not finite. Their rows or columns are NaN."""
         return undefined_taps(self.values, self.layers_a, self.layers_b, ("model_a", "model_b"))
 
     @property

@@ -22,7 +22,7 @@ from robustlens.training.soundness import FAULTY, Outcome, check_plain_step, che
 from robustlens.training.trainer import COMPILE_FROM_STEPS, Speedups
 
 REFERENCE = "the CPU in float64"
-NO_KERNEL = "For a V100 or an older card, install a build of PyTorch for CUDA 12."
+NO_KERNEL = "For a V100 or an older GPU, install a build of PyTorch for CUDA 12."
 
 
 @dataclass

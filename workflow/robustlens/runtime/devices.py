@@ -59,7 +59,7 @@ def why_no_gpu() -> str:
     if driver := next(iter(of_each_card("driver_version")), None):
         return (
             f"The driver ({driver}) may be too old for this build's CUDA {torch.version.cuda}, or "
-            "the job was given no card. Install a build of PyTorch for an older CUDA, or update "
+            "the job was given no GPU. Install a build of PyTorch for an older CUDA, or update "
             "the driver."
         )
     return "This host shows no GPU. Check the job's partition (cluster.gpu_partition)."

@@ -54,7 +54,7 @@ def _gpu_model(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9_.]*", name):
         raise ValueError(
             "Snakemake's Slurm plugin takes only letters, digits, _ and . here. Leave it out, and "
-            "choose the cards by cluster.gpu_partition"
+            "choose the GPUs by cluster.gpu_partition"
         )
     return name
 

@@ -1,4 +1,4 @@
-"""How a model of the user's own is trained. docs/studies.md explains each key."""
+"""How a model of the user's own is trained. docs/training.md explains each key."""
 
 import math
 from collections.abc import Iterator

@@ -91,7 +91,7 @@ def _explanation(error: Exception) -> str:
         return OUT_OF_MEMORY
     if torch and isinstance(error, torch.AcceleratorError) and error.error_code == NO_KERNEL_IMAGE:
         return (
-            "this build of PyTorch does not support this GPU. For a V100 or an older card, install "
+            "this build of PyTorch does not support this GPU. For a V100 or an older GPU, install "
             "a build for CUDA 12."
         )
     if compiler and isinstance(error, compiler.BackendCompilerFailed):

@@ -93,13 +93,17 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
 
     not_run = "This attack does not apply to the model."
     yield beats(
-        "one-step", ["one-step"], ["pgd"], "One step fooled {} that withstood PGD.", not_run
+        "one-step",
+        ["one-step"],
+        ["pgd"],
+        "One step fooled {}, although they withstood PGD.",
+        not_run,
     )
     yield beats(
         "more-steps",
         ["more-steps"],
         before("more-steps"),
-        "A new start with twice the steps fooled {} that withstood the attacks before it.",
+        "A new start with twice the steps fooled {}, although they withstood the attacks before it.",
         not_run,
     )
     yield beats(
@@ -107,10 +111,10 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         unmasked,
         before(unmasked[0]) if unmasked else [],
         "A gradient that goes round the model's rounding, preprocessing or postprocessing fooled "
-        "{} that withstood the attacks before it.",
+        "{}, although they withstood the attacks before it.",
         "No step was found in the model that the gradient could go round.",
     )
-    missed = "{} that withstood every attack that follows a gradient."
+    missed = "{}, although they withstood every attack that follows a gradient."
     yield beats("random-points", blind[:1], white_box, f"Random noise fooled {missed}", not_run)
     yield beats(
         "queries",
@@ -133,7 +137,8 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
     yield Check(
         "larger-budget",
         _is_many(lost, record),
-        f"With twice the budget, PGD failed on {_of_all(lost, record)} that it had fooled.",
+        f"With twice the budget, PGD failed on {_of_all(lost, record)}, although it had "
+        "fooled them.",
     )
     yield Check(
         "no-budget",
