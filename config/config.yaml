@@ -26,7 +26,7 @@ scale: demo # demo, small, long or paper
 #   colormap: viridis
 
 # Your own models and images. Each figure becomes a target: `robustlens run my_figure`. Paths start
-# at the folder that you run in. docs/own-models.md explains every key.
+# at the folder that you run in. docs/own-figures.md explains them.
 # own:
 #   datasets:
 #     pets: { path: pets, size: 32 } # SPLIT/CLASS/ or CLASS/ folders, or an .npz file

@@ -9,22 +9,21 @@ import pandas as pd
 import pytest
 import yaml
 from checkout import Checkout
-from study_folder import furnish, shell, succeed
+from study_folder import code_blocks, furnish, shell, succeed
 from support import ROOT, TINY
 
 pytestmark = pytest.mark.slow
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
-STUDIES = ROOT / "docs" / "studies.md"  # workflow/test_installation.py runs it from a wheel.
+TUTORIALS = set(ROOT.glob("docs/tutorial-*.md"))  # workflow/test_installation.py runs them.
 PRETRAINED = ROOT / "docs" / "pretrained.md"
 PAGES = [
     ROOT / "README.md",
-    ROOT / "config" / "README.md",
-    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING, STUDIES, PRETRAINED}),
+    *sorted(set(ROOT.glob("docs/*.md")) - {CONTRIBUTING, PRETRAINED} - TUTORIALS),
 ]
 
 
 def examples(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
+    return code_blocks(page.read_text(encoding="utf-8"))
 
 
 def runnable(commands):
@@ -54,6 +53,11 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
                 config.write(text)
             if kinds := re.findall(r"(\w+):\s[{\s]*kind: (?:audit|matrix)", text):
                 succeed(f"robustlens run {kinds[0]} --dry-run", tmp_path)
+            if page.stem == "own-loss":
+                figure = "{figures: {t: {kind: table, dataset: digits, models: warm, images: 8}}}"
+                succeed(f"robustlens run t --configfile '{TINY}' --config 'own={figure}'", tmp_path)
+        elif language == "py":
+            (tmp_path / text.split()[1]).write_text(text)
         elif language == "sh":
             succeed(runnable(text), tmp_path)
         elif language == "snakemake":

@@ -174,7 +174,7 @@ plot:
   colours: null # of bars and curves; null is a set that suits the colour-blind
   footer: true # whether the data, networks and budgets are stated below a figure
 
-# Your own, by name. docs/own-models.md explains them.
+# Your own, by name. docs/own-figures.md explains them.
 own:
   datasets: {}
   models: {}

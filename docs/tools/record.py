@@ -28,9 +28,10 @@ COMMANDS = GALLERY / "commands.json"  # by target: the scale and the command of 
 PICTURE_WIDTH = 1000  # pixels
 INTRODUCTION = """# Gallery
 
-Every target, with the command that builds it. Where we have run it on real data, the picture is from
-that run. A picture whose footer says "Scale: demo" shows only the layout, since standard and robust
-networks look alike on generated digits. [Reading a figure](figures.md) explains the axes and the CSV.
+Every target, with the command that builds it. Where we have run it on real data, the picture is
+from that run. A picture whose footer says "Scale: demo" shows only the layout, since standard and
+robust networks look alike on generated digits. [Reading a figure](figures.md) explains the axes
+and the CSV.
 """
 
 Config = dict[str, Any]

@@ -52,3 +52,9 @@ def succeed(command, folder, programs=None):
     code, output = shell(command, folder, programs)
     assert code == 0, output[-5000:]
     return Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
+
+
+def code_blocks(page):
+    """Each one's language and text. Output, and commands after a prompt, are not to be run."""
+    blocks = re.findall(r"^```(\S*)\n(.*?)^```", page, re.M | re.S)
+    return [one for one in blocks if re.fullmatch("sh|py|python|yaml|snakemake", one[0])]

@@ -7,7 +7,9 @@ from matplotlib.figure import Figure
 from robustlens.experiments.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
 from robustlens.pipeline.stages import write_table
 from robustlens.reporting import text, tidy
-from robustlens.reporting.plots import bars, curves, heatmaps
+from robustlens.reporting.plots import bars, canvas, curves, heatmaps
+from robustlens.reporting.plots.blocks import mark_blocks
+from robustlens.similarity import MEASURES
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 LAYERS = ["conv1", "block1.a", "block1.b", "block2.a", "fc"]
@@ -115,3 +117,31 @@ def test_bars_of_one_name_stay_apart_and_an_undefined_one_keeps_its_row():
         ("a", 0.5),
         ("b", 2.5),
     ]
+
+
+def test_a_footer_breaks_only_between_values():
+    networks = [f"Dropout WRN-16-{width} (narrow)" for width in range(9)]
+    figure = Figure((2.5, 2))
+    canvas.caption(figure, "", f"Scale: demo. Networks: {', '.join(networks)}. ε: ℓ∞ 8/255.")
+    footer = figure.get_supxlabel()
+    assert footer.count("\n") > 3
+    assert all(value in footer for value in (*networks, "ε: ℓ∞ 8/255"))
+
+
+@pytest.mark.parametrize(("side", "texts"), [(2, [".85", "1", "-.03", "0"]), (40, [])])
+def test_a_heatmap_prints_its_values_where_they_fit(side, texts):
+    axes, frame = (
+        Figure().add_subplot(),
+        pd.DataFrame(np.resize([0.849, 1, -0.03, 0.001], (side, side))),
+    )
+    names = [f"tap{number}" for number in range(side)]
+    heatmaps.single_heatmap(
+        axes, frame.set_axis(names).set_axis(names, axis=1), MEASURES["cka"], "inferno", ("", "")
+    )
+    assert [text.get_text() for text in axes.texts] == texts
+
+
+def test_blocks_that_would_shorten_alike_keep_their_names():
+    axes, layers = Figure().add_subplot(), ["image.layers.0", "text.layers.0"]
+    mark_blocks(axes.xaxis, layers, "0.5")
+    assert [label.get_text() for label in axes.get_xticklabels()] == layers

@@ -44,7 +44,7 @@ def test_the_commented_config_and_the_docs_examples_pass():
     texts = [re.sub(r"^# (?=\w+:$| )", "", config, flags=re.M)]
     # The contributors' page uses components that its own examples declare.
     pages = set(ROOT.glob("docs/*.md")) - {ROOT / "docs" / "contributing.md"}
-    for page in (*pages, ROOT / "config" / "README.md"):
+    for page in (*pages, ROOT / "README.md"):
         texts += re.findall(r"^```yaml\n(.*?)^```", page.read_text(encoding="utf-8"), re.M | re.S)
     assert len(texts) > 2
     for text in texts:

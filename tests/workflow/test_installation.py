@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from study_folder import furnish, shell, succeed
+from study_folder import code_blocks, shell, succeed
 from support import ROOT, TINY
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
 
 @pytest.fixture(scope="module")
@@ -46,25 +46,59 @@ def install(source, tmp_path, monkeypatch, how):
     return programs, site
 
 
-def test_the_docs_study_from_a_wheel_in_a_fresh_folder(source, tmp_path, monkeypatch):
-    programs, _ = install(source, tmp_path, monkeypatch, "wheel")
-    page, study = (ROOT / "docs/studies.md").read_text(encoding="utf-8"), tmp_path / "study"
-    blocks = re.findall(r"^```\w+\n(.*?)^```", page, re.M | re.S)
-    start, loss, config, run, _, library = blocks
-    succeed(start, furnish(study), programs)
-    (study / "mine.py").write_text(loss)
-    with (study / "config/config.yaml").open("a", encoding="utf-8") as file:
-        file.write(config.replace("[0, 1, 2]", "[0, 1]"))
-    run = f"{run.strip()} --configfile '{TINY}'"
-    assert succeed(run, study, programs)["train_model"] == 6
-    table = pd.read_csv(study / "results/tables/main.csv")
-    assert (list(table), len(table)) == (["model", "eps", "attack", "mean", "sd", "runs"], 9)
-    succeed(f"python - <<'END'\n{library}END", study, programs)
+@pytest.fixture(scope="module")
+def wheel(source, tmp_path_factory):
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        yield install(source, tmp_path_factory.mktemp("wheel"), monkeypatch, "wheel")[0]
 
-    (study / "mine.py").write_text(f"# A comment.\n{loss}")
-    assert not succeed(f"{run} -n", study, programs)
-    (study / "mine.py").write_text(loss.replace("mse_loss", "l1_loss"))
-    assert succeed(f"{run} -n", study, programs)["train_model"] == 4
+
+def follow(tutorial, folder, programs):
+    """What each of its commands and scripts prints. The pipeline's networks are made tiny."""
+    page = (ROOT / f"docs/tutorial-{tutorial}.md").read_text(encoding="utf-8")
+    printed = []
+    for language, text in code_blocks(page.replace("[0, 1, 2]", "[0, 1]")):
+        if language == "py":
+            (folder / text.split()[1]).write_text(text)
+        elif language == "yaml":
+            with (folder / "config/config.yaml").open("a", encoding="utf-8") as config:
+                config.write(text)
+        else:
+            tiny = re.sub(r"robustlens (run|plan) .*", rf"\g<0> --configfile '{TINY}'", text)
+            command = tiny if language == "sh" else f"python - <<'END'\n{text}END"
+            code, output = shell(command, folder, programs)
+            assert code == 0, output[-5000:]
+            printed.append(output)
+    return printed
+
+
+def test_the_tutorial_on_a_papers_figure(wheel, tmp_path):
+    first, means, recoloured, report = follow("figure", tmp_path, wheel)
+    assert re.search(r"train_model +3\n", first)
+    assert "(d) Standard against robust" in means
+    assert re.search(r"plot_figure +1\ntotal +1\n", recoloured)
+    assert "results/report/index.html" in report
+
+
+def test_the_tutorial_on_audits(wheel, tmp_path):
+    _, sound, rounded, _ = follow("audit", tmp_path, wheel)
+    standard, robust, masked = map(float, re.findall(r": ([\d.]+)% of 397", sound + rounded))
+    assert max(standard, masked) < 30 < 45 < robust
+    assert float(re.search(r"PGD alone leaves ([\d.]+)%", rounded)[1]) > robust
+    assert sound.count("No check found") == 2
+    assert "no-gradient" in rounded
+    last = [pd.read_csv(tmp_path / f"{name}.csv").iloc[-1, -1] for name in ("standard", "robust")]
+    assert last[0] < last[1]
+
+
+def test_the_tutorial_on_a_study(wheel, tmp_path):
+    _, run, scores, plan = follow("study", tmp_path, wheel)
+    assert re.search(r"train_model +6\n", run)
+    table = pd.read_csv(tmp_path / "results/tables/main.csv")
+    assert (list(table), len(table)) == (["model", "eps", "attack", "mean", "sd", "runs"], 6)
+    assert scores.count("linf") == 2
+    assert re.search(r"train_model +4 ", plan)
+    (tmp_path / "mine.py").write_text("# A comment.\n" + (tmp_path / "mine.py.bak").read_text())
+    assert not succeed(f"robustlens run main -n --configfile '{TINY}'", tmp_path, wheel)
 
 
 def test_an_installed_package_builds_a_figure_in_any_folder(source, tmp_path, monkeypatch):

@@ -266,7 +266,7 @@ ATTACKS = Registry(
 def make(name: str | Callable[..., Any], **settings: Any) -> "Attack":
     """An attack, called as `attack(model, images, labels, generator=None)`.
 
-    docs/attacks.md explains each attack's settings. One that is left out, or None, takes its default.
+    docs/attacks.md explains the settings. One that is left out, or None, takes its default.
     A plug-in is "module:name", or a function `(model, images, labels)`, and takes its own.
     """
     kind = ATTACKS.find(name)

@@ -31,7 +31,8 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if need be.")] = Path
         raise RobustlensError(f"{config} exists. Edit it, or choose another folder.")
     write_text(config.with_name(FILE_NAME), schema_text())
     shutil.copyfile(snakefile().parent / USER_CONFIG, config)
-    typer.echo(f"Edit {config}. Then: cd {shlex.quote(str(folder))} && robustlens run fig2")
+    going_there = "" if folder == Path() else f"cd {shlex.quote(str(folder))} && "
+    typer.echo(f"Edit {config}. Then, for example: {going_there}robustlens run fig2")
 
 
 def schema() -> None:

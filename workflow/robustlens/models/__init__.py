@@ -92,7 +92,7 @@ def family_of(arch: str) -> Family:
     examples = ", ".join(name + family.example for name, family in ARCHITECTURES.items())
     raise RobustlensError(
         f"Unknown architecture '{arch}'. Use a name such as {examples}. "
-        "docs/library.md lists their other sizes."
+        "docs/own-models.md lists their other sizes."
     )
 
 

@@ -1,4 +1,4 @@
-"""A user's own datasets, models and figures. docs/own-models.md explains each key."""
+"""A user's own datasets, models and figures. docs/own-figures.md explains them."""
 
 import re
 from pathlib import Path

@@ -1,6 +1,6 @@
 """How one layer places the images, as far as its Gram matrix tells.
 
-The notation is that of docs/measures.md: K is the centred Gram matrix, and G the uncentred one.
+K is the centred Gram matrix, and G the uncentred one.
 Whatever a measure derives from a layer is kept, so that other layers and measures share it.
 """
 

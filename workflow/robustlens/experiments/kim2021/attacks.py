@@ -134,7 +134,7 @@ def ib_nrf(study: Study) -> Grid:
         ),
         "by limit": panel("Each image's closest success", tuple(by_limit), "RMS change allowed"),
     }
-    note = f"c, written above CW: {', '.join(names)}. Steps: {settings.attacks.cw_steps}."
+    note = f"The numbers above CW's points are c. Steps: {settings.attacks.cw_steps}."
     return Grid.of(shown, note=f"{note} Lower is stronger.")
 
 

@@ -103,7 +103,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "more-steps",
         ["more-steps"],
         before("more-steps"),
-        "A new start with twice the steps fooled {}, although they withstood the attacks before it.",
+        "A new start with twice the steps fooled {}, although they withstood earlier attacks.",
         not_run,
     )
     yield beats(
@@ -111,7 +111,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         unmasked,
         before(unmasked[0]) if unmasked else [],
         "A gradient that goes round the model's rounding, preprocessing or postprocessing fooled "
-        "{}, although they withstood the attacks before it.",
+        "{}, although they withstood earlier attacks.",
         "No step was found in the model that the gradient could go round.",
     )
     missed = "{}, although they withstood every attack that follows a gradient."

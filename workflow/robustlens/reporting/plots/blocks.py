@@ -7,7 +7,7 @@ from itertools import groupby
 
 from matplotlib.axis import Axis, XAxis
 
-from robustlens.reporting.plots.canvas import points
+from robustlens.reporting.plots.canvas import NO_BREAK, points
 
 MOST_BLOCKS = 16  # more boundaries than this would hide the data
 MOST_NAMED = 26  # blocks on one axis
@@ -21,7 +21,8 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
     blocks = _spans_of(layers)
     if not 1 < len(blocks) <= MOST_BLOCKS:
         if len(layers) <= MOST_BLOCKS:
-            axis.set_ticks(range(len(layers)), layers, rotation=90 * (isinstance(axis, XAxis)))
+            upright = isinstance(axis, XAxis) and max(map(len, layers)) > 2
+            axis.set_ticks(range(len(layers)), layers, rotation=90 * upright)
         return
     names = [_short(name) for name, _, _ in blocks]
     axis.set_ticks([(low + high) / 2 for _, low, high in blocks], names)
@@ -39,7 +40,7 @@ def block_note(axes: Iterable[Sequence[str]]) -> list[str]:
     names = " and ".join(
         dict.fromkeys(f"{_short(one[0][0])} to {_short(one[-1][0])}" for one in spans)
     )
-    note = f"Layers run from input to output; lines bound the network's blocks, {names}."
+    note = f"Layers run from input to output, and lines bound the blocks {names.replace(' ', NO_BREAK)}."
     return [note] if names else []
 
 

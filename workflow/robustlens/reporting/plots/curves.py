@@ -38,7 +38,8 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     layers = []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
-        lines |= _plot_left(axes[place], panel, points, looks)
+        for label, sample in _plot_left(axes[place], panel, points, looks).items():
+            lines.setdefault(label, sample)
         axes[place].set_title(canvas.wrapped(panel.title, 1.1 * canvas.panel_width(panels)))
         if panel.right_label:
             twins.append(axes[place].twinx())

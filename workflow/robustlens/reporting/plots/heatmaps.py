@@ -1,5 +1,6 @@
 """Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
 
+import re
 from collections.abc import Iterator, Mapping
 
 import matplotlib
@@ -97,10 +98,7 @@ def _fill(
             axes[place].imshow(
                 found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
             )
-            if panels[place].along != "layer":
-                _write_values(
-                    axes[place], found.frame, colours(scale(found.frame.to_numpy())), width
-                )
+            _write_values(axes[place], found.frame, colours(scale(found.frame.to_numpy())), width)
         spanned = [axes[place] for place in shown]
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
@@ -120,26 +118,17 @@ def _fill(
 
 
 def _write_values(axes: Axes, frame: pd.DataFrame, colours: Floats, inches: float) -> None:
-    """In each cell of a grid that has room for them, in black or white as its colour asks."""
+    """In each cell of a grid that has room for them, as ".85", in black or white."""
+    inches = min(inches, 1.3 * axes.bbox.width / axes.figure.dpi)  # A user's axes may be narrower.
     size = min(canvas.points(7), POINTS_PER_CELL_INCH * inches / max(frame.shape))
-    if size < canvas.points(SMALLEST_TEXT):
+    if size < canvas.points(SMALLEST_TEXT) or frame.abs().max().max() >= 10:
         return
     is_light = colours[..., :3] @ LUMINANCE > 0.5
     for (row, column), value in np.ndenumerate(frame.to_numpy()):
         if np.isfinite(value):
-            text, colour = (
-                f"{value:.2f}".replace("0.", "."),
-                "black" if is_light[row, column] else "white",
-            )
-            axes.text(
-                column,
-                row,
-                "1" if text == "1.00" else text,
-                color=colour,
-                size=size,
-                ha="center",
-                va="center",
-            )
+            text = re.sub(r"^(-?)0|\.00$", r"\1", f"{value:.2f}") if round(value, 2) else "0"
+            colour = "black" if is_light[row, column] else "white"
+            axes.text(column, row, text, color=colour, size=size, ha="center", va="center")
 
 
 def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
