@@ -40,7 +40,8 @@ def block_note(axes: Iterable[Sequence[str]]) -> list[str]:
     names = " and ".join(
         dict.fromkeys(f"{_short(one[0][0])} to {_short(one[-1][0])}" for one in spans)
     )
-    note = f"Layers run from input to output, and lines bound the blocks {names.replace(' ', NO_BREAK)}."
+    unbroken = names.replace(" to ", f"{NO_BREAK}to{NO_BREAK}")
+    note = f"Layers run from input to output, and lines bound the blocks {unbroken}."
     return [note] if names else []
 
 
