@@ -100,9 +100,7 @@ def _copy(entry: Entry) -> None:
         return
     picture = Image.open(Path(entry.target).with_suffix(".png")).convert("RGB")
     picture.thumbnail((PICTURE_WIDTH, 3 * PICTURE_WIDTH))
-    picture.quantize(method=Image.Quantize.FASTOCTREE).save(
-        GALLERY / f"{entry.name}.png", optimize=True
-    )
+    picture.quantize(dither=Image.Dither.NONE).save(GALLERY / f"{entry.name}.png", optimize=True)
 
 
 def _command(targets: str, config: Config) -> str:

@@ -14,11 +14,13 @@ def pooling_note(pools: Iterable[str], always: bool = False) -> list[str]:
     return [f"Pooling: {listed}."] if listed and (always or listed != "flatten") else []
 
 
-def baseline_note(baselines: Iterable[Floats | None]) -> list[str]:
+def baseline_note(baselines: Iterable[Floats | None], measure: str = "it") -> list[str]:
     known = [one[np.isfinite(one)] for one in baselines if one is not None]
     if not len(values := np.concatenate([[], *known])):
         return []
-    return [f"With one side's images shuffled, it is {values.min():.2f} to {values.max():.2f}."]
+    return [
+        f"With one side's images shuffled, {measure} is {values.min():.2f} to {values.max():.2f}."
+    ]
 
 
 def closer_note(anchor: str, first: str, second: str, found: Closer) -> str:

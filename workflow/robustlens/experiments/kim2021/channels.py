@@ -179,7 +179,7 @@ def ib_controls_claims(study: Study) -> Iterator[Claim]:
 
 
 @figure(
-    "Channels against beta, after standard training",
+    "Channels against β, after standard training",
     "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
 )
 def ib_fig2(study: Study) -> Grid:
@@ -208,7 +208,7 @@ def ib_fig2_claims(study: Study) -> Iterator[Claim]:
 
 
 @figure(
-    "Channels against beta, after adversarial training",
+    "Channels against β, after adversarial training",
     "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
 )
 def ib_beta(study: Study) -> Grid:
@@ -242,7 +242,9 @@ def ib_taylor(study: Study) -> Grid:
         return Curves(display_name(arch), series, *labels, top=None, log_axes="xy")
 
     networks = study.settings.bottleneck.networks
-    return Grid.of({arch: panel(arch) for arch in networks}, note="1 is the fitted noise.")
+    return Grid.of(
+        {arch: panel(arch) for arch in networks}, note="At a scale of 1, the noise is as fitted."
+    )
 
 
 @about(ib_taylor)

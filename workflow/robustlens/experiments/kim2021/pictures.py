@@ -90,7 +90,7 @@ def ib_fig5(study: Study) -> Grid:
 
 
 @figure(
-    "Inversions from the non-robust channels (0) to the robust ones (1)",
+    "Inversions from non-robust (0) to robust channels (1)",
     "Images that excite a blend of the two kinds of channel: clean above, attacked below.",
 )
 def ib_fig6(study: Study) -> Grid:

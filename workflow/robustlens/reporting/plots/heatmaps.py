@@ -40,7 +40,9 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
     frames = (cells[place].frame for place, panel in panels.items() if panel.along == "layer")
     notes += block_note(list(layers) for frame in frames for layers in frame.axes)
     notes += pooling_note(pool for found in cells.values() for pool in found.pools)
-    notes += baseline_note(found.baseline for found in cells.values())
+    for measure in dict.fromkeys(found.measure for found in cells.values()):
+        baselines = (found.baseline for found in cells.values() if found.measure == measure)
+        notes += baseline_note(baselines, measure)
     notes += canvas.undefined_note(
         name for place in panels for name in _undefined(panels[place], cells[place].frame)
     )
