@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
+from pygments.lexers.python import PythonLexer
+from sphinx.highlighting import lexers
+
 from robustlens.version import __version__
 
 sys.path.insert(0, str(Path(__file__).with_name("tools")))
@@ -13,6 +16,7 @@ exclude_patterns = ["_build", "_generated", "gallery/*.md"]
 
 myst_heading_anchors = 3
 myst_enable_extensions = ["html_image"]
+lexers["snakemake"] = PythonLexer()
 default_role = "code"  # Docstrings mark code with single backticks.
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"

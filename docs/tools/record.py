@@ -65,7 +65,7 @@ def gallery(shown: dict[str, dict[str, str]]) -> str:
         if entry.name in shown and entry.is_table:
             parts.append((GALLERY / f"{entry.name}.md").read_text(encoding="utf-8"))
         elif entry.name in shown:
-            parts.append(f"![{entry.title}](gallery/{entry.name}.png)\n")
+            parts.append(f"![{entry.title}](gallery/{entry.name}.webp)\n")
         usual = {"command": f"robustlens run {entry.name} --config scale=small"}
         parts.append(f"```console\n$ {shown.get(entry.name, usual)['command']}\n```\n")
     return "\n".join(parts)
@@ -100,7 +100,7 @@ def _copy(entry: Entry) -> None:
         return
     picture = Image.open(Path(entry.target).with_suffix(".png")).convert("RGB")
     picture.thumbnail((PICTURE_WIDTH, 3 * PICTURE_WIDTH))
-    picture.quantize(dither=Image.Dither.NONE).save(GALLERY / f"{entry.name}.png", optimize=True)
+    picture.save(GALLERY / f"{entry.name}.webp", quality=85, method=6)
 
 
 def _command(targets: str, config: Config) -> str:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import shlex
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
@@ -41,13 +42,14 @@ def render(report: Report) -> str:
     rows = [
         {key: "" if pd.isna(value) else value for key, value in row.items()}
         | {"estimate": verdicts.estimate_text(row), "threshold": verdicts.threshold_text(row)}
+        | _split_reason(row)
         for row in pd.read_csv(report.claims.path).to_dict("records")
     ]
     measured = [row for row in rows if row["estimate"]]
     sections = [section for one in report.exhibits if (section := _section(one, measured, config))]
     pictured = [one for one in sections if one.shown and one.shown["picture"]]
     # A reason that several claims share is given once, at the top.
-    reasons = Counter(row["reason"] for row in measured if row["verdict"] == verdicts.INCONCLUSIVE)
+    reasons = Counter(row["cause"] for row in measured if row["verdict"] == verdicts.INCONCLUSIVE)
     return filled_in(
         "page.html",
         report=report,
@@ -82,6 +84,14 @@ def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> Sect
         return Section(exhibit.name, exhibit.title, exhibit.origin, None, own) if own else None
     shown = vars(exhibit) | _as_built(exhibit.name, exhibit.target.path, config)
     return Section(exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own)
+
+
+def _split_reason(row: Record) -> dict[str, str]:
+    """The first sentence says why a claim is inconclusive. Any others are remarks on it."""
+    cause, *remark = re.split(
+        r"(?<=\.) ", "" if pd.isna(row["reason"]) else row["reason"], maxsplit=1
+    )
+    return {"cause": cause, "remark": "".join(remark)}
 
 
 def _counts(claims: Iterable[Record]) -> dict[str, int]:
