@@ -1,8 +1,7 @@
 # yaml-language-server: $schema=config.schema.json
 
-# Your settings. They are laid over scales/paper.yaml, where every key is explained, and over
-# the chosen scale's own file. Any of them can be set here. The first line lets an editor complete
-# and check them.
+# Your settings. They override those of the chosen scale. The manual's Config reference explains
+# every key, as does scales/paper.yaml in a clone. The first line lets an editor check them.
 
 scale: demo # demo, small, long or paper
 
@@ -12,7 +11,7 @@ scale: demo # demo, small, long or paper
 # A folder with dataset archives or unpacked datasets, which are used before any download.
 # data_dir: ~/datasets
 
-# For workflow/profiles/slurm.
+# For --profile slurm.
 # cluster:
 #   partition: cpu
 #   gpu_partition: gpu
@@ -26,7 +25,7 @@ scale: demo # demo, small, long or paper
 #   colormap: viridis
 
 # Your own models and images. Each figure becomes a target: `robustlens run my_figure`. Paths start
-# at the folder that you run in. docs/own-figures.md explains them.
+# at the folder that you run in. See "Make figures and tables" in the manual.
 # own:
 #   datasets:
 #     pets: { path: pets, size: 32 } # SPLIT/CLASS/ or CLASS/ folders, or an .npz file
@@ -40,7 +39,7 @@ scale: demo # demo, small, long or paper
 #       std: [0.229, 0.224, 0.225]
 #   figures:
 #     my_figure:
-#       kind: heatmap # or curves, bars, table, examples, channels, scatter, inversions
+#       kind: heatmap # or curves, bars, table, audit, matrix, examples, channels, scatter, inversions
 #       dataset: pets
 #       panels:
 #         - { rows: robust, columns: resnet }

@@ -67,7 +67,7 @@ def gallery(shown: dict[str, dict[str, str]]) -> str:
         elif entry.name in shown:
             parts.append(f"![{entry.title}](gallery/{entry.name}.webp)\n")
         usual = {"command": f"robustlens run {entry.name} --config scale=small"}
-        parts.append(f"```console\n$ {shown.get(entry.name, usual)['command']}\n```\n")
+        parts.append(f"```bash\n{shown.get(entry.name, usual)['command']}\n```\n")
     return "\n".join(parts)
 
 

@@ -55,6 +55,6 @@ def succeed(command, folder, programs=None):
 
 
 def code_blocks(page):
-    """Each one's language and text. Output, and commands after a prompt, are not to be run."""
+    """Each one's language and text. Output is not to be run, nor a block marked `bash`."""
     blocks = re.findall(r"^```(\S*)\n(.*?)^```", page, re.M | re.S)
     return [one for one in blocks if re.fullmatch("sh|py|python|yaml|snakemake", one[0])]

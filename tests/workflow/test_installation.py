@@ -96,7 +96,7 @@ def test_the_tutorial_on_a_study(wheel, tmp_path):
     table = pd.read_csv(tmp_path / "results/tables/main.csv")
     assert (list(table), len(table)) == (["model", "eps", "attack", "mean", "sd", "runs"], 6)
     assert scores.count("linf") == 2
-    assert re.search(r"train_model +4 ", plan)
+    assert re.search(r"train_model +4 .*its code changed", plan)
     (tmp_path / "mine.py").write_text("# A comment.\n" + (tmp_path / "mine.py.bak").read_text())
     assert not succeed(f"robustlens run main -n --configfile '{TINY}'", tmp_path, wheel)
 

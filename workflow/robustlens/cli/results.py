@@ -89,10 +89,12 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
     for layout in (claims, page):
         # Through JSON, as a job gets it: that rounds its weights, which can move a last digit.
         job.run(from_json(layout.to_json()), config=as_given(*layers))
-    counts = pd.read_csv(claims.path)["verdict"].value_counts()
-    summary = ", ".join(f"{verdict} {count}" for verdict, count in counts.items())
+    rows = pd.read_csv(claims.path)
+    counts = rows.dropna(subset="value")["verdict"].value_counts()
+    summary = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())
     typer.echo(
-        f"Claims at scale={settings.scale}: {summary}.\nWrote {claims.path} and {page.path}."
+        f"{counts.sum()} of {len(rows)} claims are measured at scale={settings.scale}"
+        f"{f' ({summary})' if summary else ''}.\nWrote {claims.path} and {page.path}."
     )
 
 

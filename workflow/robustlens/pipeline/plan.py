@@ -4,17 +4,19 @@ import subprocess
 import sys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.pipeline.costs import cost_of, is_trained
-from robustlens.pipeline.freshness import Freshness
+from robustlens.pipeline.freshness import Freshness, stored_spec
 from robustlens.pipeline.launch import Overrides
 from robustlens.pipeline.resources import wants_gpu
 from robustlens.pipeline.status import finished_epochs, share_left
 from robustlens.runtime.memory import GB
 from robustlens.specs import Model, Result
+from robustlens.specs.encoding import from_json
+from robustlens.storage import RECEIPT
 
 REASONS = {
     "missing": "not built yet",
@@ -89,7 +91,16 @@ def _reason(result: Result, status: str, freshness: Freshness) -> str:
         return "already trained, so only confirmed"
     if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
         return f"resumes after epoch {epochs}"
+    if isinstance(result, Model) and _has_an_earlier_form(result):
+        return "its code changed, so it is a new model"
     return freshness.fault(result) or REASONS.get(status, "an input is rebuilt")
+
+
+def _has_an_earlier_form(model: Model) -> bool:
+    """Whether a finished model differs from it in nothing but the code that trained it."""
+    specs = filter(None, map(stored_spec, model.folder.parent.glob(f"*/{RECEIPT}")))
+    others = (one for one in map(from_json, specs) if one.code != model.code)
+    return any(replace(one, code=model.code).digest == model.digest for one in others)
 
 
 def _depth(result: Result) -> int:

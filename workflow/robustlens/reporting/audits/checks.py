@@ -60,17 +60,23 @@ def _of_the_gradient(record: AuditRecord) -> Iterator[Check]:
         yield Check("no-gradient", True, "The model gives no gradient for its input.")
         yield Check("misleading-gradient", None, "There is no gradient to examine.")
         return
+    faults = record.diagnosis.faults
+    is_all_missing = any(
+        is_absent and count == examined for _, count, examined, is_absent in faults
+    )
     for name, wanted, sound in (
         ("no-gradient", True, "The gradient is finite and not zero."),
         ("misleading-gradient", False, "The gradient predicts how the output changes nearby."),
     ):
         found = [
             f"For {count} of {examined} images examined, the gradient {text}."
-            for text, count, examined, is_absent in record.diagnosis.faults
+            for text, count, examined, is_absent in faults
             if is_absent == wanted
         ]
         if record.diagnosis.is_random and not wanted:
             yield Check(name, None, "Two passes of a random model cannot be compared.")
+        elif is_all_missing and not wanted:
+            yield Check(name, None, "There is no gradient to examine.")
         else:
             yield Check(name, bool(found), " ".join(found) or sound)
 
