@@ -46,6 +46,8 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     if re.search(r"^snakemake ", page.read_text(encoding="utf-8"), re.M):
         Checkout(tmp_path)
+    elif page.stem == "configuration":
+        succeed("robustlens init", tmp_path)
     for language, text in examples(page):
         if language == "yaml":
             (tmp_path / "config").mkdir(exist_ok=True)

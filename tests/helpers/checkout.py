@@ -13,7 +13,7 @@ from support import ROOT, TINY
 
 class Checkout:
     def __init__(self, folder, source=None):
-        self.folder = folder
+        self.folder, self.tiny = folder, TINY
         if source:
             shutil.copytree(source.folder, folder, dirs_exist_ok=True)
             return
@@ -22,13 +22,19 @@ class Checkout:
             shutil.copytree(ROOT / name, folder / name)
 
     def attempt(self, *arguments, tiny=True):
-        command = ["snakemake", *arguments, "--cores", "2", *["--configfile", str(TINY)] * tiny]
+        command = [
+            "snakemake",
+            *arguments,
+            "--cores",
+            "2",
+            *["--configfile", str(self.tiny)] * tiny,
+        ]
         return self._launch(subprocess.run, command, subprocess.PIPE)
 
     def start(self, *arguments):
         """Snakemake in the background. `output` is what it has printed."""
         with (self.folder / "output.txt").open("w") as output:
-            command = ["snakemake", *arguments, "--configfile", str(TINY)]
+            command = ["snakemake", *arguments, "--configfile", str(self.tiny)]
             return self._launch(subprocess.Popen, command, output)
 
     def output(self):

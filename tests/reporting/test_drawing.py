@@ -1,15 +1,21 @@
+from pathlib import Path
+
 import h5py
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from matplotlib.figure import Figure
+from support import tiny_model
 
 from robustlens.experiments.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
+from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages import write_table
 from robustlens.reporting import text, tidy
 from robustlens.reporting.plots import bars, canvas, curves, heatmaps
 from robustlens.reporting.plots.blocks import mark_blocks
 from robustlens.similarity import MEASURES
+from robustlens.storage import WEIGHTS, create_hdf5
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 LAYERS = ["conv1", "block1.a", "block1.b", "block2.a", "fc"]
@@ -77,8 +83,14 @@ def test_named_points_keep_their_order_on_a_curve_that_doubles_back(monkeypatch)
 
 def test_a_frozen_run_gets_no_credit_for_the_epochs_before_it_froze():
     pd.DataFrame({"epoch": [1, 2, 3, 4], "score": [10, 50, 30, 20]}).to_csv("metrics.csv")
-    series = Series("", "best", (Stored("receipt.json"),) * 2, "score", x=(1, 2))
-    assert tidy.series_points(series).values.to_dict() == {1: 50, 2: 30}
+    model = tiny_model()
+    write_tensors(Path(WEIGHTS), {"w": torch.ones(1)}, {"spec": model.to_json()})
+    with create_hdf5(model.dataset.path, "{}") as file:
+        file["test/labels"] = np.zeros(500)
+    points = tidy.series_points(Series("", "best", (Stored("receipt.json"),) * 2, "score", (1, 2)))
+    assert points.values.to_dict() == {1: 50, 2: 30}
+    # Wilson's interval for 4 of the model's 8 validation images.
+    assert points.intervals[0] == pytest.approx((21.52, 78.48), abs=0.01)
 
 
 def test_a_table_counts_correct_images_and_keeps_text_as_text():

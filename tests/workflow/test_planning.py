@@ -14,7 +14,7 @@ def test_a_dry_run_at_paper_scale_plans_each_model_once(tmp_path):
     resnets = 2 + 2 * 2 * 2  # CIFAR-10, then two depths on two datasets
     similarity = widths + other_threats + trades + seeds + frozen + budgets + resnets
     assert jobs["train_model"] == similarity + bottleneck + 1  # and the joint network
-    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 44)
+    assert (jobs["download_dataset"], jobs["import_model"], jobs["plot_figure"]) == (6, 9, 46)
 
 
 @pytest.mark.parametrize(

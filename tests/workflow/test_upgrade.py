@@ -49,7 +49,7 @@ TARGETS = (
 @pytest.fixture(scope="module")
 def released(tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
-    command = "git", "archive", RELEASE, "Snakefile", "config", "workflow"
+    command = "git", "archive", RELEASE, "Snakefile", "config", "workflow", "tests/tiny.yaml"
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip(f"needs commit {RELEASE} in the git history")
@@ -57,6 +57,7 @@ def released(tmp_path_factory):
     shutil.rmtree(folder / "workflow")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+    checkout.tiny = folder / "tests" / "tiny.yaml"  # Today's has keys that the release refuses.
     write_folder(furnish(folder) / "data", cifar_files())
     shutil.copy(ROOT / "tests" / "helpers" / "cifar_networks.py", folder)
     (folder / "config" / "config.yaml").write_text(yaml.safe_dump(CONFIG))

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from robustlens.experiments.layouts import Claim, Layout, Quantity, results_in
 from robustlens.experiments.layouts.base import OverRuns
-from robustlens.specs import Result
+from robustlens.specs import Dataset, Result
 from robustlens.specs.encoding import Spec
 
 Part = TypeVar("Part")
@@ -48,5 +48,7 @@ def _merged(each: Sequence[Any]) -> Any:
 
 def _are_independent(each: Sequence[Spec]) -> bool:
     """A checkpoint is the same under every seed, and Figure 9 has several seeds of its own."""
-    paths = [{result.path for result in results_in(one)} for one in each]
+    paths = [
+        {one.path for one in results_in(spec) if not isinstance(one, Dataset)} for spec in each
+    ]
     return len(set().union(*paths)) == sum(map(len, paths))

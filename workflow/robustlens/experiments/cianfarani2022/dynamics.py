@@ -258,8 +258,10 @@ def fig29(study: Study) -> Grid:
     frozen = tuple(replace(model, freeze=Freeze("block1", epoch)) for epoch in epochs)
     column = "adversarial_val_accuracy"
     series = (
-        Series("Block 1 frozen", "best", frozen, column, epochs),
-        Series("Never frozen", "best", (model,) * len(epochs), column, epochs),
+        Series("Block 1 frozen", "best", frozen, column, epochs, dataset=model.dataset),
+        Series(
+            "Never frozen", "best", (model,) * len(epochs), column, epochs, dataset=model.dataset
+        ),
     )
     labels = "Last epoch that trains block 1", "Best later adversarial accuracy (%)"
     panel = Curves(robustness_name(model), series, *labels, top=None)

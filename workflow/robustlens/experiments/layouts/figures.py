@@ -52,6 +52,7 @@ class Series(OverRuns):
     y: tuple[Statistic, ...] = ()
     right_axis: bool = False
     group: str = ""  # Series of one group share a colour, and differ in their dashes.
+    dataset: Result | None = None  # for "best", whose intervals depend on its number of images
     runs: int = 1
 
 
