@@ -11,7 +11,7 @@ from support import tiny_model
 from robustlens.experiments.layouts import Curves, Heatmap, Series, Statistic, Stored, Table
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages import write_table
-from robustlens.reporting import text, tidy
+from robustlens.reporting import page, text, tidy
 from robustlens.reporting.plots import bars, canvas, curves, heatmaps
 from robustlens.reporting.plots.blocks import mark_blocks
 from robustlens.similarity import MEASURES
@@ -110,6 +110,23 @@ def test_a_table_counts_correct_images_and_keeps_text_as_text():
     latex = table.path.with_suffix(".tex").read_text()
     assert r"a\_b \& 5\% & 75.00 & 25.00 & -- \\" in latex
     assert r"\textbackslash{}input\{x\} Images: 4 test." in latex
+
+
+def test_a_reader_gets_each_interval_beside_its_value():
+    with h5py.File("a", "w") as file:
+        file.attrs["split"] = "test"
+        file["labels"], file["final/clean_prediction"] = [0, 1, 2, 3], [0, 1, 2, 9]
+    row = "a_b", Statistic("clean_accuracy", (Stored("a"),))
+    table = Table("t", "Title", "", ("name", "clean"), ("Name", "Clean"), (row,), intervals=True)
+    write_table.run(table)
+    # Wilson's interval for three of four is 30.06% to 95.44%.
+    assert table.path.with_suffix(".md").read_text().splitlines() == [
+        "| Name | Clean |",
+        "|---|---:|",
+        r"| a\_b | 75.00 (30.1 to 95.4) |",
+    ]
+    in_report = page._with_intervals_folded(pd.read_csv(table.path, dtype=str))
+    assert in_report.to_dict("list") == {"name": ["a_b"], "clean": ["75.00 (30.06 to 95.44)"]}
 
 
 def test_a_curve_is_not_drawn_across_an_undefined_point(monkeypatch):

@@ -117,11 +117,21 @@ def _as_built(name: str, path: Path, config: Record) -> dict[str, Any]:
         "record": record,
         "versions": json.loads(record["versions"]),
         "picture": as_base64(picture.read_bytes()) if picture.exists() else "",
-        "numbers": _summary(numbers) if summarised else numbers,
+        "numbers": _summary(numbers) if summarised else _with_intervals_folded(numbers),
         "summarised": summarised,
         "rows": len(numbers),
         "file": _embedded(path.with_suffix(".csv")),
     }
+
+
+def _with_intervals_folded(numbers: pd.DataFrame) -> pd.DataFrame:
+    """The columns NAME_low and NAME_high go in brackets after NAME."""
+    folded = numbers.copy()
+    for name in numbers.columns:
+        if f"{name}_low" in numbers:
+            low, high = folded.pop(f"{name}_low"), folded.pop(f"{name}_high")
+            folded[name] += (" (" + low + " to " + high + ")").where(low != "", "")
+    return folded
 
 
 def _summary(numbers: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Tables as numbers, and as LaTeX for the booktabs package."""
+"""Tables as numbers for a program, and as LaTeX (booktabs) and Markdown for a reader."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -9,12 +9,12 @@ import pandas as pd
 from robustlens.experiments.labels import cell_label
 from robustlens.experiments.layouts import Statistic, Table
 from robustlens.reporting.statistics import Estimate, estimate
-from robustlens.reporting.text import to_latex
+from robustlens.reporting.text import to_latex, to_markdown
 
 Cell = str | Estimate | None
 
 
-def tabulate(table: Table) -> tuple[pd.DataFrame, str]:
+def tabulate(table: Table) -> tuple[pd.DataFrame, str, str]:
     rows: list[list[Cell]] = [
         [
             replace(estimate(cell), published=cell.published)
@@ -24,7 +24,7 @@ def tabulate(table: Table) -> tuple[pd.DataFrame, str]:
         ]
         for row in table.rows
     ]
-    return _numbers(table, rows), _latex(table, rows)
+    return _numbers(table, rows), _latex(table, rows), _markdown(table, rows)
 
 
 def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
@@ -69,6 +69,21 @@ def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
     caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
     alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
     return booktabs(caption, alignment, table.headings, (map(written, row) for row in rows))
+
+
+def _markdown(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
+    def written(cell: Cell) -> str:
+        if not isinstance(cell, Estimate):
+            return cell_label(cell or "")
+        text = _text(cell)
+        if _is_mean(cell):
+            text += f" ± {_sd(cell)}"
+        elif table.intervals and text and cell.interval:
+            text += " ({:.1f} to {:.1f})".format(*cell.interval)
+        return f"{text} ({_number(cell.published)})" if cell.published else text
+
+    labels = sum(isinstance(cell, str) for cell in rows[0])
+    return to_markdown(table.headings, (list(map(written, row)) for row in rows), labels)
 
 
 def booktabs(

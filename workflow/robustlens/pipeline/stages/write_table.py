@@ -11,8 +11,10 @@ from robustlens.storage import write_text
 def run(spec: Table | Scores | Claims) -> None:
     if isinstance(spec, Scores):
         numbers, latex, markdown = tabulate_scores(spec)
+    elif isinstance(spec, Table):
+        numbers, latex, markdown = tabulate(spec)
     else:
-        numbers, latex = tabulate(spec) if isinstance(spec, Table) else tabulate_claims(spec)
+        numbers, latex = tabulate_claims(spec)
         cells = numbers.round(4).astype(str).mask(numbers.isna(), "")
         markdown = to_markdown(list(numbers.columns), cells.to_numpy().tolist())
     write_text(spec.path.with_suffix(".tex"), latex)
