@@ -49,7 +49,7 @@ def test_the_gallery_has_every_target_as_the_catalogue_describes_it():
 
 
 def test_each_recorded_verdict_has_todays_threshold_and_a_command_that_gives_it():
-    rows = pd.read_csv(DOCS / "verdicts.csv", dtype={"seeds": str}).fillna("")
+    rows = pd.read_csv(DOCS / "verdicts.csv", dtype={"seeds": str}).astype(object).fillna("")
     settings_of = rows["command"].map(lambda one: one.partition("--config ")[2])
     for settings, same in rows.groupby(settings_of):
         study = Catalogue(load_settings(*read_layers([], shlex.split(settings)))).study
