@@ -31,7 +31,7 @@ INTRODUCTION = """# Gallery
 Every target, with the command that builds it. Where we have run it on real data, the picture is
 from that run. A picture whose footer says "Scale: demo" shows only the layout, since standard and
 robust networks look alike on generated digits. [Reading a figure](figures.md) explains the axes
-and the CSV.
+and the CSV. In a table, ± is the standard deviation over seeds.
 """
 
 Config = dict[str, Any]
