@@ -30,19 +30,25 @@ NORMS = "linf", "l2", "l1"
 
 @pytest.fixture(scope="module")
 def undefended():
-    """A small network that has learnt scikit-learn's digits, and 40 that it has not seen."""
+    """A small network that has learnt scikit-learn's digits, and 40 that it has not seen.
+
+    It is trained in float64, since each CPU's rounding in float32 would lead to another network.
+    """
     torch.manual_seed(0)
     digits = load_digits()
-    images = torch.tensor(digits.images / 32 + 0.25).float()[:, None].repeat(1, 3, 1, 1)
-    labels = torch.tensor(digits.target)
-    layers = nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, 2), nn.ReLU()
-    network = nn.Sequential(*layers, nn.Flatten(), nn.Linear(144, 10))
+    images = torch.tensor(digits.images / 32 + 0.25)[:, None].repeat(1, 3, 1, 1)
+    labels, double = torch.tensor(digits.target), {"dtype": torch.float64}
+    network = nn.Sequential(
+        *(nn.Conv2d(3, 16, 3, padding=1, **double), nn.ReLU()),
+        *(nn.Conv2d(16, 16, 3, 2, **double), nn.ReLU()),
+        *(nn.Flatten(), nn.Linear(144, 10, **double)),
+    )
     adam = torch.optim.Adam(network.parameters(), 0.01)
     for rows in torch.randint(40, len(labels), (300, 64)):
         adam.zero_grad()
         nn.functional.cross_entropy(network(images[rows]), labels[rows]).backward()
         adam.step()
-    return network.eval(), images[:40], labels[:40]
+    return network.float().eval(), images[:40].float(), labels[:40]
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -84,6 +90,14 @@ def test_a_mask_is_flagged_and_got_round(undefended, name):
     assert flag in audit.flags
     assert audit.accuracy < 5
     assert flag in audit.summary()
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_randomly_shifted_model_is_brought_down_under_any_seed(undefended, seed):
+    """An attack on the exact mean over all nine shifts leaves none of these images."""
+    network, images, labels = undefended
+    model = MASKS["shifted and rounded"][0](network)
+    assert rl.audit(model, images, labels, eps=0.2, effort="quick", seed=seed).accuracy < 1
 
 
 def test_a_model_that_hides_everything_falls_to_queries_or_a_transfer(undefended):

@@ -54,6 +54,15 @@ def lead(logits: Tensor, labels: Tensor, aims: Tensor | None = None) -> Tensor:
     return (logits.gather(1, aims[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
+def unfooled_lead(logits: Tensor, labels: Tensor, aims: Tensor | None = None) -> Tensor:
+    """The lead, which stops counting once it is won.
+
+    Averaged over a random model's draws, it works on those that are still answered correctly. The
+    other losses gain more by pushing the wrong answers further.
+    """
+    return F.logsigmoid(lead(logits, labels, aims))
+
+
 def logit_ratio(logits: Tensor, labels: Tensor, aims: Tensor | None = None) -> Tensor:
     """DLR: Equations 6 and 7 of Croce and Hein 2020. With too few classes it is the bare lead."""
     needed = 3 if aims is None else 4

@@ -7,6 +7,9 @@ from robustlens.errors import RobustlensError, known_name
 from robustlens.registry.settings import Setting
 
 PGD_STEPS = 20
+# How often a random model is asked about an attacked image. An image is attacked no further once
+# every answer is wrong, which must not happen by luck to one that is right a tenth of the time.
+VERDICT_DRAWS = 100
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class Effort:
     l1_restarts: int
     random_points: int
     queries: int
-    draws: int  # of a random model, for each gradient and each verdict
+    draws: int  # of a random model, for each gradient
     curve_targets: int
 
     @property

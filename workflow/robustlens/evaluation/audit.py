@@ -14,12 +14,13 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks import make
+from robustlens.attacks.apgd import apgd
 from robustlens.attacks.least_distance import least_distances
-from robustlens.attacks.losses import cross_entropy, margins_of
+from robustlens.attacks.losses import cross_entropy, margins_of, unfooled_lead
 from robustlens.attacks.norms import NORMS
 from robustlens.attacks.victim import Victim, in_turn
 from robustlens.datasets.batching import ImageSource
-from robustlens.evaluation import EFFORTS, PGD_STEPS
+from robustlens.evaluation import EFFORTS, PGD_STEPS, VERDICT_DRAWS
 from robustlens.evaluation.accuracy import seeded_batches
 from robustlens.evaluation.diagnosis import Victims, diagnose
 from robustlens.evaluation.records import UNMASKED, AuditRecord, Diagnosis, Shares
@@ -74,7 +75,7 @@ class _Batch:
         self._audit, self._effort, self._norm = audit, EFFORTS[audit.effort], NORMS[audit.norm]
         self._images, self._labels = task.images, task.labels
         self._victims = Victims(model, task.images, diagnosis, self._effort.draws)
-        self._judge = Victim(model, draws=self._effort.draws if diagnosis.is_random else 1)
+        self._judge = Victim(model, draws=VERDICT_DRAWS if diagnosis.is_random else 1)
         self._worst_images = task.images.clone()  # which a random model is asked about again
         clean = _array(self._judge.share_right(task.images, task.labels))
         self.record = AuditRecord(
@@ -136,6 +137,14 @@ class _Batch:
             for victim in victims:
                 search = self._run(name, victim, steps=effort.steps, **settings)
                 yield partial(self._attack, prefix + part, search)
+        for victim in victims if is_random else ():
+            yield partial(self._attack, f"{prefix}apgd-unfooled", partial(self._unfooled, victim))
+
+    def _unfooled(
+        self, victim: Victim, images: Tensor, labels: Tensor, random: Generator
+    ) -> Tensor:
+        ball, steps = (self._norm, self._audit.eps), 2 * self._effort.steps
+        return apgd(victim, images, labels, *ball, steps, random, unfooled_lead)
 
     def _run(self, name: str, victim: Victim, **settings: int) -> Search:
         attack = make(name, norm=self._audit.norm, eps=self._audit.eps, **settings)

@@ -23,6 +23,7 @@ from robustlens.runtime.modes import private_random_state
 
 DETOURS = (False, False), (False, True), (True, False), (True, True)  # the boldest last
 COMPARED = 8  # images, on which two gradients are held against each other
+COMPARED_DRAWS = 8  # of a random model
 SAME = 0.98  # the cosine above which they are one
 
 
@@ -35,18 +36,24 @@ def diagnose(model: nn.Module, task: Task, norm: str, eps: float) -> Diagnosis:
     if differentiable := has_gradient(model, images):
         nearby = NORMS[norm].random_point(images, eps, Generator().manual_seed(0))
         faults = gradient_faults(model, images, nearby, answers, logits, random)
-    detours = [] if is_plain(model) and not faults else _detours(model, images, answers)
+    detours = [] if is_plain(model) and not faults else _detours(model, images, answers, random)
     return Diagnosis(random, task.is_squashed, differentiable, list(map(astuple, faults)), detours)
 
 
-def _detours(model: nn.Module, images: Tensor, answers: Tensor) -> list[tuple[bool, bool]]:
+def _detours(
+    model: nn.Module, images: Tensor, answers: Tensor, is_random: bool
+) -> list[tuple[bool, bool]]:
+    """In a single draw, a random step may do nothing, and then no detour round it would show."""
+    draws = COMPARED_DRAWS if is_random else 1
     images, answers = images[:COMPARED], answers[:COMPARED]
     known, detours = [torch.zeros_like(images).flatten(1)], []
     for detour in (None, *DETOURS):
         # A model may fail on a detour in any way. Each gets the same draws, if the model is random.
         with suppress(Exception), private_random_state(images.device):
             network = Unmasked(model, *detour) if detour else model
-            gradient = direction(Victim(network).slopes(images, lead, answers)[2]).flatten(1)
+            gradient = direction(
+                Victim(network, draws=draws).slopes(images, lead, answers)[2]
+            ).flatten(1)
             if not any(_are_alike(gradient, one) for one in known):
                 known.append(gradient)
                 detours += [detour] if detour else []

@@ -54,7 +54,7 @@ STAGES = Registry(
             _stage("prepare_dataset", "a6c19e333c"),
             _stage("import_model", "7857cafadd"),
             _stage("evaluate_attack", "1cdc1a40ae", "robustlens.attacks.base:Attack"),
-            _stage("audit_model", "audit", "robustlens.attacks.base:Attack"),
+            _stage("audit_model", "audit", "robustlens.attacks.base:Attack", revision=2),
             _stage("transfer_attacks", "transfer", "robustlens.attacks.base:Attack"),
             _stage("evaluate_corruptions", "corruptions"),
             _stage("extract_activations", "13b26a6434"),
