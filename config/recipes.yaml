@@ -3,6 +3,7 @@
 recipes:
   fast: &fast
     loss: fast
+    arguments: { clamp_start: true }
     eps: 8/255
     steps: 10
     clean_start: 0
@@ -13,7 +14,8 @@ recipes:
     momentum: 0.9
     lowest_momentum: 0.8
     weight_decay: 0.0005
-  n-fgsm: { <<: *fast, loss: n-fgsm, epochs: 30 }
+    held_out: 1000 # One step can overfit catastrophically, so the best epoch is kept.
+  n-fgsm: { <<: *fast, loss: n-fgsm, arguments: {}, epochs: 30 }
   fast-mnist:
     loss: fast
     eps: 0.3
@@ -27,6 +29,7 @@ recipes:
     momentum: 0.9
     weight_decay: 0
     augment: false
+    held_out: 1000
     validation_images: 1000
   early-stopping: &rice
     loss: pgd
@@ -41,5 +44,48 @@ recipes:
     learning_rate: 0.1
     momentum: 0.9
     weight_decay: 0.0005
+    padding: reflect
     held_out: 1000
   awp: { <<: *rice, loss: awp }
+  wang-2023:
+    loss: trades
+    arguments: { divergence_weight: 5, start: anywhere }
+    eps: 8/255
+    steps: 10
+    step_size: 2/255
+    attack_mode: batch
+    clean_start: 0
+    label_smoothing: 0.1
+    extra: { dataset: generated, share: 0.7 }
+    epochs: 400
+    batch_size: 512
+    schedule: cosine-cycle
+    learning_rate: 0.2
+    momentum: 0.95
+    lowest_momentum: 0.85
+    nesterov: true
+    weight_decay: 0.0005
+    no_decay: norms
+    averaging: 0.995
+    held_out: 1024
+  singh-2023:
+    loss: apgd
+    eps: 4/255
+    steps: 2
+    clean_start: 0
+    label_smoothing: 0.1
+    cutmix: true
+    mixup: 0.8
+    rand_augment: 9
+    erasing: 0.25
+    epochs: 300
+    batch_size: 640
+    optimiser: adamw
+    schedule: cosine
+    warm_up: 20/300
+    learning_rate: 0.001
+    momentum: 0.9
+    second_beta: 0.95
+    weight_decay: 0.05
+    no_decay: biases
+    averaging: 0.9999

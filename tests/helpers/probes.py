@@ -26,6 +26,7 @@ from support import (
     mnist_files,
     noise_images,
     quick_attack,
+    scored,
     tiny_model,
     write_corruptions,
 )
@@ -46,7 +47,6 @@ from robustlens.similarity import MEASURES
 from robustlens.specs import audits
 from robustlens.specs.encoding import file_hash
 from robustlens.training import LOSSES, OPTIMISERS, SCHEDULES, TRAINER
-from robustlens.training.objectives import BatchLoss
 from robustlens.training.trainer import Trainer
 
 GOLDEN = ROOT / "tests" / "golden" / "numbers.json"
@@ -145,17 +145,17 @@ def _loss(kind):
     weights = dict.fromkeys(kind.settings.keys() & {"clean_weight"}, 0.3)
     objective = objective_of(kind.name, weights, specs.Attack("linf", 0.03, 2), 0)
     objective = replace(objective, more_attacks=(specs.Attack("l2", 0.5, 2),) * kind.joint)
-    loss, _ = BatchLoss(objective, network.train(), torch.default_generator)(images, labels)
+    loss = scored(objective, network.train(), images, labels, torch.default_generator).loss
     return loss, *torch.autograd.grad(loss, [network[0].weight, network[4].weight])
 
 
 def _optimiser(kind):
     weight = torch.linspace(-1, 1, 8).double()
     recipe = specs.Recipe(1, 2, "cosine", 0.1, 0.9, 0.01, 1)
-    optimiser = kind.load()({"weight": weight}, recipe, weight.device)
+    optimiser = kind.load()({"weight": weight}, recipe)
     for share in (0.5, 1, 0.25):
         optimiser.follow_schedule(share)
-        optimiser.step(["weight"], [weight.cos()])
+        optimiser.step({"weight": weight.cos()})
     return (weight,)
 
 
@@ -213,7 +213,7 @@ def _raw_files(name):
 def _pixels_and_labels(contents):
     # Means over rows of pixels, since a resampler may round a few of them the other way.
     splits = contents.train, contents.test
-    means = [pixels.mean((0, 2), dtype=np.float64).round(0) for pixels, _ in splits]
+    means = [pixels[:].mean((0, 2), dtype=np.float64).round(0) for pixels, _ in splits]
     return *means, *(labels for _, labels in splits), float(contents.mirror)
 
 

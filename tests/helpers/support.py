@@ -6,6 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 import numpy as np
+import torch
 import yaml
 from PIL import Image
 
@@ -16,6 +17,9 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.settings.loading import SCALES, load_settings
 from robustlens.specs import Attack, Objective
 from robustlens.training import with_current_code
+from robustlens.training.batches import Batch
+from robustlens.training.forward import Forward
+from robustlens.training.objectives import BatchLoss
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"
@@ -51,6 +55,11 @@ def quick_attack(name, **settings):
     few = {"steps": 3, "queries": 3, "mask_steps": 3}
     known = attacks.ATTACKS[name].settings.keys()
     return attacks.make(name, **{key: few[key] for key in few.keys() & known} | settings)
+
+
+def scored(objective, network, images, labels, generator=None):
+    loss = BatchLoss(objective, Forward(network), generator or torch.Generator().manual_seed(0))
+    return loss(Batch(images, labels, torch.arange(len(labels))))
 
 
 def noise_images(count, side=32):

@@ -9,7 +9,7 @@ import pytest
 import torch
 import yaml
 from study_folder import furnish
-from support import TINY, build
+from support import TINY, build, scored
 from torch import nn
 from typer.testing import CliRunner
 
@@ -28,7 +28,6 @@ from robustlens.settings.schema import schema_text
 from robustlens.similarity import MEASURES, MeasureKind
 from robustlens.specs import Attack, Model, with_upstream
 from robustlens.training import LOSSES, SCHEDULES, LossKind
-from robustlens.training.objectives import BatchLoss
 
 CODE = """
 from dataclasses import dataclass
@@ -150,9 +149,9 @@ def test_a_measure(model):
 
 def test_a_loss_a_schedule_and_an_architecture(model):
     images, labels = rl.load_images("pets", 32)[:]
-    loss = BatchLoss(objective_of("halved", {}, Attack("dim"), 0), model, torch.Generator())
+    loss = scored(objective_of("halved", {}, Attack("dim"), 0), model, images, labels).loss
     expected = nn.functional.cross_entropy(model(images / 2), labels) / 2
-    torch.testing.assert_close(loss(images, labels)[0], expected)
+    torch.testing.assert_close(loss, expected)
 
     mine, schedule = {"train": "halved", "arch": "Flat4"}, {"training": {"schedule": "constant"}}
     layout, _ = figure("bars", {"model": "mine"}, schedule, mine=mine)

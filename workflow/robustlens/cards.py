@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 VISIBLE = "CUDA_VISIBLE_DEVICES"
@@ -45,8 +45,8 @@ def smallest_card() -> float:
 
 
 @contextmanager
-def reserve_gpu(jobs: int) -> Iterator[None]:
-    """Wait for a card, and hide the others. Cards are shared only if `jobs` outnumber them.
+def reserve_gpu(jobs: int, count: int = 1) -> Iterator[None]:
+    """Wait for `count` cards, and hide the others. Cards are shared only if `jobs` outnumber them.
 
     The system frees a lock when its holder dies, so a killed job never blocks a card.
     """
@@ -58,13 +58,16 @@ def reserve_gpu(jobs: int) -> Iterator[None]:
     folder.mkdir(mode=0o700, exist_ok=True)
     seats = list(itertools.product(range(math.ceil(jobs / len(cards))), cards))
     while True:
-        for seat, card in seats:
-            with (folder / f"{card.replace('/', '-')}.{seat}").open("w") as lock:
-                try:
+        # A job that gets too few gives them back, so that two such jobs cannot block each other.
+        with ExitStack() as locks:
+            taken: list[str] = []
+            for seat, card in (pair for pair in seats if pair[1] not in taken):
+                lock = locks.enter_context((folder / f"{card.replace('/', '-')}.{seat}").open("w"))
+                with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                except BlockingIOError:
-                    continue
-                os.environ[VISIBLE] = card
-                yield
-                return
+                    taken.append(card)
+                if len(taken) == min(count, len(cards)):
+                    os.environ[VISIBLE] = ",".join(taken)
+                    yield
+                    return
         time.sleep(RETRY_SECONDS)

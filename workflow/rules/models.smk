@@ -17,8 +17,9 @@ rule train_model:
     wildcard_constraints:
         name=DIGESTED,
     priority: 1
-    threads: THREADS
+    threads: wiring.training_threads(MODEL)
     resources:
+        nodes=1,
         **wiring.resources(MODEL),
     params:
         command=wiring.command(),

@@ -40,5 +40,5 @@ def restrict(model: nn.Module, images: LabelledImages) -> tuple[nn.Module, Label
         restricted = Restricted(model, outputs, task.classes, task.is_squashed)
     names = tuple(images.classes[output] for output in outputs.tolist() if images.classes)
     return restricted, LabelledImages(
-        images.pixels, torch.searchsorted(outputs, images.labels), names
+        images.stored, torch.searchsorted(outputs, images.labels), names
     )

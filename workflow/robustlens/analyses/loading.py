@@ -14,6 +14,7 @@ from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import read_images
 from robustlens.datasets.own import Classes, open_images
 from robustlens.datasets.pictures import Size, resized
+from robustlens.datasets.pixels import held_if_small
 from robustlens.datasets.sources import read_members
 from robustlens.errors import RobustlensError
 from robustlens.runtime.checks import check_class_count, check_images
@@ -37,7 +38,8 @@ def load_images(
 
     With `size`, each image's central square is resized to that side. `count` takes a fixed random
     subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
-    names to outputs. The default is their sorted order, as in torchvision.
+    names to outputs. The default is their sorted order, as in torchvision. Images that would take
+    more than 256 MiB stay on the disk, and are read as they are needed.
 
     A pretrained `model` brings its own resizing and crop, and finds its outputs by the folders'
     names or WordNet ids. `size` and `classes` overrule it.
@@ -87,8 +89,8 @@ def images_and_doubt(
     if traits.classes and names and not classes:
         outputs, names, doubt = as_outputs(names, traits.classes)
         labels, present = outputs[labels], np.unique(outputs[present])
-    tensors = torch.from_numpy(pixels), torch.from_numpy(labels)
-    return LabelledImages(*tensors, names, tuple(present.tolist())), doubt
+    stored_pixels, indices = held_if_small(pixels), torch.from_numpy(labels)
+    return LabelledImages(stored_pixels, indices, names, tuple(present.tolist())), doubt
 
 
 def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:

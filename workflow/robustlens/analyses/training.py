@@ -1,25 +1,25 @@
 """A model trained in place, by the pipeline's own trainer, in one call."""
 
-import hashlib
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
+from numbers import Real
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import torch
 from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.given_images import GivenImages
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
-from robustlens.datasets.images import Images
-from robustlens.datasets.pictures import check_room, scaled
 from robustlens.errors import RobustlensError
 from robustlens.experiments.own.trainings import WALK, UsersStudy
 from robustlens.models import OWN
@@ -27,19 +27,21 @@ from robustlens.models.tensor_files import read_tensors
 from robustlens.registry import changes
 from robustlens.registry.hashing import object_hash
 from robustlens.registry.settings import differing
-from robustlens.runtime.checks import check_images
 from robustlens.runtime.devices import device_of
-from robustlens.runtime.modes import left_as_found
+from robustlens.runtime.modes import left_as_found, private_generators
 from robustlens.settings.attacks import AttackChoice
 from robustlens.settings.loading import checked, load_settings
 from robustlens.settings.trainings import Run
 from robustlens.specs import Dataset, Model
 from robustlens.specs.encoding import short_hash
-from robustlens.storage import WEIGHTS
+from robustlens.storage import LOSS_STATE, WEIGHTS
 from robustlens.storage.metrics import whole_metrics
-from robustlens.training import LOSSES, run, training_components
+from robustlens.training import LOSSES, SCHEDULES, run, training_components
 from robustlens.training.activity import exclusive
-from robustlens.training.objectives import Parts
+from robustlens.training.forward import parts_kept_in_evaluation, set_training_mode
+from robustlens.training.objectives import Parts, attacks_of
+from robustlens.training.processes import Processes, joined
+from robustlens.training.state import restore_loss
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -50,6 +52,7 @@ CURVES = {
     "clean_val_accuracy": "Validation, clean",
     "adversarial_val_accuracy": "Validation, attacked",
     "held_out_accuracy": "Held out",
+    "multi_step_accuracy": "Training images, ten steps",
 }
 
 
@@ -94,94 +97,153 @@ def train(
     progress: bool | None = None,
     **keys: Any,
 ) -> History:
-    """Train `model` in place, on its device. With a `folder`, a repeated call resumes.
+    """Train `model` in place, on its device, as a plain loop would. A `folder` lets it resume.
 
+    `images` are a tensor, a Dataset or a DataLoader, which is iterated anew in each epoch.
     The default is 10 epochs of the "pgd" loss against "linf". `keys` are those of the config's
     `train`, such as `eps`, `learning_rate` or `recipe`. Those left out are as at the `paper` scale,
     except that images are augmented only with `augment=True`, and then mirrored only with `mirror`.
+    `schedule` may be a function, and `extra` is a pair of a Dataset and its share of each batch.
     `validation` is a Dataset, or a pair of images and labels, which is measured after each epoch.
+    Under torchrun, the processes share each batch.
     """
+    model = model.module if isinstance(model, DistributedDataParallel) else model
     device = device_of(model, torch.device("cpu"))
     if {weight.dtype for weight in model.parameters()} != {torch.float32}:
         raise RobustlensError("Training needs weights, all in float32. Pass model.float().")
-    source = ImageSource(images, labels)
-    with analysing("Training", 0, model, seed, progress) as bar, ExitStack() as held:
-        classes = check_classes(model, source, images if labels is None else None)
-        data = _in_memory(source, classes, mirror)
-        pair = validation if isinstance(validation, tuple) else (validation,)
-        checks = None if validation is None else _in_memory(ImageSource(*pair), classes, mirror)
-        spec, parts = _described(model, data, loss, attack, keys | {"epochs": epochs, "seed": seed})
+    with ExitStack() as held:
+        processes = held.enter_context(joined(device))
+        shown = progress if processes.is_first else False
+        bar = held.enter_context(analysing("Training", 0, model, seed, shown))
+        held.enter_context(private_generators(device))
+        held.enter_context(left_as_found(model))
+        given = GivenImages(images, labels, mirror, keys.get("batch_size"))
+        extra = _extra_images(keys)
+        keys |= {"epochs": epochs, "seed": seed}
+        spec, parts = _described(given, loss, attack, keys, bool(extra))
+        _check_processes(spec, keys.get("gpus"), processes)
+        classes = given.fit_head(model)
+        spec = _with_code(spec, parts, model)
         home = Path(
             held.enter_context(TemporaryDirectory()) if folder is None else folder
         ).expanduser()
-        held.enter_context(exclusive(home))
-        held.enter_context(left_as_found(model))
-        model.train()  # Weights are stored as they are in this mode.
-        if not (home / WEIGHTS).exists():
-            bar.unit = "batch"
-            run.train(spec, data, checks, home, device, network=model, parts=parts, bar=bar)
-        weights, metadata = read_tensors(home / WEIGHTS)
-        if (metadata.get("digest"), metadata.get("dataset_checksum")) != (
-            spec.digest,
-            data.checksum,
-        ):
-            raise RobustlensError(
-                f"{home} holds a training of another model, or with other settings or images. "
-                "Choose another folder."
-            )
-        model.load_state_dict(weights)
-        return History(pd.read_csv(whole_metrics(home)))
-
-
-def _in_memory(source: ImageSource, classes: int, mirror: bool) -> Images:
-    check_room(len(source), 2 * source.first().nbytes)
-    batches = list(source.labelled_batches(1024))
-    for images, _ in batches:
-        check_images(images)
-    floats = torch.cat([images.detach().cpu().float() for images, _ in batches]).permute(0, 2, 3, 1)
-    pixels = np.ascontiguousarray(scaled(floats.numpy(), 1))
-    labels = torch.cat([labels for _, labels in batches]).numpy()
-    if labels.max() >= classes:
-        raise RobustlensError(
-            f"Labels go up to {labels.max()}, but the model's classes are 0..{classes - 1}."
+        if processes.is_first:
+            held.enter_context(exclusive(home))
+        # Only a folder that is kept must know its images, which takes a pass over all of them.
+        checksums = processes.on_first(
+            lambda: [part.checksum(home) if folder and part else "" for part in (given, extra)]
         )
-    checksum = hashlib.sha256(pixels.data.cast("B"))
-    checksum.update(labels.tobytes() + bytes([mirror]))
-    names = tuple(map(str, range(classes)))
-    return Images(pixels, labels, np.arange(len(labels)), names, mirror, checksum.hexdigest())
+        set_training_mode(model, parts_kept_in_evaluation(model))  # Weights are stored in it.
+        if not processes.on_first((home / WEIGHTS).exists):
+            bar.unit = "batch"
+            pair = validation if isinstance(validation, tuple) else (validation,)
+            run.train(
+                spec,
+                given.source(classes, checksums[0], spec.recipe.batch_size),
+                None if validation is None else ImageSource(*pair),
+                home,
+                device,
+                network=model,
+                parts=parts,
+                bar=bar,
+                extra=extra.source(classes, checksums[1], 2, deals=False) if extra else None,
+                processes=processes,
+            )
+        elif isinstance(loss, nn.Module) and hasattr(loss, "setup"):
+            loss.to(device).setup(model)  # type: ignore[operator]
+        weights, of_the_loss, metadata, table = processes.on_first(
+            partial(_finished, home, spec.digest, checksums)
+        )
+        model.load_state_dict(weights)
+        if isinstance(loss, nn.Module):
+            restore_loss(loss, of_the_loss)
+    if "collapse" in metadata:
+        warnings.warn(metadata["collapse"], stacklevel=2)
+    return History(table)
+
+
+def _finished(
+    folder: Path, digest: str, checksums: list[str]
+) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, str], pd.DataFrame]:
+    """Read the weights, the state of the loss, their record, and the metrics."""
+    weights, metadata = read_tensors(folder / WEIGHTS)
+    stored = [metadata.get(key, "") for key in ("digest", "dataset_checksum", "extra_checksum")]
+    if stored != [digest, *checksums]:
+        raise RobustlensError(
+            f"{folder} holds a training of another model, or with other settings or images. "
+            "Choose another folder."
+        )
+    of_the_loss = read_tensors(folder / LOSS_STATE)[0] if (folder / LOSS_STATE).exists() else {}
+    return weights, of_the_loss, metadata, pd.read_csv(whole_metrics(folder))
+
+
+def _extra_images(keys: dict[str, Any]) -> GivenImages | None:
+    """Take the images out of `keys`, and leave their share as the config would have it."""
+    if (extra := keys.get("extra")) is None or isinstance(extra, Mapping):
+        return None
+    if not (isinstance(extra, tuple | list) and len(extra) == 2 and isinstance(extra[1], Real)):
+        raise RobustlensError("extra must be a pair of a Dataset and its share of each batch.")
+    keys["extra"] = {"share": extra[1]}
+    return GivenImages(extra[0], None, False, None) if extra[1] else None
+
+
+def _check_processes(spec: Model, gpus: Any, processes: Processes) -> None:
+    if gpus is not None and spec.recipe.gpus != processes.count:
+        raise RobustlensError(
+            f"gpus={gpus}, but {processes.count} process(es) called this. Start the script with "
+            f"`torchrun --standalone --nproc-per-node {gpus}`, or leave gpus out."
+        )
+    processes.check_same(
+        spec.digest, "The processes were given different settings. Call train alike in all."
+    )
 
 
 def _described(
-    model: nn.Module, data: Images, loss: Any, attack: Any, keys: dict[str, Any]
+    images: GivenImages, loss: Any, attack: Any, keys: dict[str, Any], extra: bool
 ) -> tuple[Model, Parts]:
-    """The spec that the config would give, with a hash of what that has no names for."""
+    """The spec that the config would give, and the objects that it has no names for."""
     given = make(attack) if callable(attack) and not isinstance(attack, Attack) else attack
     given = given if isinstance(given, Attack) else None
     if given and keys.keys() & {*WALK, "threats"}:
         raise RobustlensError("An attack that is passed as an object has its own eps and steps.")
     threat = _choice_of(given) if given else attack
+    own_schedule = keys.pop("schedule") if callable(keys.get("schedule")) else None
     keys |= {"loss": None if callable(loss) else loss} | ({"threat": threat} if threat else {})
-    study = UsersStudy(load_settings({"scale": "paper"}))
-    described = study.completed(checked(Run, keys, "train()"))
+    kind = LOSSES.find(loss) if loss is not None else None
+    study, run_keys = UsersStudy(load_settings({"scale": "paper"})), checked(Run, keys, "train()")
+    run_keys = run_keys.model_copy(update={"loss": kind and kind.name})
+    described = study.completed(run_keys)
+    if described.extra and described.extra.share and not extra:
+        raise RobustlensError(
+            "This training takes a share of each batch from extra images. Pass "
+            "extra=(dataset, share), or extra=(None, 0) to train without."
+        )
     usual = {"epochs": described.epochs or 10, "augment": bool(described.augment)}
-    kind = LOSSES.find(loss or described.loss or "pgd")
-    standard = replace(study.model(), dataset=Dataset("given", size=data.pixels.shape[1]), arch=OWN)
-    spec = study.trained_by(described.model_copy(update=usual), standard, kind)
-    spec = replace(spec, recipe=replace(spec.recipe, snapshots=False, branch_epochs=()))
+    kind = kind or LOSSES.find(described.loss or "pgd")
+    standard = replace(study.model(), dataset=Dataset("given", size=images.height), arch=OWN)
+    spec = study.trained_by(run_keys.model_copy(update=usual), standard, kind)
+    schedule = SCHEDULES.find(own_schedule or spec.recipe.schedule)
+    recipe = replace(spec.recipe, snapshots=False, branch_epochs=(), schedule=schedule.name)
+    recipe = replace(recipe, batch_size=images.batch_size or recipe.batch_size)
 
     # A loss of one step takes only a declared attack's budget, and makes its own step.
     is_run = given and kind.attacked and not kind.attack_steps
-    named = (ATTACKS[one.name].build(one.settings) for one in spec.objective.attacks)
-    parts = Parts(kind, [given] if given and is_run else list(named))
-    components = [one for one in training_components(spec) if one.name not in (GIVEN, kind.name)]
+    attacks = [given] if given and is_run else attacks_of(spec.objective)
+    return replace(spec, recipe=recipe), Parts(kind, attacks, schedule, given)
+
+
+def _with_code(spec: Model, parts: Parts, model: nn.Module) -> Model:
+    """Add a hash of all that the spec has no names for."""
+    given, passed = parts.given_attack, (GIVEN, parts.loss.name, parts.schedule.name)
+    components = [one for one in training_components(spec) if one.name not in passed]
     is_users = given and given.name not in ATTACKS
     own_attack = given and (
         is_users and object_hash(getattr(given, "function", given)),
         given.settings,
     )
     shapes = [(name, tensor.shape) for name, tensor in model.state_dict().items()]
-    code = short_hash(f"{changes([kind, *components])}{own_attack}{shapes}".encode())
-    return replace(spec, code=code), parts
+    code = changes([parts.loss, parts.schedule, *components])
+    return replace(spec, code=short_hash(f"{code}{own_attack}{shapes}".encode()))
 
 
 def _choice_of(attack: Attack) -> AttackChoice:

@@ -45,7 +45,7 @@ def apgd(
         best = _sparse_climb(within_budget, best, images, eps, steps - 2 * early, watched)
     else:
         start = norm.random_point(images, eps, generator)
-        best = _climb(within_budget, start, images, norm, eps, steps, watched)
+        best = climb(within_budget, start, images, norm, eps, steps, lambda: watched.is_over)
     return torch.where(watched.fooled.view(-1, 1, 1, 1), watched.fooling, best)
 
 
@@ -69,15 +69,16 @@ class _Walk:
         self.gradient = _choose(rows, self._best_gradient, self.gradient)
 
 
-def _climb(
+def climb(
     slopes: Callable[[Tensor], tuple[Tensor, Tensor]],
     start: Tensor,
     images: Tensor,
     norm: Norm,
     eps: Budget,
     steps: int,
-    watched: Watched,
+    is_over: Callable[[], bool] = lambda: False,
 ) -> Tensor:
+    """Return the iterate of highest loss. `slopes` gives each image's loss and its gradient."""
     walk, before = _Walk(slopes, start), start
     sizes = 2 * eps * torch.ones_like(images[:, :1, :1, :1])
     period, shortest, shortening = (max(int(share * steps), 1) for share in (0.22, 0.06, 0.03))
@@ -86,7 +87,7 @@ def _climb(
     # As in the authors' code, the first step's loss is compared with zero.
     last_losses, rises = torch.zeros_like(checked_losses), torch.zeros_like(checked_losses)
     for step in range(1, steps + 1):
-        if watched.is_over:
+        if is_over():
             break
         here = walk.points
         aimed = norm.project(here + sizes * norm.ascent(walk.gradient, here), images, eps)

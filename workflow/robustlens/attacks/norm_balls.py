@@ -79,6 +79,12 @@ class L2(_OnPixels, IterativeAttack):
     budget_norm = 2
 
     def search(self, images: Tensor, generator: Generator) -> Search:
+        return self._search_at(uniform(images.shape, images, generator, -1, 1), images)
+
+    def search_from(self, start: Tensor, images: Tensor) -> Search:
+        return self._search_at(start - images, images)
+
+    def _search_at(self, first_offset: Tensor, images: Tensor) -> Search:
         default = self.eps * max(0.1, 2 / max(self.steps, 1))
         size = default if self.step_size is None else self.step_size
 
@@ -86,7 +92,7 @@ class L2(_OnPixels, IterativeAttack):
             return (images + shrink_to(offset, self.eps)).clamp(0, 1)
 
         return Search(
-            start=within_budget(uniform(images.shape, images, generator, -1, 1)),
+            start=within_budget(first_offset),
             render=lambda pixels: pixels,
             step=lambda pixels, slope: within_budget(pixels + size * direction(slope) - images),
         )

@@ -10,6 +10,7 @@ import robustlens as rl
 from robustlens.cli import model_options as shared
 from robustlens.cli.model_options import announce, names_of, option, stem_of
 from robustlens.datasets import DEFAULT_IMAGES
+from robustlens.datasets.pixels import are_equal
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
 from robustlens.models.hub import is_pretrained
@@ -64,7 +65,7 @@ def audit(
     shares = None
     # An attack on one crop of an image says nothing of another crop.
     if others and all(
-        one.pixels.equal(data.pixels) and one.labels.equal(data.labels) for one in others
+        other.labels.equal(data.labels) and are_equal(other.stored, data.stored) for other in others
     ):
         shares = rl.transfer(networks, data, None, *threat, batch_size=batch_size).shares
     folder = Path(f"{stem}.unfinished")

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from robustlens.datasets.images import Images
+from robustlens.datasets.pixels import Pixels
 from robustlens.errors import RobustlensError
 from robustlens.runtime.labels import class_indices
 
@@ -26,17 +27,31 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
     `classes` are the labels' names, and empty if the labels were given as numbers.
     """
 
-    pixels: Tensor  # (N, H, W, 3): bytes, or floats where 8 bits would not hold them
+    stored: Pixels  # A large set stays on the disk, and is read as it is indexed.
     labels: Tensor
     classes: tuple[str, ...]
     present: tuple[int, ...] = ()  # the labels of the whole dataset, of which this may be a part
+
+    @classmethod
+    def of(cls, images: Images) -> "LabelledImages":
+        return cls(images.pixels, torch.from_numpy(images.labels), images.classes)
+
+    @property
+    def pixels(self) -> Tensor:
+        """All images at once (N, H, W, 3): bytes, or floats where 8 bits would not hold them."""
+        return torch.from_numpy(self.stored[:])
 
     def __len__(self) -> int:
         return len(self.labels)
 
     def __getitem__(self, index: Any) -> tuple[Tensor, Tensor]:
-        pixels = self.pixels[index].movedim(-1, -3).contiguous()
+        rows = index.numpy() if isinstance(index, Tensor) else index
+        pixels = torch.from_numpy(self.stored[rows]).movedim(-1, -3).contiguous()
         return pixels / (1 if pixels.is_floating_point() else 255), self.labels[index]
+
+    def __getitems__(self, indices: list[int]) -> list[tuple[Tensor, Tensor]]:
+        """A DataLoader calls this, so that a batch is one read."""
+        return list(zip(*self[indices], strict=True))
 
 
 class ImageSource:
@@ -53,8 +68,8 @@ class ImageSource:
         dataset = images.dataset if isinstance(images, DataLoader) else images
         if isinstance(dataset, IterableDataset):
             batches = list(images if isinstance(images, DataLoader) else DataLoader(dataset))
-            images = dataset = torch.cat([_images_of(batch) for batch in batches])
-            own_labels = [one for batch in batches if (one := _labels_of(batch)) is not None]
+            images = dataset = torch.cat([images_of(batch) for batch in batches])
+            own_labels = [one for batch in batches if (one := labels_of(batch)) is not None]
             labels = torch.cat(own_labels) if labels is None and own_labels else labels
         elif isinstance(dataset, np.ndarray):
             images = dataset = torch.tensor(dataset)
@@ -79,8 +94,7 @@ class ImageSource:
 
     @classmethod
     def of(cls, stored: Images) -> "ImageSource":
-        pixels, labels = torch.from_numpy(stored.pixels), torch.from_numpy(stored.labels)
-        return cls(LabelledImages(pixels, labels, stored.classes))
+        return cls(LabelledImages.of(stored))
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -89,7 +103,7 @@ class ImageSource:
         """A batch of the first image alone."""
         if not len(self):
             raise RobustlensError("There must be at least one image.")
-        return _images_of(next(self._read([np.arange(1)])))
+        return images_of(next(self._read([np.arange(1)])))
 
     def batches(
         self, positions: Sequence[NDArray[np.int64]]
@@ -97,8 +111,8 @@ class ImageSource:
         """The images at each of `positions`, and their labels if they have any."""
         for rows, batch in zip(positions, self._read(positions), strict=True):
             yield (
-                _images_of(batch),
-                _labels_of(batch) if self._labels is None else self._labels[rows],
+                images_of(batch),
+                labels_of(batch) if self._labels is None else self._labels[rows],
             )
 
     def labelled_batches(self, size: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
@@ -117,7 +131,7 @@ class ImageSource:
         indices = [[self._indices[position] for position in batch] for batch in positions]
         if isinstance(self._dataset, Tensor | LabelledImages) and not self._options:
             return (self._dataset[batch] for batch in indices)
-        options: dict[str, Any] = {"collate_fn": _collate} | self._options
+        options: dict[str, Any] = {"collate_fn": collated} | self._options
         return iter(DataLoader(self._dataset, batch_sampler=indices, **options))
 
 
@@ -125,7 +139,7 @@ def _as_indices(labels: Any, images: int) -> Tensor:
     return torch.from_numpy(class_indices(labels, images))
 
 
-def _collate(examples: list[Any]) -> Any:
+def collated(examples: list[Any]) -> Any:
     try:
         return default_collate(examples)
     except (TypeError, RuntimeError) as error:
@@ -142,7 +156,7 @@ def _order_of(loader: "DataLoader[Any]", seed: int) -> list[int]:
         return [int(index) for batch in batched for index in batch]
 
 
-def _images_of(batch: Any) -> Tensor:
+def images_of(batch: Any) -> Tensor:
     images = _part_of(batch, 0, IMAGE_KEYS) if isinstance(batch, list | tuple | Mapping) else batch
     if not (isinstance(images, Tensor) and images.is_floating_point()):
         found = images.dtype if isinstance(images, Tensor) else type(images).__name__
@@ -155,7 +169,7 @@ def _images_of(batch: Any) -> Tensor:
     return images
 
 
-def _labels_of(batch: Any) -> Tensor | None:
+def labels_of(batch: Any) -> Tensor | None:
     labels = _part_of(batch, 1, LABEL_KEYS)
     return labels if isinstance(labels, Tensor) else None
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from robustlens.errors import nearest_name
+from robustlens.errors import RobustlensError, nearest_name
 
 Named = Sequence[Sequence[str]]  # for each output, its WordNet id if it has one, and its label
 REMEDY = "Rename the folder, or give each class's output under `classes`."
@@ -25,6 +25,22 @@ def as_outputs(
     if not outputs:
         return np.arange(len(classes)), tuple(classes), mismatch and f"{mismatch} {REMEDY}"
     return np.array([outputs[name] for name in classes]), _first_names(named), ""
+
+
+def labels_among(extra: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
+    """For each class of a training's extra images, its label among the training's `classes`.
+
+    Classes are matched by name. Labels that came as numbers have no names, and stay as they are.
+    """
+    if set(extra) <= set(classes):
+        return np.array([classes.index(name) for name in extra])
+    if list(extra) == list(map(str, range(min(len(extra), len(classes))))):
+        return np.arange(len(extra))
+    unknown = next(name for name in extra if name not in classes)
+    raise RobustlensError(
+        f"The extra images have a class '{unknown}', which the training images lack. Give both "
+        "datasets the same classes."
+    )
 
 
 def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], str]:

@@ -58,7 +58,7 @@ class CorruptedImages:
     def checksum(self) -> str:
         checksum = hashlib.sha256()
         for pixels, labels in self.cells():
-            checksum.update(pixels.tobytes() + labels.tobytes())
+            checksum.update(pixels[:].tobytes() + labels.tobytes())
         return checksum.hexdigest()[:DIGEST_LENGTH]
 
 

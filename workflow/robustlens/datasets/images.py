@@ -2,6 +2,8 @@
 
 import hashlib
 from dataclasses import dataclass
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,10 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from robustlens.datasets.pixels import Array, LazyPixels, Pixels, as_floats, chunks, held_if_small
 from robustlens.runtime.sampling import choose_images
 from robustlens.storage import create_hdf5, open_hdf5
 
-Pixels = NDArray[Any]  # (N, H, W, 3): bytes, or float32 in [0, 1] where 8 bits would not hold them
 Split = tuple[Pixels, NDArray[np.int64]]  # pixels and labels
 
 
@@ -42,9 +44,10 @@ class Images:
 def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
     checksum = hashlib.sha256()
     with create_hdf5(path, spec_json) as file:
-        for split, arrays in (("train", contents.train), ("test", contents.test)):
-            for name, array in zip(("pixels", "labels"), arrays, strict=True):
-                file[f"{split}/{name}"] = array
+        for split, (pixels, labels) in (("train", contents.train), ("test", contents.test)):
+            stored = _write_pixels(file, f"{split}/pixels", pixels)
+            file[f"{split}/labels"] = labels
+            for array in chain(chunks(stored), [labels]):
                 checksum.update(np.asarray(array).ravel().data)
         file.attrs.update(
             classes=contents.classes, mirror=contents.mirror, checksum=checksum.hexdigest()
@@ -54,13 +57,31 @@ def write_dataset(path: Path, contents: Contents, spec_json: str) -> None:
         )
 
 
+def _write_pixels(
+    file: h5py.File, name: str, pixels: Pixels, as_bytes: bool = True
+) -> h5py.Dataset:
+    """Write a chunk at a time. If any image needs more than 8 bits, all are written as floats."""
+    stored, written = file.create_dataset(name, pixels.shape, "u1" if as_bytes else "f4"), 0
+    for chunk in chunks(pixels):
+        if as_bytes and chunk.dtype != np.uint8:
+            del file[name], stored
+            return _write_pixels(file, name, pixels, as_bytes=False)
+        stored[written : written + len(chunk)] = chunk if as_bytes else as_floats(chunk)
+        written += len(chunk)
+    return stored
+
+
 def read_images(path: Path, split: str, count: int | None = None) -> Images:
-    """A fixed random `count` of the split's images, or all of them if there are no more."""
+    """Read a fixed random `count` of the split's images, or all of them if there are no more.
+
+    The pixels of a large set stay in the file until they are indexed.
+    """
     with open_hdf5(path) as file:
         pixels, labels = file[f"{split}/pixels"], file[f"{split}/labels"][:]
         ids = choose_images(len(labels), count or len(labels))
+        read = partial(_read_pixels, path.absolute(), split)
         return Images(
-            pixels[:] if len(ids) == len(labels) else read_rows(pixels, ids),
+            held_if_small(LazyPixels(read, ids, pixels.shape[1:], (path.absolute(),))),
             labels[ids],
             ids,
             tuple(file.attrs["classes"]),
@@ -70,8 +91,15 @@ def read_images(path: Path, split: str, count: int | None = None) -> Images:
         )
 
 
+def _read_pixels(path: Path, split: str, rows: NDArray[np.int64]) -> Array:
+    with open_hdf5(path) as file:
+        return read_rows(file[f"{split}/pixels"], rows)
+
+
 def read_rows(stored: h5py.Dataset, rows: NDArray[np.int64]) -> NDArray[Any]:
-    """One read per row: HDF5 is far slower to select a long list of rows at once."""
+    """Scattered rows are read one by one: HDF5 is far slower to select a long list of them."""
+    if (np.diff(rows) == 1).all():
+        return np.asarray(stored[rows[0] : rows[-1] + 1])
     return np.stack([stored[row] for row in rows])
 
 

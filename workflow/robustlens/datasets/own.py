@@ -1,11 +1,13 @@
 """A user's own images, whether they lie in class folders or in an .npz file."""
 
 import hashlib
+import os
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.datasets import arrays, folders
-from robustlens.datasets.images import Contents, Pixels, Split
+from robustlens.datasets.images import Contents, Split
 from robustlens.datasets.pictures import (
     Size,
     central_square,
@@ -24,14 +26,17 @@ from robustlens.datasets.pictures import (
     scaled,
     white_of_16_bits,
 )
+from robustlens.datasets.pixels import Array, LazyPixels, Rows, as_floats, chunks, some_of
 from robustlens.errors import RobustlensError
 from robustlens.runtime.sampling import choose_images
 from robustlens.specs import OwnImages
 from robustlens.specs.encoding import DIGEST_LENGTH
+from robustlens.storage.remembering import remembered
 
 # Every class of the model in the order of its outputs, or just the output of each class at hand.
 Classes = Sequence[str] | Mapping[str, int] | None
-Pictures = Pixels | list[Path]
+Pictures = LazyPixels | list[Path]
+MOST_DECODERS = 8  # threads
 
 
 @dataclass(frozen=True)
@@ -51,34 +56,54 @@ class Collection:
         return len(self.parts[part][1]) if part in self.parts else 0
 
     def read(self, part: str, size: Size | None, count: int | None = None) -> Split:
+        """The pixels stay in their files until they are indexed."""
         if part not in self.parts:
             raise RobustlensError(f"{self.path} has no {part} images. Add a split of that name.")
         pictures, labels = self.parts[part]
         ids = choose_images(len(labels), count or len(labels))
-        if isinstance(pictures, np.ndarray):
-            return resized(pictures[ids], size), labels[ids]
-        found: list[Pixels] = []
-        for file in (pictures[row] for row in ids):
-            found.append(self._pixels(file, size))
-            if len(found) == 1:
-                check_room(len(ids), found[0].nbytes)
-            if found[-1].shape != found[0].shape:
-                raise RobustlensError(
-                    f"{pictures[ids[0]]} and {file} differ in size. Give the size that the model "
-                    "takes, and each image's central square is resized to it."
-                )
-        if len({one.dtype for one in found}) > 1:
-            found = [one / np.float32(255) if one.dtype == np.uint8 else one for one in found]
-        return np.stack(found), labels[ids]
+        if isinstance(pictures, LazyPixels):
+            return resized(some_of(pictures, ids), size), labels[ids]
+        files = tuple(pictures[row].absolute() for row in ids)
+        shape = self._pixels(files[0], size).shape
+        read = partial(self._decoded, files, size, shape)
+        return LazyPixels(read, np.arange(len(ids)), shape, files), labels[ids]
 
     def checksum(self) -> str:
-        """Of the images and their labels in order. Stray files and dates are no part of it."""
+        """A hash of the images and their labels in order. Stray files are no part of it."""
+        labels = [(part, labels.tobytes()) for part, (_, labels) in self.parts.items()]
+        return remembered(self._files, repr((self.path, self.classes, labels)), self._checksum)
+
+    @property
+    def _files(self) -> list[Path]:
+        parts = (pictures for pictures, _ in self.parts.values())
+        return [file for part in parts for file in (part if isinstance(part, list) else part.files)]
+
+    def _decoded(
+        self, files: Sequence[Path], size: Size | None, shape: tuple[int, ...], rows: Rows
+    ) -> Array:
+        def decoded(row: int) -> Array:
+            if (image := self._pixels(files[row], size)).shape != shape:
+                raise RobustlensError(
+                    f"{files[0]} and {files[row]} differ in size. Give the size that the model "
+                    "takes, and each image's central square is resized to it."
+                )
+            return image
+
+        check_room(len(rows), int(np.prod(shape)))
+        # Pillow lets other threads run while it decodes and resizes.
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_DECODERS)) as decoders:
+            images = list(decoders.map(decoded, rows))
+        are_alike = len({image.dtype for image in images}) == 1
+        return np.stack(images if are_alike else list(map(as_floats, images)))
+
+    def _checksum(self) -> str:
         found = hashlib.sha256(repr(self.classes).encode())
         for part, (pictures, labels) in sorted(self.parts.items()):
             found.update(part.encode() + labels.tobytes())
-            if isinstance(pictures, np.ndarray):
+            if isinstance(pictures, LazyPixels):
                 found.update(repr(pictures.shape).encode())
-                found.update(np.ascontiguousarray(pictures).data)
+                for chunk in chunks(pictures):
+                    found.update(np.ascontiguousarray(chunk).data)
                 continue
             for file in pictures:
                 found.update(hashlib.sha256(content := file.read_bytes()).digest())
@@ -86,7 +111,7 @@ class Collection:
                     found.update(str(self._white).encode())
         return found.hexdigest()[:DIGEST_LENGTH]
 
-    def _pixels(self, file: Path, size: Size | None) -> Pixels:
+    def _pixels(self, file: Path, size: Size | None) -> Array:
         image = decode(file, content := file.read_bytes())
         white = self._white if has_16_bits(content) else 255
         if image.mode == "RGB":
@@ -98,7 +123,7 @@ class Collection:
     def _white(self) -> int:
         """Of all the 16-bit files together, since any one of them may be dark."""
         brightest = 0
-        for file in (file for pictures, _ in self.parts.values() for file in pictures):
+        for file in self._files:
             if has_16_bits(content := file.read_bytes()):
                 image = decode(file, content)
                 upper_bits = 256 if image.mode == "RGB" else 1

@@ -1,6 +1,7 @@
 """One image file as pixels, the way up that a viewer shows it."""
 
 import io
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
-from robustlens.datasets.images import Pixels
+from robustlens.datasets.pixels import Array, LazyPixels, Pixels, Rows
 from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import require_memory
 from robustlens.runtime.traits import Cropping
@@ -56,14 +57,15 @@ def white_of_16_bits(brightest: int, origin: Path) -> int:
     return 2**16 - 1
 
 
-def scaled(values: NDArray[Any], white: int) -> Pixels:
+def scaled(values: Array, white: int, may_round: bool = True) -> Array:
     """Bytes if they hold the values exactly, and else floats: rounding would undo an attack."""
     if values.dtype == np.uint8 and white == 255:
         return values
     floats = (values.astype(np.float32) / white).clip(0, 1)
     levels = (255 * floats).round()
     precision = 0.1 if values.dtype == np.float16 else 1e-3  # in levels
-    return levels.astype(np.uint8) if np.abs(255 * floats - levels).max() < precision else floats
+    are_bytes = may_round and np.abs(255 * floats - levels).max() < precision
+    return levels.astype(np.uint8) if are_bytes else floats
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -85,16 +87,20 @@ def central_square(image: Image.Image, size: Size) -> NDArray[Any]:
 
 
 def resized(pixels: Pixels, size: Size | None) -> Pixels:
-    """The central squares of images (N, H, W, 3)."""
-    if size is None:
+    """The central squares of images (N, H, W, 3). Each is resized only when it is read."""
+    if size is None or pixels.shape[1:3] == (side := side_of(size), side):
         return pixels
-    side = side_of(size)
-    if pixels.shape[1:3] == (side, side):
-        return pixels
-    check_room(len(pixels), 3 * side**2 * pixels.itemsize)
-    squares = np.empty((len(pixels), side, side, 3), pixels.dtype)
-    for image, square in zip(pixels, squares, strict=True):
-        if pixels.dtype == np.uint8:
+    files = pixels.files if isinstance(pixels, LazyPixels) else ()
+    read = partial(_central_squares, pixels, size)
+    return LazyPixels(read, np.arange(len(pixels)), (side, side, 3), files)
+
+
+def _central_squares(pixels: Pixels, size: Size, rows: Rows) -> Array:
+    images, side = pixels[rows], side_of(size)
+    check_room(len(images), 3 * side**2 * images.itemsize)
+    squares = np.empty((len(images), side, side, 3), images.dtype)
+    for image, square in zip(images, squares, strict=True):
+        if images.dtype == np.uint8:
             square[:] = central_square(Image.fromarray(image), size)
         else:  # Pillow has floats for one channel only.
             planes = (Image.fromarray(image[..., channel]) for channel in range(3))

@@ -5,12 +5,15 @@ import hashlib
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from robustlens.errors import RobustlensError
 from robustlens.specs import OFFICIAL
 from robustlens.specs.encoding import DIGEST_LENGTH
+from robustlens.storage.remembering import remembered
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,11 @@ def locate(archive: Archive, folder: Path | None) -> Path | None:
 
 def identify(archive: Archive, copy: Path) -> str:
     """OFFICIAL, or else a hash of the copy's files that does not depend on how it is packed."""
+    files = [copy] if copy.is_file() else sorted(filter(Path.is_file, _candidates(archive, copy)))
+    return remembered(files, repr(archive), partial(_identify, archive, copy))
+
+
+def _identify(archive: Archive, copy: Path) -> str:
     if copy.is_file():
         algorithm, expected = archive.checksum.split(":")
         with copy.open("rb") as file:
@@ -75,10 +83,9 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
             content = copy.read_bytes()
             files[archive.file_name] = gzip.decompress(content) if copy.suffix == ".gz" else content
         elif copy.is_dir():
-            for levels in {pattern.count("/") for pattern in archive.members}:
-                for path in copy.glob("*/" * levels + "*"):
-                    if name := wanted(PurePosixPath(path.relative_to(copy).as_posix())):
-                        files[name] = path.read_bytes()
+            for path in _candidates(archive, copy):
+                if name := wanted(PurePosixPath(path.relative_to(copy).as_posix())):
+                    files[name] = path.read_bytes()
         elif copy.suffix == ".zip":
             with zipfile.ZipFile(copy) as zipped:
                 for entry in zipped.namelist():
@@ -100,3 +107,9 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
             f"{copy} holds no files like {archive.members[0]}. Replace it with {archive.url}."
         )
     return dict(sorted(files.items()))
+
+
+def _candidates(archive: Archive, folder: Path) -> Iterator[Path]:
+    """Whatever lies as deep in an unpacked copy as the archive's members do."""
+    for levels in {pattern.count("/") for pattern in archive.members}:
+        yield from folder.glob("*/" * levels + "*")

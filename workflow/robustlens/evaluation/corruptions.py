@@ -21,7 +21,7 @@ def corrupted_answers(
     """Whether each is right, as (corruptions, severities, N). `advance` is told of each cell."""
     cells: list[NDArray[np.bool_]] = []
     for pixels, labels in images.cells():
-        source = ImageSource(LabelledImages(torch.from_numpy(pixels), torch.from_numpy(labels), ()))
+        source = ImageSource(LabelledImages(pixels, torch.from_numpy(labels), ()))
         if not cells:
             check_takes(model, source.first(), "The model")
             if (outputs := count_classes(model, source.first())) != images.classes:

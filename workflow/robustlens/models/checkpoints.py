@@ -17,6 +17,7 @@ from robustlens.models import check_architecture, hub
 from robustlens.models.architectures import build
 from robustlens.models.factories import build_with, standardising
 from robustlens.models.heads import with_stored_head
+from robustlens.models.new_heads import restore_new_head
 from robustlens.models.pretrained import build_pretrained, stated_by
 from robustlens.models.robustbench import under_our_names
 from robustlens.models.state_dicts import Sorted, sort_out
@@ -78,15 +79,17 @@ def as_built(
     given = _per_channel("mean", mean) or recorded[0], _per_channel("std", std) or recorded[1]
     if factory:
         network = build_with(factory, arguments, seed)
-        if file:
-            found = sort_out(weights, network.state_dict(), file)
-            given = _standardisation(found.standardisation, given, file)
-            _fill(network, found, file, factory)
         with importing_from_here():
             stated = stated_by(network, resolve_name(code_name(factory)), arguments)
         if stated:
             set_traits(network, _with_logits(stated.traits))
-            given = given if any(given) else (stated.mean, stated.std)
+        if file:
+            restore_new_head(network, metadata)
+            found = sort_out(weights, network.state_dict(), file)
+            given = _standardisation(found.standardisation, given, file)
+            _fill(network, found, file, factory)
+        if stated and not any(given):
+            given = stated.mean, stated.std
         return standardising(network, *given), given
     stored = metadata.get("arch")
     if arch and stored and check_architecture(arch) != stored:
@@ -127,6 +130,7 @@ def _stored_pretrained(file: Path, kept: Path) -> tuple[nn.Module, Standardisati
     name, _, revision = metadata.get("pretrained", kept.parent.name).partition("@")
     network, standardisation = _pretrained(kept, name, revision)
     if weights:
+        restore_new_head(network, metadata)
         _fill(network, sort_out(weights, network.state_dict(), file), file, name)
     return network, standardisation
 

@@ -10,6 +10,7 @@ from robustlens import specs
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS
 from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
+from robustlens.datasets.pixels import MOST_HELD
 from robustlens.evaluation import EFFORTS, PGD_STEPS
 from robustlens.models import hub
 from robustlens.pipeline.sizes import Size, Subject, size_at, subject_of, usable
@@ -63,9 +64,9 @@ def cost_of(result: specs.Result) -> Cost:
     match result:
         case specs.Dataset():
             pixels = sum(_counts(result)) * 3 * result.size**2
-            return Cost(
-                {ELEMENTWISE: pixels}, pixels, 4 * pixels, 0, "datasets.digits or large_images"
-            )
+            # A user's images, and those that are resized for a model, are prepared in chunks.
+            held = 0 if result.own else 4 * min(pixels, _unfitted_pixels(result))
+            return Cost({ELEMENTWISE: pixels}, pixels, held, 0, "datasets.digits or large_images")
         case specs.Model() if not is_trained(result):
             return _training(result)
         case specs.ImportedModel():
@@ -117,6 +118,11 @@ def _counts(dataset: specs.Dataset) -> tuple[int, int]:
     train = dataset.train_images or train
     kept = dataset.fitting.train_images if dataset.fitting else None
     return train if kept is None else min(kept, train), test
+
+
+def _unfitted_pixels(dataset: specs.Dataset) -> int:
+    kind = DATASETS.find(dataset.name)
+    return sum(_counts(replace(dataset, fitting=None))) * 3 * (kind.side or dataset.size) ** 2
 
 
 def _import(model: specs.OwnModel) -> Cost:
@@ -181,15 +187,17 @@ def _training(model: specs.Model) -> Cost:
     )
     branches = 0 if model.freeze else len(recipe.branch_epochs)
     copies = 2 + (epochs * recipe.snapshots + 2 * branches) * recipe.watched
-    held = recipe.batch_size * loss.passes_held(objective)
-    recomputed = held * shape.saved_between + recipe.batch_size * shape.saved_in_a_block
+    batch_size = math.ceil(recipe.batch_size / recipe.gpus)
+    held = batch_size * loss.passes_held(objective)
+    recomputed = held * shape.saved_between + batch_size * shape.saved_in_a_block
     least = max(min(recomputed, held * shape.saved), _without_gradient(model))
-    pixels = (train + test) * 3 * model.dataset.size**2
+    # Images that do not fit are read from the disk, a batch at a time.
+    pixels = min((train + test) * 3 * model.dataset.size**2, 2 * MOST_HELD)
     batch = max(views * recipe.batch_size, _evaluation_batch(model))
     return Cost(
         work,
         disk=4 * shape.weights * copies,
-        memory=2 * pixels + 16 * shape.weights,
+        memory=recipe.gpus * (2 * pixels + 16 * shape.weights + PROCESS_BYTES) - PROCESS_BYTES,
         device_memory=3 * batch * shape.values + 16 * shape.weights,
         setting="training.batch_size, training.epochs or the network's width",
         least_on_gpu=GPU_MARGIN * (least + 20 * shape.weights) + 1.3 * pixels,
@@ -223,9 +231,8 @@ def _evaluation(spec: specs.Evaluation) -> Cost:
     is_whole = spec.attack and "mask_steps" in ATTACKS.find(spec.attack.name).settings
     least = _evaluation_batch(model) * _shape(model).saved if is_whole else _without_gradient(model)
     on_gpu = GPU_MARGIN * least + 8 * _shape(model).weights
-    return Cost(
-        work, images * (kept + 60), 2 * count * pixels, working, "evaluation.test_images", on_gpu
-    )
+    held = 2 * min(count * pixels, MOST_HELD)
+    return Cost(work, images * (kept + 60), held, working, "evaluation.test_images", on_gpu)
 
 
 def _passing(model: specs.Network, images: int, passes: float, kind: Kind = "measuring") -> Cost:

@@ -8,7 +8,7 @@ from robustlens.experiments.layouts import Figure, Layout
 from robustlens.models import OWN, family_of
 from robustlens.specs import Model, Network, Result
 from robustlens.specs.encoding import from_json
-from robustlens.storage import WEIGHTS, open_hdf5, read_metadata, snapshot_path
+from robustlens.storage import RESUME_STATE, WEIGHTS, open_hdf5, read_metadata, snapshot_path
 from robustlens.storage.metrics import whole_metrics
 
 # Before this date, a fault in oneDNN could spoil the gradients of narrower ResNets on a CPU.
@@ -50,6 +50,21 @@ def check_gradients_were_sound(model: Model) -> None:
         raise RobustlensError(
             f"{model.folder} was trained on a CPU by a release that could spoil the gradients of "
             "so narrow a ResNet. Move that folder away, and the next run trains it anew."
+        )
+
+
+def check_was_trained_at_its_size(model: Model) -> None:
+    """Until weights recorded their `image_side`, every pretrained model got crops of 224 pixels."""
+    fitting, dataset = model.dataset.fitting, model.dataset.path
+    stored = [file for name in (WEIGHTS, RESUME_STATE) if (file := model.folder / name).exists()]
+    if not (fitting and fitting.crops and stored and dataset.exists()):
+        return
+    with open_hdf5(dataset) as file:
+        side = file["train/pixels"].shape[1]
+    if side != model.dataset.size and "image_side" not in read_metadata(stored[0]):
+        raise RobustlensError(
+            f"{model.folder} was fine-tuned on crops of {model.dataset.size} pixels, but its "
+            f"network takes {side}. Move that folder away, and the next run trains it anew."
         )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 from robustlens.errors import RobustlensError
 from robustlens.pipeline.freshness import Freshness
 from robustlens.reporting.statistics import wilson
-from robustlens.specs import RESULTS, Attack, Evaluation, Model, Network
+from robustlens.specs import RESULTS, Attack, Evaluation, Model, Network, Objective
 from robustlens.specs.arguments import from_text
 from robustlens.specs.encoding import from_json
 from robustlens.storage import open_hdf5, snapshot_group
@@ -83,9 +83,17 @@ def _of_network(network: Network) -> dict[str, Any]:
         | {
             key: one
             for key, one in recipe.items()
-            if key not in ("branch_epochs", "snapshots", "watched")
+            if key not in ("branch_epochs", "snapshots", "watched", "most_held_out", "gpus")
         }
+        | {"attack_mode": objective.attack and _attack_mode(objective)}
+        | {"extra": network.extra and network.extra.name}
         | {"frozen_after": network.freeze and network.freeze.epoch}
+    )
+
+
+def _attack_mode(objective: Objective) -> str:
+    return (
+        "eval" if objective.evaluation_mode else "batch" if objective.keeps_statistics else "train"
     )
 
 

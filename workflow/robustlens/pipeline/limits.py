@@ -30,7 +30,13 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
     card = GB * limits.gpu_memory_gb if limits.gpu_memory_gb else float("inf")
     if has_gpu and on_this_host and not limits.gpu_memory_gb:
         card = smallest_card()
+    cards = len(visible_cards()) if on_this_host else 0
     for result, cost in costs:
+        if 0 < cards < (wanted := gpus(result, settings)):
+            raise RobustlensError(
+                f"{result.path} is to be trained on {wanted} GPUs, and this host shows {cards}. "
+                "Lower its `gpus`, which changes no model's name."
+            )
         if has_gpu and gpus(result, settings) and (least := GPU_RESERVE + cost.least_on_gpu) > card:
             raise RobustlensError(
                 f"{result.path} would need about {least / GB:,.1f} GB on its GPU, which has "

@@ -28,7 +28,11 @@ def wants_gpu(result: specs.Result) -> bool:
 
 
 def gpus(result: specs.Result, settings: Settings) -> int:
-    return int(settings.device != "cpu" and wants_gpu(result))
+    return processes(result) if settings.device != "cpu" and wants_gpu(result) else 0
+
+
+def processes(result: specs.Result) -> int:
+    return result.recipe.gpus if isinstance(result, specs.Model) and wants_gpu(result) else 1
 
 
 def memory_bytes(cost: Cost, on_gpu: bool) -> float:
@@ -36,7 +40,9 @@ def memory_bytes(cost: Cost, on_gpu: bool) -> float:
 
 
 def memory_mb(result: specs.Result, settings: Settings, attempt: int) -> int:
-    needed = MEMORY_MARGIN * memory_bytes(cost_of(result), bool(gpus(result, settings)))
+    cards = gpus(result, settings)
+    needed = memory_bytes(cost_of(result), bool(cards)) + max(cards - 1, 0) * CUDA_BYTES
+    needed *= MEMORY_MARGIN
     # A long run is retried for time and for pre-emption too, so memory stops growing.
     asked = needed * min(1 + (attempt - 1) / 2, 2) / 1e6
     return math.ceil(min(asked, 1e3 * (settings.limits.memory_gb or math.inf)))

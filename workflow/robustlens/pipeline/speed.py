@@ -4,7 +4,6 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -18,13 +17,11 @@ from robustlens.attacks.victim import Victim
 from robustlens.datasets.images import Images
 from robustlens.models.fast_forms import Form, fastest_form
 from robustlens.models.heads import Embedding
-from robustlens.models.streamlining import is_ours
 from robustlens.pipeline.costs import Operation
 from robustlens.pipeline.sizes import network_of, size_at
 from robustlens.registry.sources import importing_from_here
-from robustlens.runtime.classifier import giving_logits
 from robustlens.runtime.inputs import as_taken
-from robustlens.runtime.modes import measuring, private_random_state
+from robustlens.runtime.modes import measuring, private_generators
 from robustlens.training.trainer import Trainer
 
 CPU_FLOPS = 2e10  # in the forward pass of a measured batch, which keeps a wide network's short
@@ -33,7 +30,7 @@ STEPS = 2  # of a measured attack
 
 @cache
 def seconds_each(operation: Operation, device: torch.device) -> float:
-    with private_random_state(device), importing_from_here():
+    with private_generators(device), importing_from_here():
         match operation.kind:
             case "training":
                 return _training(operation, device)
@@ -107,11 +104,10 @@ def _training(operation: Operation, device: torch.device) -> float:
     ids = np.arange(count)
     data = Images(pixels, ids % 2, ids, tuple("0123456789"), True, "")
     recipe = specs.Recipe(1, batch, "cosine", 1e-4, 0.9, 0, 1)
-    dataset = specs.Dataset("noise", size=side)
+    dataset = specs.Dataset("noise", size=side, own=specs.OwnImages("", complete=False))
     spec, network = (
         specs.Model(dataset, "", recipe, specs.Objective(), 0),
         network_of(operation.subject),
     )
     trainer = Trainer(spec, data, device, network=network)
-    with nullcontext() if is_ours(network) else giving_logits(network, trainer.examples):
-        return _timed(lambda: trainer.train_epoch(1, lambda: None)) / (3 * count)
+    return _timed(lambda: trainer.train_epoch(1, lambda: None)) / (3 * count)

@@ -15,7 +15,11 @@ from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.experiments.layouts import REPORT
 from robustlens.pipeline import locks, resources
-from robustlens.pipeline.damage import check_gradients_were_sound, check_inputs
+from robustlens.pipeline.damage import (
+    check_gradients_were_sound,
+    check_inputs,
+    check_was_trained_at_its_size,
+)
 from robustlens.pipeline.freshness import Freshness
 from robustlens.pipeline.limits import check_limits
 from robustlens.pipeline.revisions import code_key
@@ -83,6 +87,10 @@ class Wiring:
             return self.settings.cluster.cores
         return max(1, int(self._workflow.resource_settings.cores or 1) // max(4, self._gpu_jobs))
 
+    def training_threads(self, output: str) -> Callable[[Wildcards], int]:
+        """Each process of a training gets as many as any other job."""
+        return lambda wildcards: self.threads * resources.processes(self._spec(output, wildcards))
+
     def names(self, tables: bool) -> str:
         """A pattern for the names of all tables, or of all figures. No other workflow's match."""
         if self._is_main:
@@ -136,7 +144,7 @@ class Wiring:
             )
 
         asked: dict[str, Any] = {
-            "gpu": by_device(1, 0),
+            "gpu": lambda wildcards: resources.gpus(self._spec(output, wildcards), settings),
             "mem_mb": sized(resources.memory_mb),
             "runtime": sized(resources.minutes),
         }
@@ -212,6 +220,7 @@ class Wiring:
         with _short_errors():
             if isinstance(result, Model):
                 check_gradients_were_sound(result)
+                check_was_trained_at_its_size(result)
             if self._workflow.is_main_process:
                 self._freshness.redate(result)
             fault = self._freshness.fault(result)

@@ -1,7 +1,7 @@
 """Any network that classifies, made to return plain float logits (N, classes) for a while."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,8 +14,13 @@ from robustlens.runtime.checks import check_images
 from robustlens.runtime.devices import as_input, device_of
 from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.labels import class_indices
-from robustlens.runtime.modes import at_least_float32, measuring, private_random_state
-from robustlens.runtime.outputs import place_of_logits, tensors_in
+from robustlens.runtime.modes import (
+    at_least_float32,
+    keeping_buffers,
+    measuring,
+    private_random_state,
+)
+from robustlens.runtime.outputs import place_of_logits, tensors_in, weights_behind
 from robustlens.runtime.traits import NO_CLASSIFIER, traits_of
 
 SQUASHING = ("softmax", "sigmoid", "special_softmax", "special_expit")
@@ -27,8 +32,16 @@ class Task:
 
     images: Tensor
     labels: Tensor
-    classes: int
-    is_squashed: bool = False  # whether the model itself returns probabilities
+    reader: "LogitReader"
+
+    @property
+    def classes(self) -> int:
+        return self.reader.classes
+
+    @property
+    def is_squashed(self) -> bool:
+        """Whether the model itself returns probabilities."""
+        return bool(self.reader.undoes)
 
 
 @contextmanager
@@ -42,26 +55,39 @@ def classifying(model: nn.Module, images: Tensor, labels: Any) -> Iterator[Task]
         measuring(model),
         at_least_float32(model),
         private_random_state(device),
-        ExitStack() as hooks,
     ):
         inputs = as_input(model, images).clamp_(0, 1)
         inputs = as_taken(model, inputs.to(torch.promote_types(inputs.dtype, torch.float32)))
-        classes, is_squashed = _read_logits(model, inputs[[0, -1]], hooks)
-        if targets.max() >= classes:
+        reader = logit_reader(model, inputs[[0, -1]])
+        if targets.max() >= reader.classes:
             raise RobustlensError(
                 f"Labels range over {int(targets.min())}..{int(targets.max())}, but the model's "
-                f"classes are 0..{classes - 1}."
+                f"classes are 0..{reader.classes - 1}."
             )
-        yield Task(inputs, targets.clone(), classes, is_squashed)
+        with reader.applied_to(model):
+            yield Task(inputs, targets.clone(), reader)
 
 
-@contextmanager
-def giving_logits(model: nn.Module, images: Tensor) -> Iterator[int]:
-    """For training: only the output is changed. Gives the number of classes."""
-    with ExitStack() as hooks:
+def readers_in_both_modes(model: nn.Module, images: Tensor) -> dict[bool, "LogitReader"]:
+    """Find the logits in evaluation mode (False), and in the present mode of a training (True).
+
+    While it trains, a network may return auxiliary outputs too, or leave out its softmax.
+    """
+    with private_random_state(images.device), keeping_buffers(model), torch.enable_grad():
         with measuring(model):
-            classes, _ = _read_logits(model, images[[0, -1]], hooks)
-        yield classes
+            evaluating = logit_reader(model, images)
+            weights = weights_behind(tensors_in(model(images.clone()))[evaluating.place])
+        # The main output is the one that comes from the same weights as in evaluation mode.
+        outputs = tensors_in(model(images.clone()))
+        places = [
+            place
+            for place, output in enumerate(outputs)
+            if output.numel() == len(images) * evaluating.width
+        ]
+        places.sort(key=lambda place: len(weights ^ weights_behind(outputs[place])))
+        has_one_output = len(outputs) == 1 or not places
+        training = logit_reader(model, images, 0 if has_one_output else places[0], evaluating.width)
+    return {False: evaluating, True: training}
 
 
 def count_classes(model: nn.Module, images: Tensor) -> int:
@@ -96,46 +122,84 @@ class _BeforeSquashing(TorchFunctionMode):
         return self._latest[0].reshape(output.shape)
 
 
-def _read_logits(model: nn.Module, probe: Tensor, hooks: ExitStack) -> tuple[int, bool]:
-    """Adds to `hooks` what makes the output bare logits.
+@dataclass(frozen=True)
+class LogitReader:
+    """How a model's output becomes bare logits (N, classes)."""
 
-    Returns the number of classes, and whether the output was probabilities.
+    place: int  # among `tensors_in(output)`
+    width: int  # values for each image
+    dtype: torch.dtype
+    # Probabilities are traced back through the model's own "squashing", or get a "logarithm".
+    undoes: str = ""
+    is_plain: bool = False  # whether the output is the logits already
+
+    @property
+    def classes(self) -> int:
+        return max(self.width, 2)
+
+    @contextmanager
+    def applied_to(self, model: nn.Module, only_in: bool | None = None) -> Iterator[None]:
+        """Inside, the model returns its logits; with `only_in`, when its `training` is that."""
+        squashing = _BeforeSquashing()
+
+        def logits(module: nn.Module, _inputs: Any, output: Any) -> Any:
+            if only_in not in (None, module.training):
+                return output
+            scores = tensors_in(output)[self.place]
+            if self.undoes:
+                scores = squashing.undo(scores) if self.undoes == "squashing" else _log(scores)
+            rows = scores.reshape(-1, self.width).to(self.dtype)
+            # A single logit is that of class 1 against class 0.
+            return torch.cat([torch.zeros_like(rows), rows], 1) if self.width == 1 else rows
+
+        with (
+            squashing if self.undoes == "squashing" else nullcontext(),
+            nullcontext() if self.is_plain else model.register_forward_hook(logits),
+        ):
+            yield
+
+
+def logit_reader(
+    model: nn.Module, probe: Tensor, place: int | None = None, width: int | None = None
+) -> LogitReader:
+    """Try the model on the two images of `probe`. This is the one place that reads a classifier.
+
+    `place` and `width` are given for a model in training mode, whose output is already known.
     """
     if traits_of(model).is_encoder:
         raise RobustlensError(NO_CLASSIFIER.format(traits_of(model).name or "The model"))
+    is_known = place is not None
     with torch.enable_grad(), _BeforeSquashing() as squashing:
         try:
-            output = model(probe.clone().requires_grad_().clone())
+            output = model(probe.clone().requires_grad_(not is_known).clone())
         except RuntimeError:  # A step in NumPy refuses a tensor that has a gradient.
             with torch.no_grad():
                 output = model(probe.clone())
-    place = place_of_logits(output, len(probe))
+    place = place_of_logits(output, len(probe)) if place is None else place
     scores = tensors_in(output)[place]
     rows = scores.detach().reshape(len(probe), -1)
     if not rows.isfinite().all():
         raise RobustlensError("The network's outputs are not finite. Check its weights.")
-    undo: Callable[[Tensor], Tensor] | None = None
+    if width not in (None, rows.shape[1]):
+        raise RobustlensError(
+            f"The network gives {width} logits in evaluation mode, and none of its outputs has as "
+            "many in training mode. Return the logits in both modes."
+        )
+    undoes = ""
     if squashing.made(scores):
-        undo = hooks.enter_context(squashing).undo
+        undoes = "squashing"
     elif rows.shape[1] == 1:
         _check_unbounded(model, probe, place)
     elif rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < 1e-4:
-        undo = _logarithm
-
-    def logits(_module: nn.Module, _inputs: Any, output: Any) -> Tensor:
-        found = tensors_in(output)[place]
-        found = (undo(found) if undo else found).reshape(-1, rows.shape[1]).to(probe.dtype)
-        # A single logit is that of class 1 against class 0.
-        return torch.cat([torch.zeros_like(found), found], 1) if rows.shape[1] == 1 else found
-
+        undoes = "logarithm"
     is_plain = scores is output and scores.shape == rows.shape and scores.dtype == probe.dtype
+    is_plain = is_plain and not undoes and rows.shape[1] > 1
     # A `squeeze` in the model would drop the axis of a batch of one.
-    if undo or not is_plain or rows.shape[1] == 1 or model(probe[:1].clone()).ndim != 2:
-        hooks.enter_context(model.register_forward_hook(logits))
-    return max(rows.shape[1], 2), undo is not None
+    is_plain = is_plain and (is_known or model(probe[:1].clone()).ndim == 2)
+    return LogitReader(place, rows.shape[1], probe.dtype, undoes, is_plain)
 
 
-def _logarithm(probabilities: Tensor) -> Tensor:
+def _log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp_min(torch.finfo(probabilities.dtype).tiny).log()
 
 

@@ -13,7 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from robustlens.runtime.layout import blocks_of, named_layers
 from robustlens.runtime.memory import GPU_MARGIN, GPU_RESERVE
-from robustlens.runtime.modes import evaluation_mode
+from robustlens.runtime.modes import evaluation_mode, keeping_buffers
 
 OUTSIDE, INPUTS = "", ":inputs"
 
@@ -88,17 +88,5 @@ def recomputing(network: nn.Module) -> Iterator[None]:
 
 
 def _contexts(block: nn.Module) -> tuple[Any, Any]:
-    return nullcontext(), _keeping_statistics(block)
-
-
-@contextmanager
-def _keeping_statistics(block: nn.Module) -> Iterator[None]:
-    """A batch norm must not count its batch twice. It counts this time in a copy."""
-    own = [(layer, dict(layer._buffers)) for layer in block.modules()]
-    for layer, buffers in own:
-        layer._buffers.update({key: one.clone() for key, one in buffers.items() if one is not None})
-    try:
-        yield
-    finally:
-        for layer, buffers in own:
-            layer._buffers.update(buffers)
+    """A batch norm must not count its batch again when the block is recomputed."""
+    return nullcontext(), keeping_buffers(block)

@@ -1,11 +1,13 @@
 """Temporary states of a network and of torch. Each context restores what it found."""
 
+import random
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import Any, cast
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -110,6 +112,19 @@ def constant_weights(network: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
+def keeping_buffers(network: nn.Module) -> Iterator[None]:
+    """Inside, the network has copies of its buffers, so its running statistics stay as they are."""
+    own = [(layer, dict(layer._buffers)) for layer in network.modules()]
+    for layer, buffers in own:
+        layer._buffers.update({key: one.clone() for key, one in buffers.items() if one is not None})
+    try:
+        yield
+    finally:
+        for layer, buffers in own:
+            layer._buffers.update(buffers)
+
+
+@contextmanager
 def left_as_found(network: nn.Module) -> Iterator[None]:
     """Its modes and the layout of its weights, which training changes. Their values stay new."""
     modes = [(module, module.training) for module in network.modules()]
@@ -137,6 +152,28 @@ def private_random_state(device: torch.device) -> Iterator[None]:
 def seed_global_state(generator: torch.Generator, device: torch.device) -> None:
     """For code that draws from torch's own generators. Call it inside `private_random_state`."""
     seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+
+
+@contextmanager
+def private_generators(device: torch.device) -> Iterator[None]:
+    """Afterwards, the global generators of torch, NumPy and Python are as they were before."""
+    pythons, numpys = random.getstate(), np.random.get_state()
+    try:
+        with private_random_state(device):
+            yield
+    finally:
+        random.setstate(pythons)
+        np.random.set_state(numpys)
+
+
+def seed_everything(entropy: Sequence[int], device: torch.device) -> None:
+    """Seed all three, since a user's transforms and losses may draw from any of them."""
+    seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
+    random.seed(seed)
+    np.random.seed(seed)
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)

@@ -66,6 +66,11 @@ def place_of_logits(output: Any, images: int) -> int:
     )
 
 
+def weights_behind(tensor: Tensor) -> set[Tensor]:
+    """Find the weights that a tensor was computed from, in its autograd graph."""
+    return {node.variable for node in _steps_to(tensor) if hasattr(node, "variable")}  # type: ignore[union-attr]
+
+
 def _has_a_row_each(tensor: Tensor, images: int) -> bool:
     """A 1x1 map is a row too."""
     is_row = sum(side > 1 for side in tensor.shape[1:]) <= 1

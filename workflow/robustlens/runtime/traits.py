@@ -30,6 +30,7 @@ class Traits:
     is_encoder: bool = False
     is_classifier: bool = False  # A model that says nothing of itself is neither.
     logits: str = ""  # which of them compete, in words, if there was a choice
+    new_head: tuple[str, ...] = ()  # the classes of a last layer that it got for a training
 
     @property
     def title(self) -> str:

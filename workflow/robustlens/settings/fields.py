@@ -85,7 +85,7 @@ Positives = Annotated[
     tuple[Positive, ...], Field(min_length=1, max_length=100), AfterValidator(_ascending)
 ]
 Architectures = Annotated[tuple[Architecture, ...], Field(min_length=1)]
-Schedule = Annotated[str, one_of("schedule", SCHEDULES)]
+Schedule = Annotated[str, one_of("schedule", SCHEDULES, plugins=True)]
 
 
 def on_the_unit_scale(eps: float) -> float:

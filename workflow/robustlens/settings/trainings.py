@@ -27,11 +27,20 @@ from robustlens.settings.fields import (
 )
 from robustlens.training import LOSSES, OPTIMISERS
 
+MOST_GPUS = 64
+
 Loss = Annotated[str, one_of("loss", LOSSES, plugins=True)]
 Optimiser = Annotated[str, one_of("optimiser", OPTIMISERS)]
 Natural = Annotated[Whole, Field(ge=0)]
 BatchSize = Annotated[Count, Field(ge=2)]  # Batch norm needs two.
 Steps = Annotated[Count, Field(le=10**6)]
+
+
+class Extra(Part):
+    """More training images, such as generated ones, and their share of each batch."""
+
+    dataset: str | None = None
+    share: Share
 
 
 class Run(Part):
@@ -45,22 +54,38 @@ class Run(Part):
     eps: Positive | None = None
     steps: Steps | None = None
     step_size: Positive | None = None
+    attack_mode: Annotated[str, one_of("attack_mode", ("eval", "train", "batch"))] | None = None
     clean_weight: Share | None = None
     clean_start: Share | None = None
     weight_perturbation: Number | None = None
     optimiser: Optimiser | None = None
     schedule: Schedule | None = None
+    warm_up: Share | None = None
     learning_rate: Positive | None = None
     momentum: Share | None = None
     lowest_momentum: Share | None = None
+    nesterov: bool | None = None
+    second_beta: Share | None = None
     weight_decay: Number | None = None
+    no_decay: Annotated[str, one_of("no_decay", ("none", "norms", "biases", "vectors"))] | None = (
+        None
+    )
     batch_size: BatchSize | None = None
     epochs: Epochs | None = None
     augment: bool | None = None
+    padding: Annotated[str, one_of("padding", ("zeros", "reflect"))] | None = None
+    rand_augment: Annotated[Natural, Field(le=30)] | None = None
+    erasing: Share | None = None
+    cutmix: bool | None = None
+    mixup: Number | None = None
+    label_smoothing: Share | None = None
+    extra: Extra | None = None
     averaging: Share | None = None
     held_out: Natural | None = None
     validation_images: Count | None = None
     seed: Natural | None = None
+    precision: Annotated[str, one_of("precision", ("bfloat16", "float32"))] | None = None
+    gpus: Annotated[Count, Field(le=MOST_GPUS)] | None = None
 
     @property
     def given(self) -> dict[str, Any]:
@@ -96,6 +121,8 @@ def read_sweep(given: Any) -> Sweep:
     if not isinstance(given, dict):
         raise ValueError("must be a loss, an attack, or keys such as {loss: trades, seed: [0, 1]}")
     lists = {key: one for key, one in given.items() if _is_swept(key, one)}
+    if "gpus" in lists:
+        raise ValueError("gpus says where a model is trained, and not which. Give one number")
     swept = {key: tuple(getattr(Run(**{key: one}), key) for one in lists[key]) for key in lists}
     for key, values in swept.items():
         if not values or len(set(map(repr, values))) < len(values):
@@ -109,7 +136,8 @@ def _is_swept(key: str, value: Any) -> bool:
 
 
 def _sweep_schema(_: Schema) -> Schema:
-    keys = Run.model_json_schema()["properties"]
+    schema = Run.model_json_schema()
+    keys = schema["properties"] | {"extra": schema["$defs"]["Extra"]}
     either = {key: {"anyOf": [one, {"type": "array", "items": one}]} for key, one in keys.items()}
     return {"anyOf": [{"enum": trainings()}, PLUGIN, {"type": "object", "properties": either}]}
 

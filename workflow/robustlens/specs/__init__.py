@@ -203,6 +203,20 @@ class Recipe(Spec):
     augment: bool = True  # by random crops and, if the dataset allows them, mirror images
     averaging: float = 0.0  # the decay of a moving average of the weights, which is then kept
     held_out: int = 0  # training images on which the epoch to keep is chosen
+    most_held_out: float = 0.0  # if set, the largest share of the images that may be held out
+    nesterov: bool = False
+    second_beta: float = 0.999  # Adam's
+    no_decay: str = "none"  # the weights that are not decayed: "norms", "biases" or "vectors"
+    warm_up: float = 0.0  # the share of the steps over which the rate rises
+    padding: str = "zeros"  # or "reflect", for random crops
+    rand_augment: int = 0  # its magnitude
+    erasing: float = 0.0  # the probability that a part of an image is erased
+    cutmix: bool = False
+    mixup: float = 0.0  # its alpha
+    label_smoothing: float = 0.0
+    extra_share: float = 0.0  # of each batch, which comes from the model's `extra` dataset
+    precision: str = ""  # If empty, it is bfloat16 for our architectures and float32 for others.
+    gpus: int = field(default=1, metadata=NOT_IN_DIGEST)  # processes that share each batch
     # Whether any figure follows it from epoch to epoch. If none does, it keeps no snapshot or
     # branch, and is validated only to show its progress. Its weights are the same either way.
     watched: bool = field(default=True, metadata=NOT_IN_DIGEST)
@@ -225,6 +239,7 @@ class Objective(Spec):
     settings: str = "{}"  # JSON, of those that have no field here
     more_attacks: tuple[Attack, ...] = ()  # for a loss that trains against several threats
     weight_perturbation: float = 0.0  # AWP's, as a share of each weight's norm
+    keeps_statistics: bool = False  # whether an attack in training mode leaves the running ones
 
     @property
     def attacks(self) -> tuple[Attack, ...]:
@@ -285,6 +300,7 @@ class Model(Network):
     freeze: Freeze | None = None
     code: str = ""
     start: Start | None = None
+    extra: Dataset | None = None  # more images, such as generated ones
 
     @property
     def label(self) -> str:
@@ -311,7 +327,8 @@ class Model(Network):
 
     @property
     def needs(self) -> tuple[Result, ...]:
-        return (self.dataset, self.unfrozen) if self.freeze else (self.dataset,)
+        parent = self.unfrozen if self.freeze else None
+        return tuple(need for need in (self.dataset, self.extra, parent) if need)
 
 
 @dataclass(frozen=True)

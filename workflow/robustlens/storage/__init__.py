@@ -23,6 +23,7 @@ FORMAT_VERSION = 1
 WEIGHTS = "weights.safetensors"
 METRICS_TABLE = "metrics.csv"
 RESUME_STATE = "resume.safetensors"
+LOSS_STATE = "loss.safetensors"
 RECEIPT = "receipt.json"
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)

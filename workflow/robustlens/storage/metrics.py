@@ -1,9 +1,18 @@
 """A model's table of losses and accuracies, with a row for each epoch."""
 
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from robustlens.errors import RobustlensError
-from robustlens.storage import METRICS_TABLE, RECEIPT, read_record
+from robustlens.storage import METRICS_TABLE, RECEIPT, read_record, write_text
+
+
+def write_metrics(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
+    """A term that a loss logs only in some epochs is NaN in the others."""
+    columns = sorted(dict.fromkeys(name for row in rows for name in row), key="seconds".__eq__)
+    lines = (",".join(f"{row.get(name, math.nan):.6g}" for name in columns) for row in rows)
+    write_text(folder / METRICS_TABLE, "\n".join([",".join(columns), *lines, ""]))
 
 
 def whole_metrics(folder: Path) -> Path:

@@ -17,7 +17,8 @@ class LossKind(Component):
     attacked: bool = True  # whether it calls `attack`
     views: int = 2  # the cost: how many forms of each image pass through the network
     replayable: bool = False  # whether it never waits for the device, as a CUDA graph requires
-    linf_only: bool = False  # whether it searches the l-inf ball itself
+    searches_ball: bool = False  # whether it searches the l-inf or l2 ball itself
+    attack_mode: str = "train"  # the network's while it is attacked, in its authors' code
     joint: bool = False  # whether it takes several attacks
     attack_steps: int | None = None  # the cost, if it does not take the attack's own
     weight_perturbation: float = 0.0  # the default of that key
@@ -31,7 +32,13 @@ def _weight(default: float) -> dict[str, Setting]:
     return {"divergence_weight": Setting(float, default)}
 
 
-_ONE_STEP: dict[str, Any] = {"views": 1, "replayable": True, "linf_only": True, "attack_steps": 1}
+_ONE_STEP: dict[str, Any] = {
+    "views": 1,
+    "replayable": True,
+    "searches_ball": True,
+    "attack_steps": 1,
+}
+_IN_EVALUATION: dict[str, Any] = {"replayable": True, "attack_mode": "eval"}
 
 LOSSES = Registry(
     "loss",
@@ -53,25 +60,41 @@ LOSSES = Registry(
         "trades": LossKind(
             "TRADES",
             "robustlens.training.losses:trades",
-            _weight(6),
-            replayable=True,
-            linf_only=True,
+            _weight(6) | {"start": Setting(str, "near", ("near", "anywhere"))},
+            searches_ball=True,
+            **_IN_EVALUATION,
         ),
         "mart": LossKind(
-            "MART", "robustlens.training.losses:mart", _weight(6), replayable=True, linf_only=True
+            "MART",
+            "robustlens.training.losses:mart",
+            _weight(6),
+            searches_ball=True,
+            **_IN_EVALUATION,
         ),
         "kim-trades": LossKind(
-            "Kim's TRADES", "robustlens.training.losses:kim_trades", _weight(0.5), replayable=True
+            "Kim's TRADES", "robustlens.training.losses:kim_trades", _weight(0.5), **_IN_EVALUATION
         ),
         "kim-mart": LossKind(
-            "Kim's MART", "robustlens.training.losses:kim_mart", _weight(0.5), replayable=True
+            "Kim's MART", "robustlens.training.losses:kim_mart", _weight(0.5), **_IN_EVALUATION
         ),
-        "fast": LossKind("Fast", "robustlens.training.losses:fgsm_random_start", **_ONE_STEP),
+        "fast": LossKind(
+            "Fast",
+            "robustlens.training.losses:fgsm_random_start",
+            {"clamp_start": Setting(bool, False)},
+            **_ONE_STEP,
+        ),
         "n-fgsm": LossKind(
             "N-FGSM",
             "robustlens.training.losses:noise_fgsm",
             {"noise": Setting(float, 2)},
             **_ONE_STEP,
+        ),
+        "apgd": LossKind(
+            "APGD",
+            "robustlens.training.losses:apgd",
+            views=1,
+            searches_ball=True,
+            attack_mode="eval",
         ),
         "awp": LossKind(
             "AWP",
@@ -114,7 +137,9 @@ SCHEDULES = Registry(
         "early-triangle": Component(
             "Early triangle", "robustlens.training.schedules:early_triangle"
         ),
+        "cosine-cycle": Component("Cosine cycle", "robustlens.training.schedules:cosine_cycle"),
     },
+    plugin=Component,
 )
 
 OPTIMISERS = Registry(
@@ -122,20 +147,19 @@ OPTIMISERS = Registry(
     {
         "sgd": Component("SGD", "robustlens.training.optimisers:Sgd"),
         "adam": Component("Adam", "robustlens.training.optimisers:Adam"),
+        "adamw": Component("AdamW", "robustlens.training.optimisers:AdamW"),
     },
 )
 
 # Its revision is `specs.TRAINING_REVISION`, which every model's spec holds.
-TRAINER = Component(
-    "Trainer", "robustlens.training.trainer:Trainer", kind="stage", name="train_model"
-)
+TRAINER = Component("Trainer", "robustlens.training.run:train", kind="stage", name="train_model")
 
 
 def training_components(model: Model) -> list[Component]:
     objective = model.objective
     attacks = [ATTACKS.find(attack.name).in_training for attack in objective.attacks]
     family = [] if model.arch == OWN else [family_of(model.arch)]
-    loss, schedule = LOSSES[objective.name], SCHEDULES.find(model.recipe.schedule)
+    loss, schedule = LOSSES[objective.name], SCHEDULES[model.recipe.schedule]
     return [TRAINER, *family, loss, schedule, OPTIMISERS.find(model.recipe.optimiser), *attacks]
 
 

@@ -1,17 +1,23 @@
-"""Training losses. Each returns its loss, and the logits whose accuracy is worth logging."""
+"""Training losses. Each returns its loss, and the logits whose accuracy is worth logging.
+
+Labels are class indices, or probabilities (N, classes) where they are smoothed or mixed.
+"""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from robustlens.attacks.apgd import climb
 from robustlens.attacks.base import ascend
-from robustlens.attacks.geometry import normal, uniform
-from robustlens.attacks.norm_balls import Linf
+from robustlens.attacks.geometry import direction, normal, shrink_to, uniform
+from robustlens.attacks.norm_balls import L2, Linf
+from robustlens.attacks.norms import NORMS, Norm
 from robustlens.errors import RobustlensError
+from robustlens.training.attacking import TrainingAttack
 from robustlens.training.augmentation import augmix
-from robustlens.training.objectives import TrainingAttack
 
 FAST_STEP = 1.25  # times eps: 10/255 at 8/255, and 0.375 at 0.3
 START_NOISE = 0.001  # at the clean image itself the divergence has no gradient
@@ -40,13 +46,14 @@ def trades(
     labels: Tensor,
     attack: TrainingAttack,
     divergence_weight: float,
+    start: str,
 ) -> Scored:
     """Zhang et al. 2019: CE(clean) + beta KL(clean || adversarial), attacking the KL term."""
 
     def find() -> Tensor:
         clean = network(images)
-        return _ascend_from_near(
-            attack, images, lambda moved: _divergences(clean, network(moved)).mean()
+        return _ascend(
+            attack, images, lambda moved: _divergences(clean, network(moved)).mean(), start
         )
 
     adversarial = attack.search(find)
@@ -63,10 +70,9 @@ def mart(
     divergence_weight: float,
 ) -> Scored:
     """Wang et al. 2020: a boosted CE, and a KL that weighs most where the clean image fails."""
+    true = attack.unsmoothed(labels)
     adversarial = attack.search(
-        lambda: _ascend_from_near(
-            attack, images, lambda moved: F.cross_entropy(network(moved), labels)
-        )
+        lambda: _ascend(attack, images, lambda moved: F.cross_entropy(network(moved), true), "near")
     )
     return _mart_loss(network, images, adversarial, labels, divergence_weight)
 
@@ -95,15 +101,22 @@ def kim_mart(
 
 
 def fgsm_random_start(
-    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
+    network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, clamp_start: bool
 ) -> Scored:
-    """Wong et al. 2020: one sign step, by default of 1.25 eps, from anywhere within the budget."""
-    eps, step = _linf(attack).eps, _linf(attack).step_size
+    """Wong et al. 2020: one step, by default of 1.25 eps, from anywhere within the budget.
+
+    Their code clamps that start to a valid image for CIFAR-10, and does not for MNIST.
+    """
+    method, norm = _norm_ball(attack)
+    eps, step = method.eps, method.step_size or FAST_STEP * method.eps
 
     def find() -> Tensor:
-        noise = uniform(images.shape, images, attack.generator, -eps, eps)
-        moved = noise + (step or FAST_STEP * eps) * _slope(network, images + noise, labels).sign()
-        return (images + moved.clamp(-eps, eps)).clamp(0, 1)
+        noise = _noise(attack, images, eps)
+        noise = (images + noise).clamp(0, 1) - images if clamp_start else noise
+        gradient = _gradients(network, images + noise, attack.unsmoothed(labels))[1]
+        moved = noise + step * norm.ascent(gradient, images)
+        moved = shrink_to(moved, eps) if isinstance(method, L2) else moved.clamp(-eps, eps)
+        return (images + moved).clamp(0, 1)
 
     return _cross_entropy(network, attack.search(find), labels)
 
@@ -111,13 +124,24 @@ def fgsm_random_start(
 def noise_fgsm(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, noise: float
 ) -> Scored:
-    """De Jorge et al. 2022: noise within `noise` times eps, a sign step, and no projection."""
-    eps, step = _linf(attack).eps, _linf(attack).step_size
+    """De Jorge et al. 2022: noise within `noise` times eps, one step, and no projection."""
+    method, norm = _norm_ball(attack)
 
     def find() -> Tensor:
-        offset = uniform(images.shape, images, attack.generator, -noise * eps, noise * eps)
-        start = (images + offset).clamp(0, 1)
-        return (start + (step or eps) * _slope(network, start, labels).sign()).clamp(0, 1)
+        start = (images + _noise(attack, images, noise * method.eps)).clamp(0, 1)
+        gradient = _gradients(network, start, attack.unsmoothed(labels))[1]
+        return (start + (method.step_size or method.eps) * norm.ascent(gradient, start)).clamp(0, 1)
+
+    return _cross_entropy(network, attack.search(find), labels)
+
+
+def apgd(network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack) -> Scored:
+    """Singh et al. 2023: the iterate of highest loss, in an APGD run from the clean image."""
+    method, norm = _norm_ball(attack)
+
+    def find() -> Tensor:
+        gradients = partial(_gradients, network, labels=attack.unsmoothed(labels))
+        return climb(gradients, images, images, norm, method.eps, method.steps)
 
     return _cross_entropy(network, attack.search(find), labels)
 
@@ -166,30 +190,43 @@ def _mart_loss(
 ) -> Scored:
     clean_logits = network(images)
     loss, logits = _cross_entropy(network, adversarial, labels)
-    rival = logits.softmax(1).scatter(1, labels[:, None], 0).amax(1)
-    doubt = 1 - clean_logits.softmax(1).gather(1, labels[:, None])[:, 0]
+    classes = (labels.argmax(1) if labels.ndim == 2 else labels)[:, None]
+    rival = logits.softmax(1).scatter(1, classes, 0).amax(1)
+    doubt = 1 - clean_logits.softmax(1).gather(1, classes)[:, 0]
     divergence = (doubt * _divergences(clean_logits, logits)).mean()
     return loss - (1.0001 - rival).log().mean() + weight * divergence, logits
 
 
-def _ascend_from_near(
-    attack: TrainingAttack, images: Tensor, loss: Callable[[Tensor], Tensor]
+def _ascend(
+    attack: TrainingAttack, images: Tensor, loss: Callable[[Tensor], Tensor], start: str
 ) -> Tensor:
-    method = _linf(attack)
-    start = images + START_NOISE * normal(images.shape, images, attack.generator)
-    return ascend(method.search_from(start, images), loss, method.steps)
+    """Take the attack's steps up `loss`, from "near" the images or "anywhere" in the budget."""
+    method, _ = _norm_ball(attack)
+    if start == "anywhere":
+        return ascend(method.search(images, attack.generator), loss, method.steps)
+    near = images + START_NOISE * normal(images.shape, images, attack.generator)
+    return ascend(method.search_from(near, images), loss, method.steps)
 
 
-def _linf(attack: TrainingAttack) -> Linf:
-    if not isinstance(attack.method, Linf):
-        raise RobustlensError("This loss is defined for l-inf budgets only. Use the threat linf.")
-    return attack.method
+def _norm_ball(attack: TrainingAttack) -> tuple[Linf | L2, Norm]:
+    if not isinstance(method := attack.method, Linf | L2):
+        raise RobustlensError("This loss is defined for the threats linf and l2. Use one of them.")
+    return method, NORMS["l2" if isinstance(method, L2) else "linf"]
 
 
-def _slope(network: nn.Module, images: Tensor, labels: Tensor) -> Tensor:
+def _noise(attack: TrainingAttack, images: Tensor, radius: float) -> Tensor:
+    """Uniform in an l-inf ball; or, under l2, of any direction and of a uniform length."""
+    if isinstance(attack.method, Linf):
+        return uniform(images.shape, images, attack.generator, -radius, radius)
+    lengths = uniform((len(images), 1, 1, 1), images, attack.generator, 0, radius)
+    return lengths * direction(normal(images.shape, images, attack.generator))
+
+
+def _gradients(network: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's cross-entropy, and its gradient."""
     variable = images.detach().requires_grad_()
-    loss = F.cross_entropy(network(variable), labels, reduction="sum")
-    return torch.autograd.grad(loss, variable)[0]
+    losses = F.cross_entropy(network(variable), labels, reduction="none")
+    return losses.detach(), torch.autograd.grad(losses.sum(), variable)[0]
 
 
 def _divergences(logits: Tensor, other_logits: Tensor) -> Tensor:

@@ -1,117 +1,113 @@
 """A spec's objective as one function of a batch: its loss, with its attacks and settings."""
 
 import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from numbers import Real
+from typing import Any
 
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks import ATTACKS
 from robustlens.attacks.base import Attack
 from robustlens.errors import RobustlensError
-from robustlens.runtime.modes import constant_weights, evaluation_mode
+from robustlens.registry import Component
 from robustlens.runtime.plugins import check_call, keywords_of, takes
-from robustlens.specs import Objective
-from robustlens.training import LOSSES, LossKind
+from robustlens.specs import Model, Objective
+from robustlens.training import LOSSES, SCHEDULES, LossKind
+from robustlens.training.attacking import Search, TrainingAttack
+from robustlens.training.batches import Batch
+from robustlens.training.forward import Forward
 
-Search = Callable[[], Tensor]
-
-
-@dataclass(frozen=True)
-class TrainingAttack:
-    """The run's attack on the network as it is now. A loss calls it with images and labels."""
-
-    method: Attack
-    network: nn.Module
-    generator: Generator
-    in_evaluation_mode: bool
-    run: Callable[[Search], Tensor]  # AWP takes a loss twice, and must get the same images again.
-    more_methods: Sequence[Attack] = ()
-
-    def __call__(self, images: Tensor, labels: Tensor) -> Tensor:
-        return self.search(
-            lambda: self.method.perturb(self.network, images, labels, self.generator)
-        )
-
-    def search(self, find: Search) -> Tensor:
-        """For a loss that looks for its adversarial images itself."""
-        with self.searching():
-            return self.run(find)
-
-    @contextmanager
-    def searching(self) -> Iterator[None]:
-        mode = evaluation_mode(self.network) if self.in_evaluation_mode else nullcontext()
-        with constant_weights(self.network), mode:
-            yield
-
-    @property
-    def each(self) -> list["TrainingAttack"]:
-        """One for each threat."""
-        methods = self.method, *self.more_methods
-        return [replace(self, method=method, more_methods=()) for method in methods]
+# The columns that the trainer itself gives metrics.csv.
+OWN_COLUMNS = re.compile(
+    r"epoch|learning_rate|seconds|(train|(clean|adversarial)_val|held_out|multi_step)_(loss|accuracy)"
+)
 
 
 @dataclass(frozen=True)
 class Parts:
-    """An objective's loss and attacks. The library may be handed them in place of their names."""
+    """A training's loss, attacks and schedule. The library may be handed them as objects."""
 
     loss: LossKind
     attacks: Sequence[Attack] = field(default_factory=tuple)
+    schedule: Component = SCHEDULES["constant"]
+    given_attack: Attack | None = None  # one that was passed as an object
 
     @classmethod
-    def of(cls, objective: Objective) -> "Parts":
-        attacks = [ATTACKS.find(one.name).build(one.settings) for one in objective.attacks]
-        return cls(LOSSES.find(objective.name), attacks)
+    def of(cls, spec: Model) -> "Parts":
+        loss, schedule = LOSSES.find(spec.objective.name), SCHEDULES.find(spec.recipe.schedule)
+        return cls(loss, attacks_of(spec.objective), schedule)
+
+
+def attacks_of(objective: Objective) -> list[Attack]:
+    return [ATTACKS.find(attack.name).build(attack.settings) for attack in objective.attacks]
+
+
+@dataclass(frozen=True)
+class Scores:
+    """What a loss returned. `terms` are further numbers to log, each a mean over the batch."""
+
+    loss: Tensor
+    logits: Tensor | None = None
+    terms: Mapping[str, Tensor | float] = field(default_factory=dict)
 
 
 class BatchLoss:
-    """`progress` runs from 0 to 1 over the training, for a loss that asks for it."""
+    """A loss, ready to be called on a batch. `code` is its function, or the instance of its class.
+
+    The trainer keeps `epoch` (from 1) and `progress` (from 0 to 1) up to date. `smoothing` is what
+    the batch's labels were smoothed by.
+    """
 
     def __init__(
         self,
         objective: Objective,
-        network: nn.Module,
+        forward: Forward,
         generator: Generator,
         parts: Parts | None = None,
+        smoothing: float = 0.0,
     ) -> None:
-        parts = parts or Parts.of(objective)
-        kind, self._network, self.progress = parts.loss, network, 0.0
-        self._function, self._name = kind.load(), kind.name
+        parts = parts or Parts(LOSSES.find(objective.name), attacks_of(objective))
+        self._kind, self._forward, self._generator = parts.loss, forward, generator
+        self.epoch, self.progress = 1, 0.0
         self._runs: list[Callable[[Search], Tensor]] = [lambda find: find()]  # The last one holds.
-        runs = self._runs
         self._attack = None
         if parts.attacks:
-            _check_runs_once(parts.attacks)
-            first, *others = parts.attacks
-            mode = objective.evaluation_mode
+            runs, (first, *others) = self._runs, parts.attacks
             self._attack = TrainingAttack(
-                first, network, generator, mode, lambda find: runs[-1](find), others
+                first, forward, generator, objective, smoothing, lambda find: runs[-1](find), others
             )
-        stored = {key: getattr(objective, key, None) for key in kind.settings}
-        self._keywords = keywords_of(kind.completed(stored | json.loads(objective.settings)))
-        offered = {"generator": generator, "progress": 0.0}
-        self._keywords |= {key: one for key, one in offered.items() if takes(self._function, key)}
-        check_call(self._function, kind.name, "network images labels attack", self._keywords)
-        # A graph would replay the first value of `progress` for ever.
+        self.code, self._keywords = _built(self._kind, objective)
+        call = self.code.forward if isinstance(self.code, nn.Module) else self.code
+        offered = "generator", "progress", "epoch", "indices"
+        self.asks_for = {key for key in offered if takes(call, key) and key not in self._keywords}
+        keywords = self._keywords | dict.fromkeys(self.asks_for)
+        check_call(call, self._kind.name, "network images labels attack", keywords)
+        # A graph would replay the first value of `progress` or `epoch` for ever.
         self.replayable = (
-            (kind.replayable or getattr(self._function, "replayable", False))
-            and not (objective.weight_perturbation or "progress" in self._keywords)
+            (self._kind.replayable or getattr(self.code, "replayable", False))
+            and not (objective.weight_perturbation or self.asks_for & {"progress", "epoch"})
             and all(map(_is_replayable, parts.attacks))
         )
 
-    def __call__(self, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The loss and, if the function returns them too, the logits whose accuracy is logged."""
-        if "progress" in self._keywords:
-            self._keywords["progress"] = self.progress
-        found = self._function(self._network, images, labels, self._attack, **self._keywords)
-        loss, logits = found if isinstance(found, tuple) and len(found) == 2 else (found, None)
-        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
-            raise RobustlensError(
-                f"The loss {self._name} must return one number, as a tensor that depends on the "
-                "weights. Take the mean over the batch, and call neither item() nor detach()."
-            )
-        return loss.reshape(()), logits
+    @property
+    def module(self) -> nn.Module:
+        """The loss's parameters and buffers. A function has none."""
+        return self.code if isinstance(self.code, nn.Module) else nn.Module()
+
+    def __call__(self, batch: Batch) -> Scores:
+        known = {"generator": self._generator, "progress": self.progress, "epoch": self.epoch}
+        known["indices"] = batch.indices
+        keywords = self._keywords | {key: known[key] for key in self.asks_for}
+        # A user's loss gets what a plain loop would: contiguous images, and the network's outputs.
+        is_users = self._kind.is_plugin
+        images = batch.images.contiguous() if is_users else batch.images
+        with self._forward.running(), nullcontext() if is_users else self._forward.giving_logits():
+            network = self._forward.network
+            return self._scores(self.code(network, images, batch.labels, self._attack, **keywords))
 
     @contextmanager
     def searching_with(self, run: Callable[[Search], Tensor]) -> Iterator[None]:
@@ -121,15 +117,53 @@ class BatchLoss:
         finally:
             self._runs.pop()
 
+    def _scores(self, returned: Any) -> Scores:
+        loss, logits, terms = returned, None, {}
+        if isinstance(returned, Mapping):
+            terms = dict(returned)
+            loss, logits = terms.pop("loss", None), terms.pop("logits", None)
+        elif isinstance(returned, tuple) and len(returned) == 2:
+            loss, logits = returned
+        if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
+            raise RobustlensError(
+                f"The loss {self._kind.name} must return one number, alone or in a dict as 'loss', "
+                "as a tensor that depends on the weights. Take the mean over the batch, and call "
+                "neither item() nor detach()."
+            )
+        means = {name: self._mean_of(name, term) for name, term in terms.items()}
+        return Scores(loss.reshape(()), logits, means)
+
+    def _mean_of(self, name: Any, term: Any) -> Tensor | float:
+        is_plain_name = isinstance(name, str) and re.fullmatch(r"\w[\w ./-]*", name)
+        if not is_plain_name or OWN_COLUMNS.fullmatch(name):
+            raise RobustlensError(
+                f"The loss {self._kind.name} logs {name!r}, which cannot be a new column of "
+                "metrics.csv. Choose another name, of letters, digits and _."
+            )
+        if not isinstance(term, Tensor | Real):
+            raise RobustlensError(
+                f"The loss {self._kind.name} logs '{name}' as {type(term).__name__}. Give a number "
+                "or a tensor."
+            )
+        return term.detach().float().mean() if isinstance(term, Tensor) else float(term)
+
+
+def _built(kind: LossKind, objective: Objective) -> tuple[Any, dict[str, Any]]:
+    """Return what to call, and its keywords. A class takes them when it is built instead."""
+    stored = {key: getattr(objective, key, None) for key in kind.settings}
+    code, keywords = (
+        kind.load(),
+        keywords_of(kind.completed(stored | json.loads(objective.settings))),
+    )
+    if not isinstance(code, type):
+        return code, keywords
+    if code.__init__ is nn.Module.__init__ and keywords:  # type: ignore[misc]
+        raise RobustlensError(f"{kind.name} has no __init__ that could take its `arguments`.")
+    check_call(code, kind.name, "", keywords)
+    return code(**keywords), {}
+
 
 def _is_replayable(attack: Attack) -> bool:
     if attack.name in ATTACKS:
         return ATTACKS[attack.name].replayable
     return bool(getattr(attack, "replayable", False))
-
-
-def _check_runs_once(attacks: Sequence[Attack]) -> None:
-    """Training calls an attack's bare `perturb`, which would ignore these in silence."""
-    for attack in (one for one in attacks if one.climbs_cross_entropy and one.name in ATTACKS):
-        for key in attack.settings.keys() & {"restarts", "targets", "draws", "objective"}:
-            raise RobustlensError(f"A training's attack takes no `{key}`. Leave it out.")

@@ -1,12 +1,24 @@
 """Updates of the weights. Their state and their rate are tensors that stay in place."""
 
-from collections.abc import Mapping, Sequence
-from typing import ClassVar
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, ClassVar, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robustlens.specs import Recipe
+
+
+class Optimiser(Protocol):
+    """One is built from the weights by name, the recipe, and the names that are not decayed."""
+
+    replayable: ClassVar[bool]
+    state: dict[str, Tensor]
+
+    def follow_schedule(self, share: float) -> None: ...
+
+    def step(self, gradients: Mapping[str, Tensor]) -> None: ...
 
 
 class Sgd:
@@ -14,9 +26,11 @@ class Sgd:
 
     replayable: ClassVar[bool] = True
 
-    def __init__(self, weights: Mapping[str, Tensor], recipe: Recipe, device: torch.device) -> None:
-        self._weights, self._recipe = weights, recipe
-        self._rate, self._momentum = torch.zeros(2, device=device)
+    def __init__(
+        self, weights: Mapping[str, Tensor], recipe: Recipe, undecayed: Collection[str] = ()
+    ) -> None:
+        self._weights, self._recipe, self._undecayed = weights, recipe, undecayed
+        self._rate, self._momentum = torch.zeros(2, device=next(iter(weights.values())).device)
         self.state = {f"momentum/{name}": torch.zeros_like(one) for name, one in weights.items()}
 
     def follow_schedule(self, share: float) -> None:
@@ -28,27 +42,55 @@ class Sgd:
             )
 
     @torch.no_grad()
-    def step(self, names: Sequence[str], gradients: Sequence[Tensor]) -> None:
-        weights = [self._weights[name] for name in names]
-        velocity = [self.state[f"momentum/{name}"] for name in names]
+    def step(self, gradients: Mapping[str, Tensor]) -> None:
+        if not gradients:
+            return
+        velocity = [self.state[f"momentum/{name}"] for name in gradients]
+        self._apply_momentum(velocity)
+        self._add_gradients(velocity, gradients)
+        direction = velocity
+        if self._recipe.nesterov:
+            direction = [tensor.clone() for tensor in velocity]
+            self._apply_momentum(direction)
+            self._add_gradients(direction, gradients)
+        weights = [self._weights[name] for name in gradients]
+        torch._foreach_sub_(weights, torch._foreach_mul(direction, self._rate))
+
+    def _apply_momentum(self, tensors: list[Tensor]) -> None:
         if self._recipe.lowest_momentum is None:
-            torch._foreach_mul_(velocity, self._recipe.momentum)
+            torch._foreach_mul_(tensors, self._recipe.momentum)
         else:
-            torch._foreach_mul_(velocity, self._momentum)
-        torch._foreach_add_(velocity, list(gradients))
-        torch._foreach_add_(velocity, weights, alpha=self._recipe.weight_decay)
-        torch._foreach_sub_(weights, torch._foreach_mul(velocity, self._rate))
+            torch._foreach_mul_(tensors, self._momentum)
+
+    def _add_gradients(self, tensors: list[Tensor], gradients: Mapping[str, Tensor]) -> None:
+        """Add the gradients of the loss, and then those of the weight decay."""
+        torch._foreach_add_(tensors, list(gradients.values()))
+        named = zip(gradients, tensors, strict=True)
+        if decayed := {name: tensor for name, tensor in named if name not in self._undecayed}:
+            weights = [self._weights[name] for name in decayed]
+            torch._foreach_add_(list(decayed.values()), weights, alpha=self._recipe.weight_decay)
 
 
 class Adam:
     """torch's own, with `momentum` as its first beta. Its state is made at once, to resume."""
 
     replayable: ClassVar[bool] = False
+    algorithm: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
 
-    def __init__(self, weights: Mapping[str, Tensor], recipe: Recipe, device: torch.device) -> None:
+    def __init__(
+        self, weights: Mapping[str, Tensor], recipe: Recipe, undecayed: Collection[str] = ()
+    ) -> None:
         self._weights, self._peak = weights, recipe.learning_rate
-        self._adam = torch.optim.Adam(
-            weights.values(), betas=(recipe.momentum, 0.999), weight_decay=recipe.weight_decay
+        decayed = [weight for name, weight in weights.items() if name not in undecayed]
+        others = [weight for name, weight in weights.items() if name in undecayed]
+        groups: list[dict[str, Any]] = [
+            {"params": decayed},
+            {"params": others, "weight_decay": 0.0},
+        ]
+        self._adam = self.algorithm(
+            groups,
+            betas=(float(recipe.momentum), float(recipe.second_beta)),
+            weight_decay=recipe.weight_decay,
         )
         self.state: dict[str, Tensor] = {}
         for name, weight in weights.items():
@@ -57,10 +99,63 @@ class Adam:
             self.state |= {f"{key}/{name}": tensor for key, tensor in own.items()}
 
     def follow_schedule(self, share: float) -> None:
-        self._adam.param_groups[0]["lr"] = self._peak * share
+        for group in self._adam.param_groups:
+            group["lr"] = self._peak * share
 
-    def step(self, names: Sequence[str], gradients: Sequence[Tensor]) -> None:
-        for name, gradient in zip(names, gradients, strict=True):
-            self._weights[name].grad = gradient
+    def step(self, gradients: Mapping[str, Tensor]) -> None:
+        for name, weight in self._weights.items():
+            weight.grad = gradients.get(name)
         self._adam.step()
         self._adam.zero_grad()
+
+
+class AdamW(Adam):
+    """Adam with its weight decay apart from the gradient (Loshchilov and Hutter 2019)."""
+
+    algorithm = torch.optim.AdamW
+
+
+def undecayed_in(network: nn.Module, kind: str) -> set[str]:
+    """Name the weights that `no_decay` exempts: "norms", "biases", "vectors", or "none"."""
+    names = set()
+    for name, weight in network.named_parameters():
+        owner, _, own_name = name.rpartition(".")
+        is_exempt = {
+            "norms": "Norm" in type(network.get_submodule(owner)).__name__,
+            "biases": own_name == "bias",
+            "vectors": weight.ndim < 2,
+        }
+        names |= {name} if is_exempt.get(kind) else set()
+    return names
+
+
+class WeightAverage:
+    """A moving average of the network's weights. With a `decay` of 0 it keeps nothing."""
+
+    def __init__(self, network: nn.Module, decay: float) -> None:
+        self._decay, self._weights = decay, dict(network.named_parameters()) if decay else {}
+        self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
+        self.state = {f"average/{name}": value for name, value in self._average.items()}
+
+    @torch.no_grad()
+    def update(self, step: int) -> None:
+        """The decay starts low, so that the untrained weights are soon forgotten."""
+        if self._average:
+            decay = min(self._decay, (1 + step) / (10 + step))
+            torch._foreach_lerp_([*self._average.values()], [*self._weights.values()], 1 - decay)
+
+    @contextmanager
+    def in_place(self) -> Iterator[None]:
+        """Inside, the network has the averaged weights. Batch norms keep their live statistics."""
+        self._swap()
+        try:
+            yield
+        finally:
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for name, average in self._average.items():
+            live = self._weights[name].clone()
+            self._weights[name].copy_(average)
+            average.copy_(live)

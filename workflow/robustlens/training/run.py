@@ -1,120 +1,117 @@
-"""A whole training run in a folder: snapshots, metrics, and resuming after the last epoch."""
+"""A whole training run in a folder: epochs, validation, the epoch to keep, and resuming."""
 
 import json
 import math
 import time
+import warnings
 from collections.abc import Mapping
-from contextlib import ExitStack
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
-from robustlens.models import OWN
-from robustlens.models.streamlining import is_ours
 from robustlens.models.tensor_files import read_tensors, write_tensors
-from robustlens.runtime.checks import check_class_count
-from robustlens.runtime.classifier import giving_logits
-from robustlens.runtime.modes import private_random_state
+from robustlens.runtime.modes import private_generators
 from robustlens.runtime.progress import Progress, logger
-from robustlens.runtime.sampling import choose_images
 from robustlens.specs import Model
-from robustlens.storage import (
-    METRICS_TABLE,
-    RESUME_STATE,
-    branch_path,
-    snapshot_path,
-    stamp,
-    write_text,
-)
+from robustlens.storage import LOSS_STATE, RESUME_STATE, branch_path, snapshot_path, stamp
+from robustlens.storage.metrics import write_metrics
 from robustlens.storage.provenance import provenance
 from robustlens.training.activity import heartbeat
+from robustlens.training.events import Events
 from robustlens.training.objectives import Parts
+from robustlens.training.processes import ALONE, Processes
 from robustlens.training.soundness import sound_speedups
-from robustlens.training.trainer import Speedups, Trainer, steps_of
-from robustlens.training.validation import held_out_accuracy, validated
+from robustlens.training.sources import Source
+from robustlens.training.trainer import Speedups, Trainer
+from robustlens.training.validation import (
+    MULTI_STEP,
+    WATCHED_IMAGES,
+    collapse_in,
+    validated,
+    watching_attack,
+    worst_accuracy,
+)
 
 History = list[dict[str, float]]
 BEST = "best/"  # In the resume state, it marks the weights of the best epoch so far.
+SAVING_ADVICE = (
+    "Make the loss an nn.Module, and keep its state in buffers, parameters or submodules that "
+    "exist once `setup` has run."
+)
 
 
 def train(
     spec: Model,
-    data: Images,
-    validation: Images | None,
+    data: Images | Source,
+    validation: Images | ImageSource | None,
     folder: Path,
     device: torch.device,
     parent: Path | None = None,
     network: nn.Module | None = None,
     parts: Parts | None = None,
     bar: "tqdm[Any] | None" = None,
+    extra: Images | Source | None = None,
+    processes: Processes = ALONE,
 ) -> None:
     """Train until `folder` holds final weights. A frozen run continues the one in `parent`.
 
-    `network` and `parts` replace those that the spec names.
+    `network` and `parts` replace those that the spec names. Of several processes, each calls
+    this, and only the first uses the folder.
     """
-    with private_random_state(device), ExitStack() as held:
-        data, held_out = _hold_out(data, spec.recipe.held_out)
-        speedups = Speedups.usual(device, steps_of(spec, data))
-        if speedups.compiles:  # Only a long run on a GPU does, and that is worth a minute's check.
-            speedups = sound_speedups(device, speedups)
-        trainer = Trainer(spec, data, device, speedups, network, parts)
-        if spec.start or not is_ours(trainer.network):
-            classes = held.enter_context(giving_logits(trainer.network, trainer.examples))
-            if not spec.dataset.own or spec.dataset.own.complete:
-                check_class_count(len(data.classes), classes)
-        run = _Run(trainer, folder, data.checksum)
+    with private_generators(device):
+        trainer = Trainer(spec, data, device, _speedups, network, parts, extra, processes)
+        images = ImageSource.of(validation) if isinstance(validation, Images) else validation
+        run = _Run(trainer, folder, images)
         run.begin(parent)
         title = f"{spec.dataset.name} {spec.arch} {spec.label}"
         if run.history:
             logger.info("%s: resuming after epoch %d", title, len(run.history))
         progress = Progress(title, trainer.steps, len(run.history) * trainer.steps_per_epoch, bar)
-        with heartbeat(folder, progress, spec.recipe.epochs):
-            while len(run.history) < spec.recipe.epochs:
-                run.add_epoch(validation, held_out, progress)
-        run.finish()
+        epochs = spec.recipe.epochs
+        with heartbeat(folder, progress, epochs) if processes.is_first else nullcontext():
+            while len(run.history) < epochs:
+                run.add_epoch(progress)
+        processes.on_first(run.finish)
 
 
-def _hold_out(data: Images, count: int) -> tuple[Images, Images | None]:
-    """A fixed random `count` of the images, the same for every seed, is not trained on."""
-    if not count:
-        return data, None
-    if count >= len(data.labels):
-        raise RobustlensError(
-            f"held_out={count} leaves none of the {len(data.labels)} images. Lower it."
-        )
-    is_held = np.isin(np.arange(len(data.labels)), choose_images(len(data.labels), count))
-    rest, held = (
-        replace(data, pixels=data.pixels[rows], labels=data.labels[rows], ids=data.ids[rows])
-        for rows in (~is_held, is_held)
-    )
-    return rest, held
+def _speedups(device: torch.device, steps: int) -> Speedups:
+    """Only a long run on a GPU compiles, and such a run is worth a minute's check."""
+    usual = Speedups.usual(device, steps)
+    return sound_speedups(device, usual) if usual.compiles else usual
 
 
 class _Run:
-    def __init__(self, trainer: Trainer, folder: Path, checksum: str) -> None:
+    def __init__(
+        self,
+        trainer: Trainer,
+        folder: Path,
+        validation: ImageSource | None,
+    ) -> None:
         self._trainer, self._spec, self._folder = trainer, trainer.spec, folder
+        self._processes, self._validation = trainer.processes, validation
         self.history: History = []
         self._best: dict[str, Tensor] = {}
-        self._metadata = stamp(self._spec.to_json()) | {
+        self._events, batches = Events(folder), trainer.batches
+        self._metadata = stamp(self._spec.to_json()) | trainer.facts
+        self._metadata |= {
             "digest": self._spec.digest,
-            "dataset_checksum": checksum,
+            "dataset_checksum": batches.source.checksum,
             "training_precision": "bfloat16" if trainer.bfloat16 else "float32",
+            "processes": str(self._processes.count),
         }
-        if self._spec.arch != OWN:
-            self._metadata["arch"] = self._spec.arch
-        if any(trainer.standardisation):
-            self._metadata["standardize"] = json.dumps(trainer.standardisation)
+        if batches.extra:
+            self._metadata["extra_checksum"] = batches.extra.checksum
 
     def begin(self, parent: Path | None) -> None:
-        spec = self._spec
-        if (self._folder / RESUME_STATE).exists():
+        spec, on_first = self._spec, self._processes.on_first
+        if on_first((self._folder / RESUME_STATE).exists):
             self._resume(self._folder / RESUME_STATE, spec.digest)
         elif spec.freeze and parent:
             state = branch_path(parent, spec.freeze.epoch)
@@ -126,11 +123,10 @@ class _Run:
                 )
             self._resume(state, spec.unfrozen.digest)
         else:
-            write_tensors(snapshot_path(self._folder, 0), self._weights(), self._metadata)
+            start = snapshot_path(self._folder, 0)
+            on_first(lambda: write_tensors(start, self._weights(), self._metadata))
 
-    def add_epoch(
-        self, validation: Images | None, held_out: Images | None, progress: Progress
-    ) -> None:
+    def add_epoch(self, progress: Progress) -> None:
         trainer, epoch, started = self._trainer, len(self.history) + 1, time.monotonic()
         row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.advance)
         if not math.isfinite(row["train_loss"]):
@@ -140,36 +136,53 @@ class _Run:
                 f"epoch {epoch}. Lower {section}.learning_rate (for ib_ targets, "
                 "bottleneck.training.learning_rate; for a model of your own, its learning_rate)."
             )
-        with trainer.averaged():
-            if validation:
-                row |= validated(trainer.network, validation, trainer.parts.attacks)
-            if held_out:
-                row["held_out_accuracy"] = held_out_accuracy(
-                    trainer.network, held_out, trainer.parts.attacks
-                )
+        # Every process measures, so that none waits for another until the connection times out.
+        row |= self._processes.gathered(self._accuracies())[0]
         self.history.append(row | {"seconds": time.monotonic() - started})
-        if held_out and self._kept_epoch() == epoch:
+        if "held_out_accuracy" in row and self._kept_epoch() == epoch:
             self._best = self._weights()
         scores = (
-            f"{key.partition('_val')[0]} {one:.1f}%, "
-            for key, one in row.items()
-            if "val_acc" in key
+            f"{kind} {row[column]:.1f}%, "
+            for kind in ("clean", "adversarial")
+            if (column := f"{kind}_val_accuracy") in row
         )
         progress.report(f"epoch {epoch}/{self._spec.recipe.epochs}, {''.join(scores)}")
-        self._save_epoch()
+        state = trainer.state()
+        self._processes.on_first(lambda: self._save_epoch(state))
 
     def finish(self) -> None:
-        kept = {"kept_epoch": str(self._kept_epoch())} if self._best else {}
-        weights = self._best or self._weights()
-        write_tensors(snapshot_path(self._folder, None), weights, self._current_metadata() | kept)
+        metadata = self._current_metadata()
+        if self._best:
+            metadata["kept_epoch"] = str(self._kept_epoch())
+        if collapse := collapse_in(self.history, self._kept_epoch()):
+            metadata["collapse"] = collapse
+        if of_the_loss := self._trainer.users_state.of_the_loss():
+            write_tensors(self._folder / LOSS_STATE, _copies(of_the_loss), metadata)
+        write_tensors(snapshot_path(self._folder, None), self._best or self._weights(), metadata)
         (self._folder / RESUME_STATE).unlink(missing_ok=True)
 
+    def _accuracies(self) -> dict[str, float]:
+        trainer, batches, row = self._trainer, self._trainer.batches, dict[str, float]()
+        network, attacks = trainer.network, trainer.parts.attacks
+        with trainer.average.in_place():
+            if self._validation:
+                row |= validated(network, self._validation, attacks)
+            if len(batches.held_out):
+                held_out = batches.source.to_measure(batches.held_out)
+                row["held_out_accuracy"] = worst_accuracy(network, held_out, attacks)
+            if watching := watching_attack(trainer.parts):
+                watched = batches.some_to_measure(WATCHED_IMAGES)
+                row[MULTI_STEP] = worst_accuracy(network, watched, [watching])
+        return row
+
     def _kept_epoch(self) -> int:
-        """The first of those that are best on the held-out images."""
+        """The first of the epochs that are best on the held-out images, or else the last."""
+        if "held_out_accuracy" not in self.history[-1]:
+            return len(self.history)
         return int(max(self.history, key=lambda row: row["held_out_accuracy"])["epoch"])
 
     def _weights(self) -> dict[str, Tensor]:
-        with self._trainer.averaged():
+        with self._trainer.average.in_place():
             return _copies(self._trainer.network.state_dict())
 
     def _current_metadata(self) -> dict[str, str]:
@@ -178,30 +191,52 @@ class _Run:
         return self._metadata | provenance() | {"seconds": f"{seconds:.2f}"}
 
     def _resume(self, path: Path, digest: str) -> None:
-        """Notes the earlier epochs' precision, since nodes of a cluster may differ."""
-        state, stored = read_tensors(path)
-        expected = digest, self._metadata["dataset_checksum"]
-        if (stored["digest"], stored["dataset_checksum"]) != expected:
+        trainer = self._trainer
+        state, stored = self._processes.on_first(lambda: read_tensors(path))
+        checksums = "dataset_checksum", "extra_checksum"
+        expected = digest, *map(self._metadata.get, checksums)
+        if (stored["digest"], *map(stored.get, checksums)) != expected:
             raise RobustlensError(
                 f"{path} comes from other settings or other images. Move it away to train afresh."
             )
-        self._trainer.restore(state)
+        first = _copies(trainer.state())
+        trainer.restore(state)
+        changes = json.loads(stored.get("changed_state", "{}"))
+        is_whole = self._processes.on_first(lambda: trainer.users_state.is_as_saved(changes))
+        if not is_whole or first.keys() - state.keys():
+            trainer.restore(first)
+            self._start_over(path, changes)
+            return
+        trainer.users_state.continue_from(changes)
         self._best = {key.removeprefix(BEST): state[key] for key in state if key.startswith(BEST)}
         if stored["training_precision"] != self._metadata["training_precision"]:
-            self._metadata["training_precision"] = "bfloat16 and float32"
+            self._metadata["training_precision"] = "bfloat16 and float32"  # Nodes may differ.
         self.history = json.loads(stored["history"])
 
-    def _save_epoch(self) -> None:
+    def _start_over(self, path: Path, changes: Mapping[str, list[str]]) -> None:
+        """Train from the first epoch again, since some state of the user's code was not saved."""
+        cause = "the loss, attack, schedule or sampler keeps state that cannot be saved"
+        if not self._processes.on_first(lambda: self._trainer.users_state.began_as_then(changes)):
+            raise RobustlensError(
+                f"Cannot resume from {path}: {cause}, and that state is now neither as it was then "
+                f"nor as it was at the start. Delete that file to start over. {SAVING_ADVICE}"
+            )
+        warnings.warn(f"{self._folder} starts over: {cause}. {SAVING_ADVICE}", stacklevel=2)
+        start = self._processes.on_first(lambda: read_tensors(snapshot_path(self._folder, 0))[0])
+        self._trainer.restore(start | {f"average/{name}": start[name] for name in start})
+
+    def _save_epoch(self, state: Mapping[str, Tensor]) -> None:
         """The resume state comes last, so an epoch counts as finished only with all its files."""
         epoch, recipe, metadata = len(self.history), self._spec.recipe, self._current_metadata()
         if recipe.snapshots and recipe.watched:
             write_tensors(snapshot_path(self._folder, epoch), self._weights(), metadata)
-        rows = [",".join(f"{value:.6g}" for value in row.values()) for row in self.history]
-        write_text(self._folder / METRICS_TABLE, "\n".join([",".join(self.history[0]), *rows, ""]))
-        resumable = metadata | {"history": json.dumps(self.history)}
-        state = _copies(self._trainer.state()) | {
-            BEST + key: one for key, one in self._best.items()
+        write_metrics(self._folder, self.history)
+        self._events.update(self.history)
+        resumable = metadata | {
+            "history": json.dumps(self.history),
+            "changed_state": json.dumps(self._trainer.users_state.changes()),
         }
+        state = _copies(state) | {BEST + key: weight for key, weight in self._best.items()}
         if epoch in recipe.branch_epochs and recipe.watched and not self._spec.freeze:
             write_tensors(branch_path(self._folder, epoch), state, resumable)
         write_tensors(self._folder / RESUME_STATE, state, resumable)
@@ -209,4 +244,4 @@ class _Run:
 
 def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """safetensors refuses tied weights."""
-    return {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}
+    return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

@@ -5,6 +5,8 @@ import math
 COSINE_FLOOR = 1e-3  # share of the first rate: 0.1 falls to 1e-4
 THIRDS_DECAY = 0.2  # after each third of the run
 ONE_CYCLE_PEAK = 0.2  # share of the run
+CYCLE_PEAK = 0.025  # share of the run
+CYCLE_START, CYCLE_END = 0.04, 4e-6  # shares of the highest rate
 
 
 def cosine(step: int, steps: int) -> float:
@@ -39,3 +41,15 @@ def early_triangle(step: int, steps: int) -> float:
     """The same with its peak at two fifths, and a step ahead (their MNIST schedule)."""
     progress = (step + 1) / steps
     return min(progress / 0.4, (1 - progress) / 0.6)
+
+
+def cosine_cycle(step: int, steps: int) -> float:
+    """Two half cosines, as torch's OneCycleLR with pct_start=0.025 (Wang et al. 2023)."""
+    peak = CYCLE_PEAK * steps - 1
+    if step <= peak and peak > 0:
+        return _half_cosine(CYCLE_START, 1, step / peak)
+    return _half_cosine(1, CYCLE_END, (step - peak) / (steps - 1 - peak))
+
+
+def _half_cosine(first: float, last: float, progress: float) -> float:
+    return last + (first - last) * (1 + math.cos(math.pi * progress)) / 2

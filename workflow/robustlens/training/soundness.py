@@ -10,7 +10,7 @@ from torch import Tensor
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import is_out_of_memory
-from robustlens.runtime.modes import in_true_float32, private_random_state
+from robustlens.runtime.modes import in_true_float32, private_generators
 from robustlens.runtime.progress import logger
 from robustlens.specs import Attack, Dataset, Model, Objective, Recipe
 from robustlens.training.replay import WARM_UP_CALLS
@@ -96,7 +96,7 @@ def _change(device: torch.device, speedups: Speedups) -> Tensor:
     pixels = np.random.RandomState(0).randint(0, 256, (BATCH * STEPS, 4, 4, 3), np.uint8)
     pixels, ids = pixels.repeat(8, 1).repeat(8, 2), np.arange(len(pixels))
     data = Images(pixels, ids % 10, ids, tuple("0123456789"), False, "")
-    with private_random_state(device), in_true_float32():
+    with private_generators(device), in_true_float32():
         trainer = Trainer(PROBLEM, data, device, speedups)
         before = _weights_of(trainer)
         trainer.train_epoch(1, lambda: None)

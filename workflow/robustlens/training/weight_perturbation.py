@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from robustlens.training.objectives import BatchLoss, Search
+from robustlens.runtime.modes import keeping_buffers
+from robustlens.training.attacking import Search
+from robustlens.training.batches import Batch
+from robustlens.training.objectives import BatchLoss
+from robustlens.training.processes import Processes
 
 
 @contextmanager
 def perturbed_weights(
-    network: nn.Module, batch_loss: BatchLoss, images: Tensor, labels: Tensor, share: float
+    network: nn.Module, batch_loss: BatchLoss, batch: Batch, share: float, processes: Processes
 ) -> Iterator[None]:
     """Each convolution's and linear layer's weight moves up the loss, by `share` of its norm.
 
@@ -27,10 +32,12 @@ def perturbed_weights(
         kept[:] = [buffer.clone() for buffer in buffers]
         return found[-1]
 
-    with batch_loss.searching_with(remember):
-        loss, _ = batch_loss(images, labels)
+    # The loss is called twice in a step, and only the second call may change its state.
+    with batch_loss.searching_with(remember), keeping_buffers(batch_loss.module):
+        loss = batch_loss(batch).loss
     weights = [one for one in network.parameters() if one.ndim > 1 and one.requires_grad]
-    slopes = torch.autograd.grad(loss, weights, materialize_grads=True)
+    own = torch.autograd.grad(loss, weights, materialize_grads=True)
+    slopes = cast(list[Tensor], processes.mean_gradients(weights, own, batch.share))
     with torch.no_grad():
         for buffer, value in zip(buffers, kept, strict=True):
             buffer.copy_(value)  # The authors take this gradient on a copy of the network.

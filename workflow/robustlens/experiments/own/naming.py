@@ -8,7 +8,7 @@ from robustlens.errors import RobustlensError
 from robustlens.experiments.labels import attack_name
 from robustlens.experiments.own.study import OwnStudy, Variant
 from robustlens.settings.attacks import AttackChoice
-from robustlens.settings.trainings import Run
+from robustlens.settings.trainings import Extra, Run
 from robustlens.specs import Attack, Model, Network
 from robustlens.specs.arguments import from_text
 from robustlens.training import LOSSES
@@ -114,6 +114,8 @@ def plain(value: Any) -> Any:
         return value.name + _listed(value.name, value.settings)
     if isinstance(value, tuple):
         return "+".join(map(plain, value))
+    if isinstance(value, Extra):
+        return f"{value.share:g} {value.dataset or ''}".strip()
     if isinstance(value, Mapping):
         return " ".join(f"{key}={one}" for key, one in value.items())
     return value

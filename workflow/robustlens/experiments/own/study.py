@@ -160,10 +160,24 @@ class OwnStudy(UsersStudy):
         if start != Start():
             standard = replace(standard, arch=arch or standard.arch, start=start)
         try:
-            runs = list(model.train.runs())
-            return [(run, with_current_code(self.trained_by(run, standard))) for run in runs]
+            trained = [(run, self.trained_by(run, standard)) for run in model.train.runs()]
+            return [
+                (run, with_current_code(replace(spec, extra=self._extra(run, model, source))))
+                for run, spec in trained
+            ]
         except RobustlensError as error:
             raise RobustlensError(f"In the training of {name}: {error}") from None
+
+    def _extra(self, run: Run, model: own.Network, source: Checkpoint) -> Dataset | None:
+        extra = self.completed(run).extra
+        if not (extra and extra.share):
+            return None
+        if extra.dataset not in [*self.settings.own.datasets, *DATASETS]:
+            raise RobustlensError(
+                f"`extra` needs a dataset, and own.datasets has no '{extra.dataset or ''}'. Add "
+                "it, or give `extra: {share: 0}` to train without."
+            )
+        return self._dataset_for(model, extra.dataset, source)
 
     def _imported(
         self, name: str, model: own.Network, data: Dataset, source: Checkpoint
@@ -199,7 +213,7 @@ def _at_its_size(dataset: Dataset, images: own.Images) -> Dataset:
     if images.size:
         return replace(dataset, size=images.size)
     found = open_images(images.path, images.classes, images.split == "val")
-    height, width, _ = found.read("test", None, 1)[0][0].shape
+    _, height, width, _ = found.read("test", None, 1)[0].shape
     if height != width:
         raise RobustlensError(f"The images of {images.path} are not square. Give their `size`.")
     return replace(dataset, size=height)

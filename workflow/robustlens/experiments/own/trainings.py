@@ -15,6 +15,7 @@ from robustlens.training import LOSSES, LossKind
 
 WALK = ("eps", "steps", "step_size")
 ONE_STEP_VALIDATION = 10  # steps of the attack that checks a loss which takes only one
+MOST_HELD_OUT = 0.1  # A recipe's `held_out` suits its own dataset, and must not use up a small one.
 
 
 class UsersStudy(Study):
@@ -68,14 +69,29 @@ class UsersStudy(Study):
             recipe = {key: value for key, value in recipe.items() if key not in WALK}
         elif run.eps and {"eps", "step_size"} <= recipe.keys():
             recipe["step_size"] *= run.eps / recipe["eps"]
-        return run.model_copy(update=recipe | run.given)
+        if run.loss not in (None, recipe.get("loss")):
+            recipe.pop("arguments", None)  # They are the settings of the recipe's own loss.
+        merged = {}
+        if "arguments" in recipe:
+            merged["arguments"] = recipe["arguments"] | (run.arguments or {})
+        return run.model_copy(update=recipe | run.given | merged)
 
     def trained_by(self, run: Run, standard: Model, loss: LossKind | None = None) -> Model:
-        """A standard model's counterpart, as yet without its `code`."""
-        run = self.completed(run)
+        """A standard model's counterpart, as yet without its `code` and its `extra` dataset."""
+        given, run = run, self.completed(run)
         keys = {key: one for key, one in run.given.items() if key in _names_of(Recipe)}
-        if run.lowest_momentum is not None and run.optimiser not in (None, "sgd"):
-            raise RobustlensError("lowest_momentum is for the optimiser sgd. Leave it out.")
+        keys["extra_share"] = run.extra.share if run.extra else 0.0
+        if run.held_out and given.held_out is None:
+            keys["most_held_out"] = MOST_HELD_OUT
+        if run.gpus and run.gpus > (batch_size := run.batch_size or standard.recipe.batch_size):
+            raise RobustlensError(
+                f"A batch of {batch_size} cannot be shared among {run.gpus} gpus."
+            )
+        is_sgd = run.optimiser in (None, "sgd")
+        for key in ("second_beta",) if is_sgd else ("lowest_momentum", "nesterov"):
+            if getattr(run, key) is not None and getattr(run, key) is not False:
+                owners = "optimisers adam and adamw" if is_sgd else "optimiser sgd"
+                raise RobustlensError(f"{key} is for the {owners}. Leave it out.")
         return replace(
             standard,
             recipe=replace(standard.recipe, **keys),
@@ -105,8 +121,17 @@ class UsersStudy(Study):
         if not loss.attacked:
             return objective
         first, *more = (self._training_attack(one, run, loss) for one in self._threats(run, loss))
-        start = self.settings.training.clean_start if run.clean_start is None else run.clean_start
-        return replace(objective, attack=first, more_attacks=tuple(more), clean_start=start)
+        # The scale's clean start would skip a user's own loss, which may not even attack.
+        usual_start = 0.0 if loss.is_plugin else self.settings.training.clean_start
+        mode = run.attack_mode or loss.attack_mode
+        return replace(
+            objective,
+            attack=first,
+            more_attacks=tuple(more),
+            clean_start=usual_start if run.clean_start is None else run.clean_start,
+            evaluation_mode=mode == "eval",
+            keeps_statistics=mode == "batch",
+        )
 
     def _threats(self, run: Run, loss: LossKind) -> tuple[AttackChoice, ...]:
         if not run.threats:
@@ -129,8 +154,8 @@ class UsersStudy(Study):
         """A step that is left out keeps the share of the budget that all steps add up to."""
         kind = ATTACKS[threat.name]
         given = threat.settings | kind.checked({key: getattr(run, key) for key in WALK})
-        if loss.linf_only and threat.name not in ("linf", "pgd"):
-            raise RobustlensError(f"The loss {loss.name} is defined for the threat linf only.")
+        if loss.searches_ball and threat.name not in ("linf", "pgd", "l2"):
+            raise RobustlensError(f"The loss {loss.name} is defined for linf and l2 only.")
         if "restarts" in given:
             raise RobustlensError("A training attack takes no restarts. Leave them out.")
         if kind.unit == PIXELS and given.get("eps", 0) >= 1:

@@ -1,6 +1,5 @@
 import gc
 import json
-import logging
 import os
 import sys
 from enum import StrEnum
@@ -10,9 +9,8 @@ from typing import Annotated
 import typer
 
 from robustlens.pipeline.stages import job
-from robustlens.runtime.progress import logger
+from robustlens.pipeline.stages.logs import start_logging
 from robustlens.specs import Result
-from robustlens.specs.credentials import known_secrets, scrubbed
 from robustlens.specs.encoding import from_json
 
 
@@ -20,11 +18,6 @@ class Device(StrEnum):
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
-
-
-class _WithoutCredentials(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        return scrubbed(super().format(record), known_secrets())
 
 
 def main(
@@ -35,7 +28,7 @@ def main(
     log: Annotated[Path | None, typer.Option(help="It gets a copy of all that is printed.")] = None,
 ) -> None:
     """Make the result whose spec is piped in as JSON."""
-    _start_logging(log)
+    start_logging(log)
     spec = from_json(sys.stdin.read())
     try:
         _load_stage(spec)
@@ -53,18 +46,6 @@ def _load_stage(spec: Result) -> None:
     job.stage_of(spec)
     gc.freeze()
     gc.enable()
-
-
-def _start_logging(log: Path | None) -> None:
-    handlers: list[logging.Handler] = [logging.StreamHandler()]
-    if log:
-        handlers.append(logging.FileHandler(log, encoding="utf-8"))
-    for handler in handlers:
-        handler.setFormatter(_WithoutCredentials())
-    logging.basicConfig(handlers=handlers)
-    logging.captureWarnings(True)
-    logging.raiseExceptions = False  # a full disk is reported once, by the write that needs it
-    logger.setLevel(logging.INFO)
 
 
 typer.run(main)

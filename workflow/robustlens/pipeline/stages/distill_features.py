@@ -33,7 +33,7 @@ def run(spec: Distillation) -> None:
 
     def training() -> tuple[Tensor, Tensor]:
         data = read_images(model.dataset.path, "train", len(ids))
-        return to_float_images(torch.from_numpy(data.pixels)), torch.from_numpy(data.labels)
+        return to_float_images(torch.from_numpy(data.pixels[:])), torch.from_numpy(data.labels)
 
     maker = Masks(split, images, clean, labels, spec.beta, spec.steps, training)
     masks, progress = {}, Progress(spec.path.stem, len(spec.masks))

@@ -64,7 +64,7 @@ def _own(spec: OwnModel) -> Imported:
     network, standardisation = as_built(
         path, facts.get("arch"), spec.factory, arguments_of(spec), spec.mean, spec.std
     )
-    pixels = read_images(spec.dataset.path, "test", 2).pixels
+    pixels = read_images(spec.dataset.path, "test", 2).pixels[:]
     check_takes(network, to_float_images(torch.from_numpy(pixels)), spec.name)
     return network, facts | {"standardize": json.dumps(standardisation)}
 

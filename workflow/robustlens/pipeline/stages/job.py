@@ -14,7 +14,7 @@ from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
 from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
-from robustlens.pipeline.resources import wants_gpu
+from robustlens.pipeline.resources import processes, wants_gpu
 from robustlens.registry.sources import INSTALLED, importing_from_here
 from robustlens.runtime.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
@@ -52,7 +52,7 @@ def run(
             os.environ[VISIBLE] = ""
         elif wants_gpu(spec):
             if gpu_jobs:
-                held.enter_context(reserve_gpu(gpu_jobs))
+                held.enter_context(reserve_gpu(gpu_jobs, processes(spec)))
             if device == "cuda":
                 _require_gpu()
         # A user's network may import its neighbours as it runs.

@@ -49,7 +49,7 @@ def arguments_of(spec: OwnModel) -> dict[str, Any]:
 def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
     """The network's, which must be the dataset's unless the user has mapped those to its own."""
     classes = count_classes(network, ImageSource.of(data).first())
-    if data.mismatch:
+    if data.mismatch and not isinstance(spec, Model):  # A training gives it a new last layer.
         raise RobustlensError(data.mismatch)
     if not spec.dataset.own or spec.dataset.own.complete:
         check_class_count(len(data.classes), classes)

@@ -11,6 +11,7 @@ from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import Contents, Split, write_dataset
 from robustlens.datasets.own import reopened
 from robustlens.datasets.pictures import Size, resized
+from robustlens.datasets.pixels import some_of
 from robustlens.datasets.sources import read_members
 from robustlens.pipeline.stages.download_dataset import obtain
 from robustlens.runtime.sampling import choose_images
@@ -80,7 +81,7 @@ def _cropped(
 
     def some(split: Split, count: int | None) -> Split:
         rows = choose_images(len(split[1]), len(split[1]) if count is None else count)
-        return resized(split[0][rows], size), split[1][rows]
+        return resized(some_of(split[0], rows), size), split[1][rows]
 
     if spec.own:
         found = reopened(spec.own)

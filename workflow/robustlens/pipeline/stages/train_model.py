@@ -1,15 +1,19 @@
 """Train a model unless its folder already holds whole weights. The output is only a receipt."""
 
 import json
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from robustlens.datasets.images import dataset_checksum, read_images
+from robustlens.datasets.class_names import labels_among
+from robustlens.datasets.images import Images, dataset_checksum, read_images
 from robustlens.errors import RobustlensError
 from robustlens.models import hub
 from robustlens.models.factory_code import check_factory_unchanged
 from robustlens.models.factory_reads import Reads, first_changed, opened_files, reads_of, renewed
 from robustlens.runtime.progress import logger
-from robustlens.specs import Model, Start
+from robustlens.specs import Dataset, Model, Start
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
 from robustlens.specs.encoding import short_hash
@@ -25,6 +29,11 @@ from robustlens.storage import (
 from robustlens.training import with_current_code
 from robustlens.training.activity import exclusive
 
+if TYPE_CHECKING:
+    import torch
+
+    from robustlens.training.processes import Processes
+
 
 def run(spec: Model) -> None:
     weights = spec.folder / WEIGHTS
@@ -37,6 +46,8 @@ def run(spec: Model) -> None:
             logger.info("%s is already trained.", spec.folder)
         else:
             _train(spec)
+        if collapse := read_metadata(weights).get("collapse"):
+            logger.warning("%s: %s", spec.folder, collapse)
         write_receipt(spec.path, spec.to_json(), **facts)
 
 
@@ -91,17 +102,34 @@ def _check_finished(spec: Model) -> None:
 def _train(spec: Model) -> None:
     # Imported here, because confirming a finished model should not wait seconds for torch.
     from robustlens.runtime.devices import best_device
-    from robustlens.training.run import train
+    from robustlens.training.processes import ALONE
 
     if with_current_code(spec) != spec:
         raise RobustlensError(
             f"The code that trains {spec.folder} was edited during this run. Run Snakemake again."
         )
-    data = read_images(spec.dataset.path, "train")
-    validation = read_images(spec.dataset.path, "test", spec.recipe.validated)
-    if data.mismatch:
-        raise RobustlensError(data.mismatch)
     if spec.start and hub.is_pretrained(spec.start.location):
         hub.keep_copy(Path(spec.start.location), spec.folder)
+    if spec.recipe.gpus > 1:
+        from robustlens.pipeline.stages.several_processes import run_in_processes
+
+        run_in_processes(_train_on, spec)
+    else:
+        _train_on(spec, best_device(), ALONE)
+
+
+def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> None:
+    from robustlens.training.run import train
+
+    data = read_images(spec.dataset.path, "train")
+    validation = read_images(spec.dataset.path, "test", spec.recipe.validated)
+    extra = _extra_images(spec.extra, data.classes) if spec.extra else None
     parent = spec.unfrozen.folder if spec.freeze else None
-    train(spec, data, validation, spec.folder, best_device(), parent)
+    train(spec, data, validation, spec.folder, device, parent, extra=extra, processes=processes)
+
+
+def _extra_images(dataset: Dataset, classes: Sequence[str]) -> Images:
+    """A dataset without splits is prepared as a test set, and then all of it is trained on."""
+    has_one_part = dataset.own and not dataset.own.counts[0]
+    images = read_images(dataset.path, "test" if has_one_part else "train")
+    return replace(images, labels=labels_among(images.classes, classes)[images.labels])

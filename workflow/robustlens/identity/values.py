@@ -1,0 +1,163 @@
+"""The values that a live object can reach through its attributes, its closure and its globals."""
+
+import dis
+import hashlib
+import inspect
+import math
+import random
+import re
+import sys
+import sysconfig
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from types import CodeType, FunctionType, GeneratorType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
+PLAIN = str, bytes, int, float, complex, type(None), Tensor, np.ndarray, np.generic, Path, range
+# Objects of these packages report or coordinate, and no number depends on their state.
+BYSTANDERS = {
+    *("logging", "io", "_io", "os", "threading", "_thread", "multiprocessing", "concurrent"),
+    *("tqdm", "tensorboard", "tensorboardX", "wandb", "mlflow", "IPython", "ipykernel"),
+    *("_abc", "typing", "_pytest", "weakref"),
+}
+LIBRARIES = sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])
+MODULE_PLUMBING = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
+
+
+def values_in(
+    root: Any, skipped: Iterable[Any] = (), longest: float = math.inf
+) -> Iterator[tuple[str, Any]]:
+    """Yield each value that `root` can reach, with a path that says how.
+
+    A library's code is not entered, and neither is a collection of more than `longest` items.
+    """
+    seen = {
+        id(value): value for value in skipped
+    }  # Holding a value keeps its id from being reused.
+    waiting = deque([("", root)])
+    while waiting:
+        path, value = waiting.popleft()
+        if id(value) in seen and not isinstance(value, str | int | float | None):
+            continue
+        if isinstance(value, Tensor) or not isinstance(value, (*PLAIN, tuple)):
+            seen[id(value)] = value
+        yield path, value
+        if not isinstance(value, (*PLAIN, *GENERATORS)):
+            parts = _parts_of(value, longest)
+            waiting.extend((f"{path}.{name}".removeprefix("."), part) for name, part in parts)
+
+
+def fingerprints(root: Any, skipped: Iterable[Any] = ()) -> dict[str, str]:
+    """Hash each value that `root` can reach. The hashes are the same in every process."""
+    return {
+        path: hashlib.sha256(_contents(value)).hexdigest()
+        for path, value in values_in(root, skipped)
+    }
+
+
+def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
+    if type(value).__module__.partition(".")[0] in BYSTANDERS:
+        return
+    if isinstance(value, dict | list | tuple | deque | set | frozenset):
+        if len(value) <= longest:
+            items = sorted(value, key=_text) if isinstance(value, set | frozenset) else value
+            pairs = value.items() if isinstance(value, dict) else enumerate(items)
+            yield from ((key if isinstance(key, str) else _text(key), part) for key, part in pairs)
+    elif isinstance(value, FunctionType):
+        yield from _parts_of_function(value)
+    elif isinstance(value, MethodType):
+        yield from (("self", value.__self__), ("function", value.__func__))
+    elif isinstance(value, partial):
+        yield from (("function", value.func), ("arguments", value.args), *value.keywords.items())
+    elif isinstance(value, staticmethod | classmethod):
+        yield "function", value.__func__
+    elif isinstance(value, property):
+        yield "function", value.fget
+    elif isinstance(value, GeneratorType):
+        yield "variables", value.gi_frame and dict(value.gi_frame.f_locals)
+    elif isinstance(value, ModuleType | type):
+        if _is_users(value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)):
+            yield from ((name, part) for name, part in vars(value).items() if _is_own(name, part))
+            yield "bases", getattr(value, "__bases__", ())
+    else:
+        yield from _attributes(value)
+
+
+def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
+    attributes = dict(getattr(value, "__dict__", {}))
+    for kind in type(value).__mro__:
+        slots = (name for name, part in vars(kind).items() if inspect.ismemberdescriptor(part))
+        for name in slots if "__slots__" in vars(kind) else ():
+            attributes[name] = getattr(value, name, None)
+    if isinstance(value, nn.Module):
+        attributes = {name: attributes[name] for name in attributes if name not in MODULE_PLUMBING}
+        for group in ("_parameters", "_buffers", "_modules"):
+            attributes |= dict(attributes.pop(group).items())
+    yield from attributes.items()
+    yield "class", type(value)
+
+
+def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    """A library's function may be a decorator's wrapper, whose closure holds the user's."""
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # The variable has no value yet.
+            if is_users_file(function.__code__.co_filename) or callable(cell.cell_contents):
+                yield name, cell.cell_contents
+    if is_users_file(function.__code__.co_filename):
+        yield from vars(function).items()
+        yield "defaults", (function.__defaults__, function.__kwdefaults__)
+        named = sorted(_globals_named(function.__code__) & function.__globals__.keys())
+        yield from ((name, function.__globals__[name]) for name in named)
+
+
+def _globals_named(code: CodeType) -> set[str]:
+    names = {step.argval for step in dis.get_instructions(code) if "GLOBAL" in step.opname}
+    inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return names.union(*map(_globals_named, inner))
+
+
+def is_users_file(file: str) -> bool:
+    is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
+    return not (is_installed or file.startswith((*LIBRARIES, "<frozen")))
+
+
+def _is_users(module: ModuleType | None) -> bool:
+    """A notebook's module has no file, and neither has one that is built into Python."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return is_users_file(file) if file else getattr(module, "__name__", "__main__") == "__main__"
+
+
+def _is_own(name: str, value: Any) -> bool:
+    """Of a module's or a class's names, Python itself adds those in double underscores."""
+    return not name.startswith("__") or isinstance(value, FunctionType)
+
+
+def _contents(value: Any) -> bytes:
+    """What the value itself holds, apart from the parts that `_parts_of` gives."""
+    if isinstance(value, Tensor):
+        flat = value.detach().to_dense().cpu().contiguous().flatten().clone()
+        return f"{value.dtype}{value.shape}".encode() + flat.view(torch.uint8).numpy().tobytes()
+    if isinstance(value, np.ndarray):
+        values = _text(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
+        return f"{value.dtype}{value.shape}".encode() + values
+    if isinstance(value, list | tuple | Mapping | deque | set | frozenset):
+        return f"{len(value)} items".encode()
+    if isinstance(value, ModuleType | type | FunctionType):
+        return str(getattr(value, "__qualname__", value.__name__)).encode()
+    is_opaque = hasattr(value, "__dict__") or type(value).__module__.partition(".")[0] in BYSTANDERS
+    if not isinstance(value, PLAIN) and (is_opaque or isinstance(value, (*GENERATORS, MethodType))):
+        return type(value).__qualname__.encode()
+    return _text(value).encode()
+
+
+def _text(value: Any) -> str:
+    """Its `repr`, without the address in memory that differs from run to run."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

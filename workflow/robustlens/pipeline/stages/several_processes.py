@@ -1,0 +1,81 @@
+"""One job's work in several processes of this node, started as `torchrun --standalone` would."""
+
+import logging
+import multiprocessing
+import os
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+from torch.distributed.elastic.multiprocessing import DefaultLogsSpecs
+from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
+from torch.distributed.launcher.api import LaunchConfig, elastic_launch
+
+from robustlens.errors import RobustlensError
+from robustlens.pipeline.freshness import lineage_now
+from robustlens.pipeline.stages import job
+from robustlens.pipeline.stages.logs import log_file, start_logging
+from robustlens.registry.sources import importing_from_here
+from robustlens.runtime.progress import logger
+from robustlens.specs import Model
+from robustlens.storage.provenance import recording
+from robustlens.training.processes import Processes, joined
+
+Work = Callable[[Model, torch.device, Processes], None]
+
+
+def run_in_processes(work: Work, spec: Model) -> None:
+    """Each process gets a GPU of its own, or else a share of the CPU. If one fails, all end."""
+    count, cards = spec.recipe.gpus, torch.cuda.device_count()
+    if 0 < cards < count:
+        raise RobustlensError(f"It is to be trained on {count} GPUs, and this job got {cards}.")
+    threads = max(torch.get_num_threads() // count, 1)
+    logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
+    with TemporaryDirectory() as scratch:
+        launch = LaunchConfig(
+            min_nodes=1,
+            max_nodes=1,
+            nproc_per_node=count,
+            logs_specs=DefaultLogsSpecs(scratch),
+            run_id=str(uuid.uuid4()),
+            rdzv_backend="c10d",
+            rdzv_endpoint="localhost:0",
+            local_addr="localhost",
+            max_restarts=0,
+        )
+        try:
+            elastic_launch(launch, _process)(work, spec, threads, log_file())
+        except ChildFailedError as error:
+            rank, failure = error.get_first_failure()
+            raise RobustlensError(
+                f"its process {rank} of {count} ended with status {failure.exitcode}, so all were "
+                "stopped. The same command resumes after the last finished epoch."
+            ) from None
+
+
+def _process(work: Work, spec: Model, threads: int, log: Path | None) -> None:
+    rank = int(os.environ["LOCAL_RANK"])
+    start_logging(log)
+    logger.setLevel(logging.WARNING if rank else logging.INFO)
+    threading.Thread(target=_end_with_the_job, daemon=True).start()
+    torch.set_num_threads(threads)
+    device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
+    with ExitStack() as held:
+        try:
+            held.enter_context(recording(lineage_now(spec)))
+            held.enter_context(importing_from_here())
+            work(spec, device, held.enter_context(joined(device)))
+        except Exception as error:
+            job.report(spec, error)
+            os._exit(1)  # Leaving in good order would wait for the other processes.
+
+
+def _end_with_the_job() -> None:
+    """The job holds the lock on the model's folder, so nothing may write there once it is dead."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

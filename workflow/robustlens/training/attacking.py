@@ -1,0 +1,99 @@
+"""The `attack` that a loss is handed: the training's own attack, on the network as it is now."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from typing import Any
+
+from torch import Generator, Tensor
+
+from robustlens.attacks import ATTACKS
+from robustlens.attacks.base import Attack
+from robustlens.attacks.functions import FunctionAttack
+from robustlens.errors import RobustlensError, known_name
+from robustlens.runtime.modes import constant_weights, evaluation_mode, keeping_buffers
+from robustlens.specs import Objective
+from robustlens.training.forward import Forward
+
+Search = Callable[[], Tensor]
+
+
+@dataclass(frozen=True)
+class TrainingAttack:
+    """A loss calls it with images and labels, and with any settings to change for that call."""
+
+    method: Attack
+    forward: Forward
+    generator: Generator
+    objective: Objective
+    smoothing: float  # by which the labels were smoothed
+    run: Callable[[Search], Tensor]  # AWP takes a loss twice, and must get the same images again.
+    more_methods: Sequence[Attack] = ()
+
+    def __post_init__(self) -> None:
+        for method in (self.method, *self.more_methods):
+            _check_runs_once(method)
+
+    def __call__(self, images: Tensor, labels: Tensor, **settings: Any) -> Tensor:
+        method = _changed(self.method, settings) if settings else self.method
+        labels = self.unsmoothed(labels)
+        if labels.ndim == 2 and not method.climbs_cross_entropy:
+            labels = labels.argmax(1)  # Other attacks know only one true class.
+        network = self.forward.network
+        return self.search(lambda: method.perturb(network, images, labels, self.generator))
+
+    def unsmoothed(self, labels: Tensor) -> Tensor:
+        """Smoothing belongs to the loss that is minimised, so an attack gets the labels without."""
+        if not (self.smoothing and labels.ndim == 2):
+            return labels
+        return ((labels - self.smoothing / labels.shape[1]) / (1 - self.smoothing)).clamp(0, 1)
+
+    def search(self, find: Search) -> Tensor:
+        """Run `find`, for a loss that looks for its adversarial images itself."""
+        with self.searching():
+            return self.run(find)
+
+    @contextmanager
+    def searching(self) -> Iterator[None]:
+        network = self.forward.network
+        with constant_weights(network), self.forward.giving_logits(), ExitStack() as mode:
+            if self.objective.evaluation_mode:
+                mode.enter_context(evaluation_mode(network))
+            elif self.objective.keeps_statistics:
+                mode.enter_context(keeping_buffers(network))
+            yield
+
+    @property
+    def each(self) -> list["TrainingAttack"]:
+        """One attack for each threat."""
+        methods = self.method, *self.more_methods
+        return [replace(self, method=method, more_methods=()) for method in methods]
+
+
+def _changed(method: Attack, settings: Mapping[str, Any]) -> Attack:
+    """A step that is not given keeps the share of the budget that all steps add up to."""
+    if isinstance(method, FunctionAttack):
+        return replace(method, arguments={**method.arguments, **settings})
+    changes: dict[str, Any] = {
+        known_name(f"setting of the attack {method.name}", key, vars(method).keys() - {"name"}): (
+            value.item() if isinstance(value, Tensor) and value.numel() == 1 else value
+        )
+        for key, value in settings.items()
+    }
+    if method.name in ATTACKS:
+        kind, old = ATTACKS[method.name], method.settings
+        changes = kind.checked(changes)
+        follows = "step_size" in old.keys() - changes.keys() and kind.settings["step_size"].follows
+        if follows and old["eps"]:
+            new = old | changes
+            ratio = new["eps"] / old["eps"] * old["steps"] / max(new["steps"], 1)
+            changes["step_size"] = ratio * old["step_size"]
+    _check_runs_once(changed := replace(method, **changes))
+    return changed
+
+
+def _check_runs_once(method: Attack) -> None:
+    """Training calls an attack's bare `perturb`, which would ignore these settings in silence."""
+    if method.climbs_cross_entropy and method.name in ATTACKS:
+        for key in method.settings.keys() & {"restarts", "targets", "draws", "objective"}:
+            raise RobustlensError(f"A training's attack takes no `{key}`. Leave it out.")
