@@ -10,7 +10,7 @@ JOB = """
 import os, sys
 from robustlens.cards import reserve_gpu
 print("waiting", flush=True)
-with reserve_gpu(int(sys.argv[1])):
+with reserve_gpu(*map(int, sys.argv[1:])):
     print(os.environ["CUDA_VISIBLE_DEVICES"], flush=True)
     input()
 """
@@ -20,10 +20,12 @@ with reserve_gpu(int(sys.argv[1])):
 def start_job(tmp_path):
     started = []
 
-    def start(at_once):
+    def start(at_once, cards=1):
         environment = os.environ | {VISIBLE: "2,5", "TMPDIR": str(tmp_path)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        job = subprocess.Popen([sys.executable, "-c", JOB, str(at_once)], env=environment, **pipes)
+        job = subprocess.Popen(
+            [sys.executable, "-c", JOB, str(at_once), str(cards)], env=environment, **pipes
+        )
         started.append(job)
         assert job.stdout.readline() == "waiting\n"
         return job
@@ -46,6 +48,15 @@ def test_each_job_has_its_reserve_gpu_and_a_killed_job_frees_it(start_job):
     third = start_job(2)
     second.kill()
     assert card_of(third) == "5"
+
+
+def test_a_job_for_two_cards_waits_until_both_are_free(start_job):
+    first = start_job(2)
+    assert card_of(first) == "2"
+    both, single = start_job(2, cards=2), start_job(2)
+    assert card_of(single) == "5"
+    first.kill(), single.kill()
+    assert card_of(both) == "2,5"
 
 
 def test_more_jobs_than_cards_share_them_evenly(start_job):

@@ -25,7 +25,7 @@ def trained(objective):
 def test_a_replayed_graph_trains_as_eager_steps_do(name, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "deterministic", True)
     replayed, losses = trained(OBJECTIVES[name])
-    monkeypatch.setattr(trainers, "Replayed", lambda work: work)
+    monkeypatch.setattr(trainers, "ReplayedStep", lambda step: step)
     eager, eager_losses = trained(OBJECTIVES[name])
     assert losses == pytest.approx(eager_losses, rel=1e-3)
     torch.testing.assert_close(
@@ -43,9 +43,10 @@ def test_the_compiled_network_trains_as_the_plain_one_does(monkeypatch):
 def test_a_replayed_step_never_waits_for_the_device(name):
     trainer, _ = trained(OBJECTIVES[name])
     before = trainer.network.fc.weight.clone()
+    batch = next(trainer.batches.epoch(1, torch.cuda.default_generators[0]))
     torch.cuda.set_sync_debug_mode("error")
     try:
-        trainer._main_step()
+        trainer._main_step(batch)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert not torch.equal(trainer.network.fc.weight, before)

@@ -14,6 +14,7 @@ import distillation_race
 import measures_race
 import plugin_race
 import similarity_races
+import streaming_races
 import torch
 import training_race
 
@@ -26,6 +27,8 @@ RACES = {
     "stores": similarity_races.six_networks,
     "subspaces": similarity_races.subspaces,
     "training": training_race.main,
+    "streaming": streaming_races.training,
+    "streaming-memory": streaming_races.memory,
     "plugins": plugin_race.main,
     "distillation": distillation_race.main,
     "attacks": attack_races.main,

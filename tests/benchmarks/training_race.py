@@ -1,5 +1,7 @@
 """Ten batches of PGD-10 training, on a GPU if there is one."""
 
+from itertools import islice
+
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -49,9 +51,9 @@ def make_trainer():
 def our_loop():
     trainer, _ = make_trainer()
     start = {name: tensor.clone() for name, tensor in trainer.state().items()}
-    trainer.steps_per_epoch = warm_up_batches()
-    trainer.train_epoch(1, lambda: None)
-    trainer.steps_per_epoch = BATCHES
+    for batch in islice(trainer.batches.epoch(1, trainer._generator), warm_up_batches()):
+        trainer._main_step(batch)
+    trainer._totals.take_means(trainer.processes)
     trainer.restore(start)
     return lambda: trainer.train_epoch(1, lambda: None)["train_loss"]
 

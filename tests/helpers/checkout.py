@@ -43,6 +43,11 @@ class Checkout:
     def robustlens(self, *arguments):
         return self._launch(subprocess.run, ["robustlens", *arguments], subprocess.PIPE).stdout
 
+    def python(self, code):
+        finished = self._launch(subprocess.run, ["python", "-c", code], subprocess.PIPE)
+        assert finished.returncode == 0, finished.stdout[-6000:]
+        return finished.stdout
+
     def run(self, *arguments, tiny=True):
         """The number of jobs that each rule ran."""
         finished = self.attempt(*arguments, tiny=tiny)

@@ -24,6 +24,7 @@ from robustlens.datasets.class_names import as_outputs
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.pipeline.freshness import Freshness
 from robustlens.settings.loading import load_settings
+from robustlens.storage import read_metadata
 
 pytestmark = pytest.mark.xdist_group("pretrained")
 
@@ -377,3 +378,35 @@ def test_a_name_alone_gives_the_librarys_accuracy_on_imagenette(real_data, name,
         pytest.skip("the model cannot be downloaded")
     images = rl.load_images("imagenette2-160", model=model)
     assert rl.evaluate(model, images, attacks=[]).to_frame()["accuracy"][0] == expected
+
+
+def with_other_classes():
+    """The same images, under names that no model here knows."""
+    if not Path("others").exists():
+        for split in ("train", "val"):
+            for name, new in zip(COLOURS, "abc", strict=True):
+                shutil.copytree(Path("things", split, name), Path("others", split, new))
+    return "others"
+
+
+@pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
+def test_a_model_is_fine_tuned_on_other_classes_by_its_name_and_at_its_size(folder):
+    train = {"loss": "standard", "optimiser": "adamw", "learning_rate": 0.01, "epochs": 8}
+    own = {"datasets": {"others": with_other_classes()}}
+    own["models"] = {"tuned": {"checkpoint": folder, "train": train}}
+    own["figures"] = {"t": {"kind": "table", "dataset": "others", "models": "tuned"}}
+    layout = Catalogue(load_settings({"own": own})).layout("t")
+    build(layout)
+    weights = layout.needs[0].model.folder / "weights.safetensors"
+    images = rl.load_images("others", model=(tuned := rl.load_model(weights)))
+    assert (read_metadata(weights)["image_side"], tuned(images[:2][0]).shape) == ("32", (2, 3))
+    assert rl.evaluate(tuned, images, attacks="fgsm").to_frame()["accuracy"][0] > 90
+
+
+def test_a_call_replaces_the_last_layer_only_for_classes_that_the_model_lacks():
+    for path, outputs in (("things", 5), (with_other_classes(), 3)):
+        images = rl.load_images(path, split="train", model=(model := rl.load_model("cnn")))
+        first = model.conv1[0].weight.clone()
+        rl.train(model, images, loss="standard", epochs=1, learning_rate=1e-4)
+        assert model(images[:2][0]).shape == (2, outputs)
+        torch.testing.assert_close(model.conv1[0].weight, first, rtol=0, atol=1e-3)

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from checkout import Checkout
 
+from robustlens.storage import read_metadata
+
 pytestmark = pytest.mark.slurm
 
 FIGURE = "results/figures/robust.pdf"
@@ -102,6 +104,24 @@ def test_a_figure_is_built_although_a_training_is_stopped(tmp_path, monkeypatch)
     assert all(job["JobName"].startswith("test_") for job in submitted)
     if accounting:
         assert set(slurm("sacct", "--noheader", "--format=account").split()) == {"lab"}
+
+
+def test_one_job_trains_one_model_on_two_gpus(tmp_path):
+    """torch cannot use the cluster's GPUs, so the two processes compute on the CPU."""
+    if os.environ["ROBUSTLENS_TEST_CLUSTER"] == "plain":
+        pytest.skip("once is enough")
+    models = "models: {net: {train: {loss: standard, gpus: 2}}}"
+    own = f"own={{{models}, figures: {{t: {{kind: table, dataset: digits, models: net}}}}}}"
+    cluster = "cluster={partition: cpu, gpu_partition: gpu, cores: 1, account: lab}"
+    checkout, before = Checkout(tmp_path), len(jobs())
+    planned = checkout.attempt("results/tables/t.csv", "--dry-run", "--config", own).stdout
+    receipt = re.search(r"results/models/\S+/receipt.json", planned)[0]
+    options = "--profile", "workflow/profiles/slurm", "--seconds-between-status-checks=2"
+    checkout.run(receipt, *options, "--config", own, cluster)
+    (job,) = (job for job in jobs()[before:] if "train_model" in job["Comment"])
+    assert (job["TresPerJob"][-5:], job["NumNodes"], job["NumCPUs"]) == ("gpu:2", "1", "2")
+    weights = (tmp_path / receipt).with_name("weights.safetensors")
+    assert read_metadata(weights)["processes"] == "2"
 
 
 def test_doctor_examines_a_gpu_node_in_one_job(tmp_path):

@@ -36,9 +36,10 @@ def test_the_watch_sees_each_way_of_waiting():
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_a_step_never_waits_for_the_device(name):
     trainer = trainers.Trainer(tiny_model(OBJECTIVES[name]), noise_images(16), CPU)
-    trainer._main_step()  # as before a graph is recorded
+    batch = next(trainer.batches.epoch(1, torch.default_generator))
+    trainer._main_step(batch)  # as before a graph is recorded
     with Operators() as watch:
-        trainer._main_step()
+        trainer._main_step(batch)
     assert "convolution_backward" in watch.seen
     assert not watch.seen & WAITING
 

@@ -19,7 +19,7 @@ from robustlens.runtime.sampling import choose_images
 from robustlens.settings.loading import load_settings
 from robustlens.training import LOSSES, schedules
 from robustlens.training.run import train
-from robustlens.training.trainer import Trainer
+from robustlens.training.step import Step
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 EPS, RATE, STEPS = 0.05, 0.05, 4
@@ -40,14 +40,13 @@ def task():
 @pytest.fixture
 def batches(monkeypatch):
     """Each step's images and labels, and the state of the generator that it then draws from."""
-    seen, step = [], Trainer._step
+    seen, call = [], Step.__call__
 
-    def watched(trainer, *arguments):
-        pixels, labels = trainer._pixels[trainer._batch], trainer._labels[trainer._batch]
-        seen.append((pixels.permute(0, 3, 1, 2).contiguous(), labels, torch.get_rng_state()))
-        step(trainer, *arguments)
+    def watched(step, batch):
+        seen.append((batch.images.contiguous(), batch.labels, torch.get_rng_state()))
+        call(step, batch)
 
-    monkeypatch.setattr(Trainer, "_step", watched)
+    monkeypatch.setattr(Step, "__call__", watched)
     return seen
 
 
@@ -183,12 +182,12 @@ def test_the_best_epoch_is_chosen_on_images_that_are_never_trained_on(task, batc
     scores, states, held = iter([10, 70, 70, 30]), [], images[choose_images(12, 4)]
 
     def score(network, given, attacks):
-        assert np.array_equal(given.pixels, held.permute(0, 2, 3, 1))
+        assert torch.equal(next(given.labelled_batches(4))[0], held)
         states.append(copy.deepcopy(network.state_dict()))
         return next(scores)
 
-    monkeypatch.setattr("robustlens.training.run.held_out_accuracy", score)
-    rl.train(network, images, labels, epochs=4, held_out=4, steps=1, folder="run", **PLAIN)
+    monkeypatch.setattr("robustlens.training.run.worst_accuracy", score)
+    rl.train(network, images, labels, epochs=4, held_out=4, steps=2, folder="run", **PLAIN)
     torch.testing.assert_close(network.state_dict(), states[1], rtol=0, atol=0)
     assert read_tensors(Path("run/weights.safetensors"))[1]["kept_epoch"] == "2"
     seen = torch.cat([batch for batch, _, _ in batches]).flatten(1).unique(dim=0)
@@ -207,14 +206,14 @@ RECIPES = [
 @pytest.mark.parametrize("keys", RECIPES, ids=lambda keys: "-".join(map(str, keys.values()))[:30])
 def test_a_killed_run_resumes_to_the_same_weights(task, keys):
     keys = keys | {"augment": True, "batch_size": 6}
-    whole, step, count = trained(task, **keys), Trainer._step, iter(range(5))
+    whole, step, count = trained(task, **keys), Step.__call__, iter(range(5))
 
     def dying(*arguments):
         if next(count, None) is None:
             raise KeyboardInterrupt
         step(*arguments)
 
-    with patch.object(Trainer, "_step", dying), pytest.raises(KeyboardInterrupt):
+    with patch.object(Step, "__call__", dying), pytest.raises(KeyboardInterrupt):
         trained(task, **keys, folder="run")
     assert Path("run/resume.safetensors").exists()
     nn.init.normal_(task[0][0].weight)
@@ -254,7 +253,7 @@ def test_a_folder_of_another_training_is_refused(task, change):
     ("keys", "cause"),
     [
         ({"lr": 0.1}, "Unknown setting 'lr'"),
-        ({"loss": "trades", "attack": "l2"}, "linf only"),
+        ({"loss": "trades", "attack": "snow"}, "linf and l2 only"),
         ({"loss": "joint-mean"}, "needs `threats`"),
         ({"threats": ["linf", "l2"]}, "joint-mean or joint-worst"),
         ({"eps": 8}, "8/255"),

@@ -1,6 +1,7 @@
 import copy
 
 import pytest
+import support
 import torch
 import torch.nn.functional as F
 from support import networks_of, noise_images, tiny_model
@@ -11,7 +12,7 @@ from robustlens.activations.taps import tap
 from robustlens.specs import Attack, Dataset, Objective, Recipe
 from robustlens.training import schedules
 from robustlens.training.augmentation import padded_crop, resized_crop
-from robustlens.training.objectives import BatchLoss, Parts
+from robustlens.training.objectives import attacks_of
 from robustlens.training.trainer import Trainer
 
 CPU = torch.device("cpu")
@@ -22,7 +23,8 @@ def seeded():
 
 
 def scored(objective, network, images, labels):
-    return BatchLoss(objective, network, seeded())(images, labels)
+    scores = support.scored(objective, network, images, labels)
+    return scores.loss, scores.logits
 
 
 @pytest.fixture
@@ -43,7 +45,7 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
         names, weights = zip(*trainer.network.named_parameters(), strict=True)
         loss = F.cross_entropy(trainer.network(images), labels)
         trainer._optimiser.follow_schedule(schedules.cosine(step, 5))
-        trainer._optimiser.step(names, torch.autograd.grad(loss, weights))
+        trainer._optimiser.step(dict(zip(names, torch.autograd.grad(loss, weights), strict=True)))
         sgd.zero_grad()
         F.cross_entropy(twin(images), labels).backward()
         sgd.step(), cosine.step()
@@ -55,7 +57,7 @@ def test_the_papers_schedule_and_update_are_torchs_cosine_and_sgd():
 def test_the_adversarial_loss_is_the_mean_of_two_cross_entropies(batch):
     network, images, labels = batch
     objective = Objective("pgd", Attack("linf", 0.03, 2), clean_weight=0.5)
-    adversarial = Parts.of(objective).attacks[0](*batch, seeded())
+    adversarial = attacks_of(objective)[0](*batch, seeded())
     expected = sum(F.cross_entropy(network(side), labels) for side in (images, adversarial)) / 2
     torch.testing.assert_close(scored(objective, *batch)[0], expected)
 

@@ -1,6 +1,7 @@
 """A study that a released version built, by its own code, costs only what is corrected."""
 
 import io
+import json
 import shutil
 import subprocess
 import tarfile
@@ -10,12 +11,12 @@ import pandas as pd
 import pytest
 import yaml
 from checkout import Checkout
-from study_folder import furnish
+from study_folder import furnish, write_pets
 from support import ROOT, cifar_files, write_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
 
-RELEASE = "47f05de"
+RELEASE, LATEST = "47f05de", "7444f37"
 DRAWING = {"plot_figure", "write_table", "write_report"}
 ROBUST = {"model": "robust", "attacks": "pgd"}
 UNCORRECTED = {
@@ -46,18 +47,27 @@ TARGETS = (
 )
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("released")
-    command = "git", "archive", RELEASE, "Snakefile", "config", "workflow", "tests/tiny.yaml"
+def made(folder):
+    folder.mkdir(exist_ok=True)
+    return folder
+
+
+def released_checkout(folder, commit):
+    command = "git", "archive", commit, "Snakefile", "config", "workflow", "tests/tiny.yaml"
     archive = subprocess.run(command, cwd=ROOT, capture_output=True)
     if archive.returncode:
-        pytest.skip(f"needs commit {RELEASE} in the git history")
-    checkout = Checkout(folder)
+        pytest.skip(f"needs commit {commit} in the git history")
+    checkout = Checkout(made(folder))
     shutil.rmtree(folder / "workflow")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     checkout.tiny = folder / "tests" / "tiny.yaml"  # Today's has keys that the release refuses.
+    return checkout
+
+
+@pytest.fixture(scope="module")
+def released(tmp_path_factory):
+    checkout = released_checkout(folder := tmp_path_factory.mktemp("released"), RELEASE)
     write_folder(furnish(folder) / "data", cifar_files())
     shutil.copy(ROOT / "tests" / "helpers" / "cifar_networks.py", folder)
     (folder / "config" / "config.yaml").write_text(yaml.safe_dump(CONFIG))
@@ -102,3 +112,64 @@ def test_figure_31_from_the_released_stores_is_the_released_figure(upgraded, rel
     )
     pd.testing.assert_frame_equal(new.drop(columns="value"), old.drop(columns="value"))
     np.testing.assert_allclose(new["value"], old["value"], rtol=0, atol=1e-5)
+
+
+TRAININGS = {
+    "kept": {
+        "pgd": {},
+        "fast": {"loss": "fast"},
+        "awp": {"loss": "awp", "optimiser": "adam", "averaging": 0.9},
+        "plugin": {"loss": "mine:loss", "clean_start": 0},
+    },
+    "corrected": {
+        **{loss: {"loss": loss} for loss in ("trades", "mart", "kim-trades", "kim-mart")},
+        **{f"by-{name}": {"recipe": name} for name in ("fast", "n-fgsm", "fast-mnist", "awp")},
+        "skipped": {"loss": "mine:loss"},
+    },
+}
+MODELS_OF_EACH_TARGET = """
+import json
+from robustlens.experiments.catalogue import Catalogue
+from robustlens.settings.loading import SCALES, load_settings, read_layers
+from robustlens.specs import Model, with_upstream
+
+names = {}
+for scale in SCALES:
+    catalogue = Catalogue(load_settings(*read_layers([], [f"scale={scale}"])))
+    for name in catalogue.targets.keys() - {"pretrained"}:
+        results = with_upstream(catalogue.layout(name), set())
+        models = (result for result in results if isinstance(result, Model))
+        names[f"{scale} {name}"] = sorted(str(model.path) for model in models)
+print(json.dumps(names))
+"""
+MINE = """
+import torch.nn.functional as F
+def loss(network, images, labels, attack):
+    return F.cross_entropy(network(attack(images, labels)), labels)
+"""
+
+
+def test_every_model_of_the_latest_release_keeps_its_name_unless_it_is_corrected(tmp_path):
+    """A finished model is found by its name, so only a new name schedules a training."""
+    old, new = released_checkout(tmp_path / "old", LATEST), Checkout(made(tmp_path / "new"))
+    models = {name: {"train": keys} for group in TRAININGS.values() for name, keys in group.items()}
+    models["built"] = {"factory": "cifar_networks:ResNet2b", "train": "linf"}
+    datasets = {"pets": {"path": "pets", "size": 32, "mirror": True}}
+    datasets["set"] = {"path": "set.npz", "mirror": True}
+    figures = {name: {"dataset": "digits", "models": name} for name in models}
+    figures |= {f"on-{name}": {"dataset": name, "models": "pgd"} for name in datasets}
+    figures = {name: {"kind": "table"} | figure for name, figure in figures.items()}
+    config = {"own": {"datasets": datasets, "models": models, "figures": figures}}
+    names = []
+    for checkout in (old, new):
+        write_pets(checkout.folder / "pets")
+        values = np.linspace(0, 1, 4 * 32 * 32).reshape(4, 32, 32)
+        splits = {"x_train": values, "x_test": values, "y_train": range(4), "y_test": range(4)}
+        np.savez(checkout.folder / "set.npz", **splits)
+        shutil.copy(ROOT / "tests" / "helpers" / "cifar_networks.py", checkout.folder)
+        (checkout.folder / "mine.py").write_text(MINE)
+        (checkout.folder / "config" / "config.yaml").write_text(yaml.safe_dump(config))
+        names.append(json.loads(checkout.python(MODELS_OF_EACH_TARGET)))
+    changed = {key.partition(" ")[2] for key in names[0] if names[0][key] != names[1][key]}
+    assert len(names[0]) > 200
+    assert {name for name in changed if not name.startswith("fast_")} == {*TRAININGS["corrected"]}

@@ -58,7 +58,7 @@ class GivenImages:
             self.batch_size = self._images.batch_size
             _check_pairs_with(images, labels)
         elif not isinstance(images, IterableDataset):
-            ImageSource(images).first()  # It refuses whatever cannot be a dataset.
+            ImageSource(images)  # It refuses whatever cannot be a dataset.
             self._stored = _as_stored(images, labels)
         with generators_kept(self._images):
             self._first = self._first_image()
@@ -185,6 +185,7 @@ def _as_stored(images: Any, labels: Any) -> tuple[Pixels, Array] | None:
     if type(images) is LabelledImages:
         pixels, labels = images.stored, images.labels if labels is None else labels
     elif isinstance(images, Tensor):
+        ImageSource(images).first()
         check_images(images)
         pixels = images.detach().cpu().float().permute(0, 2, 3, 1).numpy()
     else:

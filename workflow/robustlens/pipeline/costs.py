@@ -21,6 +21,7 @@ from robustlens.storage import WEIGHTS
 from robustlens.training import LOSSES, LossKind
 
 PROCESS_BYTES = GB  # Python and its libraries
+MOST_PIXELS_ON_GPU = 3 * GB  # what a training holds of its images on a card of 16 GB
 IMAGENET_CLASSES = 1000
 FITTED_MASKS = ("wrong_label", "predicted_label", "other_seed", "clean_image", "training_vote")
 
@@ -192,15 +193,16 @@ def _training(model: specs.Model) -> Cost:
     recomputed = held * shape.saved_between + batch_size * shape.saved_in_a_block
     least = max(min(recomputed, held * shape.saved), _without_gradient(model))
     # Images that do not fit are read from the disk, a batch at a time.
-    pixels = min((train + test) * 3 * model.dataset.size**2, 2 * MOST_HELD)
+    pixels = (train + test) * 3 * model.dataset.size**2
+    on_host, on_gpu = min(pixels, 2 * MOST_HELD), min(pixels, MOST_PIXELS_ON_GPU)
     batch = max(views * recipe.batch_size, _evaluation_batch(model))
     return Cost(
         work,
         disk=4 * shape.weights * copies,
-        memory=recipe.gpus * (2 * pixels + 16 * shape.weights + PROCESS_BYTES) - PROCESS_BYTES,
+        memory=recipe.gpus * (2 * on_host + 16 * shape.weights + PROCESS_BYTES) - PROCESS_BYTES,
         device_memory=3 * batch * shape.values + 16 * shape.weights,
         setting="training.batch_size, training.epochs or the network's width",
-        least_on_gpu=GPU_MARGIN * (least + 20 * shape.weights) + 1.3 * pixels,
+        least_on_gpu=GPU_MARGIN * (least + 20 * shape.weights) + 1.3 * on_gpu,
     )
 
 

@@ -29,6 +29,7 @@ from robustlens.training.objectives import Parts
 from robustlens.training.processes import ALONE, Processes
 from robustlens.training.soundness import sound_speedups
 from robustlens.training.sources import Source
+from robustlens.training.state import generators_kept
 from robustlens.training.trainer import Speedups, Trainer
 from robustlens.training.validation import (
     MULTI_STEP,
@@ -164,7 +165,8 @@ class _Run:
     def _accuracies(self) -> dict[str, float]:
         trainer, batches, row = self._trainer, self._trainer.batches, dict[str, float]()
         network, attacks = trainer.network, trainer.parts.attacks
-        with trainer.average.in_place():
+        # Measuring the training images must not use up random draws of the user's dataset.
+        with trainer.average.in_place(), generators_kept(batches.source.users_objects):
             if self._validation:
                 row |= validated(network, self._validation, attacks)
             if len(batches.held_out):

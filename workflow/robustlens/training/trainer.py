@@ -75,7 +75,9 @@ class Trainer:
         )
         self._seed(epoch=0)
         more = None if extra is None else source_of(extra, device)
-        self.batches = Batches(spec, source_of(data, device), more, device, processes)
+        source = source_of(data, device)
+        with generators_kept(source.users_objects):
+            self.batches = Batches(spec, source, more, device, processes)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.steps = self.steps_per_epoch * spec.recipe.epochs
         speedups = speedups(device, self.steps) if callable(speedups) else speedups
