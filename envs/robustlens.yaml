@@ -23,11 +23,11 @@ dependencies:
   - seaborn-base>=0.13.2
   - threadpoolctl>=3.5
   - tqdm>=4.66
-  - typer>=0.16
+  - typer>=0.18
   - pip:
       # conda would choose a build without CUDA on a login node, which has no GPU.
       - torch>=2.11
       - torchvision>=0.26
       # These are not on conda-forge.
       - snakemake>=9.27
-      - snakemake-executor-plugin-slurm>=2.8
+      - snakemake-executor-plugin-slurm>=2.8,<3

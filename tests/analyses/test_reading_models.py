@@ -200,3 +200,26 @@ def test_running_out_of_memory_is_told_in_a_line():
     greedy = Then(lambda x: x.new_empty(2**60))
     with pytest.raises(rl.RobustlensError, match="ran out of memory"):
         rl.compare(greedy, greedy, Linear().images)
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        lambda features, logits: (features, logits),
+        lambda features, logits: {"embedding": features, "scores": logits},
+        lambda features, logits: logits.softmax(1),
+    ],
+    ids=["features first", "in a dict", "softmax"],
+)
+def test_restrict_and_measures_of_outputs_read_the_logits_that_evaluate_reads(pack, tmp_path):
+    plain, packed = two_headed(pack, 32, 4)
+    plain[2].bias.data[3] = 120  # A softmax then rounds every other class to zero.
+    pixels = torch.randint(256, (30, 6, 6, 3), dtype=torch.uint8)
+    logits = plain(images := pixels.permute(0, 3, 1, 2) / 255)
+    plain[2].bias.data[1] += (logits[:, 0] - logits[:, 1]).mean().item()
+    np.savez(tmp_path / "d.npz", images=pixels, labels=plain(images)[:, :2].argmax(1))
+    given = rl.load_images(tmp_path / "d.npz", classes={0: 0, 1: 1})
+    assert rl.evaluate(*rl.restrict(packed, given), attacks="fgsm").to_frame().accuracy[0] == 100
+    plain[2].bias.data[3] = 0
+    divergences = rl.compare_many({"plain": plain, "packed": packed}, images, metric="jsd")
+    assert divergences.to_frame().iloc[0, 1] == pytest.approx(0, abs=1e-5)

@@ -21,8 +21,8 @@ from typer.testing import CliRunner
 import robustlens as rl
 from robustlens.cli import app
 from robustlens.experiments.catalogue import Catalogue
+from robustlens.identity import definitions
 from robustlens.pipeline.stages import job
-from robustlens.registry import hashing
 from robustlens.reporting.plots import canvas
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
@@ -97,7 +97,7 @@ def _study(in_empty_folder):
 
 def rewrite(code):
     Path("plugins.py").write_text(code)
-    for cached in (hashing.definition_hash, hashing._places, hashing._source):
+    for cached in (definitions.definition_hash, definitions._places, definitions._source):
         cached.cache_clear()
 
 

@@ -13,8 +13,9 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 
 import robustlens as rl
+from robustlens.identity.code import UsersCode
 from robustlens.models.architectures import build
-from robustlens.models.factory_code import code_hash
+from robustlens.specs.arguments import to_text
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 ARCH, IMAGES = "wrn-10-1", torch.rand(2, 3, 32, 32)
@@ -157,7 +158,7 @@ def test_a_factorys_hash_follows_the_code_that_it_imports_and_runs_none():
     hashes = []
     for blocks in ("WIDTH = 1", "WIDTH = 1  # narrow", "WIDTH = 2"):
         Path("nets/blocks.py").write_text(blocks)
-        hashes.append(code_hash("nets.mine:build", {}))
+        hashes.append(UsersCode("nets.mine:build").whole)
     assert hashes[0] == hashes[1] != hashes[2]
 
 
@@ -165,7 +166,8 @@ def test_a_factorys_hash_follows_a_file_that_its_arguments_name():
     hashes = set()
     for content in ("old", "new"):
         Path("net.pt").write_text(content)
-        hashes.add(code_hash("timm:create_model", {"checkpoint_path": "net.pt", "depth": 2}))
+        arguments = to_text({"checkpoint_path": "net.pt", "depth": 2})
+        hashes.add(UsersCode("timm:create_model", arguments).whole)
     assert len(hashes) == 2
 
 

@@ -399,7 +399,10 @@ def test_a_model_is_fine_tuned_on_other_classes_by_its_name_and_at_its_size(fold
     build(layout)
     weights = layout.needs[0].model.folder / "weights.safetensors"
     images = rl.load_images("others", model=(tuned := rl.load_model(weights)))
-    assert (read_metadata(weights)["image_side"], tuned(images[:2][0]).shape) == ("32", (2, 3))
+    assert (read_metadata(weights)["image_shape"], tuned(images[:2][0]).shape) == (
+        "[32, 32]",
+        (2, 3),
+    )
     assert rl.evaluate(tuned, images, attacks="fgsm").to_frame()["accuracy"][0] > 90
 
 

@@ -40,6 +40,8 @@ def wrapped(**parts):
         lambda net: {"net": net.state_dict(), "log": collections.defaultdict(list, loss=[1])},
         lambda net: {"state": {"model": net.state_dict()}, "at": datetime.datetime(2020, 1, 1)},
         lambda net: {**net.state_dict(), "epoch": 3},
+        lambda net: (3, net.state_dict()),
+        lambda net: {"states": [net.state_dict(), {"lr": 0.1}]},
         lambda net: torch.optim.swa_utils.AveragedModel(net).state_dict(),
         lambda net: {"state_dict": wrapped(backbone=net, loss_fn=nn.NLLLoss(torch.ones(10)))},
         lambda net: {

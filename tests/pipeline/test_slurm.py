@@ -1,9 +1,16 @@
 """The watch over a run's jobs, against what Slurm's tools may say. tests/slurm runs them."""
 
+import asyncio
+import inspect
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
+
 import pytest
 
 from robustlens import RobustlensError
 from robustlens.pipeline import slurm
+from snakemake_executor_plugin_robustlens import Executor
 
 
 def watching(monkeypatch, *answers):
@@ -38,3 +45,43 @@ def test_a_lasting_silence_ends_the_run_with_its_cause(monkeypatch):
     monkeypatch.setattr(slurm, "LONGEST_SILENCE", -1)
     with pytest.raises(RobustlensError, match="squeue has not answered"):
         watching(monkeypatch, (None, None))
+
+
+@pytest.fixture
+def commands(monkeypatch):
+    """Slurm's tools as they answer for a job that runs in a hidden partition of cluster `far`."""
+    called = []
+
+    def answer(*words):
+        called.append(words)
+        is_shown = "--clusters=all" in words and (words[0] == "sacct" or "--all" in words)
+        return "node7\n" if "--format=NodeList" in words else "7|RUNNING" * is_shown
+
+    monkeypatch.setattr(slurm, "_output_of", answer)
+    return called
+
+
+@pytest.mark.usefixtures("commands")
+def test_a_job_in_a_hidden_partition_of_another_cluster_is_still_running():
+    watch = slurm.Watch("run")
+    assert [watch.ended(["7"], on_all_clusters=True) for _ in range(3)] == [{}] * 3
+
+
+@pytest.mark.parametrize("resource", ["cluster", "clusters", "slurm_cluster"])
+def test_a_failed_nodes_job_is_cancelled_on_its_cluster_and_the_node_is_excluded(
+    resource, commands
+):
+    job = SimpleNamespace(external_jobid=7, aux={"slurm_logfile": Path("log")})
+    job.job = SimpleNamespace(resources={resource: "far"})
+    watch = SimpleNamespace(
+        ended=lambda _, is_elsewhere: {"7": "NODE_FAIL"} if is_elsewhere else {}
+    )
+    executor = SimpleNamespace(_watch=watch, _failed_nodes=set(), report_job_error=Mock())
+
+    async def running():
+        return [job async for job in Executor.check_active_jobs(executor, [job])]
+
+    assert asyncio.run(running()) == []
+    assert ("scancel", "--clusters=far", "7") in commands
+    assert executor._failed_nodes == {"node7"}
+    assert "self._failed_nodes" in inspect.getsource(Executor.__base__), "The plugin renamed it."

@@ -15,7 +15,12 @@ def test_a_stopped_training_is_kept_with_its_dataset():
     build(DIGITS)
     finished = build(tiny_model(seed=1)).parent
     run_stage(tiny_model(epochs=3), KilledWriting(RESUME_STATE, 2))
-    assert unused_results([{}]) == [finished]
+    assert unused_results([{}], with_models=True) == [finished]
+
+
+def test_a_finished_model_of_a_config_that_was_not_given_is_kept_with_its_dataset():
+    build(tiny_model(seed=1))
+    assert unused_results([{}]) == []
 
 
 def test_overrides_for_one_scale_neither_fail_at_another_nor_disown_its_models(tmp_path):
@@ -23,7 +28,7 @@ def test_overrides_for_one_scale_neither_fail_at_another_nor_disown_its_models(t
     kept = (Study(load_settings(one)).model().folder for one in (overrides, {"scale": "paper"}))
     stray = tiny_model().folder
     write_folder(tmp_path, {folder / WEIGHTS: b"" for folder in (*kept, stray)})
-    assert unused_results([{}, overrides]) == [stray]
+    assert unused_results([{}, overrides], with_models=True) == [stray]
 
 
 def test_nothing_is_deleted_while_a_workflow_runs(tmp_path):

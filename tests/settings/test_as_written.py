@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 from pathlib import Path
 from unittest.mock import patch
@@ -138,21 +139,27 @@ def test_an_empty_file_changes_nothing_and_a_merged_key_may_be_set_again():
 @pytest.mark.parametrize(
     "arguments",
     [
-        "{token: Hush42}",
-        "{hub: {apiKey: Hush42}}",
-        "{auth: [me, Hush42]}",
+        "{token: 'Hush42'}",
+        "{hub: {apiKey: 'Hush42'}}",
+        "{auth: ['Hush42']}",
         "{url: 'https://me:Hush42@host/net.pt'}",
         "{url: 'https://host/net.pt?v=2&X-Amz-Signature=Hush42'}",
-        "{extra: [hf_Hush42abcdefghijk]}",
+        "{extra: ['hf_Hush42abcdefghijk']}",
     ],
 )
-def test_a_credential_reaches_the_factory_and_no_record(arguments):
-    given = layers("", f"own={own(arguments)}")
-    started = Overrides((), [f"own={own(arguments)}"]).command()
-    assert "Hush42" not in f"{layout(given).to_json()}{as_given(*given)}{started}"
+def test_a_credential_is_refused_in_writing_and_taken_from_the_environment(arguments):
+    with pytest.raises(RobustlensError, match="environment variable") as refusal:
+        layout(layers("", f"own={own(arguments)}"))
+    assert "Hush42" not in str(refusal.value)
+
+    secret = re.search(r"\w*Hush42\w*", arguments)[0]
+    given = layers(f"own: {own(arguments.replace(secret, '${MINE}'))}")
+    os.environ["MINE"] = secret
+    planned = layout(given)
+    assert "Hush42" not in f"{planned.to_json()}{as_given(*given)}"
     assert revealed(received(given)) == from_text(arguments)
-    renewed = layers(f"own: {own(arguments.replace('Hush42', 'Other7'))}")
-    assert layout(renewed) == layout(given)
+    os.environ["MINE"] = secret.replace("Hush42", "Other7")
+    assert layout(given) == planned
 
 
 def test_a_setting_that_only_sounds_like_a_credential_is_kept():

@@ -1,10 +1,15 @@
 """Every measure against ReSi's values, its own declaration, and itself by another route."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
-from scipy.stats import ortho_group
+from scipy.spatial.distance import pdist
+from scipy.stats import ortho_group, spearmanr
+from support import plain_cka
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 import robustlens as rl
 from robustlens.similarity import MEASURES, measure, measures
@@ -217,3 +222,51 @@ def test_closer_is_positive_for_the_nearer_model_under_a_distance_too(tmp_path):
     assert all(path.stat().st_size for path in many.save(tmp_path / "many"))
     with pytest.raises(rl.RobustlensError, match="Unknown model 'd'"):
         many.closer("a", "b", "d")
+
+
+def test_rsa_gives_tied_distances_their_mean_rank():
+    generator = np.random.default_rng(0)
+    labels = generator.integers(0, 7, 90)
+    features = generator.normal(size=(7, 30))[labels] + 2 * generator.normal(size=(90, 30))
+    expected = spearmanr(pdist(labels[:, None], "hamming"), pdist(features, "correlation"))
+    assert measure("rsa", np.eye(7)[labels], features) == pytest.approx(
+        expected.statistic, abs=1e-6
+    )
+
+
+@pytest.mark.parametrize("name", ["jaccard", "mutual-knn", "rank-similarity", "cknna", "rsa"])
+def test_rounding_decides_no_tie(name):
+    x, y = narrow_pair()
+    tied = np.eye(5)[np.arange(len(x)) % 5] + 1
+    turned = tied @ ortho_group.rvs(5, random_state=0) if name != "rsa" else 0.3 * tied + 0.7
+    assert measure(name, turned, y) == pytest.approx(measure(name, tied, y), abs=1e-6)
+
+
+@pytest.mark.parametrize("name", sorted(MEASURES.keys() - {"same-class"}))
+def test_a_layer_with_dead_channels_matches_itself_as_any_other_does(name):
+    x, _ = narrow_pair()
+    dead = np.hstack([x, np.zeros((len(x), 2)), np.ones((len(x), 1))])
+    assert measure(name, dead, dead) == pytest.approx(measure(name, x, x), abs=1e-3)
+
+
+def test_cka_of_many_narrow_models_makes_nothing_as_large_as_the_pairs_of_images():
+    images, largest = torch.rand(8000, 3, 2, 2), []
+    models = {
+        name: nn.Sequential(nn.Flatten(), nn.Linear(12, 8), nn.Tanh(), nn.Linear(8, 2))
+        for name in "ab"
+    }
+
+    class Sizes(TorchFunctionMode):
+        def __torch_function__(self, function, types, arguments=(), keys=None):
+            result = function(*arguments, **keys or {})
+            largest.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+            return result
+
+    tracemalloc.start()
+    with Sizes():
+        found = rl.compare_many(models, images).to_frame().iloc[0, 1]
+    peak_bytes = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert max(*largest, peak_bytes / 8) < len(images) ** 2 / 4
+    features = (model[:3](images).detach().double().numpy() for model in models.values())
+    assert found == pytest.approx(plain_cka(*features, [slice(None)]), abs=1e-5)

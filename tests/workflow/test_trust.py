@@ -19,7 +19,7 @@ from support import build, tiny_model
 from robustlens import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.models.tensor_files import read_tensors, write_tensors
-from robustlens.pipeline.damage import check_gradients_were_sound, check_inputs
+from robustlens.pipeline.damage import check_inputs
 from robustlens.pipeline.freshness import Freshness
 from robustlens.pipeline.launch import Overrides
 from robustlens.pipeline.stages import job
@@ -128,38 +128,18 @@ def test_a_damaged_input_is_named_before_a_job_starts(damaged):
 
 
 @pytest.mark.parametrize(
-    ("arch", "stamp", "is_spoilt"),
-    [
-        ("resnet-18-w8", {"written": "2026-12-25", "hardware": "EPYC"}, True),
-        ("resnet-50-w2", {}, True),
-        ("resnet-18-w8", {"written": "2026-12-25", "hardware": "NVIDIA T4, EPYC"}, False),
-        ("resnet-18-w8", {"written": "2026-12-27", "hardware": "EPYC"}, False),
-        ("resnet-18-w16", {"written": "2026-12-25", "hardware": "EPYC"}, False),
-    ],
-)
-def test_a_resnet_whose_gradients_may_be_spoilt_is_named(arch, stamp, is_spoilt):
-    model = tiny_model(arch=arch)
-    write_tensors(model.folder / "weights.safetensors", {}, stamp or {"arch": arch})
-    if is_spoilt:
-        with pytest.raises(RobustlensError, match=f"{model.folder} was trained on a CPU"):
-            check_gradients_were_sound(model)
-    else:
-        assert check_gradients_were_sound(model) is None
-
-
-@pytest.mark.parametrize(
     "named",
     ["{checkpoint: %s}", "{checkpoint: link}", "{factory: 'flat:build', arguments: {files: [%s]}}"],
 )
 def test_clean_keeps_what_the_config_names(named):
     weights = build(tiny_model()).with_name("weights.safetensors")
     Path("link").symlink_to(weights)
-    assert weights.parent in unused_results([{}])
+    assert weights.parent in unused_results([{}], with_models=True)
     Path("config").mkdir()
     Path("config/config.yaml").write_text(
         f"own: {{models: {{net: {named.replace('%s', str(weights))}}}}}"
     )
-    assert weights.parent not in unused_results(Overrides().layers)
+    assert weights.parent not in unused_results(Overrides().layers, with_models=True)
     assert read_tensors(weights)[0]
 
 
@@ -192,8 +172,17 @@ def test_results_from_the_future_and_damaged_weights():
 
 
 @pytest.mark.slow
-def test_no_file_holds_a_credential():
-    write_study("{checkpoint: right.pt, factory: 'mine:build', arguments: {password: Hush42}}")
+def test_no_file_holds_a_credential(monkeypatch):
+    model = "{checkpoint: right.pt, factory: 'mine:build', arguments: {password: '%s'}}"
+    code, said = shell(
+        f'snakemake --cores 1 --config "own={{models: {{net: {model % "Hush42"}}}}}"', HERE
+    )
+    assert code
+    assert "environment variable" in said
+    assert "Hush42" not in said
+
+    monkeypatch.setenv("PASS_OF_MINE", "Hush42")
+    write_study(model % "${PASS_OF_MINE}")
     Path("mine.py").write_text(
         "import flat, warnings\ndef build(password):\n    warnings.warn(f'Using {password}')\n"
         "    assert password[::-1] == '24hsuH'\n    return flat.build()\n"

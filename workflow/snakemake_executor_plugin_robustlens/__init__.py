@@ -31,13 +31,13 @@ class Executor(slurm.Executor):  # type: ignore[misc]
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         from robustlens.errors import RobustlensError
-        from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, cancel
+        from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, cancel, nodes_of
 
         if not (jobs := {str(job.external_jobid): job for job in active_jobs}):
             return
-        is_elsewhere = any(one.job.resources.get("clusters") for one in active_jobs)
+        clusters = {number: _cluster_of(job.job.resources) for number, job in jobs.items()}
         try:
-            ended = self._watch.ended(jobs, is_elsewhere)
+            ended = self._watch.ended(jobs, any(clusters.values()))
         except RobustlensError as error:
             raise WorkflowError(str(error)) from None
         for number, job in jobs.items():
@@ -50,6 +50,13 @@ class Executor(slurm.Executor):  # type: ignore[misc]
                 if state == COMPLETED and not self.workflow.executor_settings.keep_successful_logs:
                     log.unlink(missing_ok=True)
             else:
-                cancel(number)
+                cancel(number, clusters[number])
+                if state == "NODE_FAIL":  # The plugin keeps these nodes out of later submissions.
+                    self._failed_nodes |= nodes_of(number, clusters[number])
                 message = f"Slurm's job {number} ended as {state}. "
                 self.report_job_error(job, msg=message, aux_logs=[str(log)])
+
+
+def _cluster_of(resources: Any) -> str | None:
+    """The plugin takes any of these three resources for sbatch's --clusters."""
+    return next(filter(None, map(resources.get, ("cluster", "clusters", "slurm_cluster"))), None)

@@ -1,21 +1,51 @@
 """What stands for an image where a layer gives a feature map or a sequence of tokens."""
 
+from contextlib import ExitStack
+from typing import Any
+
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.activations import AUTO, POOLS
 from robustlens.errors import RobustlensError, known_name
+from robustlens.runtime.devices import as_input
+from robustlens.runtime.modes import measuring
+from robustlens.runtime.outputs import tensors_in
 
 
 def chosen_pool(network: nn.Module, pool: str, averages: bool = False) -> str:
     """By its known name. `averages` says that the measure takes the mean over space anyway."""
     pool, modules = known_name("pool", pool, POOLS), list(network.modules())
-    if pool == "cls" and any(getattr(one, "num_prefix_tokens", None) == 0 for one in modules):
+    # timm says so itself. Its models may start with other constant tokens, such as registers.
+    if pool == "cls" and any(getattr(one, "has_class_token", True) is False for one in modules):
         raise RobustlensError("This transformer has no class token. Use pool='mean'.")
     if averages:
         return "flatten" if pool == AUTO else pool
     is_transformer = any("attention" in type(one).__name__.lower() for one in modules)
     return pool if pool != AUTO else "unit-tokens" if is_transformer else "flatten"
+
+
+@torch.no_grad()
+def lengths_with_a_class_token(network: nn.Module, images: Tensor) -> set[int]:
+    """Find the lengths of the sequences that start with a class token.
+
+    Such a token enters its sequence as the same vector for every image, which no patch does.
+    """
+    lengths, noise = set(), torch.rand(images[:1].shape, generator=torch.Generator().manual_seed(0))
+
+    def examine(_layer: nn.Module, inputs: Any, output: Any) -> None:
+        for tensor in (part for part in tensors_in([inputs, output]) if part.ndim == 3):
+            for axis in (axis for axis in (0, 1) if tensor.shape[axis] == 2):
+                first, second = tensor.unbind(axis)
+                if torch.equal(first[0], second[0]) and not torch.equal(first, second):
+                    lengths.add(len(first))
+
+    with ExitStack() as hooks, measuring(network):
+        for layer in network.modules():
+            hooks.enter_context(layer.register_forward_hook(examine))
+        network(as_input(network, torch.cat([noise, 1 - noise])))
+    return lengths
 
 
 def pooled_by(pool: str, output: Tensor) -> Tensor:

@@ -2,8 +2,8 @@
 
 import warnings
 from collections import Counter
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.activations import FEATURES, OUTPUT
-from robustlens.activations.pooling import pooled_by
+from robustlens.activations.pooling import lengths_with_a_class_token, pooled_by
 from robustlens.activations.selection import (
     Layers,
     chosen_modules,
@@ -22,6 +22,7 @@ from robustlens.activations.selection import (
 from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import is_plain
 from robustlens.runtime.checks import check_repeatable
+from robustlens.runtime.classifier import LogitReader, logit_reader
 from robustlens.runtime.devices import as_input, device_of
 from robustlens.runtime.features import output_and_features
 from robustlens.runtime.inputs import as_taken
@@ -41,6 +42,7 @@ class Taps:
         self._channels_in: int | None = None
         self._image_axes: dict[str, int | None] = {}  # of those that are not plainly the first
         self._channel_axes: dict[str, int] = {}
+        self._reader: LogitReader | None = None  # of the logits, if they are asked for
 
     def __call__(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
         """`reduce` of each output, in execution order, from one pass in evaluation mode.
@@ -63,11 +65,16 @@ class Taps:
                 usual = 1 if rows.ndim == 4 else -1
                 taps[label] = reduce(rows.movedim(self._channel_axes.get(label, usual), usual))
 
-        _visit(self._network, images, self._layers, record)
+        _visit(self._network, images, self._layers, record, self._reader)
         return taps
 
     def _learn_layout(self, images: Tensor) -> None:
         self._channels_in = images.shape[1] if images.ndim == 4 else 0
+        if OUTPUT in (self._layers or ()):
+            # What is no classifier has no logits, and its output is taken as it is.
+            with suppress(RobustlensError), measuring(self._network):
+                reader = logit_reader(self._network, as_input(self._network, images[[0, -1]]))
+                self._reader = reader if reader.undoes or reader.place else None
 
         def outputs(count: int) -> dict[str, Tensor | None]:
             found: dict[str, Tensor | None] = {}
@@ -75,7 +82,13 @@ class Taps:
             def keep(label: str, output: Tensor | None) -> None:
                 found[label] = None if output is None else output.clone()
 
-            _visit(self._network, images[torch.arange(count) % len(images)], self._layers, keep)
+            _visit(
+                self._network,
+                images[torch.arange(count) % len(images)],
+                self._layers,
+                keep,
+                self._reader,
+            )
             return found
 
         check_repeatable(
@@ -84,9 +97,20 @@ class Taps:
         )
         two, three = outputs(2), outputs(3)
         self._image_axes = {label: _image_axis(one, three.get(label)) for label, one in two.items()}
-        _report_left_out(self._image_axes, self._layers)
+        _report_left_out(self._image_axes, self._layers, "row per image")
         if images.ndim == 4:
             self._channel_axes = channel_axes(lambda probe: self._read(probe, torch.clone), images)
+        if images.ndim == 4 and self.pool == "cls":
+            counts = lengths_with_a_class_token(self._network, images)
+            shapes = self._read(images[:2], lambda output: output.shape)
+            # A map or a vector has no tokens, and stays among the layers unless nothing has any.
+            lacking = {
+                label: None
+                for label, shape in shapes.items()
+                if not counts or (len(shape) == 3 and shape[1] not in counts)
+            }
+            _report_left_out(dict.fromkeys(shapes, 0) | lacking, self._layers, "class token")
+            self._image_axes |= lacking
 
 
 def tap(
@@ -97,7 +121,11 @@ def tap(
 
 
 def _visit(
-    network: nn.Module, images: Tensor, layers: Layers, visit: Callable[[str, Tensor | None], None]
+    network: nn.Module,
+    images: Tensor,
+    layers: Layers,
+    visit: Callable[[str, Tensor | None], None],
+    reader: LogitReader | None,
 ) -> None:
     calls: Counter[str] = Counter()
     named = None if layers is None else [one for one in layers if one not in (FEATURES, OUTPUT)]
@@ -117,6 +145,8 @@ def _visit(
             if isinstance(module, torch.jit.ScriptModule):
                 raise RobustlensError("TorchScript hides a network's layers. Pass it unscripted.")
             hooks.enter_context(module.register_forward_hook(partial(hook, name)))
+        if reader:
+            hooks.enter_context(reader.applied_to(network))
         inputs = as_input(network, images)
         if layers and FEATURES in layers:
             output, features = output_and_features(
@@ -155,14 +185,14 @@ def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
     return rows.reshape(images, -1, rows.shape[-1] if rows.ndim > 1 else 1)
 
 
-def _report_left_out(axes: dict[str, int | None], layers: Layers) -> None:
+def _report_left_out(axes: Mapping[str, int | None], layers: Layers, lacking: str) -> None:
     left_out = [label for label, axis in axes.items() if axis is None]
     named = [label for label in left_out if label in (layers or ())]
     if named or len(left_out) == len(axes):
         raise RobustlensError(
-            f"Layer '{(named or left_out)[0]}' does not return a tensor with one row per image. "
-            "Choose other layers."
+            f"Layer '{(named or left_out)[0]}' does not return a tensor with one {lacking}. "
+            f"Choose other layers{', or another pool' * ('token' in lacking)}."
         )
     if left_out:
-        message = f"Left out, having no row per image: {', '.join(left_out)}."
+        message = f"Left out, having no {lacking}: {', '.join(left_out)}."
         warnings.warn(message, stacklevel=2)

@@ -18,7 +18,7 @@ from robustlens.evaluation import EFFORTS, checked_threat
 from robustlens.evaluation.audit import Auditor
 from robustlens.evaluation.records import AuditRecord
 from robustlens.evaluation.transfer import transfer_batches
-from robustlens.registry.hashing import definition_hash
+from robustlens.identity.definitions import definition_hash
 from robustlens.reporting.audits.accuracies import Audited, threat_name
 
 if TYPE_CHECKING:

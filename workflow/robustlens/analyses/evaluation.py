@@ -19,7 +19,7 @@ from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import Columns, evaluate_batches
 from robustlens.reporting.statistics import wilson
 from robustlens.runtime.traits import traits_of
-from robustlens.specs.credentials import scrubbed, secrets_in
+from robustlens.specs.credentials import scrubbed
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -150,7 +150,7 @@ def _settings(attack: Attack | None, classes: int) -> str:
         f"{key}={value:.6g}" if isinstance(value, float) else f"{key}={value}"
         for key, value in settings.items()
     )
-    return scrubbed(text, secrets_in(settings))
+    return scrubbed(text, settings)
 
 
 def rows_of(name: str, found: Columns) -> pd.DataFrame:

@@ -37,7 +37,7 @@ def restrict(model: nn.Module, images: LabelledImages) -> tuple[nn.Module, Label
     check_classes(model, source := ImageSource(images), images)
     outputs = torch.tensor(images.present) if images.present else images.labels.unique()
     with classifying(model, source.first(), [0]) as task:
-        restricted = Restricted(model, outputs, task.classes, task.is_squashed)
+        restricted = Restricted(model, outputs, task.reader)
     names = tuple(images.classes[output] for output in outputs.tolist() if images.classes)
     return restricted, LabelledImages(
         images.stored, torch.searchsorted(outputs, images.labels), names

@@ -12,7 +12,7 @@ from robustlens.datasets import archive_named, cifar10
 from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import read_images
-from robustlens.datasets.own import Classes, open_images
+from robustlens.datasets.own import Classes, listed_outputs, open_images
 from robustlens.datasets.pictures import Size, resized
 from robustlens.datasets.pixels import held_if_small
 from robustlens.datasets.sources import read_members
@@ -70,8 +70,7 @@ def images_and_doubt(
     if split not in ("train", "test", "val"):
         raise RobustlensError(f"split must be train, test or val, not '{split}'.")
     part, doubt = "train" if split == "train" else "test", ""
-    if classes and (path.suffix == ".h5" or (path / "test_batch.bin").exists()):
-        raise RobustlensError(f"The classes of {path} are fixed. Leave `classes` out.")
+    is_numbered = path.suffix == ".h5" or (path / "test_batch.bin").exists()
     if path.suffix == ".h5" and path.exists():
         stored = read_images(path, part, count)
         pixels, labels, names = stored.pixels, stored.labels, stored.classes
@@ -86,7 +85,10 @@ def images_and_doubt(
         (pixels, labels), names = found.read(part, cropping, count), found.classes * found.complete
         doubt, present = found.doubt, np.unique(found.parts[part][1])
     pixels = resized(pixels, cropping)
-    if traits.classes and names and not classes:
+    if classes and is_numbered:
+        outputs, names = listed_outputs(names, classes, path)
+        labels, present = outputs[labels], np.unique(outputs[present])
+    elif traits.classes and names and not classes:
         outputs, names, doubt = as_outputs(names, traits.classes)
         labels, present = outputs[labels], np.unique(outputs[present])
     stored_pixels, indices = held_if_small(pixels), torch.from_numpy(labels)

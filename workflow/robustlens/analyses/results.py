@@ -98,7 +98,9 @@ class Findings(ABC):
         for one in paths:
             if one.suffix.lower() == ".csv":
                 frame = self.to_frame()
-                write_text(one, to_csv(frame.reset_index() if self.named_rows else frame))
+                # A call's rows bear the user's own names, which must stay those of its columns.
+                frame = frame.reset_index() if self.named_rows else frame
+                write_text(one, to_csv(frame, spells_out=not self.named_rows))
             else:
                 self.plot(one)
         return paths

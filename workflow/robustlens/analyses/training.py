@@ -17,15 +17,16 @@ from torch.nn.parallel import DistributedDataParallel
 
 from robustlens.analyses.given_images import GivenImages
 from robustlens.analyses.results import Findings, Page, analysing
+from robustlens.analyses.training_folder import claimed
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.experiments.own.trainings import WALK, UsersStudy
+from robustlens.identity.definitions import object_hash
 from robustlens.models import OWN
 from robustlens.models.tensor_files import read_tensors
 from robustlens.registry import changes
-from robustlens.registry.hashing import object_hash
 from robustlens.registry.settings import differing
 from robustlens.runtime.devices import device_of
 from robustlens.runtime.modes import left_as_found, private_generators
@@ -134,9 +135,13 @@ def train(
             lambda: [part.checksum(home) if folder and part else "" for part in (given, extra)]
         )
         set_training_mode(model, parts_kept_in_evaluation(model))  # Weights are stored in it.
+        pair = validation if isinstance(validation, tuple) else (validation, None)
+        if folder is not None:
+            checks = None if validation is None else GivenImages(pair[0], pair[1], False, None)
+            claim = partial(_claim, held, home, model, parts, checks)
+            processes.on_first(claim)
         if not processes.on_first((home / WEIGHTS).exists):
             bar.unit = "batch"
-            pair = validation if isinstance(validation, tuple) else (validation,)
             run.train(
                 spec,
                 given.source(classes, checksums[0], spec.recipe.batch_size),
@@ -160,6 +165,16 @@ def train(
     if "collapse" in metadata:
         warnings.warn(metadata["collapse"], stacklevel=2)
     return History(table)
+
+
+def _claim(
+    held: ExitStack, folder: Path, model: nn.Module, parts: Parts, validation: GivenImages | None
+) -> None:
+    codes = {"loss": parts.loss, "schedule": parts.schedule}
+    objects = {name: kind.load() for name, kind in codes.items() if kind.is_plugin}
+    objects["attack"] = [attack for attack in parts.attacks if attack.name not in ATTACKS]
+    checksum = validation.checksum(folder) if validation else ""
+    held.enter_context(claimed(folder, model, objects, checksum))
 
 
 def _finished(

@@ -166,6 +166,7 @@ ATTACKS = Registry(
             "robustlens.attacks.snow:Snow",
             _walk(2, 10, 0.1, scaled=False) | _variant("reference", "projected"),
             renders=True,
+            may_round=False,
             revision=2,
         ),
         "gabor": AttackKind(
@@ -173,6 +174,7 @@ ATTACKS = Registry(
             "robustlens.attacks.gabor:Gabor",
             _walk(75, 10, 0.05, scaled=False) | _variant("reference", "sparse"),
             renders=True,
+            may_round=False,
             revision=2,
         ),
         "fgsm": AttackKind(
@@ -234,6 +236,7 @@ ATTACKS = Registry(
                 given["steps"] * (3 * (given["targets"] or 0) or given["classes"] + 1)
             ),
             replayable=False,
+            revision=2,
         ),
         "autoattack": AttackKind(
             "AutoAttack",
@@ -241,6 +244,7 @@ ATTACKS = Registry(
             _AUTO | _QUERIES | _DRAWS | {"version": Setting(str, "standard", ("standard", "rand"))},
             PIXELS,
             passes=_ensemble_passes,
+            revision=2,
             replayable=False,
         ),
         "cw": AttackKind(

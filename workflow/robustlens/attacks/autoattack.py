@@ -32,7 +32,7 @@ class _InAnyNorm(Attack):
     eps: float
     norm: str = field(default="linf", kw_only=True)
 
-    reads_only_logits = may_round = True
+    reads_only_logits = may_round = confirms_its_parts = True
 
     def __post_init__(self) -> None:
         eps: Any = self.eps
@@ -85,9 +85,15 @@ class _Runs:
         search |= {"apgd-t": search["apgd-dlr"], "fab": partial(fab), "fab-t": partial(fab)}
 
         def run(aims: Tensor | None, rows: Tensor) -> Tensor:
-            aimed = {} if aims is None else {"aims": aims[rows]}
-            batch = self._images[rows], self._labels[rows]
-            return search[part](self._victim, *batch, *self._ball, effort, **aimed)
+            def against(victim: Victim, some: Tensor) -> Tensor:
+                aimed = {} if aims is None else {"aims": aims[rows[some]]}
+                batch = self._images[rows[some]], self._labels[rows[some]]
+                return search[part](victim, *batch, *self._ball, effort, **aimed)
+
+            at_boundary = not part.startswith("apgd")
+            return self._victim.confirmed(
+                against, self._images[rows], self._labels[rows], at_boundary
+            )
 
         is_targeted = part.endswith("-t")
         each = rivals_of(self.clean, self._labels, count).T if is_targeted else [None] * count

@@ -17,14 +17,15 @@ from robustlens.attacks.masking import check_gradient, check_has_gradient
 from robustlens.attacks.victim import Victim, in_turn
 from robustlens.attacks.watching import Displaced, Watched
 from robustlens.errors import RobustlensError, UnmeasurableError
-from robustlens.models.fast_forms import PROBE_IMAGES, Form, fastest_form
+from robustlens.models.fast_forms import Form, fastest_form
 from robustlens.models.heads import Embedding
 from robustlens.models.streamlining import is_plain, streamlined
-from robustlens.runtime.checks import RANGE_TOLERANCE, is_random
+from robustlens.runtime.checks import RANGE_TOLERANCE, check_answers_alone, is_random
 from robustlens.runtime.classifier import classifying
 from robustlens.runtime.modes import constant_weights, seed_global_state
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
+FEWEST_ROUNDED = 10  # steps
 RANDOM = (
     "The model is random even in evaluation mode, so it would seem robust under this attack. "
     "Average over `draws`, use autoattack's version=rand, audit it, or turn off its noise."
@@ -47,6 +48,7 @@ class Attack(ABC):
     reads_only_logits: ClassVar[bool] = False
     may_round: ClassVar[bool] = False  # whether that form may compute in bfloat16
     needs_gradient: ClassVar[bool] = True
+    confirms_its_parts: ClassVar[bool] = False  # whether it calls `Victim.confirmed` itself
 
     def __call__(
         self,
@@ -74,11 +76,15 @@ class Attack(ABC):
         with classifying(model, images, labels) as task, constant_weights(model):
             is_foreign = not is_plain(model)
             draws = self._draws(model, task.images, generator) if is_foreign else 1
+            if is_foreign:
+                check_answers_alone(model, task.images)
             if examines := is_foreign and self.needs_gradient:
                 check_has_gradient(model, task.images)
             form = self._form(model, task.images) if draws == 1 else Form(model)
             form = form if self.needs_labels else Form(form.network)
-            victim = Victim(model, form, draws, until_fooled)
+            # Where only the last iterate counts, an earlier success is no reason to stop.
+            leaves = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
+            victim = Victim(model, form, draws, leaves)
             found = self.run(victim, task.images, task.labels, generator)
             if examines and self.needs_labels:
                 check_gradient(model, task.images, found, task.labels, is_random=draws > 1)
@@ -94,15 +100,18 @@ class Attack(ABC):
         aims *= int(getattr(self, "restarts", None) or 1)
 
         def search(aim: Tensor | None, rows: Tensor | slice = slice(None)) -> Tensor:
-            aimed = None if aim is None else aim[rows]
-            return self._search(victim, images[rows], labels[rows], generator, aimed)
+            batch, answers, aimed = images[rows], labels[rows], None if aim is None else aim[rows]
+
+            def against(target: Victim, some: Tensor) -> Tensor:
+                part = None if aimed is None else aimed[some]
+                return self._search(target, batch[some], answers[some], generator, part)
+
+            if self.confirms_its_parts:
+                return self._search(victim, batch, answers, generator, aimed)
+            return victim.confirmed(against, batch, answers)
 
         runs = [partial(search, aim) for aim in aims]
-        found = in_turn(victim, images, labels, runs) if runs[1:] else runs[0]()
-        if victim.has_strayed(found[-PROBE_IMAGES:]):
-            plain = Victim(victim.model, until_fooled=victim.until_fooled)
-            return self.run(plain, images, labels, generator)
-        return found
+        return in_turn(victim, images, labels, runs) if runs[1:] else runs[0]()
 
     @property
     def needs_labels(self) -> bool:
@@ -133,7 +142,11 @@ class Attack(ABC):
 
     def _form(self, model: nn.Module, images: Tensor) -> Form:
         if self.reads_only_logits:
-            return fastest_form(model, images, self.may_round)
+            # Confirming a rounded search takes a pass in float32, which a few steps do not repay.
+            is_long = (
+                getattr(self, "steps", 1) is None or getattr(self, "steps", 1) >= FEWEST_ROUNDED
+            )
+            return fastest_form(model, images, self.may_round and is_long and self.needs_labels)
         return Form(streamlined(model))
 
     def _search(

@@ -24,7 +24,8 @@ class Gabor(IterativeAttack):
     step_size: float
     variant: str
 
-    budget_norm, takes_worst_case = None, False  # As published, the last iterate counts.
+    # As published, only the last iterate counts. Rounding would lead to another one.
+    budget_norm, takes_worst_case, may_round = None, False, False
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         count, _, height, width = images.shape

@@ -50,7 +50,11 @@ def least_distances(
         if not len(rows := rows[fooled]):
             break
         search.walk(rows, found[fooled], None, max(steps // 4, 2))
-    search.draw_in()
+    search.finish(max(steps // 4, 2))
+    if victim.form.doubt and (doubted := search.misled()).any():
+        batch = search.images[doubted], search.labels[doubted]
+        again = least_distances(victim.plain, *batch, norm, steps, targets, generator)
+        search.least[doubted] = search.least[doubted].minimum(again)
     return distances.masked_scatter(correct, search.least)
 
 
@@ -95,9 +99,22 @@ class _Search:
             points = (images + scale * changes).clamp(0, 1)
         self.keep(rows, points, self._victim.logits(points))
 
-    def draw_in(self) -> None:
-        """Along the line to the clean image, by what a walk may have overshot."""
-        rows, far = torch.arange(len(self.images), device=self.images.device), self._best.clone()
+    def misled(self) -> Tensor:
+        """For each image, whether it was never fooled, or the form misleads a search from it."""
+        logits = self._victim.plain.logits(self.images)
+        return self._victim.misleads(self.images, self.labels, logits) | self.least.isinf()
+
+    def finish(self, steps: int) -> None:
+        """Draw each point in along the line to the clean image, by what a walk may have overshot.
+
+        A walk in bfloat16 cannot follow the boundary closely, so a last one is made without it.
+        """
+        rows = torch.arange(len(self.images), device=self.images.device)
+        if (victim := self._victim).form.rounds:
+            self._victim = victim.plain
+            self.walk(rows, self._best.clone(), None, steps)
+            self._victim = victim
+        far = self._best.clone()
         near = torch.lerp(self.images, far, INSIDE)
         for _ in range(HALVINGS):
             middle = (near + far) / 2

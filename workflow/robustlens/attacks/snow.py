@@ -26,7 +26,8 @@ class Snow(IterativeAttack):
     step_size: float
     variant: str
 
-    budget_norm, takes_worst_case = None, False  # As published, the last iterate counts.
+    # As published, only the last iterate counts. Rounding would lead to another one.
+    budget_norm, takes_worst_case, may_round = None, False, False
 
     def search(self, images: Tensor, generator: Generator) -> Search:
         require_rgb_grid(images, CELL, "Snow")

@@ -10,11 +10,16 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from robustlens.attacks.losses import Loss
+from robustlens.attacks.geometry import direction
+from robustlens.attacks.losses import Loss, lead, margins_of, rivals_of
 from robustlens.models.fast_forms import Form
 from robustlens.runtime.footprint import footprint, room_on
 
 Run = Callable[[Tensor], Tensor]  # from rows of a batch to the attacked images of those rows
+RunOn = Callable[["Victim", Tensor], Tensor]  # the same, against the victim that it is given
+
+LEAST_COSINE = 0.9  # between an image's gradients in bfloat16 and in float32
+NEARLY_FOOLED = 0.2  # the share of its clean margin that such an image has left
 
 
 class Victim(nn.Module):
@@ -106,13 +111,49 @@ class Victim(nn.Module):
         means = sums if self.draws == 1 else [one / self.draws for one in sums]
         return cast(tuple[Tensor, Tensor, Tensor], tuple(means))
 
-    @torch.no_grad()
-    def has_strayed(self, images: Tensor) -> bool:
-        """Whether the form's logits have left the model's, as they may on another branch."""
+    @property
+    def plain(self) -> "Victim":
+        """The same, with the model itself in place of its form."""
+        return Victim(self.model, None, self.draws, self.until_fooled)
+
+    def confirmed(
+        self, search: RunOn, images: Tensor, labels: Tensor, at_boundary: bool = False
+    ) -> Tensor:
+        """Run `search`, and repeat it on the model itself wherever the form may have weakened it.
+
+        That is where an image withstood, and the form is not shown to be harmless on it. A search
+        `at_boundary` compares nearly equal logits, so rounding costs it the last of its way.
+        """
+        found = search(self, everything := torch.arange(len(images), device=images.device))
         if not self.form.doubt:
-            return False
-        gaps = self.form.network(images.clone()) - self.model(images.clone())
-        return not gaps.abs().max() <= 3 * self.form.doubt
+            return found
+        with torch.no_grad():
+            logits = self.model(found.clone())
+        if not len(rows := everything[~is_wrong(logits, labels)]):
+            return found
+        is_doubted = self.misleads(found[rows], labels[rows], logits[rows])
+        if self.form.rounds:
+            margins = margins_of(logits[rows], labels[rows])
+            is_doubted |= margins <= self.form.doubt / 2
+            if at_boundary:
+                clean = margins_of(self.logits(images[rows]), labels[rows])
+                found_nothing = (found[rows] == images[rows]).flatten(1).all(1)
+                is_doubted |= (margins <= NEARLY_FOOLED * clean) | found_nothing
+        if len(rows := rows[is_doubted]):
+            found = found.index_copy(0, rows, search(self.plain, rows))
+        return found
+
+    @torch.no_grad()
+    def misleads(self, images: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
+        """For each image, whether the form's logits or gradient are far from the model's own."""
+        if not self.form.rounds:
+            return ~((self._own_logits(images) - logits).abs().amax(1) <= 3 * self.form.doubt)
+        rivals = rivals_of(logits, labels, 1)[:, 0]
+        (own, _, gradient), (_, _, exact) = (
+            victim.slopes(images, lead, labels, rivals, False) for victim in (self, self.plain)
+        )
+        cosines = (direction(gradient) * direction(exact)).flatten(1).sum(1)
+        return ~(((own - logits).abs().amax(1) <= 3 * self.form.doubt) & (cosines >= LEAST_COSINE))
 
 
 def is_wrong(logits: Tensor, labels: Tensor) -> Tensor:

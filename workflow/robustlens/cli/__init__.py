@@ -9,7 +9,7 @@ import typer
 from robustlens.cli import analyses, audit, doctor, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
-from robustlens.registry.sources import importing_from_here
+from robustlens.identity.sources import importing_from_here
 from robustlens.runtime.memory import reporting_no_memory
 
 app = typer.Typer(

@@ -239,13 +239,13 @@ def layers(
 
     from robustlens.analyses.listing import list_layers
     from robustlens.cli.inputs import Described
-    from robustlens.datasets.pictures import side_of
+    from robustlens.datasets.pictures import shape_of
     from robustlens.runtime.inputs import check_takes
     from robustlens.runtime.traits import traits_of
 
     network = Described(arch, factory, arguments).load(model)
-    size = size or side_of(traits_of(network).cropping or 32)
-    grey = torch.rand(2, 1, size, size, generator=torch.Generator().manual_seed(0))
+    shape = shape_of(size or traits_of(network).cropping or 32)
+    grey = torch.rand(2, 1, *shape, generator=torch.Generator().manual_seed(0))
     images = grey.repeat(1, 3, 1, 1)  # which a network of one channel takes too
     check_takes(network, images, model)
     result = list_layers(network, images, layer)

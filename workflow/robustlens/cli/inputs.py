@@ -22,7 +22,7 @@ from robustlens.registry.settings import read_number
 from robustlens.runtime.devices import best_device
 from robustlens.runtime.inputs import check_takes
 from robustlens.runtime.traits import Traits, traits_of
-from robustlens.specs.credentials import scrubbed, secrets_in
+from robustlens.specs.credentials import revealed, scrubbed
 from robustlens.specs.reading import read_yaml
 from robustlens.storage import read_metadata
 
@@ -45,7 +45,7 @@ class Described:
             None if is_factory else model,
             None if is_factory else self.arch,
             factory=model if is_factory else self.factory,
-            arguments=arguments,
+            arguments=revealed(arguments),
             mean=_numbers("mean", self.mean),
             std=_numbers("std", self.std),
         ).to(best_device())
@@ -56,7 +56,7 @@ class Described:
                 "its own crop" if self.mean or self.std else "its own standardisation and crop"
             )
         told = f"{model}: {', '.join(given) or 'as it is'}."
-        typer.echo(scrubbed(told, secrets_in(arguments)), err=True)
+        typer.echo(scrubbed(told, arguments), err=True)
         return network
 
     def load_second(self, model: str, first: "Described", first_model: str) -> nn.Module:

@@ -126,8 +126,9 @@ def clean(
     config: Config = None,
     configfile: ConfigFiles = None,
     delete: Annotated[bool, typer.Option("--delete", help="Delete what is listed.")] = False,
+    models: Annotated[bool, typer.Option("--models", help="Also list trained models.")] = False,
 ) -> None:
-    """List the results that no target of any scale uses.
+    """List the results that no target of any scale uses. Trained models are left out.
 
     Give it the --config and --configfile that you build with, since they decide what is used:
 
@@ -138,7 +139,7 @@ def clean(
     from robustlens.pipeline.launch import Overrides
     from robustlens.runtime.memory import GB
 
-    paths = unused.unused_results(Overrides(configfile or (), config or ()).layers)
+    paths = unused.unused_results(Overrides(configfile or (), config or ()).layers, models)
     sizes = {path: unused.size_of(path) / GB for path in paths}
     print_columns([str(path), f"{size:,.3f} GB"] for path, size in sizes.items())
     summary = f"{len(paths)} unused results, {sum(sizes.values()):,.3f} GB."

@@ -150,7 +150,7 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
             raise RobustlensError(f"{path} has a label {found[-1]}. Add its name to `classes`.")
         names = _names(outputs or {str(found[-1]): found[-1]})
         return Collection(path, parts, names, bool(outputs))
-    doubt = "" if outputs else _doubt_about(found, path)
+    doubt = "" if outputs else _doubt_about(found, path) or _doubt_about_accents(found, parts, path)
     outputs = outputs or {name: output for output, name in enumerate(found)}
     if unlisted := [name for name in found if name not in outputs]:
         raise RobustlensError(f"{path} has a class '{unlisted[0]}'. Add it to `classes`.")
@@ -159,6 +159,18 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
         for part, (pictures, labels) in parts.items()
     }
     return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping), doubt)
+
+
+def listed_outputs(
+    names: Sequence[str], classes: Classes, path: Path
+) -> tuple[NDArray[np.int64], tuple[str, ...]]:
+    """Find the output that `classes` gives each class, by its name or by its number."""
+    outputs = _outputs(classes)
+    keys = [name if name in outputs else str(label) for label, name in enumerate(names)]
+    for name in (name for name, key in zip(names, keys, strict=True) if key not in outputs):
+        raise RobustlensError(f"{path} has a class '{name}'. Add it to `classes`.")
+    listed = () if isinstance(classes, Mapping) else _names(outputs)
+    return np.array([outputs[key] for key in keys]), listed
 
 
 def reopened(spec: OwnImages) -> Collection:
@@ -191,6 +203,26 @@ def _doubt_about(names: list[str], path: Path) -> str:
         f"The classes of {path} may be in the order of their numbers ({', '.join(counted[:3])}, "
         f"...) or, as torchvision has them, of their text ({', '.join(names[:3])}, ...). List them "
         "under `classes`, in the order of the model's outputs."
+    )
+
+
+def _doubt_about_accents(
+    names: list[str], parts: Mapping[str, tuple[Pictures, NDArray[Any]]], path: Path
+) -> str:
+    """macOS stores an accent apart from its letter, and torchvision sorts the names as stored."""
+    pictures, labels = parts["test"]
+    if not isinstance(pictures, list):
+        return ""
+    files = dict(zip(labels.tolist(), pictures, strict=True))
+    stored = {
+        unicodedata.normalize("NFC", part): part for file in files.values() for part in file.parts
+    }
+    if (as_stored := sorted(names, key=lambda name: stored.get(name, name))) == names:
+        return ""
+    return (
+        f"The classes of {path} sort as {', '.join(as_stored[:3])}, ... with their accents as they "
+        f"are stored here, and as {', '.join(names[:3])}, ... elsewhere. List them under "
+        "`classes`, in the order of the model's outputs."
     )
 
 

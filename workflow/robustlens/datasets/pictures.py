@@ -1,6 +1,7 @@
 """One image file as pixels, the way up that a viewer shows it."""
 
 import io
+import math
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -75,36 +76,36 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def side_of(size: Size) -> int:
-    return size.side if isinstance(size, Cropping) else size
+def shape_of(size: Size) -> tuple[int, int]:
+    return size.shape if isinstance(size, Cropping) else (size, size)
 
 
 def central_square(image: Image.Image, size: Size) -> NDArray[Any]:
     """A model's own cropping takes only 8-bit images."""
     if isinstance(size, Cropping) and image.mode == "RGB":
         return np.asarray(size.apply(image))
-    return np.asarray(ImageOps.fit(image, (side_of(size),) * 2, Image.Resampling.BILINEAR))
+    return np.asarray(ImageOps.fit(image, shape_of(size)[::-1], Image.Resampling.BILINEAR))
 
 
 def resized(pixels: Pixels, size: Size | None) -> Pixels:
     """The central squares of images (N, H, W, 3). Each is resized only when it is read."""
-    if size is None or pixels.shape[1:3] == (side := side_of(size), side):
+    if size is None or pixels.shape[1:3] == shape_of(size):
         return pixels
     files = pixels.files if isinstance(pixels, LazyPixels) else ()
     read = partial(_central_squares, pixels, size)
-    return LazyPixels(read, np.arange(len(pixels)), (side, side, 3), files)
+    return LazyPixels(read, np.arange(len(pixels)), (*shape_of(size), 3), files)
 
 
 def _central_squares(pixels: Pixels, size: Size, rows: Rows) -> Array:
-    images, side = pixels[rows], side_of(size)
-    check_room(len(images), 3 * side**2 * images.itemsize)
-    squares = np.empty((len(images), side, side, 3), images.dtype)
+    images, shape = pixels[rows], (*shape_of(size), 3)
+    check_room(len(images), math.prod(shape) * images.itemsize)
+    squares = np.empty((len(images), *shape), images.dtype)
     for image, square in zip(images, squares, strict=True):
         if images.dtype == np.uint8:
             square[:] = central_square(Image.fromarray(image), size)
         else:  # Pillow has floats for one channel only.
             planes = (Image.fromarray(image[..., channel]) for channel in range(3))
-            square[:] = np.dstack([central_square(plane, side) for plane in planes]).clip(0, 1)
+            square[:] = np.dstack([central_square(plane, size) for plane in planes]).clip(0, 1)
     return squares
 
 

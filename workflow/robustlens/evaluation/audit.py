@@ -103,7 +103,9 @@ class _Batch:
             # These two are what a paper would report if it took no care.
             plain = Victim(direct.model, direct.form, until_fooled=not diagnosis.is_random)
             yield partial(self._attack, "pgd", self._pgd(plain, 1), on_all=True)
-            yield partial(self._attack, "one-step", partial(self._one_step, plain), on_all=True)
+            yield partial(
+                self._attack, "one-step", partial(self._one_step, plain.plain), on_all=True
+            )
             if not diagnosis.is_random:
                 unbounded = partial(make("bim", **UNBOUNDED).run, plain)
                 yield partial(self._probe, "twice the budget", self._pgd(plain, 2), of_fooled=True)

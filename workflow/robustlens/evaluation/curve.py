@@ -14,7 +14,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation.accuracy import seeded_batches
 from robustlens.models.fast_forms import fastest_form
 from robustlens.models.streamlining import is_plain
-from robustlens.runtime.checks import check_not_random
+from robustlens.runtime.checks import check_answers_alone, check_not_random
 from robustlens.runtime.classifier import classifying
 from robustlens.runtime.modes import constant_weights
 
@@ -29,6 +29,7 @@ def distance_batches(
         with classifying(model, images, labels) as task, constant_weights(model):
             if not is_plain(model):
                 check_not_random(model, task.images)
+                check_answers_alone(model, task.images)
                 check_has_gradient(model, task.images)
                 check_gradient(model, task.images, task.images, task.labels, is_random=False)
             victim = Victim(model, fastest_form(model, task.images, may_round=True))

@@ -17,7 +17,7 @@ from robustlens.attacks.victim import Victim
 from robustlens.evaluation.records import Diagnosis
 from robustlens.models.fast_forms import Form, fastest_form
 from robustlens.models.streamlining import is_plain
-from robustlens.runtime.checks import is_random
+from robustlens.runtime.checks import check_answers_alone, is_random
 from robustlens.runtime.classifier import Task
 from robustlens.runtime.modes import private_random_state
 
@@ -31,6 +31,7 @@ SAME = 0.98  # the cosine above which they are one
 def diagnose(model: nn.Module, task: Task, norm: str, eps: float) -> Diagnosis:
     """Inside `classifying`."""
     images = task.images[:MOST]
+    check_answers_alone(model, images)
     logits, random = model(images.clone()), is_random(model, images)
     answers, faults = logits.argmax(1), []
     if differentiable := has_gradient(model, images):

@@ -6,8 +6,6 @@ import inspect
 import math
 import random
 import re
-import sys
-import sysconfig
 from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -20,6 +18,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from robustlens.identity.sources import is_users_class, is_users_file, is_users_module
+from robustlens.specs.encoding import short_hash
+
 GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 PLAIN = str, bytes, int, float, complex, type(None), Tensor, np.ndarray, np.generic, Path, range
 # Objects of these packages report or coordinate, and no number depends on their state.
@@ -28,7 +29,6 @@ BYSTANDERS = {
     *("tqdm", "tensorboard", "tensorboardX", "wandb", "mlflow", "IPython", "ipykernel"),
     *("_abc", "typing", "_pytest", "weakref"),
 }
-LIBRARIES = sysconfig.get_path("stdlib"), str(Path(__file__).parents[1])
 MODULE_PLUMBING = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
 
 
@@ -63,6 +63,10 @@ def fingerprints(root: Any, skipped: Iterable[Any] = ()) -> dict[str, str]:
     }
 
 
+def fingerprint(root: Any, skipped: Iterable[Any] = ()) -> str:
+    return short_hash(repr(sorted(fingerprints(root, skipped).items())).encode())
+
+
 def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
     if type(value).__module__.partition(".")[0] in BYSTANDERS:
         return
@@ -84,7 +88,7 @@ def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
     elif isinstance(value, GeneratorType):
         yield "variables", value.gi_frame and dict(value.gi_frame.f_locals)
     elif isinstance(value, ModuleType | type):
-        if _is_users(value if isinstance(value, ModuleType) else sys.modules.get(value.__module__)):
+        if is_users_module(value) if isinstance(value, ModuleType) else is_users_class(value):
             yield from ((name, part) for name, part in vars(value).items() if _is_own(name, part))
             yield "bases", getattr(value, "__bases__", ())
     else:
@@ -124,17 +128,6 @@ def _globals_named(code: CodeType) -> set[str]:
     return names.union(*map(_globals_named, inner))
 
 
-def is_users_file(file: str) -> bool:
-    is_installed = {"site-packages", "dist-packages"} & set(Path(file).parts)
-    return not (is_installed or file.startswith((*LIBRARIES, "<frozen")))
-
-
-def _is_users(module: ModuleType | None) -> bool:
-    """A notebook's module has no file, and neither has one that is built into Python."""
-    file = getattr(module, "__dict__", {}).get("__file__")
-    return is_users_file(file) if file else getattr(module, "__name__", "__main__") == "__main__"
-
-
 def _is_own(name: str, value: Any) -> bool:
     """Of a module's or a class's names, Python itself adds those in double underscores."""
     return not name.startswith("__") or isinstance(value, FunctionType)
@@ -150,12 +143,29 @@ def _contents(value: Any) -> bytes:
         return f"{value.dtype}{value.shape}".encode() + values
     if isinstance(value, list | tuple | Mapping | deque | set | frozenset):
         return f"{len(value)} items".encode()
+    if isinstance(value, FunctionType) and is_users_file(value.__code__.co_filename):
+        return repr(_instructions(value.__code__)).encode()
     if isinstance(value, ModuleType | type | FunctionType):
         return str(getattr(value, "__qualname__", value.__name__)).encode()
     is_opaque = hasattr(value, "__dict__") or type(value).__module__.partition(".")[0] in BYSTANDERS
     if not isinstance(value, PLAIN) and (is_opaque or isinstance(value, (*GENERATORS, MethodType))):
         return type(value).__qualname__.encode()
     return _text(value).encode()
+
+
+def _instructions(code: CodeType) -> list[Any]:
+    """What a function does, without its line numbers. Its source may have been edited since."""
+    steps = list(dis.get_instructions(code))
+    values = [step.argval for step in steps]
+    described = (
+        _instructions(value) if isinstance(value, CodeType) else _constant(value)
+        for value in values
+    )
+    return [(step.opname, value) for step, value in zip(steps, described, strict=True)]
+
+
+def _constant(value: Any) -> str:
+    return repr(sorted(map(repr, value))) if isinstance(value, frozenset) else repr(value)
 
 
 def _text(value: Any) -> str:

@@ -10,9 +10,10 @@ from robustlens.registry import Component, Registry
 OWN = "own"  # in place of an architecture, for a network that a user's factory builds
 LARGEST_SIZE = 1000  # of a depth or a width
 
-# How a factory's network is built and read. A new revision measures all such networks again.
+# How a factory's or a pretrained network is built and read.
+# A new revision measures all such networks again.
 FACTORY = Component(
-    "Factory", "robustlens.models.factories:build_with", revision=2, kind="model", name="factory"
+    "Factory", "robustlens.models.factories:build_with", revision=3, kind="model", name="factory"
 )
 
 

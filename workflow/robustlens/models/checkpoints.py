@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
+from robustlens.identity.sources import code_name, importing_from_here
 from robustlens.models import check_architecture, hub
 from robustlens.models.architectures import build
 from robustlens.models.factories import build_with, standardising
@@ -23,7 +24,6 @@ from robustlens.models.robustbench import under_our_names
 from robustlens.models.state_dicts import Sorted, sort_out
 from robustlens.models.tensor_files import read_tensors
 from robustlens.models.weight_files import read_weights
-from robustlens.registry.sources import code_name, importing_from_here
 from robustlens.runtime.traits import Traits, set_traits
 from robustlens.storage import WEIGHTS
 
@@ -59,8 +59,12 @@ def as_built(
     mean: Any,
     std: Any,
     seed: int = 0,
+    is_final: bool = True,
 ) -> tuple[nn.Module, Standardisation]:
-    """In the mode that it was built in, since a layer's `eval` may change its weights."""
+    """Build it in its own mode, since a layer's `eval` may change its weights.
+
+    Weights that are not final, being yet to be trained, suit any standardisation.
+    """
     if arch and factory:
         raise RobustlensError("Give either arch or factory, not both.")
     if not factory and (arguments or path is None):
@@ -88,8 +92,19 @@ def as_built(
             found = sort_out(weights, network.state_dict(), file)
             given = _standardisation(found.standardisation, given, file)
             _fill(network, found, file, factory)
-        if stated and not any(given):
+        if stated and not (any(given) or "standardize" in metadata):
+            is_random = not (file or arguments.get("checkpoint_path")) and factory.startswith(
+                "timm"
+            )
+            if is_final and not (stated.is_certain or is_random):
+                raise RobustlensError(
+                    f"{file or factory} does not have timm's published weights, so how its input "
+                    "was standardised is unknown. Give its mean and std: 0 and 1 for none, or "
+                    f"timm's {stated.mean} and {stated.std}."
+                )
             given = stated.mean, stated.std
+        if stated:
+            stated.reorder_channels(network)
         return standardising(network, *given), given
     stored = metadata.get("arch")
     if arch and stored and check_architecture(arch) != stored:

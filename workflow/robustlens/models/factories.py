@@ -9,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
+from robustlens.identity.reads import note_layers
+from robustlens.identity.sources import code_name, importing_from_here
 from robustlens.models.layers import Standardize
-from robustlens.registry.sources import code_name, importing_from_here
-from robustlens.specs.credentials import scrubbed, secrets_in
+from robustlens.specs.credentials import scrubbed
 
 
 @dataclass(frozen=True)
@@ -38,17 +39,18 @@ def build_with(factory: str, arguments: Mapping[str, Any], seed: int = 0) -> nn.
         try:
             network = resolve_name(name)(**arguments)
         except Exception as error:
-            said = scrubbed(str(error), credentials := secrets_in(arguments))
+            said = scrubbed(str(error), arguments)
             raise RobustlensError(
                 f"The factory {name} failed with {type(error).__name__}: {said}. Check its name "
                 "and arguments. Its module must be installed, or lie in the working directory."
-            ) from None if credentials else error
+            ) from error if said == str(error) else None
     if isinstance(network, nn.DataParallel):
         network = network.module
     if not isinstance(network, nn.Module):
         raise RobustlensError(
             f"{name} must return a torch.nn.Module, not {type(network).__name__}."
         )
+    note_layers(set(map(type, network.modules())))
     return network.cpu()
 
 

@@ -32,6 +32,7 @@ class Form:
 
     network: nn.Module
     doubt: float = 0.0
+    rounds: bool = False  # whether it computes in bfloat16
 
 
 def fastest_form(model: nn.Module, images: Tensor, may_round: bool = False) -> Form:
@@ -52,7 +53,7 @@ def fastest_form(model: nn.Module, images: Tensor, may_round: bool = False) -> F
                 twin = _InBfloat16(twin, trace.ends) if in_bfloat16 else twin
                 close = CLOSE_IN_BFLOAT16 if in_bfloat16 else CLOSE_IN_FLOAT32
                 if (doubt := _doubt(twin, probe, trace, *close)) is not None:
-                    return Form(twin, doubt)
+                    return Form(twin, doubt, in_bfloat16)
     return Form(model)
 
 

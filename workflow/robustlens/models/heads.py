@@ -10,11 +10,12 @@ from torch import Tensor, nn
 from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import is_ours
 from robustlens.models.tensor_files import read_tensors
+from robustlens.runtime.classifier import LogitReader
 from robustlens.runtime.features import output_and_features
-from robustlens.runtime.outputs import main_tensor
 from robustlens.runtime.traits import Traits, set_traits, traits_of
 
 HEAD = "head.safetensors"  # beside an imported model's weights
+UNDONE = "", "logarithm", "squashing"  # A stored restriction has its reader's by this number.
 
 
 class _Wrapper(nn.Module):
@@ -55,25 +56,30 @@ class Restricted(_Wrapper):
 
     outputs: Tensor
 
-    def __init__(self, model: nn.Module, outputs: Tensor, total: int, is_squashed: bool) -> None:
-        if int(outputs.max()) >= total or len(outputs) < 2:
+    def __init__(self, model: nn.Module, outputs: Tensor, reader: LogitReader) -> None:
+        if int(outputs.max()) >= reader.classes or len(outputs) < 2:
             raise RobustlensError(
-                f"Restricting the logits needs at least two classes among the model's {total:,}, "
-                f"but the images have {len(outputs)}, with labels up to {int(outputs.max())}."
+                "Restricting the logits needs at least two classes among the model's "
+                f"{reader.classes:,}, but the images have {len(outputs)}, with labels up to "
+                f"{int(outputs.max())}."
             )
-        own = traits_of(model)
+        own, said = traits_of(model), f"{len(outputs):,} of {reader.classes:,}"
         names = tuple(own.classes[output] for output in outputs.tolist() if own.classes)
-        super().__init__(
-            model, replace(own, classes=names, logits=f"{len(outputs):,} of {total:,}")
-        )
+        super().__init__(model, replace(own, classes=names, logits=said))
         self.register_buffer("outputs", outputs.to(next(model.parameters(), outputs).device))
-        self._is_squashed = is_squashed
+        self._reader = reader
 
     def forward(self, images: Tensor) -> Tensor:
-        scores = cast(Tensor, main_tensor(self._orig_mod(images))).flatten(1)[:, self.outputs]
-        return (
-            scores.clamp_min(torch.finfo(scores.dtype).tiny).log() if self._is_squashed else scores
-        )
+        with replace(self._reader, dtype=images.dtype).applied_to(self._orig_mod):
+            return cast(Tensor, self._orig_mod(images)[:, self.outputs])
+
+    def stored(self) -> dict[str, Tensor]:
+        reader = self._reader
+        parts = {"total": reader.width, "is_squashed": UNDONE.index(reader.undoes)}
+        parts |= {"place": reader.place, "is_plain": reader.is_plain}
+        return {name: torch.tensor(part) for name, part in parts.items()} | {
+            "outputs": self.outputs
+        }
 
 
 def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
@@ -83,4 +89,8 @@ def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
     parts: dict[str, Any] = read_tensors(file)[0]
     if "weight" in parts:
         return Probed(model, **parts)
-    return Restricted(model, parts["outputs"], int(parts["total"]), bool(parts["is_squashed"]))
+    place, undoes = int(parts.get("place", 0)), UNDONE[int(parts["is_squashed"])]
+    reader = LogitReader(
+        place, int(parts["total"]), torch.float32, undoes, bool(parts.get("is_plain"))
+    )
+    return Restricted(model, parts["outputs"], reader)

@@ -103,7 +103,15 @@ def _lacking(folder: Path) -> str:
         return CONFIG
     if "architecture" not in config_of(folder) and not names & {*SETTINGS[1:]}:
         return PROCESSOR
-    return "" if names - {*SETTINGS} else "weights"
+    # A download that broke off leaves the index of the shards, and only some of them.
+    for index in (name for name in names if name.endswith(".index.json")):
+        shards = json.loads((folder / index).read_bytes())["weight_map"].values()
+        if missing := sorted(set(shards) - names):
+            return str(missing[0])
+    is_unindexed = any("-of-" in name for name in names) and not any(
+        ".index" in name for name in names
+    )
+    return "weights" if is_unindexed or not names - {*SETTINGS} else ""
 
 
 def _fetched(repository: str, revision: str | None) -> Path:

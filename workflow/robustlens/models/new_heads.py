@@ -48,8 +48,7 @@ def give_new_head(network: nn.Module, classes: Sequence[str], examples: Tensor) 
 def restore_new_head(network: nn.Module, metadata: Mapping[str, str]) -> None:
     """Repeat what the training did that wrote `metadata`, so that its weights fit the network."""
     if "new_head" in metadata:
-        side = int(metadata["image_side"])
-        examples = as_taken(network, torch.zeros(2, 3, side, side))
+        examples = as_taken(network, torch.zeros(2, 3, *json.loads(metadata["image_shape"])))
         with torch.random.fork_rng([]):
             give_new_head(network, json.loads(metadata["new_head"]), examples)
 

@@ -101,7 +101,10 @@ def are_same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
 
 def _states_in(content: Any, place: str) -> Iterator[tuple[str, dict[str, Tensor]]]:
     """The named tensors of each mapping, however deep it lies."""
-    if isinstance(content, Mapping) and place.count("/") < DEEPEST:
+    if isinstance(content, list | tuple) and place.count("/") < DEEPEST:
+        for number, part in enumerate(content):
+            yield from _states_in(part, f"{place}/{number}".removeprefix("/"))
+    elif isinstance(content, Mapping) and place.count("/") < DEEPEST:
         yield place, {str(key): one for key, one in content.items() if isinstance(one, Tensor)}
         for key, part in content.items():
             yield from _states_in(part, f"{place}/{key}".removeprefix("/"))

@@ -5,15 +5,10 @@ from pathlib import Path
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Figure, Layout
-from robustlens.models import OWN, family_of
 from robustlens.specs import Model, Network, Result
 from robustlens.specs.encoding import from_json
 from robustlens.storage import RESUME_STATE, WEIGHTS, open_hdf5, read_metadata, snapshot_path
 from robustlens.storage.metrics import whole_metrics
-
-# Before this date, a fault in oneDNN could spoil the gradients of narrower ResNets on a CPU.
-GRADIENTS_MENDED = "2026-12-26T21:16:29"
-NARROWEST_SOUND = {18: 16, 50: 4}  # widths, by depth
 
 
 def check_inputs(pending: Sequence[Result]) -> None:
@@ -36,32 +31,15 @@ def check_inputs(pending: Sequence[Result]) -> None:
             read_metadata(result.folder / WEIGHTS)
 
 
-def check_gradients_were_sound(model: Model) -> None:
-    if model.arch == OWN:
-        return
-    family = family_of(model.arch)
-    sizes = family.numbers(model.arch) or {}
-    is_narrow = family.name == "resnet" and sizes.get("width", 64) < NARROWEST_SOUND[sizes["depth"]]
-    if not (is_narrow and (model.folder / WEIGHTS).exists()):
-        return
-    stamp = read_metadata(model.folder / WEIGHTS)
-    on_gpu = ", " in stamp.get("hardware", "")  # It then names the card before the processor.
-    if stamp.get("written", "") < GRADIENTS_MENDED and not on_gpu:
-        raise RobustlensError(
-            f"{model.folder} was trained on a CPU by a release that could spoil the gradients of "
-            "so narrow a ResNet. Move that folder away, and the next run trains it anew."
-        )
-
-
 def check_was_trained_at_its_size(model: Model) -> None:
-    """Until weights recorded their `image_side`, every pretrained model got crops of 224 pixels."""
+    """Weights that record no `image_shape` were trained on crops of 224 pixels."""
     fitting, dataset = model.dataset.fitting, model.dataset.path
     stored = [file for name in (WEIGHTS, RESUME_STATE) if (file := model.folder / name).exists()]
     if not (fitting and fitting.crops and stored and dataset.exists()):
         return
     with open_hdf5(dataset) as file:
         side = file["train/pixels"].shape[1]
-    if side != model.dataset.size and "image_side" not in read_metadata(stored[0]):
+    if side != model.dataset.size and "image_shape" not in read_metadata(stored[0]):
         raise RobustlensError(
             f"{model.folder} was fine-tuned on crops of {model.dataset.size} pixels, but its "
             f"network takes {side}. Move that folder away, and the next run trains it anew."

@@ -18,6 +18,18 @@ from robustlens.specs.encoding import from_json
 from robustlens.storage import open_hdf5, snapshot_group
 from robustlens.training import with_current_code
 
+MEASURED = (
+    "split",
+    "images",
+    "epoch",
+    "clean_accuracy",
+    "accuracy",
+    "low",
+    "high",
+    "current",
+    "path",
+)
+
 
 def evaluations(folder: str | Path = ".") -> pd.DataFrame:
     """A row for each evaluation and epoch under `folder`, with a column for each setting.
@@ -35,14 +47,18 @@ def evaluations(folder: str | Path = ".") -> pd.DataFrame:
         freshness = Freshness()
         rows = [row for path in paths for row in _rows(path.relative_to(root), freshness)]
     frame = pd.DataFrame(rows).dropna(axis=1, how="all")
-    last = ["clean_accuracy", "accuracy", "low", "high", "current", "path"]
+    last = list(MEASURED[3:])
     return frame[[*frame.columns.drop(last), *last]]
 
 
 def _rows(path: Path, freshness: Freshness) -> Iterator[dict[str, Any]]:
     with open_hdf5(path) as file:
         spec, labels = from_json(file.attrs["spec"]), file["labels"][:]
-        settings = _of_network(spec.model) | {"attack": "none"} | _of_attack(spec.attack)
+        settings = _of_network(spec.model) | {"attack": spec.attack.name if spec.attack else "none"}
+        for key, value in _spread(spec.attack.settings).items() if spec.attack else ():
+            # A plug-in's argument may have the name of any other column.
+            is_taken = key in {*settings, *MEASURED, "loss", "seed"}
+            settings[f"attack_{key}" if is_taken else key] = value
         facts = {"current": _is_current(spec, freshness), "path": path.as_posix()}
         for epoch in spec.epochs or (None,):
             answers = file[snapshot_group(epoch)]
@@ -98,7 +114,7 @@ def _attack_mode(objective: Objective) -> str:
 
 
 def _of_attack(attack: Attack | None) -> dict[str, Any]:
-    return {"attack": attack.name} | _spread(attack.settings) if attack else {}
+    return _spread(attack.settings) if attack else {}
 
 
 def _spread(settings: dict[str, Any]) -> dict[str, Any]:

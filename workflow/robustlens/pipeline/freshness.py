@@ -15,7 +15,7 @@ from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
-from robustlens.models.factory_reads import first_changed
+from robustlens.identity.reads import changes_in
 from robustlens.pipeline.revisions import code_key
 from robustlens.specs import RESULTS, Dataset, Download, Model, Network, Result, with_upstream
 from robustlens.specs.encoding import from_json, short_hash
@@ -123,8 +123,10 @@ class Freshness:
         stamp = self._stamp(result.path)
         if damaged := damaged_file(result.path, stamp.get("files", {})):
             return f"{damaged.name} is damaged"
-        if changed := first_changed(stamp.get("reads", {})):
-            return f"its factory's {changed} changed"
+        for changed in changes_in(stamp.get("reads", {})):
+            return (
+                f"its {'factory' if isinstance(result, Network) else 'plug-in'}'s {changed} changed"
+            )
         for need in _identified_needs(result):
             if self._is_stale(need):
                 return "an input is stale"
@@ -180,7 +182,8 @@ def _identity(stamp_of: Callable[[Path], dict[str, Any]], path: Path) -> str | N
     if path.name != RECEIPT:
         stamp = stamp_of(path)
         known_by = stamp.get("checksum") or stamp.get("lineage")
-        return short_hash(known_by.encode()) if known_by else None
+        reads = stamp.get("reads") or ""
+        return short_hash(f"{known_by}{reads}".encode()) if known_by else None
     try:
         read_metadata(weights := path.with_name(WEIGHTS))
     except RobustlensError:  # Damaged weights are no new model.
@@ -202,6 +205,7 @@ def _stored_stamp(path: Path) -> dict[str, Any]:
             return (path.exists() and read_record(record_path(path))) or {}
         with open_hdf5(path) as file:
             names = {"lineage", "spec", "checksum"} & file.attrs.keys()
-            return {name: file.attrs[name] for name in names}
+            reads = json.loads(file.attrs.get("reads", "{}"))
+            return {name: file.attrs[name] for name in names} | {"reads": reads}
     except (RobustlensError, OSError):
         return {}

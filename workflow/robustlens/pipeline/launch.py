@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from robustlens.settings.loading import Layer, read_layers, snakefile, without_credentials
-from robustlens.specs.arguments import to_text
+from robustlens.settings.loading import Layer, read_layers, snakefile
 from robustlens.specs.reading import read_file
 
 
@@ -22,17 +21,6 @@ class Overrides:
     def layers(self) -> list[Layer]:
         return read_layers(self.files, self.pairs)
 
-    @property
-    def _pairs_without_credentials(self) -> list[str]:
-        """Snakemake writes its command into its log. It inherits them in its environment."""
-        given = zip(self.pairs, self.layers[1 + len(self.files) :], strict=True)
-        return [
-            pair
-            if without_credentials(layer) == layer
-            else f"{next(iter(layer))}={to_text(*without_credentials(layer).values())}"
-            for pair, layer in given
-        ]
-
     def command(self, *arguments: str) -> list[str]:
         """With -P, no file in the working directory is imported in place of a package."""
         words = [
@@ -45,10 +33,7 @@ class Overrides:
             *arguments,
         ]
         files = [path for path in self.files if read_file(path)]  # Snakemake refuses an empty one.
-        for option, values in (
-            ("--configfile", files),
-            ("--config", self._pairs_without_credentials),
-        ):
+        for option, values in (("--configfile", files), ("--config", self.pairs)):
             words += [option, *map(str, values)] if values else []
         return words
 

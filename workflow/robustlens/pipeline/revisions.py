@@ -3,11 +3,13 @@
 Snakemake and each result's lineage record that key, and the result is stale once it differs.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS, OWN_IMAGES
+from robustlens.identity.code import UsersCode, context_of
 from robustlens.models import FACTORY, OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.similarity import MEASURES
@@ -19,7 +21,6 @@ from robustlens.specs import (
     Model,
     ModelComparison,
     Network,
-    OwnModel,
     Result,
 )
 from robustlens.specs.audits import Audit, Transfer
@@ -71,7 +72,18 @@ STAGES = Registry(
 
 
 def code_key(result: Result) -> str:
-    return STAGES[result.rule].token + changes(components_of(result))
+    return (
+        STAGES[result.rule].token + changes(components_of(result)) + context_of(plugins_of(result))
+    )
+
+
+def plugins_of(result: Result) -> list[UsersCode]:
+    """The user's attack or measure that a measurement runs. A network's name covers its own."""
+    if isinstance(result, Evaluation) and result.attack:
+        return ATTACKS[result.attack.name].as_used(result.attack.settings)
+    if isinstance(result, Comparison | ModelComparison):
+        return MEASURES[result.metric].as_used(json.loads(result.settings))
+    return []
 
 
 def components_of(result: Result) -> Iterator[Component]:
@@ -89,8 +101,11 @@ def components_of(result: Result) -> Iterator[Component]:
         yield from map(ATTACKS.find, (result.norm, *parts * isinstance(result, Audit)))
     if isinstance(result, Comparison | ModelComparison):
         yield MEASURES.find(result.metric)
-    if isinstance(result, OwnModel) and result.arch == OWN:
-        yield FACTORY
+    if isinstance(result, Dataset) and (fitting := result.fitting):
+        yield from [FACTORY] * bool(fitting.factory or fitting.location)
+    elif not isinstance(result, Model):
+        networks = (one for one in (result, *result.needs) if isinstance(one, Network))
+        yield from [FACTORY] * any(network.arch == OWN for network in networks)
     for one in (result, *result.needs):
         # The path of a trained model, or of a factory's, already changes with its code.
         if isinstance(one, Network) and not isinstance(one, Model) and one.arch != OWN:

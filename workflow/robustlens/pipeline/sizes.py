@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from robustlens.identity.sources import importing_from_here
 from robustlens.models import OWN, family_of
-from robustlens.registry.sources import importing_from_here
 from robustlens.specs import Model, Network, OwnModel, Start
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
@@ -66,7 +66,8 @@ def network_of(subject: Subject) -> "nn.Module":
     if isinstance(subject, str):
         return build(subject)
     arguments = revealed(from_text(subject.arguments))
-    return as_built(subject.location or None, None, subject.factory, arguments, None, None)[0]
+    location = subject.location or None
+    return as_built(location, None, subject.factory, arguments, None, None, is_final=False)[0]
 
 
 def usable(subject: Subject, side: int) -> Subject:

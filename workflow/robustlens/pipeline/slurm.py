@@ -30,7 +30,9 @@ class Watch:
     def ended(self, jobs: Collection[str], on_all_clusters: bool = False) -> dict[str, str]:
         """The last state of each of `jobs` that has ended. One that no tool knows is FORGOTTEN."""
         where = ["--clusters=all"] * on_all_clusters
-        queued = _states("squeue", "--format=%i|%T", "--states=all", "--array", *where, *self._own)
+        # Without --all, squeue leaves out the jobs of hidden partitions.
+        options = "--format=%i|%T", "--states=all", "--array", "--all"
+        queued = _states("squeue", *options, *where, *self._own)
         recorded: dict[str, str] | None = None
         if queued is None or not queued.keys() >= {*jobs}:
             since = "--starttime=now-30days", "--endtime=now"
@@ -60,9 +62,18 @@ class Watch:
             )
 
 
-def cancel(job: str) -> None:
+def cancel(job: str, cluster: str | None) -> None:
     """So that Slurm does not revive a job that is being submitted anew."""
-    _output_of("scancel", job)
+    _output_of("scancel", *[f"--clusters={cluster}"] * bool(cluster), job)
+
+
+def nodes_of(job: str, cluster: str | None) -> set[str]:
+    where = [f"--clusters={cluster}"] * bool(cluster)
+    options = "-X", "--noheader", "--parsable2", "--format=NodeList"
+    return set((_output_of("sacct", "--jobs", job, *options, *where) or "").split()) - {
+        "None",
+        "assigned",
+    }
 
 
 def _state_of(job: str, queued: dict[str, str] | None, recorded: dict[str, str]) -> str:

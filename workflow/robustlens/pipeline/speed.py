@@ -15,11 +15,11 @@ from robustlens.attacks.losses import lead
 from robustlens.attacks.masking import has_gradient
 from robustlens.attacks.victim import Victim
 from robustlens.datasets.images import Images
+from robustlens.identity.sources import importing_from_here
 from robustlens.models.fast_forms import Form, fastest_form
 from robustlens.models.heads import Embedding
 from robustlens.pipeline.costs import Operation
 from robustlens.pipeline.sizes import network_of, size_at
-from robustlens.registry.sources import importing_from_here
 from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.modes import measuring, private_generators
 from robustlens.training.trainer import Trainer

@@ -9,16 +9,16 @@ from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.models.factory_reads import files_among
+from robustlens.identity.reads import files_among, recorded_reads
+from robustlens.identity.sources import path_named
 from robustlens.pipeline.freshness import record_path, stored_sources
 from robustlens.pipeline.locks import check_unlocked
 from robustlens.registry import changes
-from robustlens.registry.sources import path_named
 from robustlens.settings import Settings
-from robustlens.settings.loading import SCALES, Layer, load_settings, without_credentials
+from robustlens.settings.loading import SCALES, Layer, load_settings, with_values
 from robustlens.specs import RESULTS, Model, Result, with_upstream
 from robustlens.specs.encoding import DIGEST_LENGTH, from_json
-from robustlens.storage import RECEIPT, RESUME_STATE, read_metadata, read_record
+from robustlens.storage import RECEIPT, RESUME_STATE, WEIGHTS, read_metadata, read_record
 from robustlens.training import training_components
 from robustlens.training.activity import running_job
 
@@ -30,14 +30,16 @@ FILE_FOLDERS = (
 )
 
 
-def unused_results(layers: Sequence[Layer]) -> list[Path]:
+def unused_results(layers: Sequence[Layer], with_models: bool = False) -> list[Path]:
     """Files and folders. `layers` are the config file and then the overrides.
 
-    Unfinished trainings count as used, as does what the figures and tables on the disk rest on,
-    and any file that the config names or a factory reads.
+    A trained model may come from a config that `layers` lack, so it counts as used unless
+    `with_models`. Unfinished trainings always do. So does what the figures and tables on the disk
+    rest on, and any file that the config names or a user's code reads.
     """
     seen: set[Path] = set()
-    wanted = *_needed_at_any_scale(layers), *_unfinished_models()
+    wanted = *_needed_at_any_scale(layers), *_stored_models(RESUME_STATE)
+    wanted += () if with_models else tuple(_stored_models(WEIGHTS))
     results = [result for one in wanted for result in with_upstream(one, seen)]
     paths = [result.path for result in results]
     paths += [_as_released(one).path for one in results if isinstance(one, Model)]
@@ -46,10 +48,11 @@ def unused_results(layers: Sequence[Layer]) -> list[Path]:
         if record_path(target).exists() or _has_a_targets_name(target, layers):
             paths += stored_sources(target)
             configs.append((read_record(record_path(target)) or {}).get("config", {}))
-    named = [path for config in configs for path in _paths_in(without_credentials(config))]
+    named = [path for config in configs for path in _paths_in(with_values(config))]
     for receipt in RESULTS.glob(f"*/*/*/*/{RECEIPT}"):
         if receipt in paths:
             named += files_among((read_record(receipt) or {}).get("reads", {}))
+            named += files_among(recorded_reads(receipt.parent))
     used = {path.parent if path.name == RECEIPT else path.with_suffix("") for path in paths}
     folders = [*RESULTS.glob(f"models/*/*/*-{DIGEST}/"), *RESULTS.glob(f"imported/*/*/*-{DIGEST}/")]
     files = [
@@ -119,6 +122,6 @@ def _catalogues(settings: Settings) -> Iterator[Catalogue]:
         yield Catalogue(settings.model_copy(update={"datasets": datasets, "data_dir": data_dir}))
 
 
-def _unfinished_models() -> Iterator[Result]:
-    for state in RESULTS.glob(f"models/*/*/*/{RESUME_STATE}"):
-        yield from_json(read_metadata(state)["spec"])
+def _stored_models(file_name: str) -> Iterator[Result]:
+    for file in RESULTS.glob(f"models/*/*/*/{file_name}"):
+        yield from_json(read_metadata(file)["spec"])

@@ -16,7 +16,6 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.experiments.layouts import REPORT
 from robustlens.pipeline import locks, resources
 from robustlens.pipeline.damage import (
-    check_gradients_were_sound,
     check_inputs,
     check_was_trained_at_its_size,
 )
@@ -219,7 +218,6 @@ class Wiring:
         paths = [str(need.path) for need in result.needs]
         with _short_errors():
             if isinstance(result, Model):
-                check_gradients_were_sound(result)
                 check_was_trained_at_its_size(result)
             if self._workflow.is_main_process:
                 self._freshness.redate(result)

@@ -13,9 +13,10 @@ from pkgutil import resolve_name
 from typing import Any, TypeVar
 
 from robustlens.errors import RobustlensError, known_name
-from robustlens.registry.hashing import definition_hash, object_hash
+from robustlens.identity.code import UsersCode
+from robustlens.identity.definitions import definition_hash, object_hash
+from robustlens.identity.sources import code_name, importing_from_here
 from robustlens.registry.settings import Setting
-from robustlens.registry.sources import code_name, importing_from_here
 from robustlens.specs.arguments import to_text
 from robustlens.specs.encoding import short_hash
 
@@ -41,6 +42,11 @@ class Component:
     def is_plugin(self) -> bool:
         """A user's own, named "module:name". Whatever it takes beside `settings` is `arguments`."""
         return ":" in self.name
+
+    def as_used(self, settings: Mapping[str, Any]) -> list[UsersCode]:
+        """The plug-in with its `arguments`, or nothing for a component of our own."""
+        is_named = self.is_plugin and isinstance(self.code, str)
+        return [UsersCode(self.name, settings.get("arguments") or "{}")] if is_named else []
 
     def load(self) -> Any:
         if not isinstance(self.code, str):

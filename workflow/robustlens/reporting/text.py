@@ -60,10 +60,11 @@ def to_markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], left: in
     return f"{line(headings)}|{rule}|\n{''.join(map(line, rows))}"
 
 
-def to_csv(numbers: pd.DataFrame) -> str:
+def to_csv(numbers: pd.DataFrame, spells_out: bool = True) -> str:
     """Symbols are spelt out, so that rows are easy to select. An undefined value is left empty."""
     words = {_as_symbol(symbol): word for symbol, word in ASCII.items()}
-    spelt = numbers.replace(words, regex=True).replace(FORMULA, r"'\1", regex=True)
+    spelt = numbers.replace(words, regex=True) if spells_out else numbers
+    spelt = spelt.replace(FORMULA, r"'\1", regex=True)
     spelt.columns = [re.sub(FORMULA, r"'\1", str(name)) for name in spelt.columns]
     return spelt.to_csv(index=False, float_format="%.8g", lineterminator="\n")
 

@@ -8,9 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError, UnmeasurableError
+from robustlens.runtime.modes import private_generators
 
 RANGE_TOLERANCE = 1e-5  # rounding left by resizing or by undoing a standardisation
 REPEATS = 24
+BATCH_TOLERANCE = 0.02  # of the largest logit; quantising a batch by its own range moves less
 
 
 def check_images(images: Tensor) -> None:
@@ -29,7 +31,7 @@ def check_images(images: Tensor) -> None:
 
 def check_class_count(named: int, outputs: int, remedy: str = "") -> None:
     if named != outputs:
-        remedy = remedy or "Give each class's output under `classes`."
+        remedy = remedy or "Give each class's output under `classes`, as in {cat: 281, dog: 207}."
         raise RobustlensError(
             f"The images have {named} classes but the model has {outputs}, so their labels do not "
             f"correspond. {remedy}"
@@ -44,6 +46,30 @@ def is_random(classifier: nn.Module, images: Tensor) -> bool:
 @torch.no_grad()
 def check_not_random(classifier: nn.Module, images: Tensor) -> None:
     check_repeatable(lambda: [classifier(images[:2].clone())], images.device)
+
+
+@torch.no_grad()
+def check_answers_alone(classifier: nn.Module, images: Tensor) -> None:
+    """Refuse a model whose answer for an image depends on the rest of its batch.
+
+    Attacks leave the images that they have fooled, and go on with the others.
+    """
+
+    def beside(other: Tensor) -> Tensor:
+        with private_generators(images.device):  # A random model gets the same draws each time.
+            logits: Tensor = classifier(torch.cat([images[:1], images[:1] / 2, other]))[:2]
+        return logits.nan_to_num(0, 0, 0)
+
+    usual, again, *others = map(
+        beside, (images[:1], images[:1], images[:1] / 8, 1 - images[:1] / 8)
+    )
+    gap = max((other - usual).abs().max() for other in others)
+    if _are_alike(usual, again) and gap > BATCH_TOLERANCE * usual.abs().max():
+        raise UnmeasurableError(
+            "The model's answer for an image depends on the other images of its batch, as with a "
+            "batch norm without running statistics, so an image has no robustness of its own. "
+            "Give the model fixed statistics."
+        )
 
 
 def check_repeatable(run: Callable[[], Sequence[Tensor]], device: torch.device) -> None:

@@ -194,8 +194,13 @@ def logit_reader(
         undoes = "logarithm"
     is_plain = scores is output and scores.shape == rows.shape and scores.dtype == probe.dtype
     is_plain = is_plain and not undoes and rows.shape[1] > 1
-    # A `squeeze` in the model would drop the axis of a batch of one.
-    is_plain = is_plain and (is_known or model(probe[:1].clone()).ndim == 2)
+    try:  # A `squeeze` in the model would drop the axis of a batch of one.
+        is_plain = is_plain and (is_known or model(probe[:1].clone()).ndim == 2)
+    except ValueError as error:
+        raise RobustlensError(
+            f"The model cannot take a batch of one image ({error}). Give its batch norms running "
+            "statistics."
+        ) from error
     return LogitReader(place, rows.shape[1], probe.dtype, undoes, is_plain)
 
 

@@ -13,9 +13,9 @@ NO_CLASSIFIER = (
 
 @dataclass(frozen=True)
 class Cropping:
-    """A library's own resizing, from a PIL image to bytes (side, side, 3)."""
+    """A library's own resizing, from a PIL image to bytes (height, width, 3)."""
 
-    side: int
+    shape: tuple[int, int]  # the height and the width
     apply: Callable[[Any], Any]
 
 

@@ -307,10 +307,12 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _sweeps_are_within_the_limit(self) -> Self:
-        count = sum(model.train.count for model in self.own.models.values() if model.train)
+        sweeps = [model.train for model in self.own.models.values() if model.train]
+        seeds = len(self.training_seeds)
+        count = sum(sweep.count * (1 if sweep.has_seed else seeds) for sweep in sweeps)
         if count > self.limits.trainings:
             raise ValueError(
-                f"own.models sweeps over {count:,} trainings, and the limit is "
+                f"own.models sweeps over {count:,} trainings with its seeds, and the limit is "
                 f"{self.limits.trainings:,}. Shorten the lists, or raise limits.trainings."
             )
         return self

@@ -16,9 +16,9 @@ from pydantic import (
 )
 
 from robustlens.errors import known_name, unknown_name
+from robustlens.identity.sources import code_name
 from robustlens.models import check_architecture
 from robustlens.registry.settings import read_fraction
-from robustlens.registry.sources import code_name
 from robustlens.runtime.sampling import SMALLEST_BATCH
 from robustlens.specs.arguments import to_text
 from robustlens.training import SCHEDULES

@@ -13,7 +13,7 @@ from pydantic import BaseModel, ValidationError
 from robustlens.errors import RobustlensError, known_name, respell
 from robustlens.settings import Scale, Settings
 from robustlens.specs.arguments import to_text
-from robustlens.specs.credentials import withheld
+from robustlens.specs.credentials import check_no_secret
 from robustlens.specs.reading import read_file, read_yaml
 
 SCALES: tuple[str, ...] = get_args(Scale)
@@ -53,7 +53,7 @@ def read_layers(files: Iterable[Path], pairs: Iterable[str]) -> list[Layer]:
 
 def load_settings(*overrides: Layer) -> Settings:
     """Each of `overrides` is a nested mapping, such as Snakemake's `config`. The last one wins."""
-    overrides = tuple(map(without_credentials, overrides))
+    overrides = tuple(map(with_values, overrides))
     scale = known_name("scale", str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
     defaults = [
         shipped(name) for name in ("robustbench", "recipes", "scales/paper", f"scales/{scale}")
@@ -76,29 +76,30 @@ def checked(section: type[Part], values: Mapping[str, Any], origin: str) -> Part
 
 def as_given(*overrides: Layer) -> dict[str, Any]:
     """One layer with their effect on results, as plain JSON values."""
-    layers = map(without_credentials, overrides)
+    layers = map(with_values, overrides)
     merged = reduce(_merged, layers, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
     kept = {key: one for key, one in merged.items() if one and key not in ("cluster", "limits")}
-    written = _with_arguments(kept, lambda arguments, _: to_text(arguments))
+    written = _with_arguments(kept, to_text)
     return dict(json.loads(json.dumps(written, default=str)))
 
 
-def without_credentials(layer: Layer) -> dict[str, Any]:
-    return dict(_with_arguments(layer, withheld))
-
-
-def _with_arguments(part: Any, change: Callable[[Any, str], Any], owner: str = "") -> Any:
+def _with_arguments(part: Any, change: Callable[[Any], Any]) -> Any:
     """A copy in which all `arguments`, be they values or their text, are changed."""
     if isinstance(part, list):
-        return [_with_arguments(one, change, f"{owner}_{n}") for n, one in enumerate(part)]
+        return [_with_arguments(one, change) for one in part]
     if not isinstance(part, Mapping):
         return part
     return {
-        key: change(read_yaml(one, "`arguments`", True) if isinstance(one, str) else one, owner)
+        key: change(read_yaml(one, "`arguments`", True) if isinstance(one, str) else one)
         if key == "arguments" and one is not None
-        else _with_arguments(one, change, f"{owner}_{key}".removeprefix("_own_"))
+        else _with_arguments(one, change)
         for key, one in part.items()
     }
+
+
+def with_values(layer: Layer) -> dict[str, Any]:
+    """Read `arguments` that a record holds as text, and refuse any with a credential."""
+    return dict(_with_arguments(layer, check_no_secret))
 
 
 def shipped_path(name: str) -> Path:

@@ -12,8 +12,8 @@ from robustlens.bottleneck import BETA
 from robustlens.datasets import DEFAULT_IMAGES, PROBE_IMAGES
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.identity.sources import code_name
 from robustlens.models.hub import is_on_hub
-from robustlens.registry.sources import code_name
 from robustlens.runtime.memory import LARGEST_SIDE
 from robustlens.settings.attacks import LINF, Attack, Attacks
 from robustlens.settings.fields import (
@@ -67,7 +67,7 @@ class Images(Part):
     size: Annotated[Count, Field(le=LARGEST_SIDE)] | None = None
     classes: tuple[str, ...] | dict[str, Annotated[Whole, Field(ge=0)]] | None = None
     split: Annotated[str, one_of("split", ("test", "val"))] = "test"
-    mirror: bool = True
+    mirror: bool | None = None  # Unless it is true, training does not mirror the images.
 
 
 class Network(Part):

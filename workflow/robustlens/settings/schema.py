@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 import yaml
+from pydantic import TypeAdapter
 
 from robustlens.settings import Settings
+from robustlens.settings.attacks import Attack
 from robustlens.settings.fields import Schema
 from robustlens.settings.loading import shipped_path
 
@@ -50,8 +52,23 @@ def schema_text() -> str:
     for name in ("Table", *PANELS.values()):
         if "models" in definitions[name]["properties"]:
             definitions[name]["oneOf"] = [{"required": [key]} for key in ("model", "models")]
+    attack = _as_written(TypeAdapter(Attack).json_schema())["anyOf"]
+    schema = _referring(schema, attack)
+    schema["$defs"]["Attack"] = {"anyOf": attack}
     header = {"$schema": "https://json-schema.org/draft/2020-12/schema", "title": "robustlens"}
     return json.dumps(header | schema, indent=1, ensure_ascii=False) + "\n"
+
+
+def _referring(part: Any, attack: list[Schema]) -> Any:
+    """Replace each copy of the forms that an attack may take by a reference to them."""
+    if isinstance(part, list):
+        return [_referring(item, attack) for item in part]
+    if not isinstance(part, dict):
+        return part
+    forms = part.get("anyOf", [])
+    if forms[: len(attack)] == attack:
+        part = part | {"anyOf": [{"$ref": "#/$defs/Attack"}, *forms[len(attack) :]]}
+    return {key: _referring(value, attack) for key, value in part.items()}
 
 
 def _as_written(part: Any) -> Any:

@@ -102,6 +102,11 @@ class Sweep(Part):
     def count(self) -> int:
         return math.prod(map(len, self.swept.values()))
 
+    @property
+    def has_seed(self) -> bool:
+        """Otherwise each of the config's `seeds` trains it once."""
+        return self.fixed.seed is not None or "seed" in self.swept
+
     def runs(self) -> Iterator[Run]:
         for values in product(*self.swept.values()):
             yield self.fixed.model_copy(update=dict(zip(self.swept, values, strict=True)))

@@ -109,7 +109,7 @@ def _distance(highest: float | None = None, **facts: Any) -> dict[str, Any]:
     return {"is_distance": True, "highest": highest, **facts}
 
 
-_K: dict[str, Any] = {"settings": {"k": Setting(int, 10)}}
+_K: dict[str, Any] = {"settings": {"k": Setting(int, 10)}, "revision": 2}
 
 MEASURES = Registry(
     "metric",
@@ -172,14 +172,14 @@ MEASURES = Registry(
             "distances:unbiased_distance_correlation",
             "OPST",
         ),
-        "rsa": _of_grams("RSA", "distances:rsa", "PS", lowest=-1),
+        "rsa": _of_grams("RSA", "distances:rsa", "PS", lowest=-1, revision=2),
         "rsm-difference": _of_grams(
             "RSM difference",
             "distances:rsm_difference",
             "OPT",
             **_distance(decomposes_pairs=True, flattered=True),
         ),
-        "imd": _of_grams("IMD", "distances:imd", "OPST", **_distance()),
+        "imd": _of_grams("IMD", "distances:imd", "OPST", **_distance(revision=2)),
         "magnitude-difference": _of_grams(
             "Magnitude difference", "distances:magnitude_difference", "OP", **_distance()
         ),
@@ -217,13 +217,23 @@ MEASURES = Registry(
             **_distance(settings={"ridge": Setting(float, 0.0)}, flattered=True),
         ),
         "eigenspace-overlap": _of_grams(
-            "Eigenspace overlap", "shapes:eigenspace_overlap", "OPSL", flattered=True
+            "Eigenspace overlap", "shapes:eigenspace_overlap", "OPSL", flattered=True, revision=2
         ),
         "hard-correlation": _of_units(
-            "Hard correlation match", "hard_correlation", "PST", lowest=-1, flattered=True
+            "Hard correlation match",
+            "hard_correlation",
+            "PST",
+            lowest=-1,
+            flattered=True,
+            revision=2,
         ),
         "soft-correlation": _of_units(
-            "Soft correlation match", "soft_correlation", "PST", lowest=-1, flattered=True
+            "Soft correlation match",
+            "soft_correlation",
+            "PST",
+            lowest=-1,
+            flattered=True,
+            revision=2,
         ),
         "permutation-procrustes": _of_units(
             "Permutation Procrustes", "permutation_procrustes", "P", **_distance(flattered=True)

@@ -3,6 +3,7 @@
 Each triangle becomes a vector whose dot products are HSIC values, so a heatmap is one product.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +30,26 @@ class Cka(OverBatches):
         rows = vectors_of(left)
         columns = rows if right is left else vectors_of(right)
         return rows @ columns.T, _squared_norms(rows, left), _squared_norms(columns, right)
+
+    @np.errstate(invalid="ignore")
+    def terms_of_features(self, left: Sequence[Floats], right: Sequence[Floats]) -> Terms:
+        """The same from the activations, whose products are features by features."""
+        rows, columns = ([_centred(layer) for layer in side] for side in (left, right))
+        cross = np.array([[self._hsic(x, y) for y in columns] for x in rows])
+        return cross, *(np.array([self._with_itself(x) for x in side]) for side in (rows, columns))
+
+    def _hsic(self, x: Floats, y: Floats) -> float:
+        """Song et al. 2012, equation 5, for centred features."""
+        n, trace = len(x), np.square(x.T @ y).sum()
+        if not self.debiased:
+            return float(trace / (n - 1) ** 2)
+        first, second = (np.einsum("ij,ij->i", side, side) for side in (x, y))
+        trace += first.sum() * second.sum() / ((n - 1) * (n - 2)) - n / (n - 2) * (first @ second)
+        return float(trace / (n * (n - 3)))
+
+    def _with_itself(self, x: Floats) -> float:
+        hsic, diagonal = self._hsic(x, x), np.square(np.einsum("ij,ij->i", x, x) / len(x)).sum()
+        return 0.0 if hsic <= DEGENERATE * diagonal else hsic
 
     @np.errstate(invalid="ignore", divide="ignore")
     def scores(self, *totals: Floats) -> Floats:
@@ -59,6 +80,11 @@ class SameClassShare(OverBatches):
     def scores(self, *totals: Floats) -> Floats:
         same_class, total = totals
         return np.where(total > 0, same_class / total, np.nan)
+
+
+def _centred(features: Floats) -> Floats:
+    shifted = features.astype(np.float64) - features[0]  # A constant layer becomes exactly zero.
+    return np.asarray(shifted - shifted.mean(0))
 
 
 def _weighted(triangles: Floats) -> Floats:

@@ -10,6 +10,7 @@ from robustlens.similarity.geometry import (
     nearest,
     once_per_layer,
     unit_diagonal,
+    with_ties,
 )
 from robustlens.similarity.gram import Floats, upper_pairs
 
@@ -84,7 +85,7 @@ def _ranked_correlations(layer: Geometry) -> Floats:
 
     sums, width = layer.known_moments.sums, layer.known_moments.width
     correlations = unit_diagonal(layer.uncentred() - np.outer(sums, sums) / width, layer.rounding)
-    ranks: Floats = rankdata(correlations[upper_pairs(layer.samples)])
+    ranks: Floats = rankdata(with_ties(correlations[upper_pairs(layer.samples)], layer.tolerance))
     return np.asarray((ranks - ranks.mean()) * (width > 1))
 
 
@@ -92,7 +93,8 @@ def _ranked_correlations(layer: Geometry) -> Floats:
 def _heat_trace(layer: Geometry) -> Floats:
     links = np.zeros((layer.samples,) * 2)
     count = min(IMD_NEIGHBOURS, layer.samples - 1)
-    np.put_along_axis(links, nearest(-distances(layer), count), 1, 1)
+    squares = np.square(distances(layer))
+    np.put_along_axis(links, nearest(-squares, count, layer.tolerance * squares.mean()), 1, 1)
     roots = np.sqrt((links := np.maximum(links, links.T)).sum(0))
     eigenvalues = 1 - np.linalg.eigvalsh(links / roots / roots[:, None])
     return np.asarray(np.exp(-np.outer(IMD_TIMES, eigenvalues)).mean(1))

@@ -63,6 +63,11 @@ class Geometry:
         return samples_in(self.triangle)
 
     @property
+    def tolerance(self) -> float:
+        """By how much rounding may have moved a cosine between two images."""
+        return max(4 * self.rounding, 1e-12)
+
+    @property
     def is_defined(self) -> bool:
         return bool(self.triangle.any() and np.isfinite(self.triangle).all())
 
@@ -160,8 +165,24 @@ def basis(layer: Geometry, centred: bool) -> Floats:
     return vectors[:, values > 8 * layer.rounding * values[0]]
 
 
-def nearest(nearness: Floats, count: int) -> NDArray[np.intp]:
+def nearest(nearness: Floats, count: int, tolerance: float) -> NDArray[np.intp]:
     """For each image, the `count` others that are nearest, in order. Ties go by their index."""
-    ranked = -nearness
+    ranked = with_ties(-nearness, tolerance)
     np.fill_diagonal(ranked, np.inf)
     return np.argsort(ranked, axis=1, kind="stable")[:, :count]
+
+
+def with_ties(values: Floats, tolerance: float) -> Floats:
+    """Make the values of each row equal where only rounding tells them apart.
+
+    A run of close values that spans far more than `tolerance` is a continuum, and stays as it is.
+    """
+    order = np.argsort(values, axis=-1)
+    ranked = np.take_along_axis(values, order, -1)
+    are_apart = np.diff(ranked, axis=-1, prepend=-np.inf, append=np.inf) > tolerance
+    lowest = np.maximum.accumulate(np.where(are_apart[..., :-1], ranked, -np.inf), -1)
+    highest = np.minimum.accumulate(np.where(are_apart[..., 1:], ranked, np.inf)[..., ::-1], -1)
+    tied = np.empty_like(values)
+    is_tie = highest[..., ::-1] - lowest <= 4 * tolerance
+    np.put_along_axis(tied, order, np.where(is_tie, lowest, ranked), -1)
+    return tied

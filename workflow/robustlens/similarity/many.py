@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robustlens.errors import RobustlensError
+from robustlens.runtime.memory import require_memory
 from robustlens.similarity import MeasureKind
-from robustlens.similarity.base import Labels, Measure, OverBatches, OverGrams
+from robustlens.similarity.alignment import Cka
+from robustlens.similarity.base import Labels, Measure, OverBatches
 from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
@@ -43,8 +45,14 @@ class Representations:
     def of(
         cls, kind: MeasureKind, measure: Measure, features: Sequence[Floats], labels: Labels = None
     ) -> "Representations":
-        layers = features if kind.features else list(map(Geometry.of, features))
-        return cls(kind, measure, layers, len(features[0]), labels)
+        images = len(features[0])
+        # With more images than features, CKA is cheaper without the images' Gram matrices.
+        is_narrow = isinstance(measure, Cka) and max(one.shape[1] for one in features) < images
+        if kind.features or is_narrow:
+            return cls(kind, measure, features, images, labels)
+        what = f"The Gram matrices of {images:,} images"
+        require_memory((4 * len(features) + 24) * images**2, what, "Use fewer images, or CKA.")
+        return cls(kind, measure, list(map(Geometry.of, features)), images, labels)
 
     def scores(self, left: Sequence[int], right: Sequence[int]) -> tuple[Floats, Floats | None]:
         """Of those representations against those, and their baseline if the measure needs one."""
@@ -77,9 +85,14 @@ class Representations:
         self, left: Sequence[int], right: Sequence[int], rows: NDArray[np.intp] | None
     ) -> tuple[list[Any], list[Any]]:
         def prepared(layer: Any) -> Any:
-            if isinstance(self.measure, OverBatches | OverGrams):
+            if isinstance(layer, Geometry):
                 return layer if rows is None else layer.of_rows(rows)
-            return self.measure.prepare(layer if rows is None else layer[rows])
+            features = layer if rows is None else layer[rows]
+            return (
+                features
+                if isinstance(self.measure, OverBatches)
+                else self.measure.prepare(features)
+            )
 
         ready = {number: prepared(self.layers[number]) for number in {*left, *right}}
         return [ready[number] for number in left], [ready[number] for number in right]
@@ -87,6 +100,8 @@ class Representations:
     def _scores(self, left: list[Any], right: list[Any], rows: NDArray[np.intp] | None) -> Floats:
         if not isinstance(self.measure, OverBatches):
             return self.measure.scores(left, right)
+        if isinstance(self.measure, Cka) and not isinstance(left[0], Geometry):
+            return self.measure.scores(*self.measure.terms_of_features(left, right))
         first, second = (np.stack([layer.triangle for layer in side]) for side in (left, right))
         labels = self.labels if self.labels is None or rows is None else self.labels[rows]
         return self.measure.scores(*self.measure.terms(first, second, labels))

@@ -50,7 +50,7 @@ def _neighbours(layer: Geometry, k: int) -> NDArray[np.intp]:
             f"k must be at least 1, and there must be over k + 1 images: k is {k}, with "
             f"{layer.samples} images. Use more images, or a smaller k."
         )
-    return nearest(cosines(layer), k)
+    return nearest(cosines(layer), k, layer.tolerance)
 
 
 def _matches(x: Geometry, y: Geometry, k: int) -> NDArray[np.bool_]:

@@ -54,8 +54,9 @@ def gulp(x: Geometry, y: Geometry, ridge: float) -> float:
 
 def eigenspace_overlap(x: Geometry, y: Geometry) -> float:
     _check_leaves_room("Eigenspace overlap", x, y, centred=False)
-    shared = np.square(basis(x, False).T @ basis(y, False)).sum()
-    return float(shared / max(x.known_moments.width, y.known_moments.width))
+    # The larger rank takes the place of the larger width, so that dead channels do not count.
+    overlaps = basis(x, False).T @ basis(y, False)
+    return float(np.square(overlaps).sum() / max(overlaps.shape))
 
 
 def _size(layer: Geometry) -> float:

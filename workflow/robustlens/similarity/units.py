@@ -42,9 +42,10 @@ def jsd(x: Floats, y: Floats) -> float:
 
 
 def _correlations(x: Floats, y: Floats) -> Floats:
-    """A constant feature has none with any other."""
+    """A constant feature, such as a dead channel, has no correlation and is left out."""
     centred = [one - one[0] - (one - one[0]).mean(0) for one in (x, y)]
-    first, second = (one / np.linalg.norm(one, axis=0).clip(1e-300) for one in centred)
+    varying = [one[:, one.any(0)] for one in centred]
+    first, second = (one / np.linalg.norm(one, axis=0) for one in varying)
     return _products(first, second)
 
 

@@ -208,6 +208,7 @@ class Recipe(Spec):
     second_beta: float = 0.999  # Adam's
     no_decay: str = "none"  # the weights that are not decayed: "norms", "biases" or "vectors"
     warm_up: float = 0.0  # the share of the steps over which the rate rises
+    mirror: bool = True  # whether crops are mirrored, where the dataset allows it
     padding: str = "zeros"  # or "reflect", for random crops
     rand_augment: int = 0  # its magnitude
     erasing: float = 0.0  # the probability that a part of an image is erased

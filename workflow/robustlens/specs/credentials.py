@@ -1,17 +1,16 @@
-"""Credentials among a factory's arguments, which reach the factory and no record, report or log.
+"""`arguments` may refer to environment variables as ${NAME}, and a credential must be given so.
 
-Each is replaced by the name of an environment variable, through which the jobs then get it.
+Only the reference is ever recorded. The job that needs the value reads it from its environment.
 """
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from robustlens.errors import RobustlensError
 
-PREFIX = "ROBUSTLENS_SECRET_"
-PLACEHOLDER = re.compile(rf"\$\{{({PREFIX}\w+)\}}")
+REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
 # `cls_token` and `key` are no credentials, and a change to them must still be noticed.
 SECRET_KEY = re.compile(
     r"(^|_)(secrets?|password|passwd|passphrase|pwd|credentials?|auth|authorization|cookie"
@@ -25,79 +24,72 @@ SECRET_TEXT = re.compile(
     r"|(?i:[?&][\w-]*(?:token|key|sig|signature|secret|password|credential)=)([^&\s]+)"
 )
 
+_revealed_secrets: set[str] = set()
 
-def withheld(arguments: Any, owner: str) -> Any:
-    """With placeholders. This process, and any that it starts, can reveal them."""
 
-    def keep(secret: str, place: str) -> str:
-        name = PREFIX + re.sub(r"[^A-Z0-9]", "_", place.upper())
-        os.environ[name] = secret
-        return f"${{{name}}}"
-
-    return _replaced(arguments, owner, keep)
+def check_no_secret(arguments: Any) -> Any:
+    for key, _ in (pair for pair in _secrets(arguments) if not REFERENCE.search(pair[1])):
+        raise RobustlensError(
+            f"The argument `{key}` holds a credential, which records and logs would keep. Put it "
+            "in an environment variable, and write '${NAME}' in its place."
+        )
+    return arguments
 
 
 def revealed(arguments: Any) -> Any:
-    def secret(found: re.Match[str]) -> str:
-        if found[1] not in os.environ:
-            raise RobustlensError(f"A credential was left out of the record. Set {found[1]} to it.")
-        return os.environ[found[1]]
-
-    if isinstance(arguments, Mapping):
-        return {key: revealed(one) for key, one in arguments.items()}
-    if isinstance(arguments, list):
-        return list(map(revealed, arguments))
-    return PLACEHOLDER.sub(secret, arguments) if isinstance(arguments, str) else arguments
+    """Return the arguments with each reference replaced by its variable's value."""
+    values = _substituted(arguments, lambda name: True)
+    names = _secret_variables(arguments)
+    _revealed_secrets.update(filter(None, map(os.environ.get, names)))
+    return values
 
 
-def secrets_in(arguments: Any) -> list[str]:
-    found: list[str] = []
-
-    def note(secret: str, _place: str) -> str:
-        found.append(secret)
-        return ""
-
-    _replaced(arguments, "", note)
-    return found
+def revealed_in_part(arguments: Any) -> Any:
+    """The same, but for credentials: a renewed one changes no result, and may be unset for now."""
+    secrets = _secret_variables(arguments)
+    return _substituted(arguments, lambda name: name not in secrets)
 
 
-def known_secrets() -> list[str]:
-    return [value for name, value in os.environ.items() if name.startswith(PREFIX)]
-
-
-def scrubbed(text: str, secrets: Iterable[str]) -> str:
-    for secret in sorted(filter(None, secrets), key=len, reverse=True):
+def scrubbed(text: str, arguments: Any = None) -> str:
+    """Hide the credentials among `arguments`, and any that were revealed. Code may print them."""
+    secrets = _revealed_secrets | {secret for _, secret in _secrets(arguments)}
+    for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
     return text
 
 
-def _replaced(
-    value: Any, place: str, replace: Callable[[str, str], str], is_secret: bool = False
-) -> Any:
+def _secret_variables(arguments: Any) -> set[str]:
+    """A variable holds a credential if its place, its name or its value says so."""
+    placed = REFERENCE.findall(" ".join(secret for _, secret in _secrets(arguments)))
+    values = {name: os.environ.get(name, name) for name in REFERENCE.findall(repr(arguments))}
+    return {*placed, *(name for name, _ in _secrets(values))}
+
+
+def _substituted(value: Any, is_wanted: Callable[[str], bool]) -> Any:
+    def value_of(reference: re.Match[str]) -> str:
+        if is_wanted(name := reference[1]) and name not in os.environ:
+            raise RobustlensError(f"`arguments` refer to the environment variable {name}. Set it.")
+        return os.environ[name] if is_wanted(name) else reference[0]
+
     if isinstance(value, Mapping):
-        return {
-            key: _replaced(one, f"{place}_{key}", replace, is_secret or _names_a_secret(key, one))
-            for key, one in value.items()
-        }
-    if isinstance(value, list | tuple):
-        return [_replaced(one, f"{place}_{n}", replace, is_secret) for n, one in enumerate(value)]
-    if is_secret and type(value) is int and value > 999:  # A password may be all digits.
-        return replace(str(value), place)
-    if not isinstance(value, str) or not value or PLACEHOLDER.search(value):
-        return value
-    if is_secret:
-        return replace(value, place)
-
-    def within(found: re.Match[str]) -> str:
-        group = found.lastindex or 0
-        before = value[found.start() : found.start(group)]
-        return before + replace(
-            found[group], f"{place}_{len(SECRET_TEXT.findall(value[: found.end()]))}"
-        )
-
-    return SECRET_TEXT.sub(within, value)
+        return {key: _substituted(part, is_wanted) for key, part in value.items()}
+    if isinstance(value, list):
+        return [_substituted(part, is_wanted) for part in value]
+    return REFERENCE.sub(value_of, value) if isinstance(value, str) else value
 
 
-def _names_a_secret(key: Any, value: Any) -> bool:
-    words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(key)).lower()
-    return bool(SECRET_KEY.search(words)) and value not in POOLINGS
+def _secrets(value: Any, key: str = "", is_secret: bool = False) -> Iterator[tuple[str, str]]:
+    """Yield each credential, with the key that it stands under."""
+    if isinstance(value, Mapping):
+        for name, part in value.items():
+            words = re.sub(r"(?<=[a-z])(?=[A-Z])|-", "_", str(name)).lower()
+            is_pooling = isinstance(part, str) and part in POOLINGS
+            is_named = bool(SECRET_KEY.search(words)) and not is_pooling
+            yield from _secrets(part, str(name), is_secret or is_named)
+    elif isinstance(value, list | tuple):
+        for part in value:
+            yield from _secrets(part, key, is_secret)
+    elif is_secret and value and (isinstance(value, str) or (type(value) is int and value > 999)):
+        yield key, str(value)  # A password may be all digits.
+    elif isinstance(value, str):
+        yield from ((key, found[found.lastindex or 0]) for found in SECRET_TEXT.finditer(value))

@@ -5,6 +5,7 @@ import glob
 import json
 import os
 import secrets
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,7 +73,7 @@ def reporting_a_full_disk(path: Path) -> Iterator[None]:
             raise
         raise RobustlensError(
             f"Cannot write {path}: {os.strerror(number)}. Free some space (`robustlens clean` "
-            "lists unused results) and run again. Finished work is kept."
+            "lists unused measurements) and run again. Finished work is kept."
         ) from error
 
 
@@ -143,6 +144,7 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 @contextmanager
 def open_tensors(path: Path, framework: str) -> Iterator[Any]:
     """Opening checks the file's length against its header, so a cut file never passes."""
+    sys.audit("open", path, "r", 0)  # safetensors opens it where identity/reads.py cannot see.
     try:
         file = safe_open(path, framework)
     except (OSError, SafetensorError) as error:

@@ -4,7 +4,7 @@ import json
 import platform
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from pathlib import Path
 LIBRARIES = ("torch", "torchvision", "numpy", "h5py", "scikit-learn")
 
 _job: ContextVar[tuple[str, float] | None] = ContextVar("job", default=None)
+_notes: ContextVar[tuple[Callable[[], dict[str, str]], ...]] = ContextVar("notes", default=())
 
 
 @contextmanager
@@ -27,6 +28,16 @@ def recording(lineage: str) -> Iterator[None]:
         _job.reset(token)
 
 
+@contextmanager
+def noting(facts: Callable[[], dict[str, str]]) -> Iterator[None]:
+    """Files written inside also carry whatever `facts` gives at that time."""
+    token = _notes.set((*_notes.get(), facts))
+    try:
+        yield
+    finally:
+        _notes.reset(token)
+
+
 def provenance() -> dict[str, str]:
     facts = {
         "versions": _versions(),
@@ -36,7 +47,7 @@ def provenance() -> dict[str, str]:
     if job := _job.get():
         lineage, started = job
         facts |= {"lineage": lineage, "seconds": f"{time.monotonic() - started:.2f}"}
-    return facts
+    return facts | {key: value for note in _notes.get() for key, value in note().items()}
 
 
 def hardware() -> str:

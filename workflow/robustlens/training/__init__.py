@@ -1,9 +1,12 @@
 """Standard and robust training. This file declares its parts, and does not import torch."""
 
+import json
 from dataclasses import dataclass, replace
 from typing import Any
 
 from robustlens.attacks import ATTACKS
+from robustlens.identity.code import UsersCode
+from robustlens.identity.reads import named_by_inputs
 from robustlens.models import OWN, family_of
 from robustlens.registry import Component, Registry, changes
 from robustlens.registry.settings import Setting
@@ -163,6 +166,17 @@ def training_components(model: Model) -> list[Component]:
     return [TRAINER, *family, loss, schedule, OPTIMISERS.find(model.recipe.optimiser), *attacks]
 
 
+def users_code_in(model: Model) -> list[UsersCode]:
+    objective, start = model.objective, model.start
+    return [
+        *LOSSES[objective.name].as_used(json.loads(objective.settings)),
+        *SCHEDULES[model.recipe.schedule].as_used({}),
+        *(code for one in objective.attacks for code in ATTACKS[one.name].as_used(one.settings)),
+        *([UsersCode(start.factory, start.arguments)] if start and start.factory else []),
+    ]
+
+
 def with_current_code(model: Model) -> Model:
-    """The model that today's code would train by this spec."""
-    return replace(model, code=changes(training_components(model)))
+    """The model that today's code, and the files that it reads, would train by this spec."""
+    model = replace(model, code=changes(training_components(model)))
+    return named_by_inputs(model, plugins) if (plugins := users_code_in(model)) else model

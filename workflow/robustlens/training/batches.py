@@ -161,7 +161,7 @@ class Batches:
 
     def _augmented(self, pixels: Tensor, generator: Generator, count: int, rows: slice) -> Tensor:
         """The pixels are some `rows` of a batch, and get the random draws of those rows."""
-        recipe, mirror = self._recipe, self.source.mirror
+        recipe, mirror = self._recipe, self.source.mirror and self._recipe.mirror
         if self._side and self._crops_are_resized(pixels.shape[1]):
             images = resized_crop(pixels, self._side, mirror, generator, count, rows)
         elif recipe.augment:

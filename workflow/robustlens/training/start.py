@@ -34,15 +34,20 @@ def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, st
         arch = None if spec.arch == OWN else spec.arch
         arguments = revealed(from_text(start.arguments))
         network, standardisation = as_built(
-            path, arch, start.factory, arguments, start.mean, start.std, torch.initial_seed()
+            path,
+            arch,
+            start.factory,
+            arguments,
+            start.mean,
+            start.std,
+            torch.initial_seed(),
+            is_final=False,
         )
     else:
         network = build(spec.arch, classes, start.mean, start.std)
         standardisation = start.mean, start.std
     facts = {} if spec.arch == OWN else {"arch": spec.arch}
-    if any(standardisation):
-        facts["standardize"] = json.dumps(standardisation)
-    return network, facts
+    return network, facts | {"standardize": json.dumps(standardisation)}
 
 
 def with_head_for(
@@ -62,6 +67,6 @@ def with_head_for(
     if is_pretrained and not fits:
         give_new_head(network, classes, examples)
     elif not fits:
-        check_class_count(len(classes), outputs)
+        check_class_count(len(classes), outputs, "Build it with one output for each class.")
     new_head = traits_of(network).new_head
     return {"new_head": json.dumps(new_head)} if new_head else {}

@@ -157,7 +157,7 @@ class Trainer:
         self._kept_in_evaluation = parts_kept_in_evaluation(network)
         with generators_kept(batches.source.users_objects):
             examples = batches.examples()
-        self.facts["image_side"] = str(examples.shape[2])
+        self.facts["image_shape"] = str(list(examples.shape[2:]))
         if not is_ours(network):
             check_takes(network, examples, "The network")
             batches.takes_grey = as_taken(network, examples).shape[1] < examples.shape[1]

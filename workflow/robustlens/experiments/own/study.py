@@ -9,13 +9,13 @@ from robustlens.datasets.own import open_images
 from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.own.checkpoints import Checkpoint
 from robustlens.experiments.own.trainings import UsersStudy
+from robustlens.identity.code import UsersCode
 from robustlens.models import OWN
-from robustlens.models.factory_code import code_hash, trained_code
 from robustlens.registry.settings import differing
 from robustlens.runtime.traits import NO_CLASSIFIER
 from robustlens.settings import Settings, own
 from robustlens.settings.trainings import Run, read_sweep, trainings
-from robustlens.specs import Dataset, Network, OwnImages, OwnModel, Start
+from robustlens.specs import Dataset, Model, Network, OwnImages, OwnModel, Start
 from robustlens.specs.arguments import to_text
 from robustlens.training import with_current_code
 
@@ -151,7 +151,7 @@ class OwnStudy(UsersStudy):
         start = Start(
             model.factory,
             to_text(model.arguments),
-            trained_code(model.factory) if model.factory else "",
+            UsersCode(model.factory).definition if model.factory else "",
             source.contents,
             model.mean,
             model.std,
@@ -161,12 +161,16 @@ class OwnStudy(UsersStudy):
             standard = replace(standard, arch=arch or standard.arch, start=start)
         try:
             trained = [(run, self.trained_by(run, standard)) for run in model.train.runs()]
-            return [
-                (run, with_current_code(replace(spec, extra=self._extra(run, model, source))))
-                for run, spec in trained
-            ]
+            return [(run, self._finished(spec, run, model, source)) for run, spec in trained]
         except RobustlensError as error:
             raise RobustlensError(f"In the training of {name}: {error}") from None
+
+    def _finished(self, spec: Model, run: Run, model: own.Network, source: Checkpoint) -> Model:
+        """A mirrored digit or X-ray has another label, so a user's images must allow mirroring."""
+        described = self.settings.own.datasets.get(spec.dataset.name)
+        if described and described.mirror is None and spec.recipe.augment:
+            spec = replace(spec, recipe=replace(spec.recipe, mirror=False))
+        return with_current_code(replace(spec, extra=self._extra(run, model, source)))
 
     def _extra(self, run: Run, model: own.Network, source: Checkpoint) -> Dataset | None:
         extra = self.completed(run).extra
@@ -191,7 +195,7 @@ class OwnStudy(UsersStudy):
             source.contents,
             model.factory,
             to_text(model.arguments),
-            code_hash(model.factory, model.arguments) if model.factory else "",
+            UsersCode(model.factory, to_text(model.arguments)).whole if model.factory else "",
             model.mean,
             model.std,
             str(source.path or ""),
@@ -227,7 +231,7 @@ def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
         found.checksum(),
         tuple(pairs),
         found.complete,
-        images.mirror,
+        images.mirror is not False,
         images.split,
         bool(images.size),
         (found.count("train"), found.count("test")),

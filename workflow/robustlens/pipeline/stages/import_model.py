@@ -12,10 +12,11 @@ from robustlens.datasets.images import read_images
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import outcomes
 from robustlens.evaluation.probing import fit_probe
+from robustlens.identity.code import UsersCode
+from robustlens.identity.reads import watching
 from robustlens.models import hub
 from robustlens.models.checkpoints import as_built, network_from
-from robustlens.models.factory_reads import opened_files, reads_of
-from robustlens.models.heads import HEAD
+from robustlens.models.heads import HEAD, Restricted
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages.download_checkpoint import obtain
@@ -25,7 +26,6 @@ from robustlens.runtime.devices import best_device, channels_last, to_float_imag
 from robustlens.runtime.inputs import check_takes
 from robustlens.runtime.progress import Progress
 from robustlens.specs import ImportedModel, OwnModel
-from robustlens.specs.arguments import from_text
 from robustlens.storage import WEIGHTS, open_hdf5, stamp, write_receipt
 
 TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
@@ -34,13 +34,13 @@ Imported = tuple[nn.Module, dict[str, str]]  # and metadata
 
 
 def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
-    with opened_files() as opened:
-        network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
     receipt: dict[str, Any] = {}
     if isinstance(spec, OwnModel) and spec.factory:
-        opened.discard(str(Path(spec.location).absolute()))  # The spec knows it by its contents.
-        classes = set(map(type, network.modules()))
-        receipt["reads"] = reads_of(spec.factory, from_text(spec.arguments), opened, classes)
+        with watching([UsersCode(spec.factory, spec.arguments)]) as watch:
+            network, facts = _own(spec)
+        receipt["reads"] = watch.reads()
+    else:
+        network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
     metadata = stamp(spec.to_json()) | {"standardize": json.dumps([spec.mean, spec.std])} | facts
     # Copies, since safetensors refuses tied weights.
     weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
@@ -81,12 +81,7 @@ def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
         classifying(network, ImageSource.of(data).first(), [0]) as task,
         open_hdf5(spec.dataset.path) as file,
     ):
-        parts = {
-            "outputs": file.attrs["outputs"],
-            "total": task.classes,
-            "is_squashed": task.is_squashed,
-        }
-    return {name: torch.as_tensor(part) for name, part in parts.items()}
+        return Restricted(network, torch.as_tensor(file.attrs["outputs"]), task.reader).stored()
 
 
 def _published(spec: ImportedModel, data_dir: Path | None) -> Imported:

@@ -13,9 +13,11 @@ from typing import Any
 from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Layout
+from robustlens.identity.reads import watching
+from robustlens.identity.sources import importing_from_here, is_users_file
 from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
 from robustlens.pipeline.resources import processes, wants_gpu
-from robustlens.registry.sources import INSTALLED, importing_from_here
+from robustlens.pipeline.revisions import plugins_of
 from robustlens.runtime.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
@@ -55,6 +57,8 @@ def run(
                 held.enter_context(reserve_gpu(gpu_jobs, processes(spec)))
             if device == "cuda":
                 _require_gpu()
+        if plugins := plugins_of(spec):
+            held.enter_context(watching(plugins))
         # A user's network may import its neighbours as it runs.
         with recording(lineage_now(spec)), importing_from_here():
             stage.run(spec, *extras)
@@ -78,8 +82,7 @@ def report(spec: Result, error: Exception) -> None:
 
 def _is_in_users_code(error: Exception) -> bool:
     files = [Path(frame.filename) for frame in traceback.extract_tb(error.__traceback__)]
-    here = (one for one in files if one.is_relative_to(Path.cwd()) and not INSTALLED & {*one.parts})
-    return any(not one.is_relative_to(Path(__file__).parents[2]) for one in here)
+    return any(file.is_relative_to(Path.cwd()) and is_users_file(str(file)) for file in files)
 
 
 def _explanation(error: Exception) -> str:

@@ -4,12 +4,12 @@ import logging
 from pathlib import Path
 
 from robustlens.runtime.progress import logger
-from robustlens.specs.credentials import known_secrets, scrubbed
+from robustlens.specs.credentials import scrubbed
 
 
 class _WithoutCredentials(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        return scrubbed(super().format(record), known_secrets())
+        return scrubbed(super().format(record))
 
 
 def start_logging(log: Path | None) -> None:

@@ -9,9 +9,9 @@ from torch import nn
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
+from robustlens.identity.code import UsersCode, check_unedited
 from robustlens.models import OWN
 from robustlens.models.checkpoints import load_model
-from robustlens.models.factory_code import check_factory_unchanged, code_hash
 from robustlens.pipeline.revisions import code_key
 from robustlens.runtime.checks import check_class_count
 from robustlens.runtime.classifier import count_classes
@@ -29,7 +29,8 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
         network = load_model(weights, factory=spec.factory, arguments=arguments_of(spec))
         return network.to(best_device())
     if isinstance(spec, Model) and (start := spec.start) and start.factory:
-        check_factory_unchanged(start)
+        if (code := UsersCode(start.factory)).module not in sys.modules:
+            check_unedited(code.name, start.code, code.definition)
         arguments = revealed(from_text(start.arguments))
         return load_model(weights, factory=start.factory, arguments=arguments).to(best_device())
     if spec.arch == OWN:  # A pretrained model's files lie beside the weights.
@@ -39,11 +40,9 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
 
 def arguments_of(spec: OwnModel) -> dict[str, Any]:
     """Of its factory, whose code must be what the run was planned for until it is imported."""
-    arguments = from_text(spec.arguments)
-    is_unread = spec.factory and spec.factory.partition(":")[0] not in sys.modules
-    if is_unread and code_hash(str(spec.factory), arguments) != spec.code:
-        raise RobustlensError(f"{spec.factory} was edited during this run. Run Snakemake again.")
-    return dict(revealed(arguments))
+    if spec.factory and (code := UsersCode(spec.factory, spec.arguments)).module not in sys.modules:
+        check_unedited(code.name, spec.code, code.whole)
+    return dict(revealed(from_text(spec.arguments)))
 
 
 def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
@@ -52,7 +51,9 @@ def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
     if data.mismatch and not isinstance(spec, Model):  # A training gives it a new last layer.
         raise RobustlensError(data.mismatch)
     if not spec.dataset.own or spec.dataset.own.complete:
-        check_class_count(len(data.classes), classes)
+        # A dataset of ours has no `classes` to set.
+        remedy = "If its first outputs are these classes, give the model `restrict: true`."
+        check_class_count(len(data.classes), classes, "" if spec.dataset.own else remedy)
     return classes
 
 

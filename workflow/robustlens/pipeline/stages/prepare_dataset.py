@@ -70,7 +70,8 @@ def _traits(fitting: Fitting) -> Traits:
     from robustlens.models.checkpoints import as_built  # Other datasets do not wait for torch.
 
     arguments = revealed(from_text(fitting.arguments))
-    network, _ = as_built(fitting.location or None, None, fitting.factory, arguments, None, None)
+    location = fitting.location or None
+    network, _ = as_built(location, None, fitting.factory, arguments, None, None, is_final=False)
     return traits_of(network)
 
 

@@ -16,10 +16,10 @@ from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
 from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from robustlens.errors import RobustlensError
+from robustlens.identity.sources import importing_from_here
 from robustlens.pipeline.freshness import lineage_now
 from robustlens.pipeline.stages import job
 from robustlens.pipeline.stages.logs import log_file, start_logging
-from robustlens.registry.sources import importing_from_here
 from robustlens.runtime.progress import logger
 from robustlens.specs import Model
 from robustlens.storage.provenance import recording

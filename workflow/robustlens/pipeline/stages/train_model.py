@@ -1,7 +1,7 @@
 """Train a model unless its folder already holds whole weights. The output is only a receipt."""
 
-import json
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,24 +9,21 @@ from typing import TYPE_CHECKING
 from robustlens.datasets.class_names import labels_among
 from robustlens.datasets.images import Images, dataset_checksum, read_images
 from robustlens.errors import RobustlensError
+from robustlens.identity.code import UsersCode, check_unedited, context_of
+from robustlens.identity.reads import CONTEXT, changes_in, note_context, recorded_reads, watching
 from robustlens.models import hub
-from robustlens.models.factory_code import check_factory_unchanged
-from robustlens.models.factory_reads import Reads, first_changed, opened_files, reads_of, renewed
 from robustlens.runtime.progress import logger
-from robustlens.specs import Dataset, Model, Start
-from robustlens.specs.arguments import from_text
-from robustlens.specs.credentials import revealed
+from robustlens.specs import Dataset, Model
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import (
     RESUME_STATE,
     WEIGHTS,
     branch_path,
     read_metadata,
-    read_record,
     write_receipt,
     write_text,
 )
-from robustlens.training import with_current_code
+from robustlens.training import users_code_in, with_current_code
 from robustlens.training.activity import exclusive
 
 if TYPE_CHECKING:
@@ -39,7 +36,6 @@ def run(spec: Model) -> None:
     weights = spec.folder / WEIGHTS
     with exclusive(spec.folder):
         _check_parent(spec)
-        facts = _reads_of_factory(spec)
         if weights.exists():
             _check_finished(spec)
             (spec.folder / RESUME_STATE).unlink(missing_ok=True)
@@ -48,32 +44,12 @@ def run(spec: Model) -> None:
             _train(spec)
         if collapse := read_metadata(weights).get("collapse"):
             logger.warning("%s: %s", spec.folder, collapse)
+        facts = {}
+        if spec.start and spec.start.factory:
+            # Once a package of its layers is upgraded, the network is measured again.
+            reads = {key: one for key, one in recorded_reads(spec.folder).items() if key != CONTEXT}
+            facts["reads"] = reads | changes_in(reads)
         write_receipt(spec.path, spec.to_json(), **facts)
-
-
-def _reads_of_factory(spec: Model) -> dict[str, Reads]:
-    """An upgraded package means measuring again. A changed file may mean another training."""
-    if not (spec.start and spec.start.factory):
-        return {}
-    note = spec.folder / "reads.json"
-    if not (note.exists() and any((spec.folder / one).exists() for one in (WEIGHTS, RESUME_STATE))):
-        write_text(note, json.dumps(_watch_factory(spec.start.factory, spec.start)))
-    reads = read_record(note) or {}
-    if changed := first_changed({key: one for key, one in reads.items() if key.startswith("file")}):
-        raise RobustlensError(
-            f"{spec.folder} started from its factory's {changed}, which has changed since. Restore "
-            "that, or move the model's folder away to train anew."
-        )
-    return {"reads": renewed(reads)}
-
-
-def _watch_factory(factory: str, start: Start) -> Reads:
-    from robustlens.models.factories import build_with
-
-    check_factory_unchanged(start)
-    with opened_files() as opened:
-        network = build_with(factory, revealed(arguments := from_text(start.arguments)))
-    return reads_of(factory, arguments, opened, set(map(type, network.modules())))
 
 
 def _check_parent(spec: Model) -> None:
@@ -104,10 +80,12 @@ def _train(spec: Model) -> None:
     from robustlens.runtime.devices import best_device
     from robustlens.training.processes import ALONE
 
-    if with_current_code(spec) != spec:
-        raise RobustlensError(
-            f"The code that trains {spec.folder} was edited during this run. Run Snakemake again."
-        )
+    check_unedited(f"The code that trains {spec.folder}", spec.code, with_current_code(spec).code)
+    if spec.start and spec.start.factory:
+        factory = spec.start.factory
+        check_unedited(factory, spec.start.code, UsersCode(factory).definition)
+    if plugins := users_code_in(spec):
+        note_context(spec.folder, context_of(plugins))
     if spec.start and hub.is_pretrained(spec.start.location):
         hub.keep_copy(Path(spec.start.location), spec.folder)
     if spec.recipe.gpus > 1:
@@ -125,7 +103,9 @@ def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> No
     validation = read_images(spec.dataset.path, "test", spec.recipe.validated)
     extra = _extra_images(spec.extra, data.classes) if spec.extra else None
     parent = spec.unfrozen.folder if spec.freeze else None
-    train(spec, data, validation, spec.folder, device, parent, extra=extra, processes=processes)
+    plugins = users_code_in(spec)
+    with watching(plugins, recorded_reads(spec.folder)) if plugins else nullcontext():
+        train(spec, data, validation, spec.folder, device, parent, extra=extra, processes=processes)
 
 
 def _extra_images(dataset: Dataset, classes: Sequence[str]) -> Images:

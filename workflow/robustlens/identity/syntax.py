@@ -1,14 +1,20 @@
 """What a Python statement binds, what it reads, and what is left of it without its wording."""
 
 import ast
+import builtins
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cache
 from typing import Any
 
 MESSAGES = ("print.", "warnings.warn.", "logger.", "logging.")
 REFUSALS = ("RobustlensError", "UnmeasurableError", "unknown_name")  # Others may steer the code.
 ON_IMPORT = ""  # in place of a name, for a call that runs whenever its module is imported
+# With these, code can reach a definition without naming it.
+DYNAMIC = {
+    *("globals", "vars", "eval", "exec", "__import__", "importlib", "runpy", "pkgutil"),
+    "__init_subclass__",
+}
 
 Import = ast.Import | ast.ImportFrom
 
@@ -130,3 +136,65 @@ def dotted(node: ast.AST) -> str:
     if isinstance(node, ast.Attribute):
         return (owner := dotted(node.value)) and f"{owner}.{node.attr}"
     return node.id if isinstance(node, ast.Name) else ""
+
+
+def is_plain_module(tree: ast.Module, users_modules: Collection[str]) -> bool:
+    """Whether each definition's meaning can be read from the names that it uses.
+
+    That holds if importing the module only binds names, and runs none of the user's code, and if
+    nothing in it finds code by a computed name.
+    """
+    tops = {module.partition(".")[0] for module in users_modules}
+    libraries, is_plain = set(dir(builtins)), True
+    for node in ast.walk(tree):
+        for alias in node.names if isinstance(node, Import) else ():
+            origin = alias.name if isinstance(node, ast.Import) else node.module or ""  # type: ignore[attr-defined]
+            is_users = getattr(node, "level", 0) or origin.partition(".")[0] in tops
+            libraries |= set() if is_users else set(names_changed(alias))
+            is_plain &= not (is_users and alias.name == "*") and origin not in DYNAMIC
+    libraries -= {
+        name for node in tree.body if not isinstance(node, Import) for name in _defined_by(node)
+    }
+    words = {getattr(node, "id", None) or getattr(node, "name", None) for node in ast.walk(tree)}
+    uses_dynamic = words & DYNAMIC or any(
+        f"{path}.".startswith("sys.modules.") or path.endswith(".__subclasses__")
+        for path in paths_in(tree)
+    )
+    return is_plain and not uses_dynamic and all(_only_binds(node, libraries) for node in tree.body)
+
+
+def _defined_by(node: ast.stmt) -> Iterator[str]:
+    if isinstance(node, ast.FunctionDef | ast.ClassDef | ast.Assign | ast.AnnAssign):
+        yield from names_changed(node)
+
+
+def _only_binds(node: ast.stmt, libraries: set[str]) -> bool:
+    def is_librarys(code: ast.expr) -> bool:
+        code = code.func if isinstance(code, ast.Call) else code
+        return dotted(code).partition(".")[0] in libraries
+
+    def runs_nothing(*parts: ast.expr | None) -> bool:
+        calls = (
+            one for part in parts if part for one in ast.walk(part) if isinstance(one, ast.Call)
+        )
+        return all(map(is_librarys, calls))
+
+    match node:
+        case ast.Import() | ast.ImportFrom() | ast.Pass() | ast.Expr(ast.Constant()):
+            return True
+        case ast.If(
+            ast.Name("TYPE_CHECKING") | ast.Compare(ast.Name("__name__"), [ast.Eq()]), _, []
+        ):
+            return True
+        case ast.FunctionDef(_, parameters, _, decorators):
+            defaults = *parameters.defaults, *parameters.kw_defaults
+            return all(map(is_librarys, decorators)) and runs_nothing(*decorators, *defaults)
+        case ast.ClassDef(_, bases, [], body, decorators):
+            is_inert = all(map(is_librarys, decorators)) and runs_nothing(*bases, *decorators)
+            return is_inert and all(_only_binds(part, libraries) for part in body)
+        case ast.Assign() | ast.AnnAssign():
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]
+            parts = (part for target in targets for part in ast.walk(target))
+            changes_another = any(isinstance(part, ast.Attribute | ast.Subscript) for part in parts)
+            return not changes_another and runs_nothing(node.value)
+    return False

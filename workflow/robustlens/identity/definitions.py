@@ -10,13 +10,12 @@ import textwrap
 from collections import defaultdict
 from contextlib import suppress
 from functools import cache, partial
-from importlib.util import resolve_name
 from pathlib import Path
 from typing import Any
 
 from robustlens.errors import RobustlensError
-from robustlens.registry.sources import importing_from_here, parsed, users_file
-from robustlens.registry.syntax import (
+from robustlens.identity.sources import is_users_file, module_file, origin_of, parsed
+from robustlens.identity.syntax import (
     ON_IMPORT,
     Import,
     dotted,
@@ -26,15 +25,15 @@ from robustlens.registry.syntax import (
     stripped,
 )
 from robustlens.specs.encoding import short_hash
+from robustlens.storage.remembering import REMEMBERED
 
 PACKAGE = Path(__file__).parents[1]
-KEPT = Path(".snakemake", "robustlens-hashes")
 # These are not followed. The modules handle files, names and progress, and specs act through a
 # result's path. What all attacks share belongs to evaluation, so that no edit to it retrains.
 NOT_FOLLOWED = tuple(
     f"robustlens.{name}."
     for name in (
-        *("cards", "errors", "registry", "specs", "storage", "version"),
+        *("cards", "errors", "identity", "registry", "specs", "storage", "version"),
         *("pipeline.revisions", "runtime.progress", "training.activity", "training.start"),
         "attacks.base.Attack",
     )
@@ -48,17 +47,19 @@ def definition_hash(definitions: tuple[str, ...]) -> str:
     In a workflow's folder, the hashes of our own code are kept for as long as no file of it
     changes, since parsing it would take seconds of every run.
     """
-    if not (KEPT.parent.is_dir() and all(one.startswith("robustlens.") for one in definitions)):
+    if not (
+        REMEMBERED.parent.is_dir() and all(one.startswith("robustlens.") for one in definitions)
+    ):
         return _computed_hash(definitions)
     key = short_hash(repr((_contents_at_start(), definitions)).encode())
     # The hash is part of an empty file's name, so it is never half written.
-    for kept in KEPT.glob(f"{key}.*"):
+    for kept in REMEMBERED.glob(f"{key}.*"):
         return kept.suffix[1:]
     found = _computed_hash(definitions)
     if _package_contents() == _contents_at_start():
         with suppress(OSError):
-            KEPT.mkdir(exist_ok=True)
-            (KEPT / f"{key}.{found}").touch()
+            REMEMBERED.mkdir(exist_ok=True)
+            (REMEMBERED / f"{key}.{found}").touch()
     return found
 
 
@@ -100,7 +101,10 @@ def _computed_hash(definitions: tuple[str, ...]) -> str:
 
 
 def object_hash(code: Any) -> str:
-    """Of a function that was passed as itself. It may lie in a notebook, or have no source."""
+    """Hash the definition of a function that was passed as itself, and may have no source.
+
+    All that it uses is known from the live object instead (values.py).
+    """
     if isinstance(code, partial):
         return short_hash(f"{object_hash(code.func)}{code.args}{code.keywords}".encode())
     defined = code if hasattr(code, "__qualname__") else type(code)
@@ -137,8 +141,8 @@ def _source(module: str, home: str) -> "_Source | None":
         files = {stem.name: stem / "__init__.py", f"{stem.name}.py": stem.with_suffix(".py")}
         file = next((one for name, one in files.items() if name in listed and one.is_file()), None)
     else:
-        with importing_from_here():
-            file = users_file(module, even_installed=top == home)
+        file = module_file(module)
+        file = file if file and (top == home or is_users_file(str(file))) else None
     return _Source(module, file) if file else None
 
 
@@ -193,8 +197,8 @@ class _Source:
                     path = alias.name if alias.asname else alias.name.partition(".")[0]
                     paths[alias.asname or path] = path
                     continue
-                origin = "." * statement.level + (statement.module or "")
-                module = resolve_name(origin, self._package)
+                if not (module := origin_of(statement, self._package)):
+                    continue
                 self._starred += [module] * (alias.name == "*")
                 paths[alias.asname or alias.name] = f"{module}.{alias.name}"
         return paths

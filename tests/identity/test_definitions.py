@@ -6,7 +6,7 @@ import pytest
 from support import write_folder
 
 from robustlens import RobustlensError
-from robustlens.registry import hashing
+from robustlens.identity import definitions
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -61,9 +61,9 @@ def unused():
 
 def hash_of(files, name="mine:loss"):
     write_folder(Path(), {path: text.encode() for path, text in files.items()})
-    for cached in (hashing.definition_hash, hashing._places, hashing._source):
+    for cached in (definitions.definition_hash, definitions._places, definitions._source):
         cached.cache_clear()
-    return hashing.definition_hash((name,))
+    return definitions.definition_hash((name,))
 
 
 def edited(old, new):
@@ -133,17 +133,22 @@ def test_a_kept_hash_serves_until_any_file_of_the_package_changes(tmp_path, monk
     (package := tmp_path / "package").mkdir()
     (tmp_path / ".snakemake").mkdir()
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(hashing, "PACKAGE", package)
+    monkeypatch.setattr(definitions, "PACKAGE", package)
     (package / "loss.py").write_text("from robustlens.sizes import STEP\nRATE = 2 * STEP\n")
-    caches = hashing.definition_hash, hashing._places, hashing._source, hashing._contents_at_start
+    caches = (
+        definitions.definition_hash,
+        definitions._places,
+        definitions._source,
+        definitions._contents_at_start,
+    )
 
     def in_a_new_run(step):
         (package / "sizes.py").write_text(f"STEP = {step}\n")
         try:
             for cached in caches:
                 cached.cache_clear()
-            found = hashing.definition_hash(("robustlens.loss:RATE",))
-            return found, bool(hashing._source.cache_info().misses)
+            found = definitions.definition_hash(("robustlens.loss:RATE",))
+            return found, bool(definitions._source.cache_info().misses)
         finally:
             for cached in caches:
                 cached.cache_clear()
