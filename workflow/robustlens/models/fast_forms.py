@@ -18,6 +18,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from robustlens.models.streamlining import is_ours, is_untouched
 from robustlens.runtime.devices import has_bfloat16
+from robustlens.runtime.outputs import steps_to
 
 KNOWN_LAYERS = nn.Conv2d, nn.Linear, nn.BatchNorm2d
 PROBE_IMAGES = 2
@@ -91,7 +92,7 @@ def _traced(model: nn.Module, probe: Tensor) -> _Trace:
             hooks.enter_context(layer.register_forward_hook(record(name)))
         variable = probe.detach().requires_grad_()
         logits = model(variable.clone())
-        readers = _readers(logits)
+        readers = Counter(read for node in steps_to(logits) for read, _ in node.next_functions)
         trace = _Trace(logits.detach(), _gradient(logits, logits.detach(), variable))
     once = {name: steps[0] for name, steps in calls.items() if len(steps) == 1}
     makers = {made: name for name, (_, made) in once.items() if isinstance(layers[name], nn.Conv2d)}
@@ -105,17 +106,6 @@ def _traced(model: nn.Module, probe: Tensor) -> _Trace:
     trace.ends = tuple({name for name, _ in products[:1] + products[-1:]})
     trace.flops = sum(flops for _, flops in products)
     return trace
-
-
-def _readers(output: Tensor) -> Counter[Node | None]:
-    """How many operations read the result of each."""
-    counts: Counter[Node | None] = Counter()
-    waiting = [output.grad_fn]
-    while waiting:
-        if (node := waiting.pop()) is not None:
-            counts[node] += 1
-            waiting += [earlier for earlier, _ in node.next_functions if counts[node] == 1]
-    return counts
 
 
 def _gradient(logits: Tensor, reference: Tensor, variable: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from robustlens.runtime.classifier import classifying, count_classes
 from robustlens.runtime.features import embedding_in
 from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.modes import measuring
+from robustlens.runtime.outputs import steps_to
 from robustlens.runtime.traits import set_traits, traits_of
 
 ADDED = "new_head"  # the name of the layer that an encoder gets
@@ -70,16 +71,8 @@ def _last_layers(network: nn.Module, examples: Tensor) -> list[str]:
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 hooks.enter_context(layer.register_forward_hook(note(name)))
         with torch.enable_grad():
-            waiting = [network(task.images.requires_grad_().clone()).grad_fn]
-    names, seen = [], set()
-    while waiting:
-        if (node := waiting.pop()) is not None and node not in seen:
-            seen.add(node)
-            if node in makers:
-                names.append(makers[node])
-            else:
-                waiting += [earlier for earlier, _ in node.next_functions]
-    return sorted(names)
+            logits = network(task.images.requires_grad_().clone())
+    return sorted(makers[node] for node in steps_to(logits, makers) if node in makers)
 
 
 def _like(layer: Any, outputs: int) -> nn.Module:

@@ -1,6 +1,6 @@
 """The tensor that matters in whatever a module returns."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import Any
 
 from torch import Tensor
@@ -43,7 +43,7 @@ def place_of_logits(output: Any, images: int) -> int:
             f"The model returns {found or type(output).__name__}, but this needs a classifier: "
             "logits (N, classes), alone or among other outputs."
         )
-    steps = {place: _steps_to(one) for place, one in rows.items()}
+    steps = {place: steps_to(one) for place, one in rows.items()}
     between = {
         (first, later): steps[later] - steps[first]
         for first in rows
@@ -68,7 +68,7 @@ def place_of_logits(output: Any, images: int) -> int:
 
 def weights_behind(tensor: Tensor) -> set[Tensor]:
     """Find the weights that a tensor was computed from, in its autograd graph."""
-    return {node.variable for node in _steps_to(tensor) if hasattr(node, "variable")}  # type: ignore[union-attr]
+    return {node.variable for node in steps_to(tensor) if hasattr(node, "variable")}
 
 
 def _has_a_row_each(tensor: Tensor, images: int) -> bool:
@@ -77,13 +77,14 @@ def _has_a_row_each(tensor: Tensor, images: int) -> bool:
     return tensor.is_floating_point() and tensor.shape[:1] == (images,) and is_row
 
 
-def _steps_to(tensor: Tensor) -> set[Node | None]:
-    found: set[Node | None] = set()
+def steps_to(tensor: Tensor, ends: Container[Node | None] = ()) -> set[Node]:
+    """The operations that a tensor was computed by, back to any of `ends`."""
+    found: set[Node] = set()
     waiting = [tensor.grad_fn]
     while waiting:
         if (node := waiting.pop()) and node not in found:
             found.add(node)
-            waiting += [earlier for earlier, _ in node.next_functions]
+            waiting += [earlier for earlier, _ in node.next_functions if node not in ends]
     return found
 
 
