@@ -1,4 +1,5 @@
 import os
+import sys
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
@@ -30,6 +31,14 @@ def _seeded():
 @pytest.fixture
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    before = set(sys.modules)
+    yield
+    # Another test may write a module of the same name.
+    for name in sys.modules.keys() - before:
+        if str(getattr(sys.modules[name], "__dict__", {}).get("__file__")).startswith(
+            str(tmp_path)
+        ):
+            del sys.modules[name]
 
 
 @pytest.fixture(scope="session")

@@ -72,7 +72,7 @@ def test_hashing_preparing_and_evaluating_hold_only_a_part_of_the_images():
 
 
 def test_unchanged_files_are_not_hashed_again_and_a_disguised_edit_is(tmp_path, monkeypatch):
-    monkeypatch.setattr("robustlens.storage.remembering.COARSEST_CLOCK", 0)
+    monkeypatch.setattr("robustlens.identity.remembering.COARSEST_CLOCK", 0)
     write_pets(tmp_path / "pets")
     Path(".snakemake").mkdir()
     first, read = open_images(Path("pets")).checksum(), Path.read_bytes

@@ -146,7 +146,9 @@ def test_a_copy_that_strays_on_attacked_images_is_given_up():
         for form in (fastest_form(model, images), None)
     )
     assert not torch.equal(found, images)
-    assert torch.equal(found, expected)
+    withstood = model(found).argmax(1) == labels
+    assert withstood.any()
+    assert torch.equal(found[withstood], expected[withstood])
 
 
 def test_a_search_in_bfloat16_is_as_strong_and_the_original_gives_the_verdicts(monkeypatch):

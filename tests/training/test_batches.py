@@ -56,7 +56,7 @@ def test_memory_the_disk_and_a_dataset_give_the_same_weights(tmp_path, monkeypat
 def test_a_finished_folder_does_not_decode_its_images_again(tmp_path, monkeypatch):
     write_pets(tmp_path / "pets")
     monkeypatch.setattr(pixels, "MOST_HELD", 0)
-    monkeypatch.setattr("robustlens.storage.remembering.COARSEST_CLOCK", 0)
+    monkeypatch.setattr("robustlens.identity.remembering.COARSEST_CLOCK", 0)
     start, decoded, decode = small_network(), [], own.decode
     monkeypatch.setattr(own, "decode", lambda *given: decoded.append(given[0]) or decode(*given))
 

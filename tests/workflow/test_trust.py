@@ -45,13 +45,6 @@ def run_here():
     return lambda: Freshness().fault(figure())
 
 
-@pytest.fixture(autouse=True)
-def _forget_the_factories():
-    yield
-    for name in ("flat", "mine", "zoo"):
-        sys.modules.pop(name, None)
-
-
 def clean_accuracy():
     return pd.read_csv("results/figures/bars.csv")["value"][0]
 

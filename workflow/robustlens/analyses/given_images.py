@@ -26,6 +26,7 @@ from robustlens.datasets.images import Images
 from robustlens.datasets.pictures import scaled
 from robustlens.datasets.pixels import CHUNK_VALUES, Array, LazyPixels, Pixels, as_floats, chunks
 from robustlens.errors import RobustlensError
+from robustlens.identity.remembering import remembered
 from robustlens.models.new_heads import give_new_head
 from robustlens.runtime.checks import check_images
 from robustlens.runtime.classifier import count_classes
@@ -34,7 +35,6 @@ from robustlens.runtime.inputs import as_taken
 from robustlens.runtime.labels import class_indices
 from robustlens.runtime.modes import private_generators, seed_everything
 from robustlens.runtime.traits import traits_of
-from robustlens.storage.remembering import remembered
 from robustlens.training.sources import FromDataset, FromLoader, FromStream, Source, check_labels
 from robustlens.training.state import generators_kept, seed_generators
 

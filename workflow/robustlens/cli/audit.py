@@ -10,7 +10,6 @@ import robustlens as rl
 from robustlens.cli import model_options as shared
 from robustlens.cli.model_options import announce, names_of, option, stem_of
 from robustlens.datasets import DEFAULT_IMAGES
-from robustlens.datasets.pixels import are_equal
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, checked_threat
 from robustlens.models.hub import is_pretrained
@@ -50,6 +49,7 @@ def audit(
     """
     from robustlens.analyses.auditing import TITLE, save_page
     from robustlens.cli.inputs import Described, Pictures, threat_of
+    from robustlens.datasets.pixels import are_equal
     from robustlens.reporting.audits.page import AuditPage
 
     threat, effort = checked_threat(*threat_of(norm, eps)), known_name("effort", effort, EFFORTS)

@@ -28,10 +28,10 @@ from robustlens.datasets.pictures import (
 )
 from robustlens.datasets.pixels import Array, LazyPixels, Rows, as_floats, chunks, some_of
 from robustlens.errors import RobustlensError
+from robustlens.identity.remembering import remembered
 from robustlens.runtime.sampling import choose_images
 from robustlens.specs import OwnImages
 from robustlens.specs.encoding import DIGEST_LENGTH
-from robustlens.storage.remembering import remembered
 
 # Every class of the model in the order of its outputs, or just the output of each class at hand.
 Classes = Sequence[str] | Mapping[str, int] | None

@@ -11,9 +11,9 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 
 from robustlens.errors import RobustlensError
+from robustlens.identity.remembering import remembered
 from robustlens.specs import OFFICIAL
 from robustlens.specs.encoding import DIGEST_LENGTH
-from robustlens.storage.remembering import remembered
 
 
 @dataclass(frozen=True)

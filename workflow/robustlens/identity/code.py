@@ -13,13 +13,13 @@ from typing import Any
 
 from robustlens.errors import RobustlensError
 from robustlens.identity.definitions import definition_hash
+from robustlens.identity.remembering import remembered
 from robustlens.identity.sources import loaded_modules, parsed, path_named
 from robustlens.identity.syntax import is_plain_module, normalised
 from robustlens.specs import RESULTS
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed_in_part
 from robustlens.specs.encoding import file_hash, short_hash
-from robustlens.storage.remembering import remembered
 
 WRITTEN = RESULTS / "logs" / "written"  # It has a note for each argument that a job wrote to.
 

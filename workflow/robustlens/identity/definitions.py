@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from robustlens.errors import RobustlensError
+from robustlens.identity.remembering import REMEMBERED
 from robustlens.identity.sources import is_users_file, module_file, origin_of, parsed
 from robustlens.identity.syntax import (
     ON_IMPORT,
@@ -25,7 +26,6 @@ from robustlens.identity.syntax import (
     stripped,
 )
 from robustlens.specs.encoding import short_hash
-from robustlens.storage.remembering import REMEMBERED
 
 PACKAGE = Path(__file__).parents[1]
 # These are not followed. The modules handle files, names and progress, and specs act through a
