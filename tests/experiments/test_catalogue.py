@@ -157,3 +157,11 @@ def test_the_bottleneck_papers_betas_and_attacks_are_the_appendixs():
     assert used == {(name, 0.03, count, None) for name, count in steps.items()} | {
         (name, None, 200, 0.1) for name in ("cw", "nrf", "nrf2", "rf", "rf2")
     }
+
+
+def test_a_users_gpus_hold_for_a_model_that_a_paper_has_too():
+    table = {"kind": "table", "dataset": "digits", "models": "net"}
+    own = {"models": {"net": {"train": {"loss": "standard", "gpus": 2}}}, "figures": {"t": table}}
+    path = Catalogue(load_settings({"own": own})).layout("t").needs[0].model.path
+    assert Catalogue(load_settings()).result_at(path).recipe.gpus == 1
+    assert Catalogue(load_settings({"own": own})).result_at(path).recipe.gpus == 2

@@ -19,8 +19,8 @@ rule train_model:
     priority: 1
     threads: wiring.training_threads(MODEL)
     resources:
-        nodes=1,
         **wiring.resources(MODEL),
+        nodes=1,
     params:
         command=wiring.command(),
         spec=wiring.untracked_spec(MODEL),

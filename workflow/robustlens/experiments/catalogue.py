@@ -110,6 +110,12 @@ class Catalogue:
         self._layouts: dict[str, Layout] = {}
         self._results: dict[Path, Result] = {}
         self._seen: set[Path] = set()
+        # A paper may have the same model. The user's `gpus` must then hold for every target.
+        sweeps = (model.train for model in settings.own.models.values() if model.train)
+        if any(run.gpus for run in (*settings.recipes.values(), *(one.fixed for one in sweeps))):
+            for name in own:
+                with suppress(RobustlensError):  # It is raised again if that target is asked for.
+                    self.layout(name)
 
     def target_path(self, name: str) -> str:
         """A target's path for its short name. Anything else is left for Snakemake to judge."""
