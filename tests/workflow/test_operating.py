@@ -166,9 +166,10 @@ def test_clean_lists_only_what_nothing_uses_and_deletes_on_request(built):
     kept = set(built.folder.glob("results/[amc]*/**/*"))
     built.run(FIGURE, "--config", "threats={l2: {eps: 0.37}}")
     built.run(FIGURE)
-    assert "Add --delete" in built.robustlens("clean", *CONFIG)
+    assert "results/models" not in built.robustlens("clean", *CONFIG)
+    assert "Add --delete" in built.robustlens("clean", "--models", *CONFIG)
     assert set(built.folder.glob("results/[amc]*/**/*")) > kept
-    assert "Deleted" in built.robustlens("clean", "--delete", *CONFIG)
+    assert "Deleted" in built.robustlens("clean", "--models", "--delete", *CONFIG)
     assert set(built.folder.glob("results/[amc]*/**/*")) == kept
     assert built.run(FIGURE) == {}
 

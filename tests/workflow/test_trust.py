@@ -16,7 +16,7 @@ from linear import FACTORY, write_study
 from study_folder import shell, succeed
 from support import build, tiny_model
 
-from robustlens import RobustlensError
+from robustlens import RobustlensError, snakefile
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.models.tensor_files import read_tensors, write_tensors
 from robustlens.pipeline.damage import check_inputs
@@ -168,7 +168,8 @@ def test_results_from_the_future_and_damaged_weights():
 def test_no_file_holds_a_credential(monkeypatch):
     model = "{checkpoint: right.pt, factory: 'mine:build', arguments: {password: '%s'}}"
     code, said = shell(
-        f'snakemake --cores 1 --config "own={{models: {{net: {model % "Hush42"}}}}}"', HERE
+        f'snakemake -s "{snakefile()}" -c 1 --config "own={{models: {{net: {model % "Hush42"}}}}}"',
+        HERE,
     )
     assert code
     assert "environment variable" in said

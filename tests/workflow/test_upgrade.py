@@ -19,10 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("upgrade")]
 RELEASE, LATEST = "47f05de", "7444f37"
 DRAWING = {"plot_figure", "write_table", "write_report"}
 ROBUST = {"model": "robust", "attacks": "pgd"}
-UNCORRECTED = {
-    "model": "robust",
-    "attacks": [{"name": "cw", "c": 0.1, "steps": 2}, {"name": "fab", "steps": 2}],
-}
+UNCORRECTED = {"model": "robust", "attacks": {"name": "cw", "c": 0.1, "steps": 2}}
 CONFIG = {
     "data_dir": "data",
     "own": {

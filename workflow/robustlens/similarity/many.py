@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import require_memory
 from robustlens.similarity import MeasureKind
-from robustlens.similarity.alignment import Cka
 from robustlens.similarity.base import Labels, Measure, OverBatches
 from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats
@@ -45,9 +44,9 @@ class Representations:
     def of(
         cls, kind: MeasureKind, measure: Measure, features: Sequence[Floats], labels: Labels = None
     ) -> "Representations":
-        images = len(features[0])
+        images, width = len(features[0]), max(layer.shape[1] for layer in features)
         # With more images than features, CKA is cheaper without the images' Gram matrices.
-        is_narrow = isinstance(measure, Cka) and max(one.shape[1] for one in features) < images
+        is_narrow = hasattr(measure, "terms_of_features") and width < images
         if kind.features or is_narrow:
             return cls(kind, measure, features, images, labels)
         what = f"The Gram matrices of {images:,} images"
@@ -100,7 +99,7 @@ class Representations:
     def _scores(self, left: list[Any], right: list[Any], rows: NDArray[np.intp] | None) -> Floats:
         if not isinstance(self.measure, OverBatches):
             return self.measure.scores(left, right)
-        if isinstance(self.measure, Cka) and not isinstance(left[0], Geometry):
+        if hasattr(self.measure, "terms_of_features") and not isinstance(left[0], Geometry):
             return self.measure.scores(*self.measure.terms_of_features(left, right))
         first, second = (np.stack([layer.triangle for layer in side]) for side in (left, right))
         labels = self.labels if self.labels is None or rows is None else self.labels[rows]
