@@ -60,11 +60,9 @@ def check_answers_alone(classifier: nn.Module, images: Tensor) -> None:
             logits: Tensor = classifier(torch.cat([images[:1], images[:1] / 2, other]))[:2]
         return logits.nan_to_num(0, 0, 0)
 
-    usual, again, *others = map(
-        beside, (images[:1], images[:1], images[:1] / 8, 1 - images[:1] / 8)
-    )
-    gap = max((other - usual).abs().max() for other in others)
-    if _are_alike(usual, again) and gap > BATCH_TOLERANCE * usual.abs().max():
+    dark, bright = beside(images[:1] / 8), beside(1 - images[:1] / 8)
+    differs = (dark - bright).abs().max() > BATCH_TOLERANCE * dark.abs().max()
+    if differs and _are_alike(dark, beside(images[:1] / 8)):
         raise UnmeasurableError(
             "The model's answer for an image depends on the other images of its batch, as with a "
             "batch norm without running statistics, so an image has no robustness of its own. "
