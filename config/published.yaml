@@ -29,6 +29,10 @@ heatmap:
   robust_apart: 0.60
   across: 0.43 # all of standard against robust
 
-# Wong et al. 2020, PreActResNet-18 after 15 epochs: clean, and under PGD-50 with ten restarts. From an
-# author's run in the issue tracker of locuslab/fast_adversarial.
-fast: [79.54, 44.90]
+# Wong et al. 2020: clean, and under PGD-50 with ten restarts.
+fast:
+  # PreActResNet-18 after 15 epochs, from an author's run in the issue tracker of
+  # locuslab/fast_adversarial.
+  cifar10: [79.54, 44.90]
+  # The released network's clean accuracy, and the authors' mean over seeds under attack.
+  mnist: [98.50, 86.21]

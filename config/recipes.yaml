@@ -31,6 +31,23 @@ recipes:
     augment: false
     held_out: 1000
     validation_images: 1000
+  pgd-mnist: # Ours, for a deep network on two cores
+    loss: pgd
+    eps: 0.3
+    steps: 5
+    step_size: 0.1
+    eps_warm_up: 0.3 # At the full budget, a narrow network may never begin to learn.
+    clean_weight: 0
+    clean_start: 0
+    epochs: 4
+    batch_size: 64
+    optimiser: adam
+    schedule: early-triangle
+    learning_rate: 0.005
+    momentum: 0.9
+    weight_decay: 0
+    augment: false
+    validation_images: 500
   early-stopping: &rice
     loss: pgd
     eps: 8/255

@@ -159,11 +159,12 @@ joint:
   loss: joint-mean # or joint-worst
   threats: [linf, l2, jpeg, gabor, snow]
 
-# The targets whose names start with fast_: Fast adversarial training (Wong et al. 2020) on CIFAR-10.
+# The targets whose names start with fast_, on a really robust network that is quick to train.
 fast:
-  network: fast-resnet-18
-  train: { recipe: fast }
-  standard_epochs: 5 # of its standard counterpart, which has the same recipe otherwise
+  dataset: cifar10 # or mnist
+  network: null # null is fast-resnet-18 on CIFAR-10, and vgg-16-w8 on MNIST
+  train: {} # the keys of `train`; the recipe is fast on CIFAR-10, and pgd-mnist on MNIST
+  standard_epochs: null # of its standard counterpart; null is 5 on CIFAR-10, and 3 on MNIST
   images: 10000 # under PGD-50 with ten restarts, and in its audit
 
 # A figure of your own may set each of these for itself.

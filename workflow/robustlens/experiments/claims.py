@@ -15,7 +15,7 @@ from robustlens.experiments.layouts import Claim, Quantity, Region, Statistic, r
 from robustlens.experiments.seeds import over_seeds
 from robustlens.experiments.study import Study
 from robustlens.models import display_name
-from robustlens.settings.loading import load_settings
+from robustlens.settings.loading import Layer, load_settings
 from robustlens.specs import Dataset, Model, Result, with_upstream
 
 # Of a similarity from 0 to 1.
@@ -126,9 +126,9 @@ def matrices(entry: Entry, study: Study) -> dict[Any, Any]:
     return {name: getattr(panel, "series", [panel])[0].sources[0] for name, panel in shown}
 
 
-def as_published() -> Study:
+def as_published(*overrides: Layer) -> Study:
     """Only its recipes and attacks are read, so it needs no dataset."""
-    return Study(load_settings({"scale": "paper", "datasets": {"digits": 1}}))
+    return Study(load_settings({"scale": "paper", "datasets": {"digits": 1}}, *overrides))
 
 
 def training_method(model: Model) -> tuple[object, ...]:

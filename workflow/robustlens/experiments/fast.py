@@ -1,12 +1,14 @@
-"""Fast adversarial training (Wong et al. 2020) on CIFAR-10. These targets are no part of `all`.
+"""Really robust networks that two cores can train. These targets are no part of `all`.
 
-Its network is really robust, and two cores can train it. So beside its published accuracy, the
-papers' main figures and our controls are repeated on it, each under the name `fast_NAME`.
+On CIFAR-10 that is the network of Fast adversarial training (Wong et al. 2020), and on MNIST a
+narrow VGG after PGD training. Beside the accuracy, the papers' main figures and our controls are
+repeated on that network, each under the name `fast_NAME`.
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
+from robustlens.datasets import DATASETS
 from robustlens.experiments.cianfarani2022 import attacked_inputs, clean_inputs, controls
 from robustlens.experiments.claims import (
     MATCHES,
@@ -21,14 +23,14 @@ from robustlens.experiments.kim2021 import attacks, channels, confidence
 from robustlens.experiments.layouts import Audits, Claim, Quantity, Statistic
 from robustlens.experiments.own.trainings import UsersStudy
 from robustlens.experiments.study import CIFAR10, Study
+from robustlens.settings import Settings
 from robustlens.settings.loading import shipped
 from robustlens.specs import Attack, Evaluation, Model, Objective, Start
 from robustlens.specs.audits import Audit
-from robustlens.training import with_current_code
+from robustlens.training import LOSSES, with_current_code
 
 PAPER = "Wong et al. 2020"
-STANDARDISED = Start(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616))
-PUBLISHED_ATTACK = Attack.of("linf", eps=8 / 255, steps=50, step_size=2 / 255, restarts=10)
+KIMS_EPS = 0.03  # the budget that the bottleneck's step sizes and limits are made for
 TEST_SET = 10_000
 REPEATED = (
     (clean_inputs.fig2, clean_inputs.fig2_claims),
@@ -42,102 +44,202 @@ REPEATED = (
 )
 
 
+@dataclass(frozen=True)
+class Bed:
+    """A test bed: what the targets use on one dataset, unless the section `fast` says otherwise.
+
+    `eps` replaces the scale's l-inf budgets, which are made for CIFAR-10.
+    """
+
+    claim_prefix: str
+    network: str
+    recipe: str
+    standard_epochs: int
+    published_network: str
+    published_recipe: str
+    published_attack: Attack
+    start: Start | None = None
+    eps: float | None = None
+
+
+BEDS = {
+    "cifar10": Bed(
+        claim_prefix="fast",
+        network="fast-resnet-18",
+        recipe="fast",
+        standard_epochs=5,
+        published_network="fast-resnet-18",
+        published_recipe="fast",
+        published_attack=Attack.of("linf", eps=8 / 255, steps=50, step_size=2 / 255, restarts=10),
+        start=Start(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616)),
+    ),
+    "mnist": Bed(
+        claim_prefix="mnist",
+        network="vgg-16-w8",  # The published network has too few layers to compare.
+        recipe="pgd-mnist",
+        standard_epochs=3,
+        published_network="mnist-net",
+        published_recipe="fast-mnist",
+        published_attack=Attack.of("linf", eps=0.3, steps=50, step_size=0.01, restarts=10),
+        eps=0.3,
+    ),
+}
+
+
 class FastStudy(Study):
-    """Its only networks are the one that Fast trains, and a standard counterpart."""
+    """Its only networks are a robust one and its standard counterpart."""
 
     def __init__(self, study: Study) -> None:
         settings, fast = study.settings, study.settings.fast
-        changes = {
-            "networks": settings.networks.model_copy(update={"shown_widths": (1,)}),
-            "bottleneck": settings.bottleneck.model_copy(
-                update={"datasets": (CIFAR10,), "networks": (fast.network,)}
-            ),
-        }
-        super().__init__(settings.model_copy(update=changes))
+        self.bed = bed = BEDS[fast.dataset]
+        arch = fast.network or bed.network
+        self.distortion_factor = round(bed.eps / KIMS_EPS, 9) if bed.eps else 1.0
+        narrowed = _on_one_network(settings, arch)
+        super().__init__(_at_budget(narrowed, bed.eps) if bed.eps else narrowed)
         self.threats = {"linf": self.threats["linf"]}
-        plain = replace(study.model(None, fast.network), start=STANDARDISED)
-        robust = UsersStudy(settings).trained_by(fast.train, plain)
-        shorter = replace(robust.recipe, epochs=fast.standard_epochs)
+        plain = replace(study.model(None, arch, dataset=fast.dataset), start=bed.start)
+        run = fast.train.model_copy(update={"recipe": fast.train.recipe or bed.recipe})
+        robust = UsersStudy(settings).trained_by(run, plain)
+        shorter = replace(robust.recipe, epochs=fast.standard_epochs or bed.standard_epochs)
         self._standard = with_current_code(replace(robust, recipe=shorter, objective=Objective()))
+        # The papers' targets ask for CIFAR-10, and get this dataset in its place.
         self._datasets[CIFAR10], self.subject = robust.dataset, with_current_code(robust)
 
     def model(self, threat: str | None = None, *_: object, **__: object) -> Model:
         assert self.subject is not None
         return self.subject if threat else self._standard
 
+    @property
+    def training_label(self) -> str:
+        return LOSSES.find(self.model("linf").objective.name).label
+
+
+def _on_one_network(settings: Settings, arch: str) -> Settings:
+    networks = settings.networks.model_copy(update={"shown_widths": (1,)})
+    subjects = {"datasets": (CIFAR10,), "networks": (arch,)}
+    bottleneck = settings.bottleneck.model_copy(update=subjects)
+    return settings.model_copy(update={"networks": networks, "bottleneck": bottleneck})
+
+
+def _at_budget(settings: Settings, eps: float) -> Settings:
+    """Give every l-inf attack the budget `eps`. Step sizes grow or shrink with it."""
+    linf, bottleneck = settings.threats.linf, settings.bottleneck
+    walk = linf.evaluation.model_copy(update={"step_size": None})
+    linf = linf.model_copy(update={"eps": eps, "evaluation": walk})
+    step_size = round(bottleneck.converged.step_size * eps / KIMS_EPS, 9)
+    converged = bottleneck.converged.model_copy(update={"step_size": step_size})
+    changes = {
+        "threats": settings.threats.model_copy(update={"linf": linf}),
+        "bottleneck": bottleneck.model_copy(update={"eps": eps, "converged": converged}),
+    }
+    return settings.model_copy(update=changes)
+
+
+COLUMNS = {"training": "Training", "clean": "Clean", "attacked": "PGD-50, ten restarts"}
+
 
 @table(
-    "Accuracy after Fast adversarial training",
+    "Accuracy after fast adversarial training",
     "Test accuracy in percent, clean and under PGD-50 with ten restarts. The published values are "
-    "from an author's run of 15 epochs.",
+    "those of Wong et al.'s network and recipe.",
 )
 def fast_accuracy(study: Study) -> Rows:
-    columns = {"training": "Training", "clean": "Clean", "attacked": "PGD-50, ten restarts"}
-    return Rows(columns, [["Fast", *_accuracies(study).values()]], intervals=True)
+    cells = _accuracies(study).values()
+    return Rows(COLUMNS, [[FastStudy(study).training_label, *cells]], intervals=True)
+
+
+@table(
+    "Accuracy after the last epoch of fast adversarial training",
+    "As fast_accuracy, but for the last epoch's weights, which Wong et al. report. Our recipes "
+    "keep the epoch that is best on held-out images.",
+)
+def fast_last_epoch(study: Study) -> Rows:
+    last = FastStudy(study).model("linf").recipe.epochs
+    cells = _accuracies(study, last).values()
+    return Rows(COLUMNS, [[FastStudy(study).training_label, *cells]], intervals=True)
 
 
 @about(fast_accuracy)
 def fast_accuracy_claims(study: Study) -> Iterator[Claim]:
-    differs = _method(study) != _method(as_published())
+    dataset = study.settings.fast.dataset
     for inputs, cell in _accuracies(study).items():
-        assert cell.published is not None
+        published = cell.published or 0
         yield claim(
-            f"fast_{inputs}",
-            f"Fast adversarial training reaches its published accuracy on {inputs} images.",
+            f"{BEDS[dataset].claim_prefix}_{inputs}",
+            f"Fast adversarial training reaches its published accuracy on {inputs} images of "
+            f"{DATASETS[dataset].label}.",
             "Test accuracy in percent",
             Quantity(((1, cell),)),
             origin=PAPER,
-            above=cell.published - MATCHES,
-            below=cell.published + MATCHES,
+            above=published - MATCHES,
+            below=published + MATCHES,
             published=cell.published,
-            obstacle="Not the paper's network, recipe or training set." * differs,
+            obstacle="Not the paper's network, recipe or training set." * (not _is_wongs(study)),
         )
 
 
 def _audit(study: Study) -> Audits:
-    model, style = FastStudy(study).model("linf"), style_of(study.settings.plot)
-    audit = Audit(model, study.settings.fast.images, "linf", 8 / 255, "quick")
-    return Audits(fast_audit.name, fast_audit.title, "", ("Fast",), (audit,), style=style)
+    fast, style = FastStudy(study), style_of(study.settings.plot)
+    eps = fast.bed.published_attack.eps or 0
+    audit = Audit(fast.model("linf"), study.settings.fast.images, "linf", eps, "quick")
+    names = (fast.training_label,)
+    return Audits(fast_audit.name, fast_audit.title, "", names, (audit,), style=style)
 
 
 fast_audit = Entry(
     "fast_audit",
-    "Audit of the network from Fast adversarial training",
+    "Audit of the network from fast adversarial training",
     False,
     _audit,
     "Its accuracy against the budget. The checks for gradient masking are in fast_audit.html.",
 )
 
 
-def _accuracies(study: Study) -> dict[str, Statistic]:
-    model, (clean, attacked) = FastStudy(study).model("linf"), shipped("published")["fast"]
-    evaluation = Evaluation(model, study.settings.fast.images, PUBLISHED_ATTACK)
+def _accuracies(study: Study, epoch: int | None = None) -> dict[str, Statistic]:
+    """Of the weights that were kept, or else of those after `epoch`."""
+    fast, settings = FastStudy(study), study.settings.fast
+    model, epochs = fast.model("linf"), (epoch,) if epoch else ()
+    clean, attacked = shipped("published")["fast"][settings.dataset]
+    on_all = Evaluation(model, TEST_SET, epochs=epochs)
+    under_attack = Evaluation(model, settings.images, fast.bed.published_attack, epochs=epochs)
     return {
-        "clean": Statistic("clean_accuracy", (Evaluation(model, TEST_SET),), published=clean),
-        "attacked": Statistic("accuracy", (evaluation,), published=attacked),
+        "clean": Statistic("clean_accuracy", (on_all,), epoch=epoch, published=clean),
+        "attacked": Statistic("accuracy", (under_attack,), epoch=epoch, published=attacked),
     }
 
 
-def _method(study: Study) -> tuple[object, ...]:
-    return training_method(FastStudy(study).model("linf"))
+def _is_wongs(study: Study) -> bool:
+    """Whether the network and its training are the published ones."""
+    dataset = study.settings.fast.dataset
+    bed = BEDS[dataset]
+    fast = {"dataset": dataset, "network": bed.published_network}
+    published = as_published({"fast": fast | {"train": {"recipe": bed.published_recipe}}})
+    ours, theirs = (FastStudy(each).model("linf") for each in (study, published))
+    return training_method(ours) == training_method(theirs)
 
 
 def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
     def claims(study: Study) -> Iterator[Claim]:
+        fast, data = FastStudy(study), DATASETS[study.settings.fast.dataset].label
         # One network has no widths, so a claim about those is left out.
-        for one in (one for one in topic.describe(FastStudy(study)) if not one.obstacle):
-            statement = f"{one.statement} (After Fast training.)"
-            yield replace(one, name=f"fast_{one.name}", statement=statement, published=None)
+        for original in (original for original in topic.describe(fast) if not original.obstacle):
+            yield replace(
+                original,
+                name=f"{fast.bed.claim_prefix}_{original.name}",
+                statement=f"{original.statement} ({data}, after {fast.training_label} training.)",
+                published=None,
+            )
 
     again = replace(
         entry,
         name=f"fast_{entry.name}",
-        title=f"{entry.title.removesuffix(', by width')}: Fast training",
+        title=f"{entry.title.removesuffix(', by width')}: fast training",
         describe=lambda study: entry.describe(FastStudy(study)),
     )
     return again, about(again)(claims)
 
 
 _entries, _topics = zip(*(_repeated(*pair) for pair in REPEATED), strict=True)
-ENTRIES = tuple(replace(one, origin=PAPER) for one in (fast_accuracy, fast_audit, *_entries))
+_OWN_ENTRIES = fast_accuracy, fast_last_epoch, fast_audit
+ENTRIES = tuple(replace(entry, origin=PAPER) for entry in (*_OWN_ENTRIES, *_entries))
 TOPICS: tuple[Topic, ...] = fast_accuracy_claims, *_topics

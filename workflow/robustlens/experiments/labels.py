@@ -5,7 +5,7 @@ from operator import attrgetter
 from pathlib import Path
 
 from robustlens.attacks import ATTACKS
-from robustlens.datasets import DATASETS
+from robustlens.datasets import DATASETS, DIGITS
 from robustlens.models import OWN, display_name
 from robustlens.specs import (
     OFFICIAL,
@@ -60,7 +60,7 @@ def dataset_name(dataset: Dataset, role: str | None = None) -> str:
     """`role` is the dataset that digits stand in for."""
     if dataset.own:
         return dataset.name
-    if role and role != dataset.name:
+    if role and dataset.name == DIGITS != role:
         return f"Digits for {DATASETS[role].label}"
     is_sample = dataset.source and not is_official(dataset)
     label = DATASETS.find(dataset.name).label

@@ -33,6 +33,7 @@ DIGITS_SIDE = 32  # where they stand in for a dataset of any fixed size
 
 class Study:
     subject: Model | None = None  # If set, the bottleneck's targets study this network.
+    distortion_factor = 1.0  # how many times larger than on CIFAR-10 an attack's changes are
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -105,6 +105,16 @@ def check_architecture(arch: str) -> str:
     return name
 
 
+def beta_key(arch: str) -> str:
+    """Return the key under `bottleneck.beta`, and refuse a network that cannot be split."""
+    if not (family := family_of(arch)).bottleneck_beta:
+        raise RobustlensError(
+            f"The bottleneck's targets cannot split a {family.label}, since no last batch norm "
+            "feeds its head alone. Use a VGG, a WRN or a PreActResNet."
+        )
+    return family.bottleneck_beta
+
+
 def display_name(arch: str) -> str:
     family = family_of(arch)
     return family.label + re.sub(r"-w(\d+)$", r" (width \1)", arch.removeprefix(family.name))

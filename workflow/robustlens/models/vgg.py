@@ -13,6 +13,7 @@ from robustlens.models.layers import (
 )
 
 BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))  # convolutions, and channels over the first's
+SMALLEST_SIDE = 32  # Five poolings leave nothing of a smaller image.
 
 
 def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
@@ -29,7 +30,7 @@ def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
 
 
 class Vgg(nn.Module):
-    """`width` is the first block's channel count."""
+    """`width` is the first block's channel count. Small images, such as MNIST's, are padded."""
 
     def __init__(self, classes: int, standardize: Standardize | None, width: int = 64) -> None:
         super().__init__()
@@ -46,6 +47,9 @@ class Vgg(nn.Module):
         nn.init.zeros_(self.fc.bias)
 
     def forward(self, images: Tensor) -> Tensor:
+        down, across = (max(SMALLEST_SIDE - side, 0) for side in images.shape[2:])
+        if down or across:
+            images = F.pad(images, (across // 2, (across + 1) // 2, down // 2, (down + 1) // 2))
         features = self.block2(self.block1(self.standardize.apply_to(images)))
         features = self.block5(self.block4(self.block3(features)))
         logits: Tensor = self.fc(self.avgpool(features).flatten(1))

@@ -87,7 +87,13 @@ def _of_network(network: Network) -> dict[str, Any]:
     if not isinstance(network, Model):
         return found
     objective, recipe = network.objective, asdict(network.recipe)
-    shown = ("clean_weight", "divergence_weight", "clean_start", "weight_perturbation")
+    shown: tuple[str, ...] = (
+        "clean_weight",
+        "divergence_weight",
+        "clean_start",
+        "weight_perturbation",
+    )
+    shown += ("eps_warm_up",)
     trained = _of_attack(objective.attack)
     trained["attack"] = "+".join(one.name for one in objective.attacks) or None
     return (

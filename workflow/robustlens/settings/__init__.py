@@ -229,9 +229,10 @@ class Joint(Section):
 
 
 class Fast(Section):
-    network: Architecture
+    dataset: Annotated[str, one_of("dataset", ("cifar10", "mnist"))]
+    network: Architecture | None
     train: Run
-    standard_epochs: Epochs
+    standard_epochs: Epochs | None
     images: Samples
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
-from robustlens.models import family_of
+from robustlens.models import beta_key
 from robustlens.settings.fields import (
     Architectures,
     Count,
@@ -92,10 +92,6 @@ class Bottleneck(Section):
     @field_validator("networks")
     @classmethod
     def _can_be_split(cls, networks: tuple[str, ...]) -> tuple[str, ...]:
-        for family in map(family_of, networks):
-            if not family.bottleneck_beta:
-                raise ValueError(
-                    f"a {family.label}'s last batch norm does not feed the head alone: use a VGG, "
-                    "a WRN or a PreActResNet"
-                )
+        for arch in networks:
+            beta_key(arch)
         return networks

@@ -54,6 +54,7 @@ class Run(Part):
     eps: Positive | None = None
     steps: Steps | None = None
     step_size: Positive | None = None
+    eps_warm_up: Share | None = None
     attack_mode: Annotated[str, one_of("attack_mode", ("eval", "train", "batch"))] | None = None
     clean_weight: Share | None = None
     clean_start: Share | None = None

@@ -241,6 +241,7 @@ class Objective(Spec):
     more_attacks: tuple[Attack, ...] = ()  # for a loss that trains against several threats
     weight_perturbation: float = 0.0  # AWP's, as a share of each weight's norm
     keeps_statistics: bool = False  # whether an attack in training mode leaves the running ones
+    eps_warm_up: float = 0.0  # the share of the steps over which the attack's budget rises
 
     @property
     def attacks(self) -> tuple[Attack, ...]:

@@ -63,6 +63,14 @@ class TrainingAttack:
                 mode.enter_context(keeping_buffers(network))
             yield
 
+    def at_share_of_budget(self, share: float) -> "TrainingAttack":
+        """Return the same attacks with `share` times their budgets."""
+        first, *others = (
+            _changed(method, {"eps": share * method.settings["eps"]})
+            for method in (self.method, *self.more_methods)
+        )
+        return replace(self, method=first, more_methods=others)
+
     @property
     def each(self) -> list["TrainingAttack"]:
         """One attack for each threat."""

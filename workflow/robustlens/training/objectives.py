@@ -74,7 +74,7 @@ class BatchLoss:
         self._kind, self._forward, self._generator = parts.loss, forward, generator
         self.epoch, self.progress = 1, 0.0
         self._runs: list[Callable[[Search], Tensor]] = [lambda find: find()]  # The last one holds.
-        self._attack = None
+        self._attack, self._eps_warm_up = None, objective.eps_warm_up
         if parts.attacks:
             runs, (first, *others) = self._runs, parts.attacks
             self._attack = TrainingAttack(
@@ -89,7 +89,8 @@ class BatchLoss:
         # A graph would replay the first value of `progress` or `epoch` for ever.
         self.replayable = (
             (self._kind.replayable or getattr(self.code, "replayable", False))
-            and not (objective.weight_perturbation or self.asks_for & {"progress", "epoch"})
+            and not (objective.weight_perturbation or objective.eps_warm_up)
+            and not self.asks_for & {"progress", "epoch"}
             and all(map(_is_replayable, parts.attacks))
         )
 
@@ -105,9 +106,12 @@ class BatchLoss:
         # A user's loss gets what a plain loop would: contiguous images, and the network's outputs.
         is_users = self._kind.is_plugin
         images = batch.images.contiguous() if is_users else batch.images
+        attack = self._attack
+        if attack and self.progress < self._eps_warm_up:
+            attack = attack.at_share_of_budget(self.progress / self._eps_warm_up)
         with self._forward.running(), nullcontext() if is_users else self._forward.giving_logits():
             network = self._forward.network
-            return self._scores(self.code(network, images, batch.labels, self._attack, **keywords))
+            return self._scores(self.code(network, images, batch.labels, attack, **keywords))
 
     @contextmanager
     def searching_with(self, run: Callable[[Search], Tensor]) -> Iterator[None]:

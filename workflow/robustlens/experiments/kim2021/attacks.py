@@ -28,7 +28,6 @@ RIVALS = {
     "NRF, random mask": ("nrf", "random-mask"),
     "NRF, all channels": ("nrf", "all-channels"),
 }
-AVERAGED = f"Accuracy averaged over RMS limits up to {2 * PAPER_RMS:g}"
 
 
 @table(
@@ -125,7 +124,7 @@ def ib_nrf(study: Study) -> Grid:
             tuple(Statistic(key, (one,)) for one in sweep) for key in ("rms", "accuracy")
         )
         by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
-        by_limit.append(_by_limit(label, sweep))
+        by_limit.append(_by_limit(study, label, sweep))
     panel = partial(Curves, y_label="Accuracy (%)", top=None)
     names = tuple(f"{c:g}" for c in settings.attacks.c_sweep)
     shown = {
@@ -140,11 +139,11 @@ def ib_nrf(study: Study) -> Grid:
 
 @about(ib_nrf)
 def ib_nrf_claims(study: Study) -> Iterator[Claim]:
-    left = _averaged(panels(ib_nrf, study)["by limit"])
+    left = _averaged(study, panels(ib_nrf, study)["by limit"])
     yield claim(
         "nrf_at_equal_distortion",
         "With the authors' step size, NRF beats CW at equal distortion.",
-        f"{AVERAGED}, CW minus NRF",
+        f"{_averaged_name(study)}, CW minus NRF",
         left["CW"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
@@ -152,7 +151,7 @@ def ib_nrf_claims(study: Study) -> Iterator[Claim]:
     yield claim(
         "nrf_needs_its_mask",
         "With the authors' step size, NRF beats NRF with a random mask at equal distortion.",
-        f"{AVERAGED}, random minus fitted mask",
+        f"{_averaged_name(study)}, random minus fitted mask",
         left["NRF, random mask"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
@@ -176,7 +175,7 @@ def ib_nrf_converged(study: Study) -> Grid:
         search = {"variant": variant, "steps": steps, "step_size": walk.step_size}
         sweep = tuple(subject.evaluation(name, images, c=c, **search) for c in walk.c_sweep)
         shown = label if steps == walk.steps else f"{label}, half the steps"
-        series.append(replace(_by_limit(shown, sweep), group=label))
+        series.append(replace(_by_limit(study, shown, sweep), group=label))
     panel = Curves("", tuple(series), "RMS change allowed", "Accuracy (%)", top=None)
     note = (
         f"Steps: {walk.steps} of {walk.step_size:g}. Each image counts with its closest success at "
@@ -187,11 +186,11 @@ def ib_nrf_converged(study: Study) -> Grid:
 
 @about(ib_nrf_converged)
 def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
-    left = _averaged(panels(ib_nrf_converged, study)["by limit"])
+    left = _averaged(study, panels(ib_nrf_converged, study)["by limit"])
     yield claim(
         "attacks_converged",
         "With short steps, CW and NRF have converged.",
-        f"{AVERAGED}, after half the steps minus after all",
+        f"{_averaged_name(study)}, after half the steps minus after all",
         {name: left[f"{name}, half the steps"] - left[name] for name in ("CW", "NRF")},
         within=BETTER,
         origin=CONTROL,
@@ -199,7 +198,7 @@ def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
     yield claim(
         "nrf_converged",
         "With both converged, NRF beats CW at equal distortion.",
-        f"{AVERAGED}, CW minus NRF",
+        f"{_averaged_name(study)}, CW minus NRF",
         left["CW"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
@@ -207,22 +206,32 @@ def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
     yield claim(
         "nrf_converged_needs_its_mask",
         "With both converged, NRF beats NRF with a random mask at equal distortion.",
-        f"{AVERAGED}, random minus fitted mask",
+        f"{_averaged_name(study)}, random minus fitted mask",
         left["NRF, random mask"] - left["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
 
 
-def _by_limit(label: str, sweep: tuple[Evaluation, ...]) -> Series:
-    within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in RMS_LIMITS)
-    return Series(label, "statistics", (), x=RMS_LIMITS, y=within)
+def _by_limit(study: Study, label: str, sweep: tuple[Evaluation, ...]) -> Series:
+    limits = tuple(study.distortion_factor * limit for limit in RMS_LIMITS)
+    within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in limits)
+    return Series(label, "statistics", (), x=limits, y=within)
 
 
-def _averaged(panel: Curves) -> dict[str, Quantity]:
+def _largest_averaged(study: Study) -> float:
+    return study.distortion_factor * (2 * PAPER_RMS)
+
+
+def _averaged_name(study: Study) -> str:
+    return f"Accuracy averaged over RMS limits up to {_largest_averaged(study):g}"
+
+
+def _averaged(study: Study, panel: Curves) -> dict[str, Quantity]:
+    largest = _largest_averaged(study)
     return {
         series.label: mean(
-            Quantity(((1, one),)) for one in series.y if 0 < (one.limit or 0) <= 2 * PAPER_RMS
+            Quantity(((1, cell),)) for cell in series.y if 0 < (cell.limit or 0) <= largest
         )
         for series in panel.series
     }

@@ -6,7 +6,7 @@ from typing import Any
 from robustlens.attacks import ATTACKS
 from robustlens.experiments.labels import dataset_name, training_name
 from robustlens.experiments.study import CIFAR10, Study, objective_of
-from robustlens.models import display_name, family_of
+from robustlens.models import beta_key, display_name
 from robustlens.specs import (
     TRAINING_REVISION,
     Attack,
@@ -62,7 +62,7 @@ class Subject:
     @property
     def beta(self) -> float:
         betas = self.study.settings.bottleneck.beta
-        by_dataset = getattr(betas, family_of(self.arch).bottleneck_beta)
+        by_dataset = getattr(betas, beta_key(self.arch))
         return float(getattr(by_dataset, self.dataset.replace("-", "_")))
 
     @property

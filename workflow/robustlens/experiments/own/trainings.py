@@ -123,6 +123,8 @@ class UsersStudy(Study):
         first, *more = (self._training_attack(one, run, loss) for one in self._threats(run, loss))
         # The scale's clean start would skip a user's own loss, which may not even attack.
         usual_start = 0.0 if loss.is_plugin else self.settings.training.clean_start
+        if run.eps_warm_up and not all(attack.eps for attack in (first, *more)):
+            raise RobustlensError("eps_warm_up needs an attack that has an `eps`. Leave it out.")
         mode = run.attack_mode or loss.attack_mode
         return replace(
             objective,
@@ -131,6 +133,7 @@ class UsersStudy(Study):
             clean_start=usual_start if run.clean_start is None else run.clean_start,
             evaluation_mode=mode == "eval",
             keeps_statistics=mode == "batch",
+            eps_warm_up=run.eps_warm_up or 0.0,
         )
 
     def _threats(self, run: Run, loss: LossKind) -> tuple[AttackChoice, ...]:
