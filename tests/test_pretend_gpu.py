@@ -1,5 +1,6 @@
 """The GPU's code paths, on a pretend device. Each runs in a process of its own."""
 
+import json
 import re
 import subprocess
 import sys
@@ -54,9 +55,29 @@ def test_a_small_card_recomputes_to_the_same_weights_or_is_refused():
     code, said = pretending("small_card")
     assert code == 0
     assert re.match(
-        r"recomputes: False\nrecomputes: True\n.*even if it recomputes.*batch_size", said
+        r"recomputes: False\n(recomputes: True\n){2}.*even if it recomputes.*batch_size", said
     )
 
 
 def test_planning_leaves_no_graph_behind():
     assert pretending("planning") == (0, "graphs left: 0\n")
+
+
+def test_attacks_fill_their_passes_and_seldom_wait_for_the_device():
+    code, said = pretending("counted_attacks")
+    lines = (json.loads(line) for line in said.splitlines() if line.startswith("{"))
+    counts = {name: own for line in lines for name, own in line.items()}
+    assert (code, [*counts]) == (0, ["linf", "apgd-ce", "square", "cw", "autoattack"])
+    for name, own in counts.items():
+        assert 0.2 < own["withstood"] < 0.8, name  # Otherwise it would be easy to fill a pass.
+        assert (own["waits"] <= 0.3, own["sizes"] <= 5, own["replayed"] > 0.7) == (True,) * 3, own
+        assert (own["fill"] > 0.8, own["alike"] > 0.99) == (True, True), own
+
+
+def test_a_replayed_pass_with_a_wrong_gradient_is_given_up():
+    code, said = pretending("faulty_replay")
+    assert (code, "as on the CPU: True" in said, "replayed pass gives other" in said) == (0, 1, 1)
+
+
+def test_an_extraction_waits_once_for_each_batch():
+    assert pretending("counted_extraction") == (0, "waits: 3\n")

@@ -9,7 +9,6 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import robustlens as rl
-from robustlens.attacks import base, carlini_wagner
 from robustlens.models import fast_forms
 
 pytestmark = pytest.mark.xdist_group("shortcuts")
@@ -82,10 +81,9 @@ def test_the_trained_networks_do_take_the_shortcuts(trained):
 def test_no_shortcut_leaves_more_images_standing(name, trained, monkeypatch):
     attack = rl.attacks.make(name, **SETTINGS[name])
     fast = standing(*trained, attack, until_fooled=True)
-    for module in (base, carlini_wagner):
-        monkeypatch.setattr(module, "fastest_form", lambda model, *_: fast_forms.Form(model))
+    monkeypatch.setattr(fast_forms, "fastest_form", lambda model, *_: fast_forms.Form(model))
     plain = standing(*trained, attack, until_fooled=False)
-    assert fast <= plain + 1  # Once an image is left, the others get other random starts.
+    assert fast <= plain
 
 
 @pytest.mark.usefixtures("in_bfloat16")

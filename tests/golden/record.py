@@ -1,6 +1,7 @@
 """Makes today's code the released code: `make release-record`.
 
-It refuses while a component gives other numbers under its old revision.
+It refuses while a component gives other numbers under its old revision. The exceptions are those
+named as arguments, whose method is the same and whose random draws alone have changed.
 """
 
 import contextlib
@@ -23,14 +24,20 @@ def write(path, entries):
 
 
 def main():
-    recorded, entries = golden(), {}
+    recorded, entries, changed = golden(), {}, []
     for key, component in COMPONENTS.items():
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             entries[key] = {"revision": revision_of(component), "numbers": probe(component)}
-        if key in recorded and recorded[key]["revision"] >= entries[key]["revision"]:
+        if (
+            key in recorded
+            and key not in sys.argv
+            and recorded[key]["revision"] >= entries[key]["revision"]
+        ):
             if not agree(component, entries[key]["numbers"], recorded[key]["numbers"]):
-                sys.exit(f"The {key} gives other numbers. Undo that, or raise its revision.")
+                changed.append(key)
             entries[key] = recorded[key]
+    if changed:
+        sys.exit(f"These give other numbers: {changed}. Undo that, or raise their revisions.")
     write(GOLDEN, entries)
     write(RELEASED, {key: component.code_hash for key, component in COMPONENTS.items()})
     networks = networks_of_the_scales()

@@ -1,28 +1,47 @@
 """What tests/test_pretend_gpu.py runs. Each function is named on the command line."""
 
+import copy
 import gc
+import json
 import sys
 import weakref
 from dataclasses import replace
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pretend_gpu
 import torch
 import yaml
 from pretend_gpu import GPU, aten, card
 from support import OBJECTIVES, TINY, all_results, noise_images, tiny_model, write_corruptions
 
+import robustlens as rl
 from robustlens import RobustlensError, cli, specs
+from robustlens.activations.extraction import extract
+from robustlens.activations.store import StoreWriter
 from robustlens.attacks import ATTACKS
+from robustlens.datasets import digits
+from robustlens.models.architectures import build as build_network
 from robustlens.pipeline.costs import Operation
 from robustlens.pipeline.resources import ON_GPU
 from robustlens.pipeline.sizes import size_at
 from robustlens.pipeline.speed import seconds_each
 from robustlens.pipeline.stages import job
+from robustlens.runtime.devices import to_float_images
 from robustlens.runtime.memory import GPU_MARGIN, GPU_RESERVE
+from robustlens.runtime.passes import Passes, fixed_sizes
 from robustlens.specs import audits
 from robustlens.training import trainer as trainers
 from robustlens.training.run import train
+
+COUNTED = {
+    "linf": {"eps": 0.012},
+    "apgd-ce": {"eps": 0.012, "steps": 30},
+    "square": {"eps": 0.012, "queries": 50},
+    "cw": {"c": 0.0004, "steps": 20},
+    "autoattack": {"eps": 0.012, "steps": 5, "queries": 20},
+}
 
 
 def kind_of(result):
@@ -112,10 +131,10 @@ def long_training(fault):
 
 
 def small_card():
-    """The weights are the same whether the step fits whole or not. Nothing smaller starts."""
+    """The weights are the same whether the step fits whole or not. One far too large is refused."""
     spec = replace(tiny_model(OBJECTIVES["trades"]), arch="ib-wrn-16-1")
     size, states = size_at(spec.arch, 32), []
-    for share in (9, 0.7, 0.1):
+    for share in (9, 0.7, 0.4, 0.05):
         room = 16 * size.weights + share * 2 * spec.recipe.batch_size * size.saved
         card.properties.total_memory = GPU_RESERVE + GPU_MARGIN * room
         try:
@@ -126,7 +145,80 @@ def small_card():
         trainer.train_epoch(1, lambda: None)
         states.append({key: one.cpu() for key, one in trainer.network.state_dict().items()})
         print(f"recomputes: {trainer.recomputes}")
-    torch.testing.assert_close(*states, rtol=0, atol=0)
+    for state in states[1:]:
+        torch.testing.assert_close(state, states[0], rtol=0, atol=0)
+
+
+def counted_attacks():
+    """Prints each attack's waits and passes, and whether its verdicts are the CPU's."""
+    passes, run = [], Passes.map
+
+    def counted(self, function, *rows, key=None):
+        if rows[0].is_cuda:
+            sizes = list(fixed_sizes(len(rows[0]), self.size(rows[0])))
+            passes.append((len(rows[0]), sizes, self.size(rows[0]), key is not None))
+        return run(self, function, *rows, key=key)
+
+    Passes.map, (model, images, labels) = counted, digits_task(2000)
+    on_gpu = copy.deepcopy(model).to(GPU)
+    for name, settings in COUNTED.items():
+        attack = rl.attacks.make(name, **settings)
+        card.waits, passes[:] = 0, []
+        found = rl.evaluate(on_gpu, images, labels, attack, 256).per_image
+        found = found.query("attack == @name")
+        sizes = [size for _, each, _, _ in passes for size in each]
+        counts = {
+            "waits": card.waits / len(sizes),
+            "fill": sum(count for count, *_ in passes) / sum(sizes),
+            "of_the_largest": sum(count for count, *_ in passes) / len(sizes) / passes[0][2],
+            "sizes": len(set(sizes)),
+            "replayed": sum(len(each) for _, each, _, keyed in passes if keyed) / len(sizes),
+            "withstood": (found["prediction"] == found["label"]).mean(),
+        }
+        # The CPU pools nothing, and fills its passes in another way.
+        first = rl.evaluate(model, images[:512], labels[:512], attack, 256).per_image
+        first = first.query("attack == @name")
+        counts["alike"] = np.isclose(first["l2"], found["l2"][:512], 1e-3).mean()
+        print(json.dumps({name: counts}))
+
+
+def digits_task(count):
+    """About half of these images withstand the attacks."""
+    pixels, labels = map(torch.from_numpy, digits.generate(count, 32, seed=0).train)
+    images = torch.nn.functional.avg_pool2d(to_float_images(pixels), 8)
+    torch.manual_seed(0)
+    model = build_network("wrn-10-1")
+    rl.train(model, images, labels, "standard", epochs=4, batch_size=64, augment=False)
+    return model.eval(), images, labels
+
+
+def faulty_replay():
+    """A graph that replays a gradient wrongly must not weaken the attack."""
+    model, images = build_network("wrn-10-1").eval(), torch.rand(16, 3, 8, 8)
+    attack, labels = rl.attacks.make("bim", eps=0.01, steps=12), model(images).argmax(1)
+    expected = attack(model, images, labels)
+
+    def spoil(operator, result, is_replay):
+        if is_replay and operator is aten.convolution_backward.default:
+            return result[0].flip(2), *result[1:]
+        return result
+
+    card.spoil = spoil
+    found = attack(model.to(GPU), images, labels)
+    print(f"as on the CPU: {(found == expected).float().mean() > 0.99}")
+
+
+def counted_extraction():
+    network, ids = build_network("wrn-10-1").eval(), np.arange(24)
+    batches, images, stored = np.split(ids, 3), torch.rand(24, 3, 8, 8), []
+    for device in ("cpu", GPU):
+        with h5py.File(f"{device}.h5", "w") as file:
+            writer, placed = StoreWriter(file, ids, ids, "", batches, [1]), network.to(device)
+            card.waits = 0
+            extract(placed, images.split(8), writer, 1, None, "pooled", with_moments=True)
+            stored.append(file["batches/2/gram"][:])
+    np.testing.assert_allclose(*stored, rtol=1e-4, atol=1e-4 * stored[0].max())
+    print(f"waits: {card.waits}")
 
 
 def planning():

@@ -29,7 +29,8 @@ WAITING = {
     *(aten.masked_select.default, aten.equal.default),
 }
 # `spoil` may change any result on the device, and `tape` is that of the capture under way.
-card = SimpleNamespace(tape=None, spoil=lambda operator, result, is_replay: result)
+# `waits` counts how often the host would have waited for a real device.
+card = SimpleNamespace(tape=None, spoil=lambda operator, result, is_replay: result, waits=0)
 
 
 class OnGpu(torch.Tensor):
@@ -110,7 +111,13 @@ def _run(operator, args, kwargs):
     may_mix = operator in CROSSING or (operator in INDEXING and isinstance(args[0], OnGpu))
     if on_host and is_any_there and not may_mix:
         raise RuntimeError(f"Expected all tensors to be on the same device: {operator}")
-    if card.tape is not None and (on_host or operator in WAITING or not ends_there):
+    is_masked = operator in INDEXING and any(
+        index is not None and index.dtype == torch.bool for index in args[1]
+    )
+    crosses = bool(on_host) or not ends_there
+    is_queued = kwargs.get("non_blocking") or (operator is aten.copy_.default and any(args[2:]))
+    card.waits += operator in WAITING or is_masked or (crosses and not is_queued)
+    if card.tape is not None and (crosses or is_masked or operator in WAITING):
         raise RuntimeError(f"operation not permitted when stream is capturing: {operator}")
     plain, options = tree_map(
         lambda one: one.held if isinstance(one, OnGpu) else one, (args, kwargs)
@@ -150,7 +157,12 @@ class _Generator(torch.Generator):
 
 
 class _Stream:
+    def __init__(self, device=None): ...
+
     def wait_stream(self, other): ...
+
+    def synchronize(self):
+        card.waits += 1
 
 
 class Graph:
@@ -168,9 +180,10 @@ class Graph:
 
 
 @contextlib.contextmanager
-def _capture(graph, stream=None):
+def _capture(graph, pool=None, stream=None):
     """A real capture runs nothing, so whatever this one wrote or drew is undone."""
     assert not gc.isenabled(), "A collection could free a graph, and so abort this capture."
+    card.waits += 1
     card.tape, random_state = [], torch.get_rng_state()
     try:
         yield
@@ -193,11 +206,13 @@ def install(gigabytes=16):
     torch.__future__.set_overwrite_module_params_on_conversion(True)
     torch.autograd.set_multithreading_enabled(False)
     card.properties = SimpleNamespace(
-        name="Pretend", major=6, minor=0, total_memory=gigabytes * 1e9
+        name="Pretend", major=6, minor=0, multi_processor_count=56, total_memory=gigabytes * 1e9
     )
     answers = {"is_available": True, "current_device": 0, "device_count": 1, "memory_allocated": 0}
     answers |= {"is_bf16_supported": False, "get_device_properties": card.properties}
-    answers |= dict.fromkeys(("_lazy_init", "set_rng_state", "manual_seed_all"))
+    answers |= dict.fromkeys(
+        ("_lazy_init", "set_rng_state", "manual_seed_all", "graph_pool_handle")
+    )
     answers |= {"get_rng_state": torch.zeros(1, dtype=torch.uint8)}
     for name, answer in answers.items():
         setattr(torch.cuda, name, lambda *_, answer=answer, **__: answer)

@@ -7,6 +7,7 @@ from masks import Around
 from torch import nn
 
 import robustlens as rl
+from robustlens.attacks.randomness import BatchGenerators
 from robustlens.attacks.victim import Victim
 from robustlens.models import fast_forms
 from robustlens.models.architectures import build
@@ -142,7 +143,7 @@ def test_a_copy_that_strays_on_attacked_images_is_given_up():
     assert norms_in(fastest_form(model, images).network) == 0
     attack, labels = rl.attacks.make("bim", steps=3), model(images).argmax(1)
     found, expected = (
-        attack.run(Victim(model, form), images, labels, torch.Generator())
+        attack.run(Victim(model, form), images, labels, BatchGenerators.seeded([0], [6]))
         for form in (fastest_form(model, images), None)
     )
     assert not torch.equal(found, images)

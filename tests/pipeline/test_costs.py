@@ -120,21 +120,14 @@ def paper_jobs(settings=PAPER):
     return catalogue, [catalogue.result_at(job.path) for job in found]
 
 
-def test_every_job_of_the_paper_fits_a_16_gb_card_and_a_smaller_one_is_refused():
+def test_only_a_card_that_is_far_too_small_for_the_paper_is_refused():
     def on(gigabytes):
         limits = {"memory_gb": 64, "disk_gb": 800, "gpu_memory_gb": gigabytes}
         return load_settings({"scale": "paper", "limits": limits})
 
     _, jobs = paper_jobs()
-    check_limits(jobs, on(16.9), on_this_host=False)  # which is what a V100 of 16 GiB offers
-    # A T4 offers less, and so is refused the two robust ResNet-50s.
-    largest = [
-        job for job in jobs if isinstance(job, Model) and job.path.match("resnet-50/linf-*/*")
-    ]
-    check_limits([job for job in jobs if job not in largest], on(15.6), on_this_host=False)
-    assert len(largest) == 2
-    with pytest.raises(RobustlensError, match=r"resnet-50.*which has 15\.6 GB"):
-        check_limits(largest, on(15.6), on_this_host=False)
+    # The two robust ResNet-50s are estimated at 16.4 GB, and so may or may not fit a T4.
+    check_limits(jobs, on(15.6), on_this_host=False)
     with pytest.raises(RobustlensError, match=r"GB on its GPU, which has 8\.0 GB\. Lower"):
         check_limits(jobs, on(8), on_this_host=False)
 

@@ -15,7 +15,7 @@ from robustlens.analyses.comparison import side_of
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError, known_name
-from robustlens.evaluation.accuracy import usual_batch_size
+from robustlens.evaluation.pools import usual_batch_size
 from robustlens.reporting.notes import baseline_note, pooling_note
 from robustlens.runtime.sampling import deal_batches
 from robustlens.similarity import MEASURES

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from robustlens.attacks.losses import Loss
 from robustlens.attacks.norms import NORMS, Budget, Norm
+from robustlens.attacks.randomness import Randomness
 from robustlens.attacks.victim import Victim
 from robustlens.attacks.watching import Watched
 
@@ -16,14 +17,19 @@ STEADY = 0.75  # A step size is kept if more than this share of its steps raised
 L1 = NORMS["l1"]
 
 
+def random_start(images: Tensor, norm: Norm, eps: Budget, generator: Randomness) -> Tensor:
+    """Under l1 a run starts in larger balls, where it finds better pixels to spend eps on."""
+    return norm.random_point(images, 3 * eps if norm is L1 else eps, generator)
+
+
 def apgd(
     victim: Victim,
     images: Tensor,
     labels: Tensor,
+    start: Tensor,
     norm: Norm,
     eps: Budget,
     steps: int,
-    generator: Generator,
     loss: Loss,
     aims: Tensor | None = None,
 ) -> Tensor:
@@ -34,19 +40,17 @@ def apgd(
         return watched.slopes(points, loss)
 
     def beyond_budget(points: Tensor) -> tuple[Tensor, Tensor]:
-        return victim.slopes(points, loss, labels, aims, settled=False)[1:]
+        return victim.slopes(points, loss, labels, aims)[1:]
 
     if norm is L1:
-        # It starts in larger balls, where it finds better pixels to spend its budget on.
         early = min(math.ceil(0.3 * steps), (steps - 1) // 2)
-        best = L1.random_point(images, 3 * eps, generator)
+        best = start
         for factor in (3, 2):
             best = _sparse_climb(beyond_budget, best, images, factor * eps, early, watched)
         best = _sparse_climb(within_budget, best, images, eps, steps - 2 * early, watched)
     else:
-        start = norm.random_point(images, eps, generator)
         best = climb(within_budget, start, images, norm, eps, steps, lambda: watched.is_over)
-    return torch.where(watched.fooled.view(-1, 1, 1, 1), watched.fooling, best)
+    return watched.fooling_or(best)
 
 
 class _Walk:
@@ -118,12 +122,12 @@ def _sparse_climb(
     walk = _Walk(slopes, L1.project(start, images, eps))
     sizes = longest = eps * torch.ones_like(images[:, :1, :1, :1])
     changed = (walk.best != images).sum((1, 2, 3))
+    counts, most = _values_to_move(changed)
     for step in range(1, steps + 1):
         if watched.is_over:
             break
-        counts = (changed / 1.5).ceil().long().clamp_min(1)
         steepness = walk.gradient.abs()
-        steepest = steepness.flatten(1).topk(int(counts.max())).values
+        steepest = steepness.flatten(1).topk(most).values
         least = steepest.gather(1, counts[:, None] - 1).view(-1, 1, 1, 1)
         signs = walk.gradient.sign() * (steepness >= least)
         aimed = walk.points + sizes * signs / L1.length(signs).clamp_min(1)
@@ -133,7 +137,14 @@ def _sparse_climb(
             is_sparser = changed < 0.95 * earlier
             sizes = _choose(is_sparser, longest, sizes / 1.5).maximum(longest / 10)
             walk.go_back(is_sparser)
+            counts, most = _values_to_move(changed)
     return walk.best
+
+
+def _values_to_move(changed: Tensor) -> tuple[Tensor, int]:
+    """Return each image's count, and the largest of them."""
+    counts = (changed / 1.5).ceil().long().clamp_min(1)
+    return counts, int(counts.max())
 
 
 def _choose(rows: Tensor, chosen: Tensor, otherwise: Tensor) -> Tensor:

@@ -11,14 +11,16 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks import CUSTOMARY_BUDGETS, MOST_TARGETS
-from robustlens.attacks.apgd import apgd
+from robustlens.attacks.apgd import apgd, random_start
 from robustlens.attacks.base import Attack
 from robustlens.attacks.fab import fab
 from robustlens.attacks.losses import cross_entropy, logit_ratio, rivals_of
 from robustlens.attacks.norm_balls import check_linf_budget
 from robustlens.attacks.norms import NORMS
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.runs import Run, all_rows, in_turn, sharing_passes
 from robustlens.attacks.square import square
-from robustlens.attacks.victim import Run, Victim, in_turn
+from robustlens.attacks.victim import Victim, rows_where
 from robustlens.errors import RobustlensError
 
 DRAWS = 20  # of a random model, for each gradient
@@ -32,7 +34,7 @@ class _InAnyNorm(Attack):
     eps: float
     norm: str = field(default="linf", kw_only=True)
 
-    reads_only_logits = may_round = confirms_its_parts = True
+    reads_only_logits = may_round = True
 
     def __post_init__(self) -> None:
         eps: Any = self.eps
@@ -49,55 +51,77 @@ class _InAnyNorm(Attack):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
+        generators = BatchGenerators.of_batch(generator, len(images))
         with torch.no_grad():
-            return self._attack(_Runs(self, Victim.of(model), images, labels, seed))
+            return self._attack(_Runs(self, Victim.of(model), images, labels, generators))
+
+    def run(
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        with torch.no_grad():
+            found = self._attack(_Runs(self, victim, images, labels, generators))
+        return self._finished(self._watched(victim, images, labels), found, images)
 
     @abstractmethod
     def _attack(self, runs: "_Runs") -> Tensor: ...
 
 
 class _Runs:
-    """The runs of each part, on one batch. Every part starts from the same seed."""
+    """The runs of each part, on the same images. Every part starts from the same seeds."""
 
     def __init__(
-        self, attack: _InAnyNorm, victim: Victim, images: Tensor, labels: Tensor, seed: int
+        self,
+        attack: _InAnyNorm,
+        victim: Victim,
+        images: Tensor,
+        labels: Tensor,
+        generators: BatchGenerators,
     ) -> None:
-        self._victim, self._images, self._labels, self._seed = victim, images, labels, seed
-        self._ball = NORMS[attack.norm], attack.eps
+        self._victim, self._images, self._labels = victim, images, labels
+        self._norm, self._eps, self._generators = (
+            NORMS[attack.norm],
+            attack.eps,
+            generators.spawned(),
+        )
         self.clean = victim.logits(images)
 
-    def on_all(self, run: Run) -> Tensor:
-        return run(torch.arange(len(self._images), device=self._images.device))
+    def on_all(self, part: str, steps: int, restarts: int) -> Tensor:
+        runs = self.of(part, steps, restarts=restarts)
+        if restarts == 1:
+            return next(runs)(all_rows(self._images))
+        return in_turn(self._victim, self._images, self._labels, runs)
 
     def on_the_correct(self, runs: Iterator[Run]) -> Tensor:
         is_correct = (self.clean.argmax(1) == self._labels) | (self._victim.draws > 1)
-        return in_turn(self._victim, self._images, self._labels, runs, torch.where(is_correct)[0])
+        return in_turn(self._victim, self._images, self._labels, runs, rows_where(is_correct))
 
-    def of(self, part: str, effort: int, count: int = 1) -> Iterator[Run]:
-        """`effort` is in steps or queries. `count` is of targets, or else of restarts."""
-        generator = Generator().manual_seed(self._seed)
-        search = {
-            "apgd-ce": partial(apgd, generator=generator, loss=cross_entropy),
-            "apgd-dlr": partial(apgd, generator=generator, loss=logit_ratio),
-            "square": partial(square, generator=generator),
-        }
-        search |= {"apgd-t": search["apgd-dlr"], "fab": partial(fab), "fab-t": partial(fab)}
+    def of(self, part: str, effort: int, targets: int = 1, restarts: int = 1) -> Iterator[Run]:
+        """`effort` is in steps or queries. Only a targeted part has several `targets`."""
+        if part == "square":
+            return iter([partial(self._square, effort)])
+        generators, is_apgd = self._generators.copy(), part.startswith("apgd")
 
-        def run(aims: Tensor | None, rows: Tensor) -> Tensor:
-            def against(victim: Victim, some: Tensor) -> Tensor:
-                aimed = {} if aims is None else {"aims": aims[rows[some]]}
-                batch = self._images[rows[some]], self._labels[rows[some]]
-                return search[part](victim, *batch, *self._ball, effort, **aimed)
+        def setup(aims: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
+            found = {} if aims is None else {"aims": aims[rows]}
+            if is_apgd:
+                ball = self._images[rows], self._norm, self._eps
+                found["start"] = random_start(*ball, generators.of(rows))
+            return found
 
-            at_boundary = not part.startswith("apgd")
-            return self._victim.confirmed(
-                against, self._images[rows], self._labels[rows], at_boundary
-            )
+        loss = cross_entropy if part == "apgd-ce" else logit_ratio
+        method: Any = partial(apgd, loss=loss) if is_apgd else fab
+        search = partial(method, norm=self._norm, eps=self._eps, steps=effort)
+        each = rivals_of(self.clean, self._labels, targets).T if part.endswith("-t") else [None]
+        setups = [partial(setup, aims) for aims in each] * restarts
+        return sharing_passes(self._victim, self._images, self._labels, search, setups, not is_apgd)
 
-        is_targeted = part.endswith("-t")
-        each = rivals_of(self.clean, self._labels, count).T if is_targeted else [None] * count
-        return (partial(run, aims) for aims in each)
+    def _square(self, queries: int, rows: Tensor) -> Tensor:
+        def against(victim: Victim, some: Tensor | slice) -> Tensor:
+            batch = self._images[rows[some]], self._labels[rows[some]]
+            generators = self._generators.copy().of(rows[some])
+            return square(victim, *batch, self._norm, self._eps, queries, generators)
+
+        return self._victim.confirmed(against, self._images[rows], self._labels[rows], True)
 
 
 @dataclass(frozen=True)
@@ -111,7 +135,7 @@ class ApgdCe(_InAnyNorm):
     part: ClassVar[str] = "apgd-ce"
 
     def _attack(self, runs: _Runs) -> Tensor:
-        return runs.on_all(next(runs.of(self.part, self.steps)))
+        return runs.on_all(self.part, self.steps, self.restarts or 1)
 
 
 class ApgdDlr(ApgdCe):
@@ -125,7 +149,8 @@ class ApgdT(ApgdCe):
     targets: int = MOST_TARGETS
 
     def _attack(self, runs: _Runs) -> Tensor:
-        return runs.on_the_correct(runs.of("apgd-t", self.steps, max(self.targets, 1)))
+        targets, restarts = max(self.targets, 1), self.restarts or 1
+        return runs.on_the_correct(runs.of("apgd-t", self.steps, targets, restarts))
 
 
 @dataclass(frozen=True)
@@ -178,11 +203,11 @@ class AutoAttack(_InAnyNorm):
         if parts != self.parts(4):
             message = f"With {classes} classes, AutoAttack runs {', '.join(parts)}."
             warnings.warn(message, stacklevel=3)
-        counts = {"apgd-t": MOST_TARGETS, "fab-t": MOST_TARGETS}
+        counts = {"apgd-t": {"targets": MOST_TARGETS}, "fab-t": {"targets": MOST_TARGETS}}
         if (self.norm, self.version) == ("l1", "standard"):
-            counts |= {"apgd-ce": L1_RESTARTS, "apgd-t": L1_TARGETS}
+            counts |= {"apgd-ce": {"restarts": L1_RESTARTS}, "apgd-t": {"targets": L1_TARGETS}}
         each = (
-            runs.of(part, self.queries if part == "square" else self.steps, counts.get(part, 1))
+            runs.of(part, self.queries if part == "square" else self.steps, **counts.get(part, {}))
             for part in parts
         )
         return runs.on_the_correct(run for part in each for run in part)

@@ -4,7 +4,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
 from numbers import Real
 from typing import Any, ClassVar
 
@@ -12,17 +11,15 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.attacks.losses import rivals_of
 from robustlens.attacks.masking import check_gradient, check_has_gradient
-from robustlens.attacks.victim import Victim, in_turn
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.victim import Victim
 from robustlens.attacks.watching import Displaced, Watched
 from robustlens.errors import RobustlensError, UnmeasurableError
-from robustlens.models.fast_forms import Form, fastest_form
-from robustlens.models.heads import Embedding
+from robustlens.models.fast_forms import Form, Forms
 from robustlens.models.streamlining import is_plain, streamlined
 from robustlens.runtime.checks import RANGE_TOLERANCE, check_answers_alone, is_random
-from robustlens.runtime.classifier import classifying
-from robustlens.runtime.modes import constant_weights, seed_global_state
+from robustlens.runtime.modes import private_random_state, seed_global_state
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 FEWEST_ROUNDED = 10  # steps
@@ -48,7 +45,6 @@ class Attack(ABC):
     reads_only_logits: ClassVar[bool] = False
     may_round: ClassVar[bool] = False  # whether that form may compute in bfloat16
     needs_gradient: ClassVar[bool] = True
-    confirms_its_parts: ClassVar[bool] = False  # whether it calls `Victim.confirmed` itself
 
     def __call__(
         self,
@@ -69,49 +65,70 @@ class Attack(ABC):
             generator = Generator()
             generator.seed()
         images = torch.as_tensor(images)
-        if not self.needs_labels:  # Each value of the embedding takes the place of a logit.
-            model, labels, until_fooled = Embedding(model), torch.zeros(len(images)), False
+        forms, generators = Forms(model), BatchGenerators.of_batch(generator, len(images))
+        if not self.needs_labels:
+            found = self.on_embedding(forms, images, generators)
         elif labels is None:
             raise RobustlensError("This attack needs labels. Pass them, or use objective=features.")
-        with classifying(model, images, labels) as task, constant_weights(model):
-            is_foreign = not is_plain(model)
-            draws = self._draws(model, task.images, generator) if is_foreign else 1
-            if is_foreign:
-                check_answers_alone(model, task.images)
-            if examines := is_foreign and self.needs_gradient:
-                check_has_gradient(model, task.images)
-            form = self._form(model, task.images) if draws == 1 else Form(model)
-            form = form if self.needs_labels else Form(form.network)
-            # Where only the last iterate counts, an earlier success is no reason to stop.
-            leaves = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
-            victim = Victim(model, form, draws, leaves)
-            found = self.run(victim, task.images, task.labels, generator)
-            if examines and self.needs_labels:
-                check_gradient(model, task.images, found, task.labels, is_random=draws > 1)
+        else:
+            with forms.classifying(images, labels) as task:
+                found = self.checked(forms, task.images, task.labels, generators, until_fooled)
         precision = torch.promote_types(images.dtype, torch.float32)
         found = found.to(images.device, precision)
         return found if found.shape == images.shape else found.expand_as(images).contiguous()
 
-    def run(self, victim: Victim, images: Tensor, labels: Tensor, generator: Generator) -> Tensor:
-        """All restarts and targets, inside `classifying`. No model is refused here."""
-        aims: list[Tensor | None] = [None]
-        if self.climbs_cross_entropy and (targets := getattr(self, "targets", None)):
-            aims = [*rivals_of(victim.logits(images), labels, targets).T]
-        aims *= int(getattr(self, "restarts", None) or 1)
+    def on_embedding(self, forms: Forms, images: Tensor, generators: BatchGenerators) -> Tensor:
+        """Move the images' embeddings, which takes no labels."""
+        with forms.of_embedding.classifying(images, torch.zeros(len(images))) as task:
+            found = self.checked(forms.of_embedding, task.images, task.labels, generators)
+        return found.expand_as(images)
 
-        def search(aim: Tensor | None, rows: Tensor | slice = slice(None)) -> Tensor:
-            batch, answers, aimed = images[rows], labels[rows], None if aim is None else aim[rows]
+    def checked(
+        self,
+        forms: Forms,
+        images: Tensor,
+        labels: Tensor,
+        generators: BatchGenerators,
+        until_fooled: bool = False,
+    ) -> Tensor:
+        """Attack one or more batches, and refuse a model that would only seem robust.
 
-            def against(target: Victim, some: Tensor) -> Tensor:
-                part = None if aimed is None else aimed[some]
-                return self._search(target, batch[some], answers[some], generator, part)
+        Call this within `forms.classifying()`.
+        """
+        model = forms.model
+        with private_random_state(images.device):
+            is_foreign = not is_plain(model)
+            draws = self._draws(model, images, generators.generators[0]) if is_foreign else 1
+            if is_foreign:
+                check_answers_alone(model, images)
+            if examines := is_foreign and self.needs_gradient:
+                check_has_gradient(model, images)
+            form = self._form(forms, images) if draws == 1 else forms.of(model)
+            form = form if self.needs_labels else forms.of(form.network)
+            # Where only the last iterate counts, an earlier success is no reason to stop.
+            leaves = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
+            victim = Victim(model, form, draws, leaves)
+            found = self.run(victim, images, labels, generators)
+            if examines and self.needs_labels:
+                logits = victim.exact_logits(found)
+                for rows, _ in generators.by_batch():
+                    batch = images[rows], found[rows], labels[rows], logits[rows]
+                    check_gradient(model, *batch, is_random=draws > 1)
+        return found
 
-            if self.confirms_its_parts:
-                return self._search(victim, batch, answers, generator, aimed)
-            return victim.confirmed(against, batch, answers)
+    def run(
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        """Attack batch after batch, inside `classifying`. No model is refused here.
 
-        runs = [partial(search, aim) for aim in aims]
-        return in_turn(victim, images, labels, runs) if runs[1:] else runs[0]()
+        An attack that can keep each image's draws apart replaces this, to let batches share passes.
+        """
+        return torch.cat(
+            [
+                self._confirmed(victim, images[rows], labels[rows], own.generators[0])
+                for rows, own in generators.by_batch()
+            ]
+        )
 
     @property
     def needs_labels(self) -> bool:
@@ -140,31 +157,36 @@ class Attack(ABC):
         seed_global_state(generator, images.device)
         return draws
 
-    def _form(self, model: nn.Module, images: Tensor) -> Form:
+    def _form(self, forms: Forms, images: Tensor) -> Form:
         if self.reads_only_logits:
             # Confirming a rounded search takes a pass in float32, which a few steps do not repay.
             is_long = (
                 getattr(self, "steps", 1) is None or getattr(self, "steps", 1) >= FEWEST_ROUNDED
             )
-            return fastest_form(model, images, self.may_round and is_long and self.needs_labels)
-        return Form(streamlined(model))
+            return forms.fastest(images, self.may_round and is_long and self.needs_labels)
+        return forms.of(streamlined(forms.model))
 
-    def _search(
-        self,
-        victim: Victim,
-        images: Tensor,
-        labels: Tensor,
-        generator: Generator,
-        aims: Tensor | None,
+    def _confirmed(
+        self, victim: Victim, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        watched = (
-            Watched(victim, images, labels, aims)
-            if self.needs_labels
-            else Displaced(victim, images)
-        )
-        attacked = victim if self.reads_only_logits else victim.form.network
-        attacked = watched if self.climbs_cross_entropy else attacked
-        found = self.perturb(attacked, images.clone(), labels, generator)
+        def against(searched: Victim, rows: Tensor | slice) -> Tensor:
+            watched = self._watched(searched, images[rows], labels[rows])
+            attacked = searched if self.reads_only_logits else searched.form.network
+            attacked = watched if self.climbs_cross_entropy else attacked
+            found = self.perturb(attacked, images[rows].clone(), labels[rows], generator)
+            return self._finished(watched, found, images[rows])
+
+        return victim.confirmed(against, images, labels)
+
+    def _watched(
+        self, victim: Victim, images: Tensor, labels: Tensor, aims: Tensor | None = None
+    ) -> Watched:
+        if self.needs_labels:
+            return Watched(victim, images, labels, aims)
+        return Displaced(victim, images)
+
+    def _finished(self, watched: Watched, found: Tensor, images: Tensor) -> Tensor:
+        """Check what the search found, and put any earlier success in its place."""
         self._check_result(found, images)
         found = found.detach().to(images)
         return watched.worst_case(found, images) if self.takes_worst_case else found
@@ -173,13 +195,15 @@ class Attack(ABC):
         name, eps = self.name or type(self).__name__, getattr(self, "eps", None)
         if not (isinstance(found, Tensor) and found.shape == images.shape):
             raise RobustlensError(f"{name} must return images of the shape that it was given.")
-        if not found.isfinite().all():
+        change = (found.detach() - images).flatten(1)
+        farthest = torch.linalg.vector_norm(change, self.budget_norm or math.inf, 1).max()
+        # One transfer brings all three to the host. A value that is not finite shows in each.
+        distance, low, high = torch.stack([farthest, found.min(), found.max()]).tolist()
+        if not math.isfinite(low + high):
             raise RobustlensError(
                 f"{name} gave images that are not finite. Check that the model's gradient is."
             )
         if isinstance(eps, Real) and self.budget_norm:
-            change = (found.detach() - images).flatten(1)
-            distance = float(torch.linalg.vector_norm(change, self.budget_norm, 1).max())
             rounding = 1e-7 * change.shape[1] ** (1 / self.budget_norm)  # of every pixel
             if distance > 1.0001 * float(eps) + max(rounding, RANGE_TOLERANCE / 10):
                 raise RobustlensError(
@@ -187,7 +211,7 @@ class Attack(ABC):
                     f"{eps:.4g}. Project its result or, if eps is no l-inf distance, set its "
                     "class's `budget_norm` to 2, 1 or None."
                 )
-        if found.min() < -RANGE_TOLERANCE or found.max() > 1 + RANGE_TOLERANCE:
+        if low < -RANGE_TOLERANCE or high > 1 + RANGE_TOLERANCE:
             raise RobustlensError(f"{name} gave pixels outside [0, 1]. Clamp its result.")
 
 
@@ -215,6 +239,11 @@ class IterativeAttack(Attack):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
+        return self.climbed(model, labels, self.search(images, generator))
+
+    def climbed(self, model: nn.Module, labels: Tensor, search: Search) -> Tensor:
+        """Take the steps of `search` up the cross-entropy."""
+
         def loss(candidates: Tensor) -> Tensor:
             if isinstance(model, Watched):
                 # This has the gradient of the loss, which is found in whichever way is fastest.
@@ -222,7 +251,7 @@ class IterativeAttack(Attack):
             # Summed, so that an image's gradient does not shrink with the size of its batch.
             return F.cross_entropy(model(candidates), labels, reduction="sum")
 
-        return ascend(self.search(images, generator), loss, self.steps)
+        return ascend(search, loss, self.steps)
 
 
 def ascend(search: Search, loss: Loss, steps: int) -> Tensor:

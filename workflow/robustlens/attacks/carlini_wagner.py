@@ -14,15 +14,21 @@ from robustlens.attacks.base import Attack
 from robustlens.attacks.geometry import direction
 from robustlens.attacks.losses import margins_of
 from robustlens.attacks.nearest import nearest_fooling
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.victim import Victim, rows_where
 from robustlens.bottleneck.controls import highest
 from robustlens.bottleneck.distillation import distill, noise_for
 from robustlens.bottleneck.split import Split
-from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.fast_forms import Form, Forms
 from robustlens.models.streamlining import is_plain
 
 LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
 
 Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and the summed cost
+
+
+def _hinge(logits: Tensor, labels: Tensor, aims: Tensor | None = None) -> Tensor:
+    return margins_of(logits, labels).relu()
 
 
 @dataclass(frozen=True)
@@ -39,25 +45,33 @@ class CarliniWagner(Attack):
     takes_worst_case = False  # It does so itself.
     reads_only_logits = True
 
+    def run(
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        """Nothing is drawn, so all batches go together."""
+        return self._confirmed(victim, images, labels, Generator())
+
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        result = images.clone()
-        with torch.no_grad():
-            correct = model(images.clone()).argmax(1) == labels  # the others are their own closest
-        if correct.any():
-            images, labels = images[correct], labels[correct]
-            result[correct] = (
-                nearest_fooling(model, images, labels, self.steps, self.step_size)
+        result, victim = images.clone(), Victim.of(model)
+        # An image that is misclassified already is its own closest.
+        if len(rows := rows_where(victim.logits(images).argmax(1) == labels)):
+            images, labels = images[rows], labels[rows]
+            result[rows] = (
+                nearest_fooling(victim, images, labels, self.steps, self.step_size)
                 if self.c is None
                 else self._minimise(images, labels, self._cost(model, images, labels))
             )
         return result
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
+        victim = Victim.of(model)
+
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
-            logits = model(candidates.clone())
-            return logits, cast(float, self.c) * margins_of(logits, labels).relu().sum()
+            logits, _, gradient = victim.slopes(candidates.detach(), _hinge, labels)
+            # This sum has the gradient of c times the margins that are left.
+            return logits, cast(float, self.c) * (candidates * gradient).sum()
 
         return cost
 
@@ -97,10 +111,16 @@ class Nrf(CarliniWagner):
     sign: ClassVar[int] = 1
     reads_only_logits = False
 
-    def _form(self, model: nn.Module, images: Tensor) -> Form:
+    def run(
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        """A layer of the whole batch is read at once, so each batch goes alone."""
+        return Attack.run(self, victim, images, labels, generators)
+
+    def _form(self, forms: Forms, images: Tensor) -> Form:
         """Folding leaves the output of our networks' last batch norm, but perhaps not `layer`'s."""
-        may_fold = self.layer is None and is_plain(model)
-        return fastest_form(model, images) if may_fold else super()._form(model, images)
+        may_fold = self.layer is None and is_plain(forms.model)
+        return forms.fastest(images) if may_fold else super()._form(forms, images)
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
         split = Split.at(model, self.layer)

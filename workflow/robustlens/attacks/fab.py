@@ -1,7 +1,9 @@
 """One run of the Fast Adaptive Boundary attack: Algorithm 1 of Croce and Hein 2020 (ICML, b)."""
 
+from functools import partial
+
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from robustlens.attacks.losses import lead
 from robustlens.attacks.norms import PER_IMAGE, Norm
@@ -36,7 +38,7 @@ def fab(
             (near / (near + far)).clamp_max(MOST_BIAS),
         ).clamp_(0, 1)
         distances = norm.length(changes := points - images)
-        logits = victim.logits(points, settled=distances.flatten() <= eps)
+        logits = victim.logits(points, settled=False)
         wrong = is_wrong(logits, labels).view(-1, 1, 1, 1)
         is_closer = wrong & (distances < least)
         best, least = torch.where(is_closer, points, best), torch.where(is_closer, distances, least)
@@ -52,11 +54,19 @@ def nearest_plane(
     Without `aims`, the class is the one whose boundary is nearest if the model were linear.
     """
     if aims is not None:
-        _, leads, gradient = victim.slopes(points, lead, labels, aims, settled=False)
+        _, leads, gradient = victim.slopes(points, lead, labels, aims)
         return leads.view(-1, 1, 1, 1), gradient
+    nearest = partial(_nearest_of_all_planes, victim.form.network, norm)
+    leads, gradient = victim.passes.map(nearest, points, labels)
+    return leads, gradient
+
+
+def _nearest_of_all_planes(
+    network: nn.Module, norm: Norm, points: Tensor, labels: Tensor
+) -> tuple[Tensor, Tensor]:
     with torch.enable_grad():
         variable = points.detach().requires_grad_()
-        logits = victim(variable, False)
+        logits = network(variable.clone())
         leads, gradient = torch.zeros_like(points[:, :1, :1, :1]), torch.zeros_like(points)
         least = torch.full_like(leads, torch.inf)
         for shift in range(1, classes := logits.shape[1]):

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
-from robustlens.models.fast_forms import Form
+from robustlens.models.fast_forms import Form, Forms
 from robustlens.runtime.modes import private_random_state, restore_modes, seed_global_state
 from robustlens.runtime.plugins import check_call, takes
 
@@ -40,8 +40,8 @@ class FunctionAttack(Attack):
         restore_modes(modes)
         return found.detach() if isinstance(found, Tensor) else found
 
-    def _form(self, model: nn.Module, images: Tensor) -> Form:
-        return Form(model)
+    def _form(self, forms: Forms, images: Tensor) -> Form:
+        return forms.of(forms.model)
 
 
 def plugin_attack(code: Any, name: str, keywords: Mapping[str, Any]) -> Attack:

@@ -10,7 +10,7 @@ import torch
 from torch import Generator, Tensor
 
 from robustlens.attacks.base import IterativeAttack, Search
-from robustlens.attacks.geometry import uniform
+from robustlens.attacks.randomness import uniform
 
 KERNEL_SIDE = 23
 MOST_ORIENTATIONS = 10

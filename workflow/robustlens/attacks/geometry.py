@@ -1,23 +1,9 @@
-"""Random draws and per-image norms."""
-
-from collections.abc import Sequence
+"""The length and the direction of each image's vector."""
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from robustlens.errors import RobustlensError
-
-
-def uniform(
-    shape: Sequence[int], like: Tensor, generator: Generator, low: float = 0, high: float = 1
-) -> Tensor:
-    """Drawn on the generator's device, so that a CPU generator gives one result everywhere."""
-    draws = torch.rand(tuple(shape), generator=generator, device=generator.device).to(like)
-    return low + (high - low) * draws
-
-
-def normal(shape: Sequence[int], like: Tensor, generator: Generator) -> Tensor:
-    return torch.randn(tuple(shape), generator=generator, device=generator.device).to(like)
 
 
 def lengths(vectors: Tensor) -> Tensor:

@@ -12,7 +12,8 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from robustlens.attacks.base import IterativeAttack, Search
-from robustlens.attacks.geometry import direction, normal, require_rgb_grid, shrink_to, uniform
+from robustlens.attacks.geometry import direction, require_rgb_grid, shrink_to
+from robustlens.attacks.randomness import normal, uniform
 
 COORDINATE_LIMIT = 2  # one quantisation step
 

@@ -7,13 +7,14 @@ since its long steps reach other parts of the boundary, and each success starts 
 import math
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
 from robustlens.attacks import MOST_TARGETS
-from robustlens.attacks.apgd import apgd
+from robustlens.attacks.apgd import apgd, random_start
 from robustlens.attacks.losses import cross_entropy, lead, rivals_of
 from robustlens.attacks.norms import PER_IMAGE, Norm
-from robustlens.attacks.victim import Victim, is_wrong
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.victim import Victim, is_wrong, rows_where
 
 INSIDE = 0.97  # the share of the least distance so far that APGD gets as its budget
 MOST_ROUNDS = 6
@@ -30,12 +31,14 @@ def least_distances(
     norm: Norm,
     steps: int,
     targets: int,
-    generator: Generator,
+    generators: BatchGenerators,
 ) -> Tensor:
     """Zero for an image that is wrong already, and infinite for one that was never fooled."""
     logits, distances = victim.logits(images), images.new_zeros(len(images))
     if not (correct := ~is_wrong(logits, labels)).any():
         return distances
+    generators = generators.of(rows_where(correct))
+    unused = generators.copy()
     search = _Search(victim, images[correct], labels[correct], norm)
     rows = torch.arange(len(search.images), device=images.device)
     for aims in search.nearest_classes(logits[correct], targets):
@@ -45,15 +48,16 @@ def least_distances(
         farthest = norm.length(torch.ones_like(images[:1])) / 2
         budgets = INSIDE * search.least[rows].view(-1, 1, 1, 1).minimum(farthest)
         batch = search.images[rows], search.labels[rows]
-        found = apgd(hasty, *batch, norm, budgets, steps, generator, cross_entropy)
+        start = random_start(batch[0], norm, budgets, generators.of(rows))
+        found = apgd(hasty, *batch, start, norm, budgets, steps, cross_entropy)
         fooled = search.keep(rows, found, victim.logits(found))
         if not len(rows := rows[fooled]):
             break
         search.walk(rows, found[fooled], None, max(steps // 4, 2))
     search.finish(max(steps // 4, 2))
-    if victim.form.doubt and (doubted := search.misled()).any():
+    if victim.form.doubt and len(doubted := rows_where(search.misled())):
         batch = search.images[doubted], search.labels[doubted]
-        again = least_distances(victim.plain, *batch, norm, steps, targets, generator)
+        again = least_distances(victim.plain, *batch, norm, steps, targets, unused.of(doubted))
         search.least[doubted] = search.least[doubted].minimum(again)
     return distances.masked_scatter(correct, search.least)
 
@@ -67,7 +71,7 @@ class _Search:
         """Of the likeliest wrong classes, the nearest (count, N) if the model were linear."""
         rivals, distances = rivals_of(logits, self.labels, MOST_TARGETS), []
         for aims in rivals.T:
-            _, leads, gradient = self._victim.slopes(self.images, lead, self.labels, aims, False)
+            _, leads, gradient = self._victim.slopes(self.images, lead, self.labels, aims)
             change = self._norm.to_plane(self.images, gradient, -leads.view(-1, 1, 1, 1))
             is_reached = (gradient * change).sum(PER_IMAGE) >= -0.99 * leads
             distances.append(torch.where(is_reached, self._norm.length(change).flatten(), math.inf))
@@ -78,19 +82,20 @@ class _Search:
         fooled = is_wrong(logits, self.labels[rows])
         distances = self._norm.length(points - self.images[rows]).flatten()
         is_nearer = fooled & (distances < self.least[rows])
-        self._best[rows[is_nearer]] = points[is_nearer]
-        self.least[rows[is_nearer]] = distances[is_nearer]
+        self._best[rows] = torch.where(is_nearer.view(-1, 1, 1, 1), points, self._best[rows])
+        self.least[rows] = torch.where(is_nearer, distances, self.least[rows])
         return fooled
 
     def walk(self, rows: Tensor, points: Tensor, aims: Tensor | None, steps: int) -> None:
         images, labels, mean = self.images[rows], self.labels[rows], None
         for step in range(steps):
-            logits, leads, gradient = self._victim.slopes(points, lead, labels, aims)
+            logits, leads, gradient = self._victim.slopes(points, lead, labels, aims, settled=True)
             self.keep(rows, points, logits)
             leads, changes = leads.view(-1, 1, 1, 1), points - images
             mean = gradient if mean is None else torch.lerp(gradient, mean, MOMENTUM)
             cosine = (1 + math.cos(math.pi * step / steps)) / 2
-            pull = FIRST_PULL * cosine + 0.005 if changes.any() else 1
+            is_at_the_image = step == 0 and not changes.any()
+            pull = 1 if is_at_the_image else FIRST_PULL * cosine + 0.005
             rise = ((mean * changes).sum(PER_IMAGE, True) - leads).clamp_min(0)
             changes = torch.lerp(changes, self._norm.to_plane(images, mean, rise), pull)
             # Scaling makes up for what the pull left of the lead, and ends just past the boundary.

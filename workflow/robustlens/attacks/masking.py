@@ -6,8 +6,9 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.attacks.geometry import direction, uniform
+from robustlens.attacks.geometry import direction
 from robustlens.attacks.losses import margins_of
+from robustlens.attacks.randomness import uniform
 from robustlens.errors import UnmeasurableError
 from robustlens.runtime.memory import is_out_of_memory
 
@@ -52,10 +53,14 @@ def check_has_gradient(model: nn.Module, images: Tensor) -> None:
 
 @torch.no_grad()
 def check_gradient(
-    model: nn.Module, images: Tensor, attacked: Tensor, labels: Tensor, is_random: bool
+    model: nn.Module,
+    images: Tensor,
+    attacked: Tensor,
+    labels: Tensor,
+    logits: Tensor,
+    is_random: bool,
 ) -> None:
-    """On some of the images that withstood. Those that fell need no explanation."""
-    logits = model(attacked.clone())
+    """Examine some of the images that withstood. `logits` are those of the `attacked` images."""
     examined = min(max(len(images) // 8, FEWEST), MOST)
     rows = torch.where(logits.argmax(1) == labels)[0][:examined]
     batch = images[rows], attacked[rows], labels[rows]
@@ -83,12 +88,12 @@ def gradient_faults(
     )
     nudged = margins_of(model((images - NUDGE * slopes.sign().view_as(images)).clamp(0, 1)), labels)
     rounding = 1e-5 * logits.abs().amax(1).median()
-    is_constant = (logits == logits[:1]).all() and torch.equal(moved, margins) and len(logits) > 1
+    is_constant = (logits == logits[:1]).all() & (moved == margins).all() & (len(logits) > 1)
     is_flat = ~(slopes.any(1) | end_slopes.any(1))
     cosines = F.cosine_similarity(direction(slopes), direction(near_slopes))
     faults = {
         "is not finite": ~(slopes.isfinite() & end_slopes.isfinite()).all(1),
-        "is zero": is_flat & ~torch.as_tensor(is_constant),
+        "is zero": is_flat & ~is_constant,
         "is far too small for the way its output changes": (
             (moved - margins).abs() > 3 * JITTER * slopes.abs().sum(1) + rounding
         ),
@@ -98,10 +103,11 @@ def gradient_faults(
     # The last three can happen to a sound network at a kink, but not to half of its images.
     # They compare two passes, which says nothing of a random model.
     shares = (0, 0.05) if is_random else (0, 0.05, 0.5, 0.5, 0.5)
+    counts = torch.stack(list(faults.values())).sum(1).tolist()
     return [
-        Fault(text, int(found.sum()), len(images), is_absent=share < 0.5)
-        for (text, found), share in zip(faults.items(), shares, strict=False)
-        if found.sum() > share * len(images)
+        Fault(text, count, len(images), is_absent=share < 0.5)
+        for text, count, share in zip(faults, counts, shares, strict=False)
+        if count > share * len(images)
     ]
 
 

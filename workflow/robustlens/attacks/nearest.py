@@ -6,10 +6,11 @@ Distances and margins are in units of each image's own, so the scale of the logi
 import math
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from robustlens.attacks.geometry import lengths
-from robustlens.attacks.losses import margins_of
+from robustlens.attacks.losses import lead, margins_of
+from robustlens.attacks.victim import Victim
 
 ROUNDS = 4  # values of c for every image
 MOST_ROUNDS = 10  # for one that has not been fooled yet
@@ -20,16 +21,12 @@ HALVINGS = 10
 
 @torch.no_grad()
 def nearest_fooling(
-    model: nn.Module, images: Tensor, labels: Tensor, steps: int, step_size: float
+    victim: Victim, images: Tensor, labels: Tensor, steps: int, step_size: float
 ) -> Tensor:
     """All `images` are classified correctly. One that cannot be fooled is returned as it is."""
-    with torch.enable_grad():
-        variable = images.clone().requires_grad_()
-        logits = model(variable.clone())
-        margins = margins_of(logits, labels)
-        (slopes,) = torch.autograd.grad(margins.sum(), variable)
+    logits, leads, slopes = victim.slopes(images, lead, labels)
     clearance = CLEARANCE * logits.abs().amax(1)
-    margins = margins + clearance
+    margins = clearance - leads
     # The distance to the boundary if the model were linear, and later the least one found.
     farthest = math.sqrt(images[0].numel()) / 4
     reach = (margins / lengths(slopes).flatten()).nan_to_num(farthest).clamp(1e-6, farthest)
@@ -41,28 +38,32 @@ def nearest_fooling(
         (rows,) = torch.where(~is_fooled | (round_ < ROUNDS))
         if not len(rows):
             break
-        problem = _Problem(model, images[rows], labels[rows], clearance[rows])
+        problem = _Problem(victim, images[rows], labels[rows], clearance[rows])
         found, success = problem.minimise(
             best[rows], reach[rows], c[rows] / margins[rows], steps, step_size
         )
         found = problem.draw_in(found) if success.any() else found
         distances = lengths(found - images[rows]).flatten()
         is_nearer = success & (~is_fooled[rows] | (distances < reach[rows]))
-        best[rows[is_nearer]], reach[rows[is_nearer]] = found[is_nearer], distances[is_nearer]
-        is_fooled[rows[success]] = True
-        enough[rows[success]], too_low[rows[~success]] = c[rows[success]], c[rows[~success]]
+        best[rows] = torch.where(is_nearer.view(-1, 1, 1, 1), found, best[rows])
+        reach[rows] = torch.where(is_nearer, distances, reach[rows])
+        is_fooled[rows] = is_fooled[rows] | success
+        enough[rows] = torch.where(success, c[rows], enough[rows])
+        too_low[rows] = torch.where(success, too_low[rows], c[rows])
         c = torch.where(enough.isfinite(), (too_low + enough) / 2, 10 * c)
         reach = torch.where(is_fooled, reach, (2 * reach).clamp_max(farthest))
     return best
 
 
 class _Problem:
-    def __init__(self, model: nn.Module, images: Tensor, labels: Tensor, clearance: Tensor) -> None:
-        self._model, self._images, self._labels, self._clearance = model, images, labels, clearance
+    def __init__(self, victim: Victim, images: Tensor, labels: Tensor, clearance: Tensor) -> None:
+        self._victim, self._images, self._labels = victim, images, labels
+        self._clearance = clearance
 
     def _shortfall(self, candidates: Tensor) -> Tensor:
         """It is negative for a success."""
-        return margins_of(self._model(candidates.clone()), self._labels) + self._clearance
+        logits = self._victim.logits(candidates, settled=False)
+        return margins_of(logits, self._labels) + self._clearance
 
     def minimise(
         self, start: Tensor, reach: Tensor, c: Tensor, steps: int, step_size: float
@@ -81,8 +82,11 @@ class _Problem:
             adam.param_groups[0]["lr"] = step_size * (1 + math.cos(math.pi * step / steps))
             with torch.enable_grad():
                 candidates, squares = images + unit * latent, latent.square().mean((1, 2, 3))
-                shortfall = self._shortfall(candidates)
-                cost = area * (squares + c * shortfall.relu()).sum()
+                _, leads, gradient = self._victim.slopes(candidates.detach(), lead, self._labels)
+                shortfall = self._clearance - leads
+                # This has the gradient of the shortfall, for as long as that is positive.
+                hinge = -(candidates * gradient).sum((1, 2, 3)) * (shortfall > 0)
+                cost = area * (squares + c * hinge).sum()
                 (latent.grad,) = torch.autograd.grad(cost, latent)
             is_nearer = (shortfall < 0) & (squares < nearest)
             nearest = torch.where(is_nearer, squares, nearest)

@@ -1,13 +1,19 @@
 """Projected gradient ascent on the pixels (Madry et al. 2018), and its one-step form."""
 
-from dataclasses import dataclass, field
+from abc import abstractmethod
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack, IterativeAttack, Search
-from robustlens.attacks.geometry import direction, shrink_to, uniform
+from robustlens.attacks.geometry import direction, shrink_to
+from robustlens.attacks.losses import rivals_of
 from robustlens.attacks.norms import NORMS
+from robustlens.attacks.randomness import BatchGenerators, Randomness, uniform
+from robustlens.attacks.runs import all_rows, in_turn, sharing_passes
+from robustlens.attacks.victim import Victim
 from robustlens.errors import RobustlensError
 
 
@@ -34,6 +40,55 @@ class _OnPixels(Attack):
         if not self.needs_labels and (self.restarts or self.targets):
             raise RobustlensError("objective=features has no classes, so no restarts or targets.")
 
+    @property
+    @abstractmethod
+    def walk(self) -> "_Walk":
+        """The attack whose steps each run takes."""
+
+    def perturb(
+        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
+    ) -> Tensor:
+        return self.walk.climbed(model, labels, self.walk.search(images, generator))
+
+    def run(
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        walk, targets = self.walk, list[Tensor | None]([None])
+        if self.targets:
+            targets = [*rivals_of(victim.logits(images), labels, self.targets).T]
+
+        def setup(aims: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
+            start = walk.search(images[rows], generators.of(rows)).start
+            return {"start": start} | ({} if aims is None else {"aims": aims[rows]})
+
+        def search(
+            victim: Victim, images: Tensor, labels: Tensor, start: Tensor, **aims: Tensor
+        ) -> Tensor:
+            watched = self._watched(victim, images, labels, **aims)
+            found = walk.climbed(
+                watched, labels, replace(walk.search_from(start, images), start=start)
+            )
+            return self._finished(watched, found, images)
+
+        setups = [partial(setup, aims) for aims in targets] * (self.restarts or 1)
+        runs = sharing_passes(victim, images, labels, search, setups)
+        return in_turn(victim, images, labels, runs) if setups[1:] else next(runs)(all_rows(images))
+
+
+@dataclass(frozen=True)
+class _Walk(_OnPixels, IterativeAttack):
+    """Its latent is the image itself, and its only random draw is where it starts."""
+
+    @property
+    def walk(self) -> "_Walk":
+        return self
+
+    @abstractmethod
+    def search(self, images: Tensor, generator: Randomness) -> Search: ...
+
+    @abstractmethod
+    def search_from(self, start: Tensor, images: Tensor) -> Search: ...
+
 
 @dataclass(frozen=True)
 class LinfBounded(_OnPixels):
@@ -47,12 +102,12 @@ class LinfBounded(_OnPixels):
 
 
 @dataclass(frozen=True)
-class Linf(LinfBounded, IterativeAttack):
+class Linf(LinfBounded, _Walk):
     """The default step is eps / 4, or longer where few steps would not reach the budget."""
 
     step_size: float | None
 
-    def search(self, images: Tensor, generator: Generator) -> Search:
+    def search(self, images: Tensor, generator: Randomness) -> Search:
         offset = uniform(images.shape, images, generator, -self.eps, self.eps)
         return self.search_from(images + offset, images)
 
@@ -71,14 +126,14 @@ class Linf(LinfBounded, IterativeAttack):
 
 
 @dataclass(frozen=True)
-class L2(_OnPixels, IterativeAttack):
+class L2(_Walk):
     """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
 
     step_size: float | None
 
     budget_norm = 2
 
-    def search(self, images: Tensor, generator: Generator) -> Search:
+    def search(self, images: Tensor, generator: Randomness) -> Search:
         return self._search_at(uniform(images.shape, images, generator, -1, 1), images)
 
     def search_from(self, start: Tensor, images: Tensor) -> Search:
@@ -99,27 +154,29 @@ class L2(_OnPixels, IterativeAttack):
 
 
 @dataclass(frozen=True)
-class L1(_OnPixels, IterativeAttack):
+class L1(_Walk):
     """The changes add up to at most eps. By default a step is that long too."""
 
     step_size: float | None
 
     budget_norm = 1
 
-    def search(self, images: Tensor, generator: Generator) -> Search:
+    def search(self, images: Tensor, generator: Randomness) -> Search:
+        # Random pixels would keep the budget that they start with for many steps.
+        return self.search_from(NORMS["l1"].random_point(images, self.eps / 10, generator), images)
+
+    def search_from(self, start: Tensor, images: Tensor) -> Search:
         norm, size = NORMS["l1"], self.eps if self.step_size is None else self.step_size
 
         def step(pixels: Tensor, gradient: Tensor) -> Tensor:
             return norm.project(pixels + size * norm.ascent(gradient, pixels), images, self.eps)
 
-        # Random pixels would keep the budget that they start with for many steps.
-        start = norm.random_point(images, self.eps / 10, generator)
         return Search(start, lambda pixels: pixels, step)
 
 
 @dataclass(frozen=True)
 class _FromCleanImage(Linf):
-    def search(self, images: Tensor, generator: Generator) -> Search:
+    def search(self, images: Tensor, generator: Randomness) -> Search:
         return self.search_from(images, images)
 
 
@@ -127,11 +184,9 @@ class _FromCleanImage(Linf):
 class Fgsm(LinfBounded):
     """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
 
-    def perturb(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
-    ) -> Tensor:
-        one_step = _FromCleanImage(self.eps, steps=1, step_size=self.eps)
-        return one_step.perturb(model, images, labels, generator)
+    @property
+    def walk(self) -> _Walk:
+        return _FromCleanImage(self.eps, steps=1, step_size=self.eps)
 
 
 @dataclass(frozen=True)
@@ -150,11 +205,9 @@ class Bim(LinfBounded):
     steps: int | None
     step_size: float | None
 
-    def perturb(
-        self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
-    ) -> Tensor:
+    @property
+    def walk(self) -> _Walk:
         levels = 255 * self.eps
         steps = max(int(min(levels + 4, 1.25 * levels)), 1) if self.steps is None else self.steps
         size = max(1 / 255, self.eps / max(steps, 1)) if self.step_size is None else self.step_size
-        walk = _FromCleanImage(self.eps, steps, size)
-        return walk.perturb(model, images, labels, generator)
+        return _FromCleanImage(self.eps, steps, size)

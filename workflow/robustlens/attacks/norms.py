@@ -8,9 +8,10 @@ from abc import ABC, abstractmethod
 from typing import ClassVar
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from robustlens.attacks.geometry import direction, lengths, normal, uniform
+from robustlens.attacks.geometry import direction, lengths
+from robustlens.attacks.randomness import Randomness, normal, uniform
 
 Budget = float | Tensor
 PER_IMAGE = (1, 2, 3)
@@ -32,7 +33,7 @@ class Norm(ABC):
         """Into the ball around each image."""
 
     @abstractmethod
-    def random_point(self, images: Tensor, eps: Budget, generator: Generator) -> Tensor:
+    def random_point(self, images: Tensor, eps: Budget, generator: Randomness) -> Tensor:
         """On the ball's surface, before it is clipped."""
 
     @abstractmethod
@@ -57,7 +58,7 @@ class _Linf(Norm):
     def project(self, points: Tensor, images: Tensor, eps: Budget) -> Tensor:
         return torch.clamp(points, images - eps, images + eps).clamp_(0, 1)
 
-    def random_point(self, images: Tensor, eps: Budget, generator: Generator) -> Tensor:
+    def random_point(self, images: Tensor, eps: Budget, generator: Randomness) -> Tensor:
         noise = uniform(images.shape, images, generator, -1, 1)
         return (images + eps * noise / self.length(noise)).clamp(0, 1)
 
@@ -75,7 +76,7 @@ class _L2(Norm):
         norms = lengths(changes := points - images)
         return (images + changes * torch.where(norms > eps, eps / norms, 1.0)).clamp_(0, 1)
 
-    def random_point(self, images: Tensor, eps: Budget, generator: Generator) -> Tensor:
+    def random_point(self, images: Tensor, eps: Budget, generator: Randomness) -> Tensor:
         return (images + eps * direction(normal(images.shape, images, generator))).clamp(0, 1)
 
     def ascent(self, gradient: Tensor, points: Tensor) -> Tensor:
@@ -104,7 +105,7 @@ class _L1(Norm):
             low, high = torch.where(left > eps, middle, low), torch.where(left > eps, high, middle)
         return (images + signs * (sizes - high).clamp_(zero, room)).clamp_(0, 1)
 
-    def random_point(self, images: Tensor, eps: Budget, generator: Generator) -> Tensor:
+    def random_point(self, images: Tensor, eps: Budget, generator: Randomness) -> Tensor:
         return self.project(images + normal(images.shape, images, generator), images, eps)
 
     def ascent(self, gradient: Tensor, points: Tensor) -> Tensor:
@@ -143,8 +144,10 @@ def _fill_evenly(weights: Tensor, room: Tensor, total: Tensor, speeds: Tensor) -
     """All amounts grow at their `speeds` until they run out of room.
 
     The sum is concave and piecewise linear in the time, so Newton's method reaches it from below
-    in a few steps. That is several times faster than the sort of Croce and Hein 2020.
+    in a few steps. On a CPU that is several times faster than sorting.
     """
+    if weights.is_cuda:
+        return _fill_by_sorting(weights, room, total, speeds)
     rates, time = weights * speeds, torch.zeros_like(total)
     missing, growth = total, (rates * room.sign()).sum(PER_IMAGE, True)
     for _ in range(50):
@@ -155,3 +158,18 @@ def _fill_evenly(weights: Tensor, room: Tensor, total: Tensor, speeds: Tensor) -
         if ((missing <= 2e-6 * total) | (growth == 0)).all():
             break
     return amounts
+
+
+def _fill_by_sorting(weights: Tensor, room: Tensor, total: Tensor, speeds: Tensor) -> Tensor:
+    """Find the same amounts as Croce and Hein 2020 do, without ever waiting for the device.
+
+    Each of the sum's linear pieces lies above it, so the sum is reached at the latest of the times
+    at which those lines reach `total`.
+    """
+    rates = weights * speeds
+    order = torch.where(rates > 0, room / speeds, torch.inf).flatten(1).argsort()
+    gains, rates = (values.flatten(1).gather(1, order) for values in (weights * room, rates))
+    filled, growth = gains.cumsum(1) - gains, rates.flip(1).cumsum(1).flip(1)
+    times = torch.where(growth > 0, (total.flatten(1) - filled) / growth, 0)
+    time = times.amax(1).clamp_max(torch.finfo(times.dtype).max).view_as(total)
+    return torch.minimum(time * speeds, room)

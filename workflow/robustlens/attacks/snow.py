@@ -10,7 +10,8 @@ import torch.nn.functional as F
 from torch import Generator, Tensor
 
 from robustlens.attacks.base import IterativeAttack, Search
-from robustlens.attacks.geometry import require_rgb_grid, uniform
+from robustlens.attacks.geometry import require_rgb_grid
+from robustlens.attacks.randomness import uniform
 
 LAYERS = 7
 CELL = 4  # pixels between the flakes of one layer

@@ -4,16 +4,19 @@ As in AutoAttack, the images of a batch share each proposal's window.
 """
 
 import math
+from abc import ABC, abstractmethod
 from bisect import bisect_left
 from functools import cache
 
 import torch
-from torch import Generator, Tensor
+from torch import Tensor
 
-from robustlens.attacks.geometry import direction, uniform
+from robustlens.attacks.geometry import direction
 from robustlens.attacks.losses import margins_of
 from robustlens.attacks.norms import NORMS, Norm
-from robustlens.attacks.victim import Victim, is_wrong
+from robustlens.attacks.randomness import BatchGenerators, uniform
+from robustlens.attacks.runs import all_rows
+from robustlens.attacks.victim import Victim, is_time_to_look, is_wrong, rows_where
 
 FIRST_SHARE = 0.8  # of an image that a window covers
 HALVED_AFTER = 10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000  # queries
@@ -29,44 +32,66 @@ def square(
     norm: Norm,
     eps: float,
     queries: int,
-    generator: Generator,
+    generators: BatchGenerators,
 ) -> Tensor:
     """The first misclassified proposal, or else the one of lowest margin."""
-    proposer = (_Corners if norm.order == math.inf else _Bumps)(norm, eps, generator)
-    points = proposer.start(images)
-    result, rows = points.clone(), torch.arange(len(images), device=images.device)
-    logits = victim.logits(points)
+    kind = _Corners if norm.order == math.inf else _Bumps
+
+    def proposers_for(generators: BatchGenerators) -> list[tuple[slice, _Proposer]]:
+        return [(batch, kind(norm, eps, own)) for batch, own in generators.by_batch()]
+
+    proposers = proposers_for(generators)
+    points = torch.cat([proposer.start(images[batch]) for batch, proposer in proposers])
+    result, rows = points.clone(), all_rows(images)
+    logits = victim.logits(points, settled=False)
     margins, fooled = margins_of(logits, labels), is_wrong(logits, labels)
     for query in range(queries):
-        if fooled.any():
-            result[rows[fooled]] = points[fooled]
-            rows, images, labels, points, margins = (
-                one[~fooled] for one in (rows, images, labels, points, margins)
+        if is_time_to_look(query, images) and len(left := rows_where(~fooled)) < len(rows):
+            result[rows] = points
+            rows, images, labels, points, margins, fooled = (
+                values[left] for values in (rows, images, labels, points, margins, fooled)
             )
             if not len(rows):
                 break
+            proposers = proposers_for(generators.of(rows))
         share = FIRST_SHARE / 2 ** bisect_left(HALVED_AFTER, query)
         side = round(math.sqrt(share * images.shape[2:].numel()))
-        window, values = proposer.propose(points, images, side)
-        earlier, points[window] = points[window].clone(), values
-        logits = victim.logits(points)
-        found, fooled = margins_of(logits, labels), is_wrong(logits, labels)
-        is_kept = (found < margins) | fooled
-        margins = torch.where(is_kept, found, margins)
-        points[window] = torch.where(is_kept.view(-1, 1, 1, 1), values, earlier)
+        changes = []
+        for batch, proposer in proposers:
+            window, values = proposer.propose(points[batch], images[batch], side)
+            place = points[batch][window]
+            changes.append((batch, place, place.clone()))
+            place.copy_(values)
+        logits = victim.logits(points, settled=False)
+        found, wrong = margins_of(logits, labels), is_wrong(logits, labels)
+        is_kept = ((found < margins) | wrong) & ~fooled
+        margins, fooled = torch.where(is_kept, found, margins), fooled | wrong
+        for batch, place, earlier in changes:
+            place.copy_(torch.where(is_kept[batch].view(-1, 1, 1, 1), place, earlier))
     result[rows] = points
     return result
 
 
-class _Proposer:
-    def __init__(self, norm: Norm, eps: float, generator: Generator) -> None:
-        self._norm, self._eps, self._generator = norm, eps, generator
+class _Proposer(ABC):
+    """The proposals for one batch. `generators` draw for the images of it that are left."""
 
-    def _signs(self, like: Tensor, *shape: int) -> Tensor:
-        return uniform(shape, like, self._generator, -1, 1).sign()
+    def __init__(self, norm: Norm, eps: float, generators: BatchGenerators) -> None:
+        self._norm, self._eps = norm, eps
+        self._for_each, self._for_all = generators, generators.generators[0]
+
+    @abstractmethod
+    def start(self, images: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
+        """Return a window of the points, and new values for it."""
+
+    def _own_signs(self, images: Tensor, width: int = 1) -> Tensor:
+        """Draw signs for each image and channel."""
+        return uniform((*images.shape[:2], 1, width), images, self._for_each, -1, 1).sign()
 
     def _window(self, images: Tensor, side: int) -> Window:
-        draws = torch.rand(2, generator=self._generator, device=self._generator.device).cpu()
+        draws = torch.rand(2, generator=self._for_all)
         top, left = ((torch.tensor(images.shape[2:]) - side) * draws).long().tolist()
         return slice(None), slice(None), slice(top, top + side), slice(left, left + side)
 
@@ -75,12 +100,12 @@ class _Corners(_Proposer):
     """Under l-inf, a window of each channel moves to one end of its budget."""
 
     def start(self, images: Tensor) -> Tensor:
-        count, channels, _, width = images.shape
-        return (images + self._eps * self._signs(images, count, channels, 1, width)).clamp(0, 1)
+        return (images + self._eps * self._own_signs(images, images.shape[3])).clamp(0, 1)
 
     def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
         window = self._window(images, min(max(side, 1), *images.shape[2:]))
-        ends = images[window] + self._eps * self._signs(images, images.shape[1], 1, 1)
+        signs = uniform((images.shape[1], 1, 1), images, self._for_all, -1, 1).sign()
+        ends = images[window] + self._eps * signs
         return window, ends.clamp_(0, 1)
 
 
@@ -88,18 +113,18 @@ class _Bumps(_Proposer):
     """Under l2 and l1, the budget that two windows hold goes to a pair of bumps in the first."""
 
     def start(self, images: Tensor) -> Tensor:
-        count, channels, height, width = images.shape
+        height, width = images.shape[2:]
         side = max(min(height, width) // TILES, 1)
         changes, margin = torch.zeros_like(images), min(height, width) % side // 2
         for top in range(margin, height - side + 1, side):
             for left in range(margin, width - side + 1, side):
-                bump = self._bump(images, side) * self._signs(images, count, channels, 1, 1)
+                bump = self._bump(images, side) * self._own_signs(images)
                 changes[..., top : top + side, left : left + side] = bump
         return self._spent(changes, images)
 
     def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
         side, power = min(max(side, 3) | 1, *images.shape[2:]), self._norm.order
-        changes, (count, channels) = points - images, images.shape[:2]
+        changes, channels = points - images, images.shape[1]
         filled, emptied = self._window(images, side), self._window(images, side)
 
         def mass(values: Tensor) -> Tensor:
@@ -108,7 +133,7 @@ class _Bumps(_Proposer):
         def unit(values: Tensor) -> Tensor:
             return values / (mass(values) ** (1 / power) + 1e-12)
 
-        bump = self._bump(images, side) * self._signs(images, count, channels, 1, 1)
+        bump = self._bump(images, side) * self._own_signs(images)
         shape, before = unit(bump + unit(changes[filled])), mass(changes)
         changes[filled], changes[emptied] = 0, 0
         unused = (self._eps**power - before.sum(1, keepdim=True)).clamp_min(0) / channels
@@ -123,8 +148,8 @@ class _Bumps(_Proposer):
         return self._norm.project(images + changes, images, self._eps)
 
     def _bump(self, like: Tensor, side: int) -> Tensor:
-        bump = _bump_pair(side, self._norm.order).to(like)
-        return bump.T if self._signs(like, 1) > 0 else bump
+        bump = _bump_pair(side, self._norm.order).to(like, non_blocking=like.is_cuda)
+        return bump.T if torch.rand(1, generator=self._for_all) > 0.5 else bump
 
 
 @cache

@@ -15,30 +15,14 @@ from torch import Generator, Tensor, nn
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
+from robustlens.evaluation.pools import Pool, pools_for
 from robustlens.models.factories import is_from_factory
+from robustlens.models.fast_forms import Forms
 from robustlens.models.streamlining import is_ours
-from robustlens.runtime.classifier import classifying
+from robustlens.runtime.devices import on_host
 from robustlens.runtime.modes import seed_global_state
 
-# The same on every device, since an attack's random draws depend on the batches.
-BATCH_PIXELS = 256 * 32 * 32
-SEED_STRIDE = 2_654_435_761  # spreads seeds over the 32 bits that torch's CPU generator reads
-
 Columns = dict[str, NDArray[Any]]  # one row per image
-
-
-def usual_batch_size(source: ImageSource) -> int:
-    return max(BATCH_PIXELS // source.first().shape[2:].numel(), 32)
-
-
-def seeded_batches(
-    source: ImageSource, seed: int, batch_size: int | None, start: int = 0
-) -> Iterator[tuple[Tensor, Tensor, int]]:
-    """Images and labels from `start` on. Each batch has its own seed, so work can resume at any."""
-    size = usual_batch_size(source) if batch_size is None else batch_size
-    for images, labels in source.labelled_batches(size, start):
-        yield images, labels, (start + seed * SEED_STRIDE) % 2**32
-        start += size
 
 
 def evaluate_batches(
@@ -55,22 +39,17 @@ def evaluate_batches(
 
     Unless `with_answers`, only the attacked images are wanted, and the network may be an encoder.
     """
-    for images, labels, batch_seed in seeded_batches(source, seed, batch_size, start):
-        if not with_answers:
-            yield [_displaced(network, images, labels, one, batch_seed) for one in attacks if one]
-            continue
-        with classifying(network, images, labels) as task:
-            batch = _in_one_layout(network, task.images), task.labels
-            # A random model is judged on draws of its own, which no attack has seen.
-            seed_global_state(Generator().manual_seed(batch_seed + 1), task.images.device)
-            found = [
-                _measure(network, *batch, one, Generator().manual_seed(batch_seed), until_fooled)
-                for one in attacks
-            ]
-        for columns in found:
-            if "images" in columns:  # A network may have taken one channel of three equal ones.
-                columns["images"] = columns["images"].expand(-1, -1, -1, images.shape[1])
-        yield [{name: column.cpu().numpy() for name, column in one.items()} for one in found]
+    forms = Forms(network, batch_size)
+    for pool in pools_for(network, source, seed, batch_size, start):
+        if with_answers:
+            found = _measured(forms, pool, attacks, until_fooled)
+        else:
+            found = [_displaced(forms, pool, attack) for attack in attacks if attack]
+        arrays = [on_host(columns) for columns in found]
+        if not all(np.isfinite(column).all() for each in arrays for column in each.values()):
+            raise RobustlensError("The network's outputs are not finite. Check its weights.")
+        for rows in pool.batches:
+            yield [{name: column[rows] for name, column in each.items()} for each in arrays]
 
 
 def outcomes(network: nn.Module, source: ImageSource, attack: Attack | None) -> Columns:
@@ -90,31 +69,44 @@ def _in_one_layout(network: nn.Module, images: Tensor) -> Tensor:
     return images
 
 
-def _measure(
-    network: nn.Module,
-    images: Tensor,
-    labels: Tensor,
-    attack: Attack | None,
-    generator: Generator,
-    until_fooled: bool,
-) -> dict[str, Tensor]:
-    columns = {"labels": labels} | _predict(network, images, labels, "clean")
-    if attack:
-        adversarial = attack(network, images, labels, generator, until_fooled=until_fooled)
-        columns |= _predict(network, adversarial, labels, "adversarial")
-        columns |= _changes(images, adversarial)
-    if not all(column.isfinite().all() for column in columns.values()):
-        raise RobustlensError("The network's outputs are not finite. Check its weights.")
-    return columns
+def _measured(
+    forms: Forms, pool: Pool, attacks: Sequence[Attack | None], until_fooled: bool
+) -> list[dict[str, Tensor]]:
+    network = forms.model
+    with forms.classifying(pool.images, pool.labels) as task:
+        images, labels = _in_one_layout(network, task.images), task.labels
+        kinds: list[dict[str, Tensor]] = []
+        for attack in attacks:
+            kinds.append({"clean": images})
+            if attack and attack.needs_labels:
+                found = attack.checked(forms, images, labels, pool.generators(), until_fooled)
+                kinds[-1]["adversarial"] = found
+            elif attack:
+                kinds[-1]["adversarial"] = attack.on_embedding(forms, images, pool.generators())
+        answers: list[list[dict[str, Tensor]]] = [[] for _ in attacks]
+        for rows, seed in zip(pool.batches, pool.seeds, strict=True):
+            # A random model is judged on draws of its own, which no attack has seen.
+            seed_global_state(Generator().manual_seed(seed + 1), images.device)
+            for own, inputs in zip(answers, kinds, strict=True):
+                own.append({})
+                for kind, each in inputs.items():
+                    own[-1] |= _predict(network, each[rows], labels[rows], kind)
+    results = []
+    for batches, inputs in zip(answers, kinds, strict=True):
+        columns = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
+        if "adversarial" in inputs:
+            columns |= _changes(images, inputs["adversarial"])
+            # A network may have taken one channel of three equal ones.
+            columns["images"] = columns["images"].expand(-1, -1, -1, pool.images.shape[1])
+        results.append({"labels": labels} | columns)
+    return results
 
 
-def _displaced(
-    network: nn.Module, images: Tensor, labels: Tensor, attack: Attack, seed: int
-) -> Columns:
-    inputs = _in_one_layout(network, images)
-    adversarial = attack(network, inputs, labels, Generator().manual_seed(seed))
-    columns = {"labels": labels} | _changes(images, adversarial)
-    return {name: column.cpu().numpy() for name, column in columns.items()}
+def _displaced(forms: Forms, pool: Pool, attack: Attack) -> dict[str, Tensor]:
+    images = _in_one_layout(forms.model, pool.images)
+    adversarial = attack.on_embedding(forms, images, pool.generators())
+    precision = torch.promote_types(images.dtype, torch.float32)
+    return {"labels": pool.labels} | _changes(images, adversarial.to(images.device, precision))
 
 
 def _changes(images: Tensor, adversarial: Tensor) -> dict[str, Tensor]:

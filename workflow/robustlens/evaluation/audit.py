@@ -11,27 +11,31 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Generator, Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from robustlens.attacks import make
-from robustlens.attacks.apgd import apgd
+from robustlens.attacks.apgd import apgd, random_start
 from robustlens.attacks.least_distance import least_distances
 from robustlens.attacks.losses import cross_entropy, margins_of, unfooled_lead
 from robustlens.attacks.norms import NORMS
-from robustlens.attacks.victim import Victim, in_turn
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.runs import in_turn
+from robustlens.attacks.victim import Victim
 from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation import EFFORTS, PGD_STEPS, VERDICT_DRAWS
-from robustlens.evaluation.accuracy import seeded_batches
 from robustlens.evaluation.diagnosis import Victims, diagnose
+from robustlens.evaluation.pools import Pool, pools_for
 from robustlens.evaluation.records import UNMASKED, AuditRecord, Diagnosis, Shares
-from robustlens.runtime.classifier import Task, classifying
-from robustlens.runtime.modes import constant_weights, seed_global_state
+from robustlens.models.fast_forms import Forms
+from robustlens.runtime.classifier import Task
+from robustlens.runtime.modes import seed_global_state
 from robustlens.runtime.traits import traits_of
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import create_hdf5, open_hdf5
 
-Search = Callable[[Tensor, Tensor, Generator], Tensor]  # images and labels to attacked images
-Step = Callable[[Generator], None]
+Search = Callable[[Tensor, Tensor, BatchGenerators], Tensor]  # images and labels to attacked ones
+Step = Callable[[BatchGenerators], None]
 UNBOUNDED = {"eps": 1, "steps": 50, "step_size": 0.02}
 
 
@@ -49,33 +53,26 @@ class Auditor:
     def batches(
         self, model: nn.Module, source: ImageSource, batch_size: int | None = None
     ) -> Iterator[AuditRecord]:
-        diagnosis = None
-        for images, labels, seed in seeded_batches(source, self.seed, batch_size):
-            with classifying(model, images, labels) as task, constant_weights(model):
-                seed_global_state(Generator().manual_seed(seed), task.images.device)
+        diagnosis, forms = None, Forms(model, batch_size)
+        for pool in pools_for(model, source, self.seed, batch_size):
+            with forms.classifying(pool.images, pool.labels) as task:
+                seed_global_state(pool.generators().generators[0], task.images.device)
                 diagnosis = diagnosis or diagnose(model, task, self.norm, self.eps)
-                facts = (
-                    self.norm,
-                    self.eps,
-                    self.effort,
-                    self.origin,
-                    seed,
-                    diagnosis,
-                    labels.tolist(),
-                )
-                name = short_hash(repr(facts).encode() + images.cpu().numpy().tobytes())
+                settings = self.norm, self.eps, self.effort, self.origin
+                facts = *settings, pool.seeds, diagnosis, pool.labels.tolist()
+                name = short_hash(repr(facts).encode() + pool.images.cpu().numpy().tobytes())
                 with torch.no_grad():
-                    batch = _Batch(self, model, task, diagnosis)
-                    batch.finish(seed, self.folder and self.folder / f"{name}.h5")
+                    batch = _Batch(self, forms, task, diagnosis)
+                    batch.finish(pool, self.folder and self.folder / f"{name}.h5")
             yield batch.record
 
 
 class _Batch:
-    def __init__(self, audit: Auditor, model: nn.Module, task: Task, diagnosis: Diagnosis) -> None:
+    def __init__(self, audit: Auditor, forms: Forms, task: Task, diagnosis: Diagnosis) -> None:
         self._audit, self._effort, self._norm = audit, EFFORTS[audit.effort], NORMS[audit.norm]
-        self._images, self._labels = task.images, task.labels
-        self._victims = Victims(model, task.images, diagnosis, self._effort.draws)
-        self._judge = Victim(model, draws=VERDICT_DRAWS if diagnosis.is_random else 1)
+        self._images, self._labels, model = task.images, task.labels, forms.model
+        self._victims = Victims(forms, task.images, diagnosis, self._effort.draws)
+        self._judge = Victim(model, forms.of(model), VERDICT_DRAWS if diagnosis.is_random else 1)
         self._worst_images = task.images.clone()  # which a random model is asked about again
         clean = _array(self._judge.share_right(task.images, task.labels))
         self.record = AuditRecord(
@@ -88,12 +85,14 @@ class _Batch:
             logits=traits_of(model).logits,
         )
 
-    def finish(self, seed: int, path: Path | None) -> None:
+    def finish(self, pool: Pool, path: Path | None) -> None:
         done = self._resume(path) if path and path.exists() else 0
         for number, step in list(enumerate(self._steps(), 1))[done:]:
-            generator = Generator().manual_seed(int(short_hash(f"{seed} {number}".encode()), 16))
-            seed_global_state(generator, self._images.device)
-            step(generator)
+            seeds = [int(short_hash(f"{seed} {number}".encode()), 16) for seed in pool.seeds]
+            generators = BatchGenerators.seeded(seeds, pool.sizes)
+            for generator in generators.generators:
+                seed_global_state(generator, self._images.device)
+            step(generators)
             if path:
                 self._save(path, number)
 
@@ -143,10 +142,11 @@ class _Batch:
             yield partial(self._attack, f"{prefix}apgd-unfooled", partial(self._unfooled, victim))
 
     def _unfooled(
-        self, victim: Victim, images: Tensor, labels: Tensor, random: Generator
+        self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
         ball, steps = (self._norm, self._audit.eps), 2 * self._effort.steps
-        return apgd(victim, images, labels, *ball, steps, random, unfooled_lead)
+        start = random_start(images, *ball, generators)
+        return apgd(victim, images, labels, start, *ball, steps, unfooled_lead)
 
     def _run(self, name: str, victim: Victim, **settings: int) -> Search:
         attack = make(name, norm=self._audit.norm, eps=self._audit.eps, **settings)
@@ -157,25 +157,27 @@ class _Batch:
         attack = make(norm, eps=min(eps, 1) if norm == "linf" else eps, steps=PGD_STEPS)
         return partial(attack.run, victim)
 
-    def _one_step(self, victim: Victim, images: Tensor, labels: Tensor, _: Generator) -> Tensor:
+    def _one_step(
+        self, victim: Victim, images: Tensor, labels: Tensor, _: BatchGenerators
+    ) -> Tensor:
         step = self._norm.ascent(victim.slopes(images, cross_entropy, labels)[2], images)
         return self._norm.project(images + self._audit.eps * step, images, self._audit.eps)
 
-    def _random_points(self, images: Tensor, labels: Tensor, generator: Generator) -> Tensor:
+    def _random_points(self, images: Tensor, labels: Tensor, generators: BatchGenerators) -> Tensor:
         def draw(rows: Tensor) -> Tensor:
-            return self._norm.random_point(images[rows], self._audit.eps, generator)
+            return self._norm.random_point(images[rows], self._audit.eps, generators.of(rows))
 
         return in_turn(self._judge, images, labels, [draw] * self._effort.random_points)
 
     def _attack(
-        self, name: str, search: Search, generator: Generator, on_all: bool = False
+        self, name: str, search: Search, generators: BatchGenerators, on_all: bool = False
     ) -> None:
         record = self.record
         column = record.attacks.setdefault(name, np.full(len(record.labels), np.nan))
         if not len(rows := np.flatnonzero(record.clean if on_all else record.worst)):
             return
         images, labels = self._images[rows], self._labels[rows]
-        found = search(images, labels, generator)
+        found = search(images, labels, generators.of(self._on_device(rows)))
         shares = _array(self._judge.share_right(found, labels))
         column[rows] = np.fmin(column[rows], shares)
         is_worse = shares < record.worst[rows]
@@ -184,28 +186,35 @@ class _Batch:
         lengths = _array(self._norm.length(found - images).flatten()).clip(max=self._audit.eps)
         record.distances[rows] = np.fmin(record.distances[rows], np.where(shares, np.inf, lengths))
 
-    def _probe(self, name: str, search: Search, generator: Generator, of_fooled: bool) -> None:
+    def _probe(
+        self, name: str, search: Search, generators: BatchGenerators, of_fooled: bool
+    ) -> None:
         """On the images that PGD fooled, or else on those that withstood it."""
         column = self.record.probes[name] = np.full(len(self._labels), np.nan)
         if len(rows := np.flatnonzero(self.record.attacks["pgd"] == (0 if of_fooled else 1))):
-            found = search(self._images[rows], self._labels[rows], generator)
+            found = search(
+                self._images[rows], self._labels[rows], generators.of(self._on_device(rows))
+            )
             column[rows] = _array(self._judge.share_right(found, self._labels[rows]))
 
-    def _least_distance(self, generator: Generator) -> None:
+    def _least_distance(self, generators: BatchGenerators) -> None:
         record, effort, victims = self.record, self._effort, self._victims
         gains = (shares for name, shares in record.attacks.items() if name.startswith(UNMASKED))
         went_round = any((shares == 0).any() for shares in gains)
         victim = victims.unmasked[-1] if went_round else victims.likeliest(may_round=False)
         assert victim is not None
         batch = self._images, self._labels, self._norm
-        found = least_distances(victim, *batch, effort.steps, effort.curve_targets, generator)
+        found = least_distances(victim, *batch, effort.steps, effort.curve_targets, generators)
         record.distances[:] = np.minimum(record.distances, _array(found))
         record.attacks["least-distance"] = (_array(found) > record.eps).astype(np.float64)
         record.worst[:] = np.minimum(record.worst, record.attacks["least-distance"])
 
-    def _ask_again(self, _: Generator) -> None:
+    def _ask_again(self, _: BatchGenerators) -> None:
         """The least of several noisy shares is too low, so the worst images get fresh draws."""
         self.record.worst[:] = _array(self._judge.share_right(self._worst_images, self._labels))
+
+    def _on_device(self, rows: NDArray[np.intp]) -> Tensor:
+        return torch.from_numpy(rows).to(self._images.device)
 
     def _save(self, path: Path, done: int) -> None:
         with create_hdf5(path, "null") as file:

@@ -2,7 +2,6 @@
 
 from contextlib import suppress
 from dataclasses import astuple
-from functools import cache
 
 import torch
 import torch.nn.functional as F
@@ -15,7 +14,7 @@ from robustlens.attacks.norms import NORMS
 from robustlens.attacks.unmasking import Unmasked
 from robustlens.attacks.victim import Victim
 from robustlens.evaluation.records import Diagnosis
-from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.fast_forms import Form, Forms
 from robustlens.models.streamlining import is_plain
 from robustlens.runtime.checks import check_answers_alone, is_random
 from robustlens.runtime.classifier import Task
@@ -67,15 +66,15 @@ def _are_alike(first: Tensor, second: Tensor) -> bool:
 
 
 class Victims:
-    """The forms in which one batch's attacks search the model."""
+    """The forms in which an audit's attacks search the model. Use it within `forms.classifying`."""
 
     def __init__(
-        self, model: nn.Module, images: Tensor, diagnosis: Diagnosis, draws: int, hasty: bool = True
+        self, forms: Forms, images: Tensor, diagnosis: Diagnosis, draws: int, hasty: bool = True
     ) -> None:
-        self._model, self._images, self._diagnosis = model, images, diagnosis
+        self._forms, self._images, self._diagnosis = forms, images, diagnosis
         self._draws, self._hasty = draws if diagnosis.is_random else 1, hasty
-        self.direct = cache(self._direct)
-        self.unmasked = [self._victim(Form(Unmasked(model, *one))) for one in diagnosis.detours]
+        networks = (Unmasked(forms.model, *detour) for detour in diagnosis.detours)
+        self.unmasked = [self._victim(forms.of(network)) for network in networks]
 
     def likeliest(self, may_round: bool = True) -> Victim | None:
         """The one whose gradient is most likely to be of use, if any has one."""
@@ -83,10 +82,10 @@ class Victims:
             return self.unmasked[-1]
         return self.direct(may_round) if self._diagnosis.has_gradient else None
 
-    def _direct(self, may_round: bool = True) -> Victim:
+    def direct(self, may_round: bool = True) -> Victim:
         if self._diagnosis.is_masked or self._diagnosis.is_random:
-            return self._victim(Form(self._model))
-        return self._victim(fastest_form(self._model, self._images, may_round))
+            return self._victim(self._forms.of(self._forms.model))
+        return self._victim(self._forms.fastest(self._images, may_round))
 
     def _victim(self, form: Form) -> Victim:
-        return Victim(self._model, form, self._draws, self._hasty)
+        return Victim(self._forms.model, form, self._draws, self._hasty)

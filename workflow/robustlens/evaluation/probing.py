@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.accuracy import usual_batch_size
+from robustlens.evaluation.pools import usual_batch_size
 from robustlens.models.heads import Embedding
 from robustlens.runtime.checks import check_images, check_not_random
 from robustlens.runtime.devices import as_input

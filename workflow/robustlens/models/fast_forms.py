@@ -6,8 +6,10 @@ where that is native. Whichever of these the classifier does not survive is left
 
 import copy
 from collections import Counter, defaultdict
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -16,9 +18,13 @@ from torch import Tensor, nn
 from torch.autograd.graph import Node
 from torch.nn.utils import fuse_conv_bn_eval
 
-from robustlens.models.streamlining import is_ours, is_untouched
+from robustlens.models.heads import Embedding
+from robustlens.models.streamlining import is_ours, is_plain, is_untouched
+from robustlens.runtime.classifier import LogitReader, Task, classifying
 from robustlens.runtime.devices import has_bfloat16
+from robustlens.runtime.modes import constant_weights
 from robustlens.runtime.outputs import steps_to
+from robustlens.runtime.passes import Passes
 
 KNOWN_LAYERS = nn.Conv2d, nn.Linear, nn.BatchNorm2d
 PROBE_IMAGES = 2
@@ -29,11 +35,54 @@ CLOSE_IN_FLOAT32, CLOSE_IN_BFLOAT16 = (1e-4, 0.99), (0.02, 0.9)
 
 @dataclass(frozen=True)
 class Form:
-    """Where its two highest logits are within `doubt`, the original might answer otherwise."""
+    """Where its two highest logits are within `doubt`, the original might answer otherwise.
+
+    Without `passes`, a batch goes through it whole.
+    """
 
     network: nn.Module
     doubt: float = 0.0
     rounds: bool = False  # whether it computes in bfloat16
+    passes: Passes | None = None
+    replays: bool = False  # whether a GPU may replay it from a CUDA graph
+
+
+class Forms:
+    """A model that is attacked again and again. Each of its forms is built once, when first needed.
+
+    `batch_size` limits the images in a pass.
+    """
+
+    def __init__(self, model: nn.Module, batch_size: int | None = None) -> None:
+        self.model, self._batch_size = model, batch_size
+        self.passes = Passes(model, batch_size)
+        self._reader: LogitReader | None = None
+        self._fastest: dict[bool, Form] = {}
+
+    @contextmanager
+    def classifying(self, images: Tensor, labels: Any) -> Iterator[Task]:
+        """Forms are built and used inside this, where the model's weights are constant too."""
+        model = self.model
+        with classifying(model, images, labels, self._reader) as task, constant_weights(model):
+            self._reader = task.reader
+            yield task
+
+    def fastest(self, images: Tensor, may_round: bool = False) -> Form:
+        if may_round not in self._fastest:
+            form = fastest_form(self.model, images, may_round)
+            # Another's network may branch on its tensors, which a CUDA graph does not allow.
+            replays = is_plain(self.model) and form.network is not self.model
+            self._fastest[may_round] = replace(form, passes=self.passes, replays=replays)
+        return self._fastest[may_round]
+
+    def of(self, network: nn.Module) -> Form:
+        """Return the form of the model itself, or of a network that gives its very answers."""
+        return Form(network, passes=self.passes)
+
+    @cached_property
+    def of_embedding(self) -> "Forms":
+        """The forms in which each value of the embedding takes the place of a logit."""
+        return Forms(Embedding(self.model), self._batch_size)
 
 
 def fastest_form(model: nn.Module, images: Tensor, may_round: bool = False) -> Form:
@@ -122,9 +171,13 @@ def _doubt(
         variable = probe.detach().requires_grad_()
         logits = twin(variable.clone())
         gradient = _gradient(logits, trace.logits, variable)
-    error = float((logits.detach() - trace.logits).abs().max())
-    spread = float(trace.logits.max() - trace.logits.min())
-    cosine = F.cosine_similarity(gradient.flatten(), trace.gradient.flatten(), 0, 1e-30)
+    error, spread, cosine = torch.stack(
+        [
+            (logits.detach() - trace.logits).abs().max(),
+            trace.logits.max() - trace.logits.min(),
+            F.cosine_similarity(gradient.flatten(), trace.gradient.flatten(), 0, 1e-30),
+        ]
+    ).tolist()
     agrees = error <= tolerance * spread and cosine >= least_cosine
     # Other images may show a few times the probe's error, in each of two logits.
     return 6 * error + 1e-5 * spread if agrees else None
@@ -158,7 +211,7 @@ class _InBfloat16(nn.Module):
                     setattr(layer, key, nn.Parameter(weight.bfloat16(), requires_grad=False))
 
     def forward(self, images: Tensor) -> Tensor:
-        with torch.autocast(images.device.type, torch.bfloat16):
+        with torch.autocast(images.device.type, torch.bfloat16, cache_enabled=False):
             return cast(Tensor, self.twin(images)).float()
 
 

@@ -11,7 +11,7 @@ from robustlens.errors import RobustlensError
 from robustlens.pipeline.costs import cost_of
 from robustlens.pipeline.resources import gpus, memory_bytes
 from robustlens.pipeline.status import share_left
-from robustlens.runtime.memory import GB, GPU_RESERVE
+from robustlens.runtime.memory import FAR_OVER, GB, GPU_RESERVE
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Result
 
@@ -37,7 +37,8 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
                 f"{result.path} is to be trained on {wanted} GPUs, and this host shows {cards}. "
                 "Lower its `gpus`, which changes no model's name."
             )
-        if has_gpu and gpus(result, settings) and (least := GPU_RESERVE + cost.least_on_gpu) > card:
+        least = GPU_RESERVE + cost.least_on_gpu
+        if has_gpu and gpus(result, settings) and least > FAR_OVER * card:
             raise RobustlensError(
                 f"{result.path} would need about {least / GB:,.1f} GB on its GPU, which has "
                 f"{card / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "

@@ -15,8 +15,9 @@ from robustlens.attacks.losses import lead
 from robustlens.attacks.masking import has_gradient
 from robustlens.attacks.victim import Victim
 from robustlens.datasets.images import Images
+from robustlens.evaluation.pools import POOLED_ON_A_GPU
 from robustlens.identity.sources import importing_from_here
-from robustlens.models.fast_forms import Form, fastest_form
+from robustlens.models.fast_forms import Forms, fastest_form
 from robustlens.models.heads import Embedding
 from robustlens.pipeline.costs import Operation
 from robustlens.pipeline.sizes import network_of, size_at
@@ -85,11 +86,12 @@ def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.
 def _measuring(operation: Operation, device: torch.device) -> float:
     network = network_of(operation.subject).to(device).eval().requires_grad_(False)
     count, side = _batch_size(operation, device), operation.side
+    count *= POOLED_ON_A_GPU if device.type == "cuda" else 1
     images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
     embedding, labels = Embedding(network), torch.zeros(count, dtype=torch.long, device=device)
     with measuring(network):  # An embedding costs what logits do, and any network has one.
         form = fastest_form(embedding, images, may_round=operation.kind == "searching")
-        victim = Victim(embedding, Form(form.network))
+        victim = Victim(embedding, Forms(embedding).of(form.network))
         if not has_gradient(embedding, images):
             return _timed(lambda: float(victim.logits(images).sum())) / count
         return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)

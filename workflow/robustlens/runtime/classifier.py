@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -45,11 +45,16 @@ class Task:
 
 
 @contextmanager
-def classifying(model: nn.Module, images: Tensor, labels: Any) -> Iterator[Task]:
-    """Inside, the model is `measuring` and returns bare logits. Its layers keep their names."""
+def classifying(
+    model: nn.Module, images: Tensor, labels: Any, reader: "LogitReader | None" = None
+) -> Iterator[Task]:
+    """Inside, the model is `measuring` and returns bare logits. Its layers keep their names.
+
+    `reader` is that of an earlier task of this model. A copy that was made then needs it again.
+    """
     check_images(images)
     device = device_of(model, images.device)
-    targets = torch.from_numpy(class_indices(labels, len(images))).to(device)
+    targets = torch.from_numpy(class_indices(labels, len(images)))
     with (
         torch.inference_mode(False),
         measuring(model),
@@ -58,14 +63,14 @@ def classifying(model: nn.Module, images: Tensor, labels: Any) -> Iterator[Task]
     ):
         inputs = as_input(model, images).clamp_(0, 1)
         inputs = as_taken(model, inputs.to(torch.promote_types(inputs.dtype, torch.float32)))
-        reader = logit_reader(model, inputs[[0, -1]])
+        reader = reader or logit_reader(model, torch.cat([inputs[:1], inputs[-1:]]))
         if targets.max() >= reader.classes:
             raise RobustlensError(
                 f"Labels range over {int(targets.min())}..{int(targets.max())}, but the model's "
                 f"classes are 0..{reader.classes - 1}."
             )
         with reader.applied_to(model):
-            yield Task(inputs, targets.clone(), reader)
+            yield Task(inputs, targets.to(device, copy=True, non_blocking=True), reader)
 
 
 def readers_in_both_modes(model: nn.Module, images: Tensor) -> dict[bool, "LogitReader"]:
@@ -132,6 +137,7 @@ class LogitReader:
     # Probabilities are traced back through the model's own "squashing", or get a "logarithm".
     undoes: str = ""
     is_plain: bool = False  # whether the output is the logits already
+    squashing: _BeforeSquashing = field(default_factory=_BeforeSquashing, compare=False)
 
     @property
     def classes(self) -> int:
@@ -140,7 +146,7 @@ class LogitReader:
     @contextmanager
     def applied_to(self, model: nn.Module, only_in: bool | None = None) -> Iterator[None]:
         """Inside, the model returns its logits; with `only_in`, when its `training` is that."""
-        squashing = _BeforeSquashing()
+        squashing = self.squashing
 
         def logits(module: nn.Module, _inputs: Any, output: Any) -> Any:
             if only_in not in (None, module.training):

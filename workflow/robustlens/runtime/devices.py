@@ -1,12 +1,18 @@
 """Where tensors and networks live, and in which precision and layout."""
 
+from collections.abc import Callable, Mapping
+from functools import partial
 from itertools import chain
+from typing import Any, TypeVar
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robustlens.cards import of_each_card
 from robustlens.errors import RobustlensError
+
+Key = TypeVar("Key")
 
 
 def best_device() -> torch.device:
@@ -28,7 +34,31 @@ def device_of(network: nn.Module, default: torch.device) -> torch.device:
 def as_input(network: nn.Module, images: Tensor) -> Tensor:
     """A copy for the network's device and precision, which its in-place layers may overwrite."""
     dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
-    return images.detach().to(device_of(network, images.device), dtype, copy=True)
+    device = device_of(network, images.device)
+    return images.detach().to(device, dtype, copy=True, non_blocking=device.type == "cuda")
+
+
+def on_host(tensors: Mapping[Key, Tensor]) -> dict[Key, NDArray[Any]]:
+    """Copy tensors into arrays, and wait for their device only once."""
+    copies = {key: tensor.to("cpu", non_blocking=True) for key, tensor in tensors.items()}
+    for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
+        torch.cuda.current_stream(device).synchronize()
+    return {key: copy.numpy() for key, copy in copies.items()}
+
+
+def on_host_later(tensors: Mapping[Key, Tensor]) -> Callable[[], dict[Key, NDArray[Any]]]:
+    """Return a function with which another thread copies the tensors, beside a GPU's later work."""
+    device = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
+    if device is None:
+        return partial(on_host, tensors)
+    copying = torch.cuda.Stream(device)
+    copying.wait_stream(torch.cuda.current_stream(device))
+
+    def fetch() -> dict[Key, NDArray[Any]]:
+        with torch.cuda.stream(copying):
+            return on_host(tensors)
+
+    return fetch
 
 
 def has_bfloat16(device: torch.device) -> bool:

@@ -29,7 +29,7 @@ class Footprint:
 
 def footprint(network: nn.Module, forward: Callable[[Tensor], Any], image: Tensor) -> Footprint:
     """From what autograd saves for four images and not for two, which leaves out the weights."""
-    few, more = (_saved(network, forward, image[[0] * count]) for count in (2, 4))
+    few, more = (_saved(network, forward, torch.cat([image[:1]] * count)) for count in (2, 4))
     each = {part: (more[part] - few[part]) // 2 for part in more}
     outside, inputs = each.pop(OUTSIDE, 0), each.pop(INPUTS, 0)
     return Footprint(outside + sum(each.values()), outside + inputs, max(each.values(), default=0))

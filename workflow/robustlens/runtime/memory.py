@@ -14,6 +14,8 @@ from robustlens.errors import RobustlensError
 GB = 10**9
 GPU_RESERVE = GB  # for CUDA itself and its libraries' workspaces
 GPU_MARGIN = 1.25  # over what is saved for a backward pass, which also holds gradients
+# No card has confirmed the estimates of its memory, so only what exceeds it so often is refused.
+FAR_OVER = 2
 LARGEST_SIDE = 4096  # of an image, in pixels
 
 

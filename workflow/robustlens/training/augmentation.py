@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor
 
-from robustlens.attacks.geometry import uniform
+from robustlens.attacks.randomness import uniform
 from robustlens.runtime.devices import to_float_images
 from robustlens.specs import Recipe
 

@@ -14,7 +14,7 @@ from robustlens.errors import RobustlensError
 from robustlens.models.streamlining import is_ours
 from robustlens.runtime.classifier import LogitReader
 from robustlens.runtime.footprint import footprint, recomputing, room_on
-from robustlens.runtime.memory import GB
+from robustlens.runtime.memory import FAR_OVER, GB
 
 
 class Forward:
@@ -75,7 +75,7 @@ class Forward:
             each = footprint(self.network, self.network, examples)
         if (held := batch_size * passes_held) * each.whole <= room:
             return
-        if (needed := held * each.between + batch_size * each.block) > room:
+        if (needed := held * each.between + batch_size * each.block) > FAR_OVER * room:
             raise RobustlensError(
                 f"A step of this training needs about {needed / GB:,.1f} GB on the GPU even if it "
                 f"recomputes its activations, and {max(room, 0) / GB:,.1f} GB are left. Lower its "

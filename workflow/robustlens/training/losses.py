@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from robustlens.attacks.apgd import climb
 from robustlens.attacks.base import ascend
-from robustlens.attacks.geometry import direction, normal, shrink_to, uniform
+from robustlens.attacks.geometry import direction, shrink_to
 from robustlens.attacks.norm_balls import L2, Linf
 from robustlens.attacks.norms import NORMS, Norm
+from robustlens.attacks.randomness import normal, uniform
 from robustlens.errors import RobustlensError
 from robustlens.training.attacking import TrainingAttack
 from robustlens.training.augmentation import augmix

@@ -12,8 +12,8 @@ from robustlens.errors import RobustlensError
 from robustlens.runtime.memory import is_out_of_memory
 from robustlens.runtime.modes import in_true_float32, private_generators
 from robustlens.runtime.progress import logger
+from robustlens.runtime.replay import WARM_UP_CALLS
 from robustlens.specs import Attack, Dataset, Model, Objective, Recipe
-from robustlens.training.replay import WARM_UP_CALLS
 from robustlens.training.trainer import Speedups, Trainer
 
 BATCH, STEPS = 16, WARM_UP_CALLS + 3

@@ -8,11 +8,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from robustlens.runtime.replay import Replayed
 from robustlens.training.batches import Batch
 from robustlens.training.objectives import BatchLoss, Scores
 from robustlens.training.optimisers import Optimiser
 from robustlens.training.processes import Processes
-from robustlens.training.replay import Replayed
 from robustlens.training.weight_perturbation import perturbed_weights
 
 

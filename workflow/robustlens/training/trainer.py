@@ -19,6 +19,7 @@ from robustlens.runtime.devices import channels_last, has_bfloat16
 from robustlens.runtime.inputs import as_taken, check_takes
 from robustlens.runtime.modes import seed_everything
 from robustlens.runtime.plugins import check_call
+from robustlens.runtime.replay import autotuning
 from robustlens.specs import Model, Objective
 from robustlens.training import OPTIMISERS
 from robustlens.training.batches import Batch, Batches
@@ -129,7 +130,11 @@ class Trainer:
         set_training_mode(self.network, self._kept_in_evaluation)
         first, self._loss.epoch = (epoch - 1) * self.steps_per_epoch, epoch
         share = None
-        with self.processes.merging(self._untrained_tensors), torch.enable_grad():
+        with (
+            self.processes.merging(self._untrained_tensors),
+            torch.enable_grad(),
+            autotuning(self.batches.source.fills_batches),
+        ):
             for number, batch in enumerate(self.batches.epoch(epoch, self._generator)):
                 # A user's loader may give more batches than it announced.
                 step = first + min(number, self.steps_per_epoch - 1)

@@ -14,7 +14,8 @@ from robustlens.attacks import ATTACKS
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images, read_images
-from robustlens.evaluation.accuracy import evaluate_batches, usual_batch_size, without_images
+from robustlens.evaluation.accuracy import evaluate_batches, without_images
+from robustlens.evaluation.pools import usual_batch_size
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.progress import Progress
 from robustlens.runtime.traits import traits_of

@@ -1,0 +1,56 @@
+"""An evaluation's images, in batches that have their own seeds and in pools that share a device.
+
+The batches are the same on every device, since an attack's random draws depend on them. A GPU
+attacks several batches at once, so that the images which are left still fill its passes.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import accumulate, islice, pairwise
+
+import torch
+from torch import Tensor, nn
+
+from robustlens.attacks.randomness import BatchGenerators
+from robustlens.datasets.batching import ImageSource
+from robustlens.runtime.devices import device_of
+
+BATCH_PIXELS = 256 * 32 * 32
+POOLED_ON_A_GPU = 8  # batches
+SEED_STRIDE = 2_654_435_761  # spreads seeds over the 32 bits that torch's CPU generator reads
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Consecutive batches, with the size and the seed of each."""
+
+    images: Tensor
+    labels: Tensor
+    sizes: tuple[int, ...]
+    seeds: tuple[int, ...]
+
+    def generators(self) -> BatchGenerators:
+        return BatchGenerators.seeded(self.seeds, self.sizes)
+
+    @property
+    def batches(self) -> list[slice]:
+        return [slice(*ends) for ends in pairwise([0, *accumulate(self.sizes)])]
+
+
+def usual_batch_size(source: ImageSource) -> int:
+    return max(BATCH_PIXELS // source.first().shape[2:].numel(), 32)
+
+
+def pools_for(
+    model: nn.Module, source: ImageSource, seed: int, batch_size: int | None, start: int = 0
+) -> Iterator[Pool]:
+    """Yield the images from `start` on. A batch's place decides its seed, so work can resume."""
+    size = usual_batch_size(source) if batch_size is None else batch_size
+    count = POOLED_ON_A_GPU if device_of(model, torch.device("cpu")).type == "cuda" else 1
+    batches = source.labelled_batches(size, start)
+    while pooled := list(islice(batches, count)):
+        images, labels = zip(*pooled, strict=True)
+        firsts = range(start, start + size * len(pooled), size)
+        seeds = tuple((first + seed * SEED_STRIDE) % 2**32 for first in firsts)
+        yield Pool(torch.cat(images), torch.cat(labels), tuple(map(len, labels)), seeds)
+        start += size * len(pooled)

@@ -1,0 +1,127 @@
+"""CUDA graphs: a small network's step is thousands of tiny kernels, bound by their launches."""
+
+import gc
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from robustlens.runtime.progress import logger
+
+WARM_UP_CALLS = 3  # compile, choose algorithms and allocate before anything is recorded
+LARGEST_GAP = 0.05  # between a replayed result and the eager one, as a share of its length
+
+
+class Replayed:
+    """Runs `work` once per call, from a recorded graph after the first few.
+
+    `work` must read and write the same tensors each time, and never wait for the device.
+    It shares its stream and its memory with the graph that it lies `beside`.
+    """
+
+    def __init__(self, work: Callable[[], None], beside: "Replayed | None" = None) -> None:
+        self._work = work
+        self.calls = 0
+        self._stream: torch.cuda.Stream = beside._stream if beside else torch.cuda.Stream()
+        self._pool: Any = beside._pool if beside else torch.cuda.graph_pool_handle()
+        self._graph = torch.cuda.CUDAGraph()
+
+    def __call__(self) -> None:
+        self.calls += 1
+        if self.calls <= WARM_UP_CALLS:
+            self._stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(self._stream):
+                self._work()
+            torch.cuda.current_stream().wait_stream(self._stream)
+            return
+        if self.calls == WARM_UP_CALLS + 1:
+            with _without_collections(), torch.cuda.graph(self._graph, self._pool, self._stream):
+                self._work()
+        self._graph.replay()
+
+
+class Recordings:
+    """Functions of tensors, each replayed from a graph of its own. All graphs share one memory."""
+
+    def __init__(self) -> None:
+        self._recordings: dict[Hashable, _Recording] = {}
+
+    def run(
+        self, key: Hashable, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        """Calls with the same `key` must have an equivalent function, and inputs of one shape."""
+        if key not in self._recordings:
+            first = next(iter(self._recordings.values()), None)
+            self._recordings[key] = _Recording(function, inputs, first.replayed if first else None)
+        return self._recordings[key](inputs)
+
+
+class _Recording:
+    """The first replay is compared with the eager function, and is given up if they differ."""
+
+    def __init__(
+        self,
+        function: Callable[..., Sequence[Tensor]],
+        inputs: Sequence[Tensor],
+        beside: Replayed | None,
+    ) -> None:
+        # The work refers to no owner, so that the graph leaves the GPU as soon as this is dropped.
+        own_inputs, outputs = [tensor.detach().clone() for tensor in inputs], list[Tensor]()
+
+        def work() -> None:
+            results = function(*own_inputs)
+            # These are made in the first eager call, so no other graph can write over them.
+            outputs[:] = outputs or [torch.empty_like(result) for result in results]
+            for output, result in zip(outputs, results, strict=True):
+                output.copy_(result)
+
+        self._function, self._inputs, self._outputs = function, own_inputs, outputs
+        self.replayed, self._is_sound = Replayed(work, beside), True
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if not self._is_sound:
+            return self._function(*inputs)
+        for own, given in zip(self._inputs, inputs, strict=True):
+            own.copy_(given.detach())
+        with autotuning():
+            self.replayed()
+        if self.replayed.calls != WARM_UP_CALLS + 1:
+            return [output.clone() for output in self._outputs]
+        eager = self._function(*inputs)
+        agreements = [
+            (output - expected).norm() <= LARGEST_GAP * expected.norm()
+            for output, expected in zip(self._outputs, eager, strict=True)
+        ]
+        self._is_sound = bool(torch.stack(agreements).all())
+        if not self._is_sound:
+            logger.warning(
+                "A replayed pass gives other numbers than the eager one. It is not used."
+            )
+        return eager
+
+
+@contextmanager
+def autotuning(has_fixed_shapes: bool = True) -> Iterator[None]:
+    """Inside, cuDNN times its algorithms for each new shape, unless it is to be deterministic."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.benchmark
+    cudnn.benchmark = before or (has_fixed_shapes and not cudnn.deterministic)
+    try:
+        yield
+    finally:
+        cudnn.benchmark = before
+
+
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """Collecting a dead graph frees its memory, and that would abort a capture."""
+    was_enabled = gc.isenabled()
+    gc.collect()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
