@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import chain
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -70,7 +71,7 @@ class LiveSides:
 
     def triangles(self) -> Iterator[tuple[Floats, Floats, Labels]]:
         for taps, labels in self._run(gram_triangle):
-            rows = [np.stack(side) for side in taps]
+            rows = [torch.stack(side).cpu().numpy() for side in taps]
             yield rows[0], rows[-1], labels
 
     def features(self) -> Sequence[Iterable[Floats]]:
@@ -80,7 +81,7 @@ class LiveSides:
         ):
             sides = sides or self._room_for(taps)
             for whole, part in zip(chain(*sides), chain(*taps), strict=True):
-                whole[rows] = part
+                whole[rows] = part.cpu().numpy()
         return sides
 
     def geometries(self) -> Sequence[Sequence[Geometry]]:
@@ -90,13 +91,16 @@ class LiveSides:
         ((sides, _),) = self._run(geometry)
         return sides
 
-    def _room_for(self, taps: list[list[Floats]]) -> list[list[Floats]]:
+    def _room_for(self, taps: list[list[Tensor]]) -> list[list[Floats]]:
         require_memory(
             self.images * sum(part[0].nbytes for part in chain(*taps)),
             f"The activations of {self.images:,} images",
             "Use fewer images or layers, or CKA, which holds one batch.",
         )
-        return [[np.empty((self.images, one.shape[1]), one.dtype) for one in side] for side in taps]
+        return [
+            [torch.empty(self.images, part.shape[1], dtype=part.dtype).numpy() for part in side]
+            for side in taps
+        ]
 
     def _run(
         self, reduce: Callable[[Tensor], Reduced]

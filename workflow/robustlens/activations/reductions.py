@@ -1,16 +1,22 @@
-"""What is kept of a layer's output. Each returns arrays of its own on the CPU."""
+"""What is kept of a layer's output.
+
+Each is a tensor of its own, and none but `raw` leaves the device or waits for it.
+"""
+
+from functools import lru_cache
 
 import torch
 from torch import Tensor
 
+from robustlens.runtime.devices import on_host
 from robustlens.similarity.geometry import Geometry, Moments
-from robustlens.similarity.gram import CHUNK, Floats, to_triangle
+from robustlens.similarity.gram import CHUNK, constant_below
 
 ANCHOR_ROWS = 16  # their mean is near enough to the batch's that float32 loses no digit
 BANDS = 4  # of rows; only what lies on or below each one's diagonal block is multiplied
 
 
-def gram_triangle(output: Tensor) -> Floats:
+def gram_triangle(output: Tensor) -> Tensor:
     if output.ndim == 4 and not output.is_contiguous():
         output = output.permute(0, 2, 3, 1)  # column order is immaterial, and this spares a copy
     features = _at_least_float32(output).reshape(len(output), -1)
@@ -26,35 +32,47 @@ def gram_triangle(output: Tensor) -> Floats:
     gram = lower.tril() + lower.tril(-1).T
     means = gram.mean(0)
     gram += means.mean() - means - means[:, None]
-    return to_triangle(gram.cpu().numpy(), features[0].cpu().numpy())
+    triangle = gram.flatten()[_triangle_positions(count, gram.device)]
+    noise, floor = constant_below(torch.finfo(features.dtype).eps)
+    largest_noise = (noise * features[0].double().square().sum()).clamp_min(floor)
+    return triangle.masked_fill_(gram.diagonal().mean() <= largest_noise, 0)
+
+
+@lru_cache(maxsize=2)  # Batches come in two sizes at most.
+def _triangle_positions(count: int, device: torch.device) -> Tensor:
+    """Return where a flat matrix holds its diagonal, and then what lies above that by rows."""
+    rows, columns = torch.triu_indices(count, count, 1, device=device)
+    return torch.cat([torch.arange(count, device=device) * (count + 1), rows * count + columns])
 
 
 def _products(rows: Tensor, columns: Tensor) -> Tensor:
-    """On AMD processors oneDNN multiplies twice as fast as MKL, which torch would choose."""
-    if rows.is_cpu and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
+    """torch would choose MKL, which leaves AMD's AVX-512 unused. oneDNN is twice as fast."""
+    has_avx512 = rows.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    if has_avx512 and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
         # What torch.compile calls. The public way, `to_mkldnn`, copies both and costs a fifth more.
         product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, columns, None, "none", [], "")
         return product
     return rows @ columns.T
 
 
-def raw(output: Tensor) -> Floats:
-    """(N, C * H * W)."""
-    return _at_least_float32(output).reshape(len(output), -1).cpu().numpy().copy()
+def raw(output: Tensor) -> Tensor:
+    """(N, C * H * W). It goes to the host at once, since a GPU could not hold every layer's."""
+    return _at_least_float32(output).reshape(len(output), -1).to("cpu", copy=True)
 
 
-def pooled(output: Tensor) -> Floats:
+def pooled(output: Tensor) -> Tensor:
     """(N, C): the mean of a feature map (N, C, H, W) over space, or of tokens (N, L, C)."""
     axes = {4: (2, 3), 3: (1,)}.get(output.ndim)
-    return raw(_at_least_float32(output).mean(axes) if axes else output)
+    features = _at_least_float32(output)
+    return features.mean(axes) if axes else features.reshape(len(output), -1).clone()
 
 
 def _at_least_float32(output: Tensor) -> Tensor:
     return output.detach() if output.dtype == torch.float64 else output.detach().float()
 
 
-def moments(output: Tensor) -> Floats:
-    """`geometry.Moments`, packed. A chunk at a time is raised to float64."""
+def moments(output: Tensor) -> Tensor:
+    """The fields of `geometry.Moments` in a row. A chunk at a time is raised to float64."""
     features = output.detach().reshape(len(output), -1)
     along, sums, square = features.new_zeros((3, len(features)), dtype=torch.float64)
     for chunk in map(Tensor.double, features.split(CHUNK, dim=1)):
@@ -64,14 +82,13 @@ def moments(output: Tensor) -> Floats:
             sums + chunk.sum(1),
             square + mean @ mean,
         )
-    return Moments(
-        along.cpu().numpy(), sums.cpu().numpy(), float(square[0]), features.shape[1]
-    ).packed()
+    return torch.cat([along, sums, square[:1], square.new_full((1,), features.shape[1])])
 
 
 def geometry(output: Tensor) -> Geometry:
     rounding = torch.finfo(_at_least_float32(output[:1]).dtype).eps
-    return Geometry(gram_triangle(output), Moments.unpacked(moments(output)), rounding)
+    triangle, packed = on_host({"gram": gram_triangle(output), "moments": moments(output)}).values()
+    return Geometry(triangle, Moments.unpacked(packed), rounding)
 
 
 FEATURES = {"raw": raw, "pooled": pooled}

@@ -28,9 +28,6 @@ class Moments(NamedTuple):
     square: float  # |mean|^2
     width: int
 
-    def packed(self) -> Floats:
-        return np.concatenate([self.along, self.sums, [self.square, self.width]])
-
     @classmethod
     def unpacked(cls, row: Floats) -> Self:
         along, sums = np.split(row[:-2], 2)

@@ -14,13 +14,21 @@ ROUNDING = 4  # variation within this many rounding units of the values themselv
 SMALLEST_SQUARE = 1e-30  # float32 starts to lose digits below about 1e-38
 
 
+def constant_below(rounding: float) -> tuple[float, float]:
+    """Return the variance up to which features with this relative precision count as constant.
+
+    It is a share of one sample's squared length, and at least the second number.
+    """
+    is_float32 = rounding == np.finfo(np.float32).eps
+    return (ROUNDING * rounding) ** 2, SMALLEST_SQUARE if is_float32 else 0.0
+
+
 def to_triangle(gram: Floats, first_sample: Floats) -> Floats:
     """All zero if the features are constant, to within the rounding of `first_sample`."""
-    precision = np.finfo(first_sample.dtype)
+    noise, floor = constant_below(float(np.finfo(first_sample.dtype).eps))
     size = float(np.square(first_sample, dtype=np.float64).sum())
-    floor = SMALLEST_SQUARE if precision.bits == 32 else 0.0
     triangle = np.concatenate([gram.diagonal(), gram[upper_pairs(len(gram))]])
-    constant = gram.diagonal().mean() <= max((ROUNDING * float(precision.eps)) ** 2 * size, floor)
+    constant = gram.diagonal().mean() <= max(noise * size, floor)
     return np.zeros_like(triangle) if constant else triangle
 
 
