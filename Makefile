@@ -2,7 +2,7 @@ PYTHON ?= python3
 CORES ?= all
 BIN := .venv/bin
 
-.PHONY: demo test slow-test slurm-test slurm-plain slurm-accounting benchmark lint docs release-record
+.PHONY: demo test slow-test slurm-test slurm-plain slurm-accounting benchmark gpu-report lint docs release-record
 
 demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
@@ -22,11 +22,13 @@ slurm-accounting: .venv/installed
 	tests/slurm/with-cluster --accounting $(BIN)/pytest -m slurm tests/slurm
 
 release-record: .venv/installed
-	PYTHONPATH=tests/helpers $(BIN)/python tests/golden/record.py
+	PYTHONPATH=tests/helpers $(BIN)/python tests/golden/record.py $(REDRAWN)
 
 benchmark: .venv/installed
-	$(BIN)/pip install --quiet --editable ".[benchmark]"
 	PYTHONPATH=.venv/oracles $(BIN)/python tests/benchmarks/peers.py $(ONLY)
+
+gpu-report: .venv/installed
+	PYTHONPATH=.venv/oracles $(BIN)/python tests/benchmarks/gpu_report.py $(OPTIONS)
 
 lint: .venv/linters
 	$(BIN)/ruff check
@@ -45,7 +47,7 @@ docs: .venv/linters
 
 .venv/installed: pyproject.toml
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --editable ".[test]"
+	$(BIN)/pip install --editable ".[test,benchmark]"
 	@# An oracle for the tests, kept apart because its own requirements would downgrade others'.
 	$(BIN)/pip install --no-deps --upgrade --target .venv/oracles torchattacks==3.5.1
 	touch $@

@@ -3,6 +3,7 @@
 Run it in the folder that you built in. It adds to what is recorded, so runs may be on any machine.
 """
 
+import argparse
 import json
 import shutil
 from collections.abc import Iterator
@@ -23,8 +24,6 @@ from robustlens.settings.loading import SCALES, load_settings
 from robustlens.specs.encoding import from_json
 
 DOCS = Path(__file__).resolve().parents[1]
-VERDICTS, GALLERY = DOCS / "verdicts.csv", DOCS / "gallery"
-COMMANDS = GALLERY / "commands.json"  # by target: the scale and the command of what is shown
 PICTURE_WIDTH = 1000  # pixels
 INTRODUCTION = """# Gallery
 
@@ -38,21 +37,78 @@ Config = dict[str, Any]
 
 
 def main() -> None:
-    shown = json.loads(COMMANDS.read_bytes()) if COMMANDS.exists() else {}
-    for config, catalogue, current in _runs():
-        for entry, layout in current:
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("--report", type=Path, help="take in this folder of `make gpu-report`")
+    parser.add_argument("--into", type=Path, default=DOCS, help="record there, not in the manual")
+    options = parser.parse_args()
+    record = Record(options.into)
+    if options.report:
+        from gpu_figures import take_in
+
+        take_in(options.report, options.into)
+        record.add_record(Record(options.report))
+    else:
+        record.add_results()
+    record.save()
+
+
+class Record:
+    """A folder's verdicts, and its gallery with the scale and the command of what each shows."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder, self._gallery = folder, folder / "gallery"
+        self._verdicts, self._commands = folder / "verdicts.csv", self._gallery / "commands.json"
+        self.shown = json.loads(self._commands.read_bytes()) if self._commands.exists() else {}
+        self._gallery.mkdir(parents=True, exist_ok=True)
+
+    def add_results(self) -> None:
+        """Add what has been built in the working directory."""
+        for config, catalogue, current in _runs():
             scale = catalogue.study.settings.scale
-            known = shown.get(entry.name, {"scale": "demo"})["scale"]
-            if _may_be_shown(layout, scale) and SCALES.index(scale) >= SCALES.index(known):
-                _copy(entry)
-                shown[entry.name] = {"scale": scale, "command": _command(entry.name, config)}
-        if catalogue.study.settings.scale != "demo":
-            _record_verdicts(config, catalogue)
-    COMMANDS.write_text(json.dumps(shown, indent=1, sort_keys=True) + "\n")
-    (DOCS / "gallery.md").write_text(gallery(shown), encoding="utf-8")
+            for entry, layout in current:
+                if _may_be_shown(layout, scale) and self._is_no_smaller(entry.name, scale):
+                    _copy(entry, self._gallery)
+                    command = _command(entry.name, config)
+                    self.shown[entry.name] = {"scale": scale, "command": command}
+            if scale != "demo":
+                self._add_verdicts(_verdicts_of(config, catalogue))
+
+    def add_record(self, other: "Record") -> None:
+        for name, shown in other.shown.items():
+            if self._is_no_smaller(name, shown["scale"]):
+                self.shown[name] = shown
+                for path in other._gallery.glob(f"{name}.*"):
+                    shutil.copy(path, self._gallery)
+        self._add_verdicts(*other._stored_verdicts())
+
+    def save(self) -> None:
+        self._commands.write_text(json.dumps(self.shown, indent=1, sort_keys=True) + "\n")
+        page = gallery(self.shown, self._gallery)
+        (self._folder / "gallery.md").write_text(page, encoding="utf-8")
+
+    def _is_no_smaller(self, target: str, scale: str) -> bool:
+        known = self.shown.get(target, {"scale": "demo"})["scale"]
+        return SCALES.index(scale) >= SCALES.index(known)
+
+    def _stored_verdicts(self) -> list[pd.DataFrame]:
+        path = self._verdicts
+        return [pd.read_csv(path, dtype={"seeds": str})] if path.exists() else []
+
+    def _add_verdicts(self, *tables: pd.DataFrame) -> None:
+        """A claim has one row for each scale: that with the most seeds, and then the most parts."""
+        if not (new := [table for table in tables if len(table)]):
+            return
+        rows = pd.concat([*new, *self._stored_verdicts()], ignore_index=True)
+        marks = {"seeds": " ", "parts": ":"}
+        breadth = pd.DataFrame(
+            {key: rows[key].fillna("").astype(str).str.count(mark) for key, mark in marks.items()}
+        )
+        best = rows.loc[breadth.sort_values(list(marks), ascending=False, kind="stable").index]
+        best = best.drop_duplicates(["claim", "scale"]).sort_values(["scale", "targets", "claim"])
+        best.to_csv(self._verdicts, index=False, float_format="%.4g", lineterminator="\n")
 
 
-def gallery(shown: dict[str, dict[str, str]]) -> str:
+def gallery(shown: dict[str, dict[str, str]], folder: Path = DOCS / "gallery") -> str:
     """A single row of a table is no entry of its own."""
     targets = Catalogue(load_settings()).targets.values()
     parts, origin = [INTRODUCTION], ""
@@ -63,7 +119,7 @@ def gallery(shown: dict[str, dict[str, str]]) -> str:
             parts.append(f"## {(origin := entry.origin)}\n")
         parts.append(f"### {entry.name}\n\n**{entry.title}.** {entry.caption}\n")
         if entry.name in shown and entry.is_table:
-            parts.append((GALLERY / f"{entry.name}.md").read_text(encoding="utf-8"))
+            parts.append((folder / f"{entry.name}.md").read_text(encoding="utf-8"))
         elif entry.name in shown:
             parts.append(f"![{entry.title}](gallery/{entry.name}.webp)\n")
         usual = {"command": f"robustlens run {entry.name} --config scale=small"}
@@ -93,14 +149,13 @@ def _may_be_shown(layout: Layout, scale: str) -> bool:
     )
 
 
-def _copy(entry: Entry) -> None:
-    GALLERY.mkdir(exist_ok=True)
+def _copy(entry: Entry, folder: Path) -> None:
     if entry.is_table:
-        shutil.copy(Path(entry.target).with_suffix(".md"), GALLERY)
+        shutil.copy(Path(entry.target).with_suffix(".md"), folder)
         return
     picture = Image.open(Path(entry.target).with_suffix(".png")).convert("RGB")
     picture.thumbnail((PICTURE_WIDTH, 3 * PICTURE_WIDTH))
-    picture.save(GALLERY / f"{entry.name}.webp", quality=85, method=6)
+    picture.save(folder / f"{entry.name}.webp", quality=85, method=6)
 
 
 def _command(targets: str, config: Config) -> str:
@@ -108,23 +163,12 @@ def _command(targets: str, config: Config) -> str:
     return command("TARGETS", kept).replace("TARGETS", targets, 1)
 
 
-def _record_verdicts(config: Config, catalogue: Catalogue) -> None:
-    """A claim has one row for each scale: that with the most seeds, and then the most parts."""
+def _verdicts_of(config: Config, catalogue: Catalogue) -> pd.DataFrame:
     claims: Claims = from_json(report_so_far(catalogue)[0].to_json())
     rows = tabulate_claims(claims)[0].dropna(subset="value")
     rows.insert(1, "scale", catalogue.study.settings.scale)
     rows["command"] = [_command(targets, config) for targets in rows["targets"]]
-    if VERDICTS.exists():
-        rows = pd.concat([rows, pd.read_csv(VERDICTS, dtype={"seeds": str})], ignore_index=True)
-    breadth = pd.DataFrame(
-        {
-            key: rows[key].fillna("").str.count(mark)
-            for key, mark in (("seeds", " "), ("parts", ":"))
-        }
-    )
-    best = rows.loc[breadth.sort_values(["seeds", "parts"], ascending=False, kind="stable").index]
-    best = best.drop_duplicates(["claim", "scale"]).sort_values(["scale", "targets", "claim"])
-    best.to_csv(VERDICTS, index=False, float_format="%.4g", lineterminator="\n")
+    return rows
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
-"""PGD-20 and CW in float32 on a briefly trained network, on a GPU if there is one."""
+"""PGD-20 and CW on a briefly trained network, on a GPU if there is one."""
 
 from functools import partial
 
 import torch
 from isolation import in_a_fresh_process
-from race import race, report
+from race import plain_pgd, race, report
+from race_sizes import CHOSEN
 
 import robustlens as rl
 from robustlens import specs
@@ -15,9 +16,13 @@ from robustlens.runtime.devices import best_device, to_float_images
 from robustlens.runtime.modes import measuring
 from robustlens.training.trainer import Trainer
 
-ARCH, IMAGES, WEIGHTS = "wrn-28-2", 128, specs.RESULTS / "weights.safetensors"
+ARCH, IMAGES, WEIGHTS = (
+    CHOSEN.attacked,
+    CHOSEN.attacked_images,
+    specs.RESULTS / "weights.safetensors",
+)
 EPS, STEP_SIZE, C, CW_RATE, CW_STEPS = 8 / 255, 2 / 255, 1, 0.01, 50  # torchattacks' defaults
-SLACK = 1  # image: the two draw their own random starts
+SLACK = max(IMAGES // 100, 1)  # images: the two draw their own random starts
 
 
 def main():
@@ -25,13 +30,18 @@ def main():
     # torchattacks' CW stops once its batch's cost rises. Ours never does, so it gets as many steps.
     cw_steps = in_a_fresh_process(count_steps, "cw")
     for name, steps in (("pgd", 20), ("cw", cw_steps)):
-        ours, peer = race(partial(our_attack, name, steps), partial(peer_attack, name))
+        contenders = partial(our_attack, name, steps), partial(peer_attack, name)
+        ours, peer, *loops = race(*contenders, *[tuned_loop] * (name == "pgd"))
         mine, theirs = (judge(one.answer) for one in (ours, peer))
         report(
             f"{name.upper()}, {steps} steps on {IMAGES} images, {ARCH} on {best_device()}",
             *(ours, peer, "torchattacks", 1.3),
             f"ours: {mine}",
             f"theirs: {theirs}",
+            *(
+                f"an autocast, channels-last loop: {loop}, {loop.seconds / ours.seconds:.2f}x"
+                for loop in loops
+            ),
         )
         assert mine["withstood"] <= theirs["withstood"] + SLACK, (mine, theirs)
         if name == "pgd":
@@ -41,7 +51,7 @@ def main():
 
 
 def train():
-    pixels, labels = digits.generate(2048, 32, seed=0).train
+    pixels, labels = digits.generate(CHOSEN.victims_training_images, 32, seed=0).train
     data = Images(pixels, labels, labels, tuple("0123456789"), False, "")
     recipe = specs.Recipe(3, 32, "one-cycle", 0.1, 0.9, 5e-4, 1)
     spec = specs.Model(specs.Dataset("digits"), ARCH, recipe, specs.Objective(), 1)
@@ -52,7 +62,7 @@ def train():
 
 
 def inputs():
-    pixels, labels = (torch.from_numpy(part[:IMAGES]) for part in digits.generate(1, 32, 0).test)
+    pixels, labels = map(torch.from_numpy, digits.generate(IMAGES, 32, seed=1).train)
     on = best_device()
     return rl.load_model(WEIGHTS).to(on), to_float_images(pixels).contiguous().to(on), labels.to(on)
 
@@ -86,6 +96,12 @@ def peer_attack(name, on_pass=None):
             return attack(images, labels).cpu().numpy()
 
     return work
+
+
+def tuned_loop():
+    model, images, labels = inputs()
+    model.requires_grad_(False).to(memory_format=torch.channels_last)
+    return lambda: plain_pgd(model, images, labels, EPS, STEP_SIZE, 20).cpu().numpy()
 
 
 def count_steps(name):

@@ -5,42 +5,47 @@ from functools import partial
 import numpy as np
 import torch
 from isolation import in_a_fresh_process
-from race import distance_to_limit, race, report
+from race import distance_to_limit, fastest_dtype, race, report, target_here
+from race_sizes import CHOSEN
 from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
 import robustlens as rl
 from robustlens.datasets import digits
 from robustlens.models.architectures import build
-from robustlens.runtime.devices import best_device, has_bfloat16, to_float_images
+from robustlens.runtime.devices import best_device, to_float_images
 from robustlens.runtime.modes import measuring
+from robustlens.runtime.passes import Passes
 
-ARCH, WEIGHTS, IMAGES, EPS = "wrn-16-1", "robust.pt", 48, 8 / 255
+ARCH, WEIGHTS, IMAGES, EPS = CHOSEN.robust, "robust.pt", CHOSEN.autoattack_images, 8 / 255
+EFFORT = {"steps": CHOSEN.autoattack_effort, "queries": 50 * CHOSEN.autoattack_effort}
+CURVE_IMAGES = 48
 BUDGETS = [levels / 255 for levels in (2, 4, 6, 8, 10, 12, 14, 16)]
-RESNET_IMAGES, RESNET_EPS = 16, 4 / 255
+RESNET_IMAGES, RESNET_EPS = CHOSEN.pretrained_images, 4 / 255
 
 
 def autoattack():
     in_a_fresh_process(train)
     compete(
-        "Standard AutoAttack", our_autoattack, peer_autoattack, "pyautoattack", (3, 1.5), runs=1
+        "Standard AutoAttack", our_autoattack, peer_autoattack, "pyautoattack", (3, 1.5, 5), runs=1
     )
 
 
 def curve():
     in_a_fresh_process(train)
     peer = "eight runs of torchattacks' APGD"
-    compete("The accuracy at eight budgets", our_curve, peer_curve, peer, (4, 2), runs=1)
+    inputs = partial(wrn_task, CURVE_IMAGES)
+    compete("The accuracy at eight budgets", our_curve, peer_curve, peer, (4, 2, 4), inputs, runs=1)
 
 
 def pretrained():
     for title, until_fooled in (("PGD-20, every step", False), ("PGD-20, until fooled", True)):
         ours = partial(our_pgd, until_fooled)
-        compete(title, ours, peer_pgd, "torchattacks", (2.5, 1.3), inputs=resnet_task)
+        compete(title, ours, peer_pgd, "torchattacks", (2.5, 1.3, 3), inputs=resnet_task)
 
 
-def wrn_task():
-    pixels, labels = (torch.from_numpy(part[:IMAGES]) for part in digits.generate(1, 32, 0).test)
+def wrn_task(count=IMAGES):
+    pixels, labels = map(torch.from_numpy, digits.generate(count, 32, seed=1).train)
     model = rl.load_model(WEIGHTS, ARCH).to(on := best_device())
     return model, to_float_images(pixels).contiguous().to(on), labels.to(on)
 
@@ -57,26 +62,37 @@ def resnet_task():
     return model, images, model(images).argmax(1)
 
 
-def compete(title, ours, theirs, peer_name, targets, inputs=wrn_task, runs=3):
+def compete(title, ours, theirs, peer_name, targets, inputs=wrn_task, runs=CHOSEN.runs):
     """Each side answers with the number of images that withstood, at each of its budgets."""
-    mine, peer = race(*(partial(prepared, side, inputs) for side in (ours, theirs)), runs=runs)
+    sides = (partial(prepared, side, inputs, side is ours) for side in (ours, theirs))
+    mine, peer = race(*sides, runs=runs)
     (withstood, passes), (left_by_peer, peer_passes) = mine.answer, peer.answer
-    is_native, (count, flops) = has_bfloat16(best_device()), in_a_fresh_process(size_of, inputs)
+    count, flops = in_a_fresh_process(size_of, inputs)
     report(
         f"{title}, {count} images on {best_device()}",
-        *(mine, peer, peer_name, targets[0] if is_native else targets[1]),
+        *(mine, peer, peer_name, target_here(*targets)),
         f"withstood: ours {withstood}, theirs {left_by_peer}",
         f"passes for each image: ours {passes / count:,.0f}, theirs {peer_passes / count:,.0f}",
-        distance_to_limit(mine, {torch.bfloat16 if is_native else torch.float32: passes * flops}),
+        distance_to_limit(mine, {fastest_dtype(): passes * flops}),
     )
     assert (np.array(withstood) <= np.array(left_by_peer) + max(count // 100, 1)).all()
 
 
-def prepared(side, inputs):
-    """A forward or a backward pass of an image is counted at the logits, in any copy too."""
+def prepared(side, inputs, is_ours):
+    """Count each forward and backward pass of an image. A hook would keep us from replaying."""
     model, images, labels = inputs()
     passes, work = [], side(model, images, labels)
-    model.register_forward_hook(lambda _, __, z: passes.append(len(z) * (1 + z.requires_grad)))
+    send = Passes.map
+
+    def counted(self, function, *rows, **key):
+        results = send(self, function, *rows, **key)
+        passes.append(len(rows[0]) * min(len(results), 2))  # Logits alone take no backward pass.
+        return results
+
+    if is_ours:
+        Passes.map = counted
+    else:
+        model.register_forward_hook(lambda _, __, z: passes.append(len(z) * (1 + z.requires_grad)))
     return lambda: (work(), sum(passes))
 
 
@@ -88,7 +104,9 @@ def size_of(inputs):
 
 
 def train():
-    pixels, labels = map(torch.from_numpy, digits.generate(2048, 32, seed=0).train)
+    pixels, labels = map(
+        torch.from_numpy, digits.generate(CHOSEN.victims_training_images, 32, seed=0).train
+    )
     torch.manual_seed(0)
     model = build(ARCH).to(best_device())
     options = {"epochs": 3, "batch_size": 32, "attack": "linf", "steps": 3}
@@ -102,7 +120,8 @@ def withstanding(model, attacked, labels):
 
 
 def our_autoattack(model, images, labels):
-    attack, generator = rl.attacks.make("autoattack", eps=EPS), torch.Generator().manual_seed(0)
+    attack = rl.attacks.make("autoattack", eps=EPS, **EFFORT)
+    generator = torch.Generator().manual_seed(0)
     return lambda: [withstanding(model, attack(model, images, labels, generator), labels)]
 
 
@@ -110,6 +129,8 @@ def peer_autoattack(model, images, labels):
     from pyautoattack import AutoAttack
 
     attack = AutoAttack(model, eps=EPS, seed=0, device=images.device)
+    attack.apgd.n_iter = attack.apgd_targeted.n_iter = attack.fab.n_iter = EFFORT["steps"]
+    attack.square.n_queries = EFFORT["queries"]
 
     def work():
         with measuring(model):  # no TF32 for either

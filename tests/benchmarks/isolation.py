@@ -7,7 +7,9 @@ from pathlib import Path
 
 
 def in_a_fresh_process(function, *arguments):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # Each process is forked from one that has imported torch and done nothing else.
+    multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "torchvision"])
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 
 

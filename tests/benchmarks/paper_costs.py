@@ -1,7 +1,12 @@
-"""Each paper-scale target's GPU-hours and disk, estimated from its operations. Nothing is timed.
+"""Each paper-scale target's GPU-hours and disk, from its operations and a GPU's rates.
+
+The rates are those of the recorded GPU report, or else assumed ones. Nothing is timed here.
 
 python tests/benchmarks/paper_costs.py
 """
+
+import json
+from pathlib import Path
 
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
 from robustlens.pipeline.costs import cost_of
@@ -11,19 +16,36 @@ from robustlens.runtime.memory import GB
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 
-# Assumed, for a data-centre card: sustained FLOP/s in bfloat16 and in float32 without TF32, and
-# the seconds that a narrow network's pass over one image takes however few its operations are.
-RATES = {"training": 100e12, "searching": 100e12, "measuring": 15e12, "product": 15e12}
-LEAST = 5e-6
+RECORDED = Path(__file__).resolve().parents[2] / "docs" / "gpu.json"
+# For a data-centre card: the seconds that a pass over one image takes however few its operations
+# are, and the sustained FLOP/s. The first two are in bfloat16, and the third in true float32.
+ASSUMED = {"training": (5e-6, 100e12), "searching": (5e-6, 100e12), "measuring": (5e-6, 15e12)}
+
+
+def recorded_card():
+    return json.loads(RECORDED.read_bytes()) if RECORDED.exists() else None
+
+
+def method(card):
+    rates = card["rates"] if card else ASSUMED
+    origin = f"measured on one {card['device']}" if card else "**assumed**, and no measurement"
+    kinds = "training", "an attack's search", "measuring in float32"
+    listed = (
+        f"{flops / 1e12:.0f} TFLOP/s and {1e6 * least:.2g} µs for {kind}"
+        for kind, (least, flops) in zip(kinds, rates.values(), strict=True)
+    )
+    return f"The rates, with the least time of an image's pass, are {origin}: {'; '.join(listed)}."
 
 
 def seconds(operation, rates):
-    if operation.kind in ("training", "searching", "measuring"):
-        return LEAST + size_at(operation.subject, operation.side).flops / rates[operation.kind]
-    return {"product": 1 / RATES["product"], "rendering": LEAST}.get(operation.kind, 0)
+    if operation.kind in rates:
+        least, flops_per_second = rates[operation.kind]
+        return least + size_at(operation.subject, operation.side).flops / flops_per_second
+    least, flops_per_second = rates["measuring"]
+    return {"product": 1 / flops_per_second, "rendering": least}.get(operation.kind, 0)
 
 
-def row(catalogue, label, names, rates=RATES):
+def row(catalogue, label, names, rates):
     seen = set()
     found = [job for name in names for job in with_upstream(catalogue.layout(name), seen)]
     jobs = [catalogue.result_at(job.path) for job in found]
@@ -33,11 +55,12 @@ def row(catalogue, label, names, rates=RATES):
     return f"{label} | {sum(isinstance(job, Model) for job in jobs)} | {hours:,.1f} | {disk:,.0f}"
 
 
-def table():
+def table(rates=None):
+    rates = rates or (recorded_card() or {"rates": ASSUMED})["rates"]
     catalogue = Catalogue(load_settings({"scale": "paper"}))
-    rows = [row(catalogue, f"`{name}`", [name]) for name in ENTRIES]
-    rows.append(row(catalogue, "`all`", ENTRIES))
-    in_float32 = RATES | {"searching": RATES["measuring"]}
+    rows = [row(catalogue, f"`{name}`", [name], rates) for name in ENTRIES]
+    rows.append(row(catalogue, "`all`", ENTRIES, rates))
+    in_float32 = rates | {"searching": rates["measuring"]}
     rows.append(row(catalogue, "`all`, attacked in float32", ENTRIES, in_float32))
     half, heading = (len(rows) + 1) // 2, "Target | Trainings | GPU-hours | GB"
     pairs = zip(rows[:half], [*rows[half:], "| | |"], strict=False)
@@ -45,4 +68,4 @@ def table():
 
 
 if __name__ == "__main__":
-    print("\n".join(table()))
+    print(method(recorded_card()), "", *table(), sep="\n")

@@ -2,6 +2,7 @@
 
 make benchmark                       # all of them
 make benchmark ONLY="cka training"
+ROBUSTLENS_RACE_IMAGES=64 make benchmark ONLY=autoattack     # race_sizes.py has the other variables
 """
 
 import argparse

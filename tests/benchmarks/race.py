@@ -1,18 +1,21 @@
 """Contenders take turns, each run in a fresh process with the same threads and the same inputs."""
 
+import json
+import os
 import statistics
 import time
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from isolation import in_a_fresh_process, peak_gibibytes
+from race_sizes import CHOSEN, RECORD
 
 from robustlens.datasets import digits
 from robustlens.models.architectures import build
-from robustlens.runtime.devices import to_float_images
-
-RUNS = 3
+from robustlens.runtime.devices import best_device, has_bfloat16, to_float_images
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Timing:
         return f"{self.seconds:.2f} s, {self.gibibytes:.2f} GiB"
 
 
-def race(*contenders, runs=RUNS):
+def race(*contenders, runs=CHOSEN.runs):
     """A contender prepares its inputs and returns the work that is timed. Gives medians."""
     rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(runs)]
     return [
@@ -50,6 +53,39 @@ def report(work, ours, peer, peer_name, target, *remarks):
     verdict = "" if target is None else f" ({'meets' if ratio >= target else 'MISSES'} {target}x)"
     print(f"{work}\n  ours: {ours}\n  {peer_name}: {peer}\n  ratio: {ratio:.2f}x{verdict}")
     print("".join(f"  {remark}\n" for remark in remarks), flush=True)
+    if RECORD in os.environ:
+        seconds = {"ours": ours.seconds, "theirs": peer.seconds}
+        row = {"work": work, "peer": peer_name, **seconds, "target": target, "remarks": remarks}
+        with Path(os.environ[RECORD]).open("a") as file:
+            print(json.dumps(row), file=file)
+
+
+def target_here(with_bfloat16, without, on_a_gpu):
+    device = best_device()
+    return on_a_gpu if device.type == "cuda" else with_bfloat16 if has_bfloat16(device) else without
+
+
+def fastest_dtype():
+    return torch.bfloat16 if has_bfloat16(best_device()) else torch.float32
+
+
+def autocast():
+    """As a careful user would have it: only where bfloat16 is native."""
+    device = best_device()
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
+
+
+def plain_pgd(model, images, labels, eps, step_size, steps):
+    """PGD as one would write it by hand for speed, for a model that is channels-last."""
+    images = images.contiguous(memory_format=torch.channels_last)
+    low, high = (images - eps).clamp_min(0), (images + eps).clamp_max(1)
+    points = (images + torch.empty_like(images).uniform_(-eps, eps)).clamp(low, high)
+    for _ in range(steps):
+        with autocast():
+            loss = F.cross_entropy(model(points.requires_grad_()), labels)
+        (gradient,) = torch.autograd.grad(loss, points)
+        points = (points.detach() + step_size * gradient.sign()).clamp(low, high)
+    return points
 
 
 def distance_to_limit(timing, operations):
@@ -65,15 +101,15 @@ def distance_to_limit(timing, operations):
 @cache
 def product_rate(dtype):
     """The best rate of a large matrix product through any of the libraries that we use."""
-    device = "cuda" if dtype == torch.bfloat16 and torch.cuda.is_available() else "cpu"
+    device = best_device().type
     side = 2048 if device == "cpu" else 8192
     left, right = torch.randn(2, side, side, device=device).to(dtype)
     products = [lambda: float((left @ right)[0, 0])]
-    if dtype != torch.bfloat16:
+    if dtype != torch.bfloat16 and device == "cpu":
         products.append(lambda: left.numpy() @ right.numpy())
     if dtype != torch.float64 and device == "cpu":  # oneDNN, which runs the convolutions
         rows, weights = left.to_mkldnn(), right.to_mkldnn()
-        products.append(lambda: torch.nn.functional.linear(rows, weights))
+        products.append(lambda: F.linear(rows, weights))
     durations = []
     for product in products:
         for _ in range(5):

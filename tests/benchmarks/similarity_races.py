@@ -1,4 +1,4 @@
-"""Layer-against-layer similarity, on the CPU."""
+"""Layer-against-layer similarity. The races of CKA use a GPU if there is one."""
 
 import itertools
 import shutil
@@ -7,9 +7,10 @@ from functools import partial
 import numpy as np
 import torch
 from isolation import in_a_fresh_process
-from race import Timing, distance_to_limit, race, report, some_images
-from race import some_network as network
+from race import Timing, distance_to_limit, race, report, some_images, some_network, target_here
+from race_sizes import CHOSEN
 from torch.utils.data import DataLoader
+from torch.utils.flop_counter import FlopCounterMode
 
 from robustlens import load_model, specs
 from robustlens.activations.matrices import read_matrix
@@ -17,13 +18,14 @@ from robustlens.datasets import digits
 from robustlens.datasets.images import Contents, write_dataset
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import to_float_images
+from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.runtime.modes import in_true_float32
 from robustlens.runtime.sampling import deal_batches
 from robustlens.storage import WEIGHTS
 
-ARCH, IMAGES, BATCH = "wrn-28-2", 512, 256
+ARCH, IMAGES, BATCH = CHOSEN.compared, CHOSEN.compared_images, CHOSEN.compared_batch
 RESNET, SAMPLED_PAIRS = "resnet-18", 24
-PRETRAINED, LARGE_IMAGES = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), 32
+PRETRAINED, LARGE_IMAGES = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), 256
 LARGEST_ERROR = 1e-6
 PEER_ERROR = 1e-3  # the peers work in float32, on uncentred features
 PAIRS = list(itertools.combinations(range(6), 2))
@@ -31,20 +33,21 @@ PEER_PAIRS = [(0, 1), (2, 3), (4, 5)]  # every pair costs the peer the same
 
 
 def two_networks():
-    for arch, target in ((ARCH, 4), ("wrn-16-1", 2.5)):
-        sides = our_pair, partial(peer_pairs, [(0, 1)]), other_peer
-        ours, peer, other = race(*(partial(side, arch) for side in sides))
-        exact = in_a_fresh_process(exact_cka, arch)
-        errors = [np.abs(one.answer - exact).max() for one in (ours, peer, other)]
-        report(
-            f"CKA of two {arch}",
-            *(ours, peer, "cka-pytorch", target),
-            f"pytorch-cka: {other}, {other.seconds / ours.seconds:.2f}x",
-            "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
-            distance_to_limit(ours, {torch.float32: cka_operations(2, arch)}),
-        )
-        assert errors[0] <= LARGEST_ERROR, errors
-        assert errors[1] <= PEER_ERROR, errors
+    ours, *peers = race(our_pair, partial(peer_pairs, [(0, 1)]), other_peer)
+    exact = in_a_fresh_process(exact_cka)
+    errors = [np.abs(timing.answer - exact).max() for timing in (ours, *peers)]
+    named = zip(("cka-pytorch", "pytorch-cka"), peers, strict=True)
+    (faster_name, faster), (slower_name, slower) = sorted(named, key=lambda pair: pair[1].seconds)
+    report(
+        f"CKA of two {ARCH} on {best_device()}, {IMAGES} images",
+        *(ours, faster, faster_name, target_here(1.5, 1.5, 2)),
+        f"{slower_name}: {slower}, {slower.seconds / ours.seconds:.2f}x",
+        "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
+        distance_to_limit(ours, {torch.float32: cka_operations(2)}),
+    )
+    # With few images in a batch, the unbiased estimate is a difference of nearly equal sums.
+    assert errors[0] <= LARGEST_ERROR * max(256 / BATCH, 1), errors
+    assert errors[1] <= PEER_ERROR * max(256 / BATCH, 1) ** 2, errors
 
 
 def pretrained():
@@ -54,18 +57,32 @@ def pretrained():
         f"CKA of the blocks of ResNet-18 and DINOv2, {LARGE_IMAGES} images",
         *(ours, peer, "cka-pytorch", 1),
         f"largest difference: {difference:.0e}",
+        distance_to_limit(ours, {torch.float32: in_a_fresh_process(pretrained_operations)}),
     )
     assert difference <= PEER_ERROR, difference
 
 
+def pretrained_operations():
+    """Of the forward passes alone, beside which the blocks' Gram matrices are small."""
+    models, _, images, _ = pretrained_task()
+    with FlopCounterMode(display=False) as counter:
+        for model in models:
+            model(images[:1])
+    return len(images) * counter.get_total_flops()
+
+
+def network(arch, seed=0):
+    return some_network(arch, seed).to(best_device())
+
+
 def pretrained_task():
-    models = [load_model(f"hf://{name}") for name in PRETRAINED]
+    models = [load_model(f"hf://{name}").to(best_device()) for name in PRETRAINED]
     pixels, labels = map(torch.from_numpy, digits.generate(LARGE_IMAGES, 224, seed=0).train)
     blocks = [
         next(type(one) for one in model.modules() if type(one).__name__ == name)
         for model, name in zip(models, ("BasicBlock", "Dinov2Layer"), strict=True)
     ]
-    return models, blocks, to_float_images(pixels).contiguous(), labels
+    return models, blocks, to_float_images(pixels).contiguous().to(best_device()), labels
 
 
 def our_pretrained():
@@ -81,7 +98,10 @@ def peer_pretrained():
 
     models, blocks, images, labels = pretrained_task()
     calculator = partial(CKACalculator, *models, blocks, verbose=False)
-    return lambda: calculator().calculate_cka_matrix([(images, labels)], 1, epsilon=0).numpy()
+    matrix = in_true_float32()(
+        lambda: calculator().calculate_cka_matrix([(images, labels)], 1, epsilon=0)
+    )
+    return lambda: matrix().cpu().numpy()
 
 
 def six_networks():
@@ -118,9 +138,9 @@ def subspaces():
         assert difference <= LARGEST_ERROR, difference
 
 
-def cka_operations(networks, arch=ARCH):
+def cka_operations(networks):
     """Forward passes, and half of each tap's Gram matrix."""
-    shape = size_at(arch, 32)
+    shape = size_at(ARCH, 32)
     return networks * IMAGES * (shape.flops + BATCH * shape.values)
 
 
@@ -135,6 +155,7 @@ def subspace_operations(widths, metric):
 def loader():
     """The batches that we deal, so that every tool estimates the same number."""
     images, labels = some_images(IMAGES)
+    images = images.to(best_device())
     return [(images[rows], labels[rows]) for rows in deal_batches(IMAGES, BATCH, 1, seed=0)]
 
 
@@ -142,36 +163,39 @@ def leaves(model):
     return {name: one for name, one in model.named_modules() if not list(one.children())}
 
 
-def our_pair(arch):
+def our_pair():
     from robustlens import compare
 
-    first, second, (images, _) = network(arch, 0), network(arch, 1), some_images(IMAGES)
+    first, second, (images, _) = network(ARCH, 0), network(ARCH, 1), some_images(IMAGES)
     return lambda: compare(first, second, images, batch_size=BATCH).values
 
 
-def peer_pairs(pairs, arch=ARCH):
+def peer_pairs(pairs):
     from cka_pytorch import CKACalculator
 
-    models = {seed: network(arch, seed) for seed in set(itertools.chain(*pairs))}
+    models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
     batches, kinds = loader(), list({type(one) for one in leaves(models[0]).values()})
 
+    @in_true_float32()
     def pair(first, second):
         calculator = CKACalculator(models[first], models[second], kinds, verbose=False)
         # Its default epsilon would spoil the layers that vary little.
-        values = calculator.calculate_cka_matrix(batches, num_epochs=1, epsilon=0).numpy()
+        values = calculator.calculate_cka_matrix(batches, num_epochs=1, epsilon=0).cpu().numpy()
         calculator.reset()
         return values
 
     return lambda: np.stack([pair(*seeds) for seeds in pairs])
 
 
-def other_peer(arch):
+def other_peer():
     from cka import compute_cka
 
-    first, second, batches = network(arch, 0), network(arch, 1), DataLoader(loader(), None)
+    first, second, batches = network(ARCH, 0), network(ARCH, 1), DataLoader(loader(), None)
     names = list(leaves(first))
-    options = {"layers": names, "model2_layers": names, "device": "cpu", "progress": False}
-    return lambda: compute_cka(first, second, batches, **options)[0].numpy()
+    options = {"layers": names, "model2_layers": names, "device": best_device(), "progress": False}
+    return in_true_float32()(
+        lambda: compute_cka(first, second, batches, **options)[0].cpu().numpy()
+    )
 
 
 def tapped(model, images, reduce):
@@ -180,21 +204,21 @@ def tapped(model, images, reduce):
         one.register_forward_hook(lambda _m, _i, output: found.append(reduce(output.flatten(1))))
         for one in leaves(model).values()
     ]
-    with torch.no_grad():
-        model(images)
+    with torch.no_grad(), in_true_float32():
+        model(images.to(best_device()))
     for hook in hooks:
         hook.remove()
     return found
 
 
 def plain_gram(features):
-    rows = features.double().numpy()
-    return torch.from_numpy(rows @ rows.T)
+    rows = features.double()
+    return (rows @ rows.T).cpu()
 
 
-def exact_cka(arch):
+def exact_cka():
     """Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
-    models, hsic = [network(arch, seed) for seed in (0, 1)], 0
+    models, hsic = [network(ARCH, seed) for seed in (0, 1)], 0
     for images, _ in loader():
         grams = [gram for one in models for gram in tapped(one, images, plain_gram)]
         hollow = torch.stack(grams) * (1 - torch.eye(BATCH))
@@ -247,7 +271,7 @@ def our_subspaces(metric):
 
 def plain_subspaces(metric):
     """Each pair on its own, keeping nothing. Thin SVDs spare it the features-by-features matrix."""
-    layers = tapped(network(RESNET), some_images(IMAGES)[0], lambda rows: rows.numpy().copy())
+    layers = tapped(network(RESNET), some_images(IMAGES)[0], lambda rows: rows.cpu().numpy().copy())
     everything = list(itertools.combinations_with_replacement(range(len(layers)), 2))
     # Evenly spaced by cost, so that the sample's mean is the whole's.
     everything.sort(key=lambda pair: sum(layers[one].shape[1] for one in pair))

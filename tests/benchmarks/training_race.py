@@ -1,47 +1,46 @@
-"""Ten batches of PGD-10 training, on a GPU if there is one."""
+"""PGD-10 training, on a GPU if there is one."""
 
-from itertools import islice
+from functools import partial
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from race import distance_to_limit, race, report
+from race import autocast, distance_to_limit, fastest_dtype, plain_pgd, race, report, target_here
+from race_sizes import CHOSEN
 
 from robustlens import specs
 from robustlens.datasets import digits
 from robustlens.datasets.images import Images
 from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import best_device, has_bfloat16
+from robustlens.runtime.devices import best_device
 from robustlens.training import trainer as trainers
 
-ARCH, BATCH, BATCHES, STEPS = "wrn-28-2", 128, 10, 10
+ARCH, BATCH, BATCHES, STEPS = CHOSEN.trained, CHOSEN.training_batch, CHOSEN.training_batches, 10
 EPS, STEP_SIZE, RATE, MOMENTUM, DECAY = 8 / 255, 2 / 255, 0.01, 0.9, 1e-4
-LOSS_TOLERANCE = 0.03  # the two draw their own crops, batches and random starts
+# Each contender draws its own crops, batches and random starts, so fewer images agree less.
+LOSS_TOLERANCE = max(0.03, 1 / (BATCH * BATCHES) ** 0.5)
 
 
 def main():
     device = best_device()
-    ours, peer = race(our_loop, plain_loop)
+    ours, tuned, plain = race(our_loop, partial(plain_loop, True), partial(plain_loop, False))
     passes = BATCHES * BATCH * (2 * STEPS + 3)  # an attack's step needs no weight gradients
-    dtype = torch.bfloat16 if has_bfloat16(device) else torch.float32
     report(
-        f"PGD-{STEPS} training of a {ARCH} on {device}, {BATCHES} batches",
-        *(ours, peer, "float32 DataLoader loop", 3 if device.type == "cuda" else 2.2),
-        f"mean loss: ours {ours.answer:.3f}, theirs {peer.answer:.3f}",
-        distance_to_limit(ours, {dtype: passes * size_at(ARCH, 32).flops}),
+        f"PGD-{STEPS} training of a {ARCH} on {device}, {BATCHES} x {BATCH} images",
+        *(ours, tuned, "a loop with autocast and channels-last", target_here(1, 1, 1.5)),
+        f"a float32 loop with torchattacks: {plain}, {plain.seconds / ours.seconds:.2f}x",
+        f"mean loss: ours {ours.answer:.3f}, theirs {tuned.answer:.3f} and {plain.answer:.3f}",
+        distance_to_limit(ours, {fastest_dtype(): passes * size_at(ARCH, 32).flops}),
     )
-    assert abs(ours.answer / peer.answer - 1) <= LOSS_TOLERANCE, (ours.answer, peer.answer)
-
-
-def warm_up_batches():
-    return BATCHES if best_device().type == "cuda" else 1  # enough to record a CUDA graph
+    for peer in (tuned, plain):
+        assert abs(ours.answer / peer.answer - 1) <= LOSS_TOLERANCE, (ours.answer, peer.answer)
 
 
 def make_trainer():
     pixels, labels = digits.generate(BATCH * BATCHES, 32, seed=0).train
     data = Images(pixels, labels, np.arange(len(labels)), tuple("0123456789"), True, "")
     # So long a run is compiled as the paper's are, and its rate stays where it starts.
-    recipe = specs.Recipe(4000, BATCH, "cosine", RATE, MOMENTUM, DECAY, 1)
+    recipe = specs.Recipe(20_000, BATCH, "cosine", RATE, MOMENTUM, DECAY, 1)
     attack = specs.Attack("linf", EPS, STEPS, STEP_SIZE)
     objective = specs.Objective("pgd", attack, evaluation_mode=False)
     spec = specs.Model(specs.Dataset("digits"), ARCH, recipe, objective, 1)
@@ -51,21 +50,21 @@ def make_trainer():
 def our_loop():
     trainer, _ = make_trainer()
     start = {name: tensor.clone() for name, tensor in trainer.state().items()}
-    for batch in islice(trainer.batches.epoch(1, trainer._generator), warm_up_batches()):
-        trainer._main_step(batch)
-    trainer._totals.take_means(trainer.processes)
+    trainer.train_epoch(1, lambda: None)  # On a GPU, this compiles and records the step.
     trainer.restore(start)
     return lambda: trainer.train_epoch(1, lambda: None)["train_loss"]
 
 
-def plain_loop():
+def plain_loop(is_tuned):
     import torchattacks
     from PIL import Image
     from torch.utils.data import DataLoader, Dataset
     from torchvision import transforms
 
     trainer, data = make_trainer()
-    device, model = trainer.device, trainer.network.to(memory_format=torch.contiguous_format)
+    layout = torch.channels_last if is_tuned else torch.contiguous_format
+    device, model = trainer.device, trainer.network.to(memory_format=layout)
+    torch.backends.cudnn.benchmark = is_tuned
     start = {name: tensor.clone() for name, tensor in model.state_dict().items()}
     augment = transforms.Compose(
         [transforms.RandomCrop(32, 4), transforms.RandomHorizontalFlip(), transforms.ToTensor()]
@@ -87,12 +86,17 @@ def plain_loop():
         total = 0
         for _, batch in zip(range(batches), DataLoader(Augmented(), BATCH, True), strict=False):
             images, labels = (part.to(device) for part in batch)
-            loss = F.cross_entropy(model(attack(images, labels)), labels)
+            if is_tuned:
+                attacked = plain_pgd(model, images, labels, EPS, STEP_SIZE, STEPS)
+                with autocast():
+                    loss = F.cross_entropy(model(attacked), labels)
+            else:
+                loss = F.cross_entropy(model(attack(images, labels)), labels)
             optimiser.zero_grad()
             loss.backward()
             optimiser.step()
             total += loss.detach()
         return float(total) / batches
 
-    train(warm_up_batches())
+    train(BATCHES)
     return lambda: train(BATCHES)
