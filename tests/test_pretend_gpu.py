@@ -21,7 +21,7 @@ def pretending(*words):
 def test_every_kind_of_gpu_job_runs():
     code, said = pretending("every_kind_of_job")
     kinds, rules = map(int, re.search(r"(\d+) kinds of (\d+) rules", said).groups())
-    assert (code, kinds >= 49, rules) == (0, True, 8)
+    assert (code, kinds >= 49, rules) == (0, True, 9)
 
 
 @pytest.mark.parametrize(

@@ -24,7 +24,7 @@ pytestmark = pytest.mark.xdist_group("engine")
 IMAGES = 264  # two batches, the second of them short
 NETWORKS = {"ours": "net.safetensors", "factory": {"factory": "cifar_networks:ResNet2b"}}
 OPTIONS = f"--images digits.npz --count {IMAGES}"
-FEW_STEPS = {"steps": 2, "queries": 2, "mask_steps": 2}
+FEW_STEPS = {"steps": 2, "queries": 2, "mask_steps": 2, "angles": 2, "shifts": 1}
 
 
 @pytest.fixture(scope="module", autouse=True)

@@ -70,8 +70,9 @@ def every_kind_of_job():
     few |= {"bottleneck": {"images": 8, "attack_images": 8, "steps": 3}}
     results = all_results(yaml.safe_load(TINY.read_bytes()), few)
     model = next(one for one in results if isinstance(one, specs.Model) and one.arch == "wrn-10-1")
-    brief = {"steps": 2, "queries": 2, "mask_steps": 2}
+    brief = {"steps": 2, "queries": 2, "mask_steps": 2, "angles": 2, "shifts": 1}
     attacks = [(name, {}) for name in ATTACKS] + [("linf", {"objective": "features"})]
+    attacks += [("linf", {"target": 0}), ("sparse-rs", {"norm": "patch"})]
     attacks += [("autoattack", {"norm": norm}) for norm in ("l2", "l1")]
     for name, settings in attacks:
         settings = settings | {key: brief[key] for key in brief.keys() & ATTACKS[name].settings}
@@ -79,6 +80,7 @@ def every_kind_of_job():
     results += [
         specs.Extraction(model, 8, 8, pool="mean", moments=True),
         audits.Audit(model, 8, "linf", 1e-3, "quick"),
+        audits.Certification(model, 1, 0.01, 20, 0.1),
         audits.Transfer((model, model), 4, "l2", 0.1),
         audits.Corruptions(model, 2, write_corruptions(Path("c")).checksum(), "c"),
     ]

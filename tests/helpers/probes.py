@@ -55,7 +55,7 @@ COMPONENTS = {
     one.key: one
     for one in (
         *(one for kind in REGISTRIES for one in kind.values()),
-        *(one.in_training for one in ATTACKS.values() if one.has_budget),
+        *(one.in_training for one in ATTACKS.values() if one.is_for_training),
         *(TRAINER, OWN_IMAGES, FACTORY),
     )
 }
@@ -252,6 +252,7 @@ def _stage(stage):
     results = (
         *(DIGITS, model, evaluation, store, comparison, fitted, specs.Embedding(fitted, 12)),
         audits.Audit(model, 4, "l2", 0.01, "quick"),
+        audits.Certification(model, 3, 0.01, 20, 0.1),
         audits.Transfer((model, model), 6, "l2", 0.01),
         audits.Corruptions(model, 2, write_corruptions(Path("c")).checksum(), "c"),
         specs.Inversion(fitted, (fitted,), ((1.0, 1.0),), 2),

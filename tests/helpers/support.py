@@ -52,7 +52,7 @@ def plain_cka(x, y, batches):
 
 
 def quick_attack(name, **settings):
-    few = {"steps": 3, "queries": 3, "mask_steps": 3}
+    few = {"steps": 3, "queries": 3, "mask_steps": 3, "angles": 3, "shifts": 2}
     known = attacks.ATTACKS[name].settings.keys()
     return attacks.make(name, **{key: few[key] for key in few.keys() & known} | settings)
 

@@ -13,8 +13,10 @@ from support import DIGITS, build
 
 import robustlens as rl
 from robustlens.datasets.images import read_images
-from robustlens.pipeline.stages import download_checkpoint, import_model
+from robustlens.models import robustbench
+from robustlens.pipeline.stages import import_model
 from robustlens.runtime.devices import to_float_images
+from robustlens.settings.loading import shipped
 from robustlens.specs import ImportedModel
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
@@ -117,7 +119,7 @@ def test_a_stray_tensor_or_a_web_page_is_refused(checkpoint, tmp_path):
 
 def test_an_absent_checkpoint_is_downloaded_by_its_id(checkpoint, server, monkeypatch):
     spec, path, _, _ = checkpoint()
-    monkeypatch.setattr(download_checkpoint, "DRIVE_URL", server.url + "/{}")
+    monkeypatch.setattr(robustbench, "DRIVE_URL", server.url + "/{}")
     (server.folder / "id").write_text("<!DOCTYPE html><p>Quota exceeded")
     with pytest.raises(rl.RobustlensError, match=r"/id sent no .*web page.*DIR/models/"):
         import_model.run(spec, None)
@@ -129,9 +131,22 @@ def test_an_absent_checkpoint_is_downloaded_by_its_id(checkpoint, server, monkey
 @pytest.mark.parametrize("extra", [np.float64(0.9), Fraction(1, 3)], ids=["NumPy", "an object"])
 def test_a_whole_checkpoint_is_kept_whatever_else_it_holds(checkpoint, server, monkeypatch, extra):
     spec, path, _, _ = checkpoint(alter=lambda weights: {"state_dict": weights, "best": extra})
-    monkeypatch.setattr(download_checkpoint, "DRIVE_URL", server.url + "/{}")
+    monkeypatch.setattr(robustbench, "DRIVE_URL", server.url + "/{}")
     path.rename(server.folder / "id")
     is_inert = isinstance(extra, np.float64)
     with nullcontext() if is_inert else pytest.raises(rl.RobustlensError, match="Python objects"):
         import_model.run(spec, None)
     assert list(Path("results/downloads").rglob("*.pt"))
+
+
+def test_load_model_takes_a_name_of_robustbench(checkpoint, server, monkeypatch):
+    spec, path, images, logits = checkpoint()
+    entry = shipped("robustbench")["robustbench"]["models"]["Standard"]
+    for key in ("arch", "mean", "std"):
+        monkeypatch.setitem(entry, key, getattr(spec, key))
+    monkeypatch.setattr(robustbench, "DRIVE_URL", server.url + "/{}")
+    path.rename(server.folder / entry["drive_id"])
+    torch.testing.assert_close(rl.load_model("Standard")(images[:4]), logits[:4], atol=1e-3, rtol=0)
+    assert Path("models/cifar10/Linf/Standard.pt").exists()
+    with pytest.raises(rl.RobustlensError, match="Give its name alone"):
+        rl.load_model("Standard", "wrn-16-1")

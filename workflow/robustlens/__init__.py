@@ -12,16 +12,17 @@ from robustlens.version import __version__
 if TYPE_CHECKING:
     from robustlens import attacks, similarity
     from robustlens.analyses.auditing import audit
+    from robustlens.analyses.certification import certify
     from robustlens.analyses.comparison import compare
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
-    from robustlens.analyses.heads import probe, restrict
+    from robustlens.analyses.heads import probe, restrict, zero_shot
     from robustlens.analyses.loading import load_images
     from robustlens.analyses.many import compare_many
+    from robustlens.analyses.named_models import load_model
     from robustlens.analyses.robustness import corruptions, curve, transfer
     from robustlens.analyses.stored import open_result
     from robustlens.analyses.training import train
-    from robustlens.models.checkpoints import load_model
     from robustlens.pipeline.evaluations import evaluations
     from robustlens.settings.loading import snakefile
 
@@ -30,6 +31,7 @@ __all__ = [
     "__version__",
     "attacks",
     "audit",
+    "certify",
     "compare",
     "compare_many",
     "corruptions",
@@ -46,12 +48,15 @@ __all__ = [
     "snakefile",
     "train",
     "transfer",
+    "zero_shot",
 ]
 
 _HOMES = {
     "compare_many": "robustlens.analyses.many",
     "probe": "robustlens.analyses.heads",
     "restrict": "robustlens.analyses.heads",
+    "zero_shot": "robustlens.analyses.heads",
+    "certify": "robustlens.analyses.certification",
     "audit": "robustlens.analyses.auditing",
     "corruptions": "robustlens.analyses.robustness",
     "curve": "robustlens.analyses.robustness",
@@ -63,7 +68,7 @@ _HOMES = {
     "open_result": "robustlens.analyses.stored",
     "train": "robustlens.analyses.training",
     "load_images": "robustlens.analyses.loading",
-    "load_model": "robustlens.models.checkpoints",
+    "load_model": "robustlens.analyses.named_models",
     "snakefile": "robustlens.settings.loading",
 }
 

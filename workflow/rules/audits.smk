@@ -1,6 +1,7 @@
 AUDIT = "results/audits/{name}.h5"
 TRANSFER = "results/transfers/{name}.h5"
 CORRUPTIONS = "results/corruptions/{name}.h5"
+CERTIFICATES = "results/certificates/{name}.h5"
 
 
 rule audit_model:
@@ -65,5 +66,27 @@ rule evaluate_corruptions:
         command=wiring.command(),
         spec=wiring.untracked_spec(CORRUPTIONS),
         code=wiring.code(CORRUPTIONS),
+    shell:
+        STAGE
+
+
+rule certify_model:
+    input:
+        wiring.inputs(CERTIFICATES),
+    output:
+        CERTIFICATES,
+    log:
+        "results/logs/certify_model/{name}.log",
+    benchmark:
+        "results/benchmarks/certify_model/{name}.tsv"
+    wildcard_constraints:
+        name=DIGESTED,
+    threads: THREADS
+    resources:
+        **wiring.resources(CERTIFICATES),
+    params:
+        command=wiring.command(),
+        spec=wiring.spec(CERTIFICATES),
+        code=wiring.code(CERTIFICATES),
     shell:
         STAGE

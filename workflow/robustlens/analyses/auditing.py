@@ -1,25 +1,26 @@
 """A classifier's worst case over all attacks, and the checks for gradient masking, in one call."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from torch import nn
 
 from robustlens.analyses.loading import check_classes
 from robustlens.analyses.results import SUFFIXES, Findings, Page, analysing, files_named
-from robustlens.datasets.batching import ImageSource
+from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.errors import known_name
-from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.evaluation import EFFORTS, TRANSFERRED, checked_shift, checked_threat
 from robustlens.evaluation.audit import Auditor
+from robustlens.evaluation.citation import Citation, weights_hash
 from robustlens.evaluation.records import AuditRecord
+from robustlens.evaluation.threats import further_attack
 from robustlens.evaluation.transfer import transfer_batches
 from robustlens.identity.definitions import definition_hash
-from robustlens.reporting.audits.accuracies import Audited, threat_name
+from robustlens.models.origins import how_built
+from robustlens.reporting.audits.accuracies import Audited
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -52,7 +53,7 @@ class AuditResult(Audited, Findings):
         from robustlens.reporting.plots import canvas
 
         record, width = self.record, canvas.page_width()
-        footer = f"{threat_name(record.norm, record.eps)}. Images: {len(record.labels):,}."
+        footer = f"{self.threat}. Images: {len(record.labels):,}."
         return Page(width, 0.55 * width, TITLE, f"{footer} 95% interval.")
 
 
@@ -64,24 +65,38 @@ def audit(
     eps: float | str | None = None,
     effort: str = "standard",
     *,
+    attacks: Any = (),
+    pixels: float | None = None,
     surrogates: Models = (),
     folder: str | Path | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
 ) -> AuditResult:
-    """Each image's worst case within `eps` in the `norm` "linf", "l2" or "l1".
+    """Each image's worst case within `eps` under the threat `norm`.
+
+    That is "linf", "l2", "l1", "l0", "patch", or "spatial", whose `eps` is in degrees and which
+    also shifts by up to `pixels`. Your own `attacks`, as functions `(model, images, labels)`, join
+    the worst case. One that has a parameter `eps` is given the budget.
 
     `effort` is "standard", which includes all of AutoAttack, or "quick". Attacks are also
     transferred from any `surrogates`. With a `folder`, an interrupted audit resumes from there.
     """
     (norm, budget), effort = checked_threat(norm, eps), known_name("effort", effort, EFFORTS)
     source, others, batches = ImageSource(images, labels), by_name(surrogates), []
+    shift, listed = (
+        checked_shift(norm, pixels),
+        attacks if isinstance(attacks, list | tuple) else [attacks],
+    )
+    further = [further_attack(given, norm, budget) for given in listed]
+    if others:
+        checked_threat(norm, budget, TRANSFERRED)
+    weights = weights_hash(model)
     with analysing("Auditing", len(source), model, seed, progress) as bar:
         for network in (model, *others.values()):
             check_classes(network, source, images if labels is None else None)
-        place, origin = (Path(folder).expanduser(), _origin(model)) if folder else (None, "")
-        auditor = Auditor(norm, budget, effort, seed, place, origin)
+        place, origin = (Path(folder).expanduser(), _origin(weights)) if folder else (None, "")
+        auditor = Auditor(norm, budget, effort, seed, place, origin, further, shift)
         for batch in auditor.batches(model, source, batch_size):
             batches.append(batch)
             bar.update(len(batch.labels))
@@ -90,7 +105,16 @@ def audit(
             shares = transfer_batches([other], [model], source, norm, budget, seed, batch_size)
             record = record.with_transfer(name, np.concatenate([one[0, 0] for one in shares]))
     names = getattr(images, "classes", None) if labels is None else None
-    return AuditResult(record, tuple(names) if names and len(names) == record.classes else ())
+    settings = {"norm": norm, "eps": budget, "effort": effort, "seed": seed}
+    optional = {"pixels": shift, "batch_size": batch_size, "surrogates": list(others)}
+    optional["attacks"] = [attack.name or type(attack).__name__ for attack in further]
+    settings |= {key: value for key, value in optional.items() if value not in (None, [])}
+    keywords = ", ".join(f"{key}={value!r}" for key, value in settings.items())
+    call = f"rl.audit(model, images, {keywords})"
+    ids = images.ids if isinstance(images, LabelledImages) else None
+    citation = Citation.now(weights, how_built(model), ids or range(len(source)), seed, call)
+    names = tuple(names) if names and len(names) == record.classes else ()
+    return AuditResult(record, names, citation)
 
 
 def by_name(models: Models | nn.Module) -> dict[str, nn.Module]:
@@ -111,10 +135,6 @@ def save_page(page: "AuditPage", path: Path) -> list[Path]:
     return paths
 
 
-def _origin(model: nn.Module) -> str:
+def _origin(weights: str) -> str:
     """Of the weights and of the audit's code. The model's own code shows in its answers."""
-    digest = hashlib.sha256(definition_hash(("robustlens.evaluation.audit:Auditor",)).encode())
-    for tensor in model.state_dict().values():
-        if isinstance(tensor, torch.Tensor):
-            digest.update(tensor.cpu().double().numpy().tobytes())
-    return digest.hexdigest()
+    return weights + definition_hash(("robustlens.evaluation.audit:Auditor",))

@@ -47,9 +47,17 @@ class Accuracies(Findings):
                 {"attack": name, "accuracy": 100 * correct / len(found), "low": low, "high": high}
                 | {"images": len(found), "linf": found["linf"].max(), "l2": found["l2"].max()}
                 | {"settings": self.attacks[str(name)]}
+                | self._reached(str(name), found)
                 | ({"logits": self.logits} if self.logits else {})
             )
         return pd.DataFrame(rows)
+
+    def _reached(self, attack: str, found: pd.DataFrame) -> dict[str, float]:
+        """Of an attack with a `target`: the percentage of other classes' images that reach it."""
+        if not (named := re.search(r"\btarget=(\d+)\b", self.attacks[attack])):
+            return {}
+        others = found[found["label"] != int(named[1])]
+        return {"reached": 100 * (others["prediction"] == int(named[1])).mean()}
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import accuracy_bars
@@ -133,8 +141,7 @@ def _by_label(attacks: Attacks) -> Iterator[tuple[str, Attack | None]]:
         if not (isinstance(given, str) or callable(given)):
             raise RobustlensError(f"{given!r} is no attack. Give a name, or use attacks.make.")
         attack = given if isinstance(given, Attack) else make(given)
-        name = ATTACKS[attack.name].label if ":" in attack.name else attack.name
-        seen.append(name := name or type(attack).__name__)
+        seen.append(name := attack.label)
         yield name if seen.count(name) == 1 else f"{name}#{seen.count(name)}", attack
 
 

@@ -1,5 +1,6 @@
-"""A model with another end: a linear probe, or only the logits of a dataset's classes."""
+"""A model with another end: a linear probe, a zero-shot head, or only some of its logits."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -10,8 +11,12 @@ from robustlens.analyses.results import analysing
 from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.probing import fit_probe
-from robustlens.models.heads import Probed, Restricted
+from robustlens.models import PROMPT, hub
+from robustlens.models.heads import Probed, Restricted, ZeroShot
+from robustlens.models.origins import origin_of
+from robustlens.models.zero_shot import zero_shot_head
 from robustlens.runtime.classifier import classifying
+from robustlens.runtime.traits import traits_of
 
 
 def probe(
@@ -27,6 +32,27 @@ def probe(
     return Probed(encoder, **head)
 
 
+def zero_shot(
+    model: nn.Module, classes: Sequence[str], prompts: str | Sequence[str] = PROMPT
+) -> nn.Module:
+    """Make a classifier of a CLIP or SigLIP from `load_model`, by its text tower and class names.
+
+    Each name takes the place of {} in each of the `prompts`. The image tower is shared, so one
+    that you have fine-tuned is used as it is now. Its layers keep their names.
+    """
+    origin = origin_of(model) if isinstance(model, nn.Module) else None
+    if not (origin and hub.is_pretrained(origin.location) and traits_of(model).is_encoder):
+        raise RobustlensError(
+            "zero_shot needs a CLIP or SigLIP as load_model gives it, from hf://OWNER/NAME or from "
+            "a folder."
+        )
+    names = [classes] if isinstance(classes, str) else [str(name) for name in classes]
+    head = zero_shot_head(
+        origin.location, names, [prompts] if isinstance(prompts, str) else prompts
+    )
+    return ZeroShot(model, head["weight"], head["bias"], names)
+
+
 def restrict(model: nn.Module, images: LabelledImages) -> tuple[nn.Module, LabelledImages]:
     """The model with only the logits of the images' classes, and the images labelled to match.
 
@@ -40,5 +66,5 @@ def restrict(model: nn.Module, images: LabelledImages) -> tuple[nn.Module, Label
         restricted = Restricted(model, outputs, task.reader)
     names = tuple(images.classes[output] for output in outputs.tolist() if images.classes)
     return restricted, LabelledImages(
-        images.stored, torch.searchsorted(outputs, images.labels), names
+        images.stored, torch.searchsorted(outputs, images.labels), names, ids=images.ids
     )

@@ -33,18 +33,21 @@ def load_images(
     classes: Classes = None,
     *,
     model: nn.Module | None = None,
+    first: bool = False,
 ) -> LabelledImages:
     """Class folders, an .npz file, CIFAR-10's binary folder, or a file of results/datasets.
 
     With `size`, each image's central square is resized to that side. `count` takes a fixed random
-    subset. `classes` lists the model's classes in the order of its outputs, or maps the folders'
+    subset or, with `first`, the first images, as RobustBench does.
+
+    `classes` lists the model's classes in the order of its outputs, or maps the folders'
     names to outputs. The default is their sorted order, as in torchvision. Images that would take
     more than 256 MiB stay on the disk, and are read as they are needed.
 
     A pretrained `model` brings its own resizing and crop, and finds its outputs by the folders'
     names or WordNet ids. `size` and `classes` overrule it.
     """
-    images, doubt = images_and_doubt(path, size, split, count, classes, traits_of(model))
+    images, doubt = images_and_doubt(path, size, split, count, classes, traits_of(model), first)
     # Images with other classes than the model's may still be compared, and no count will pass them.
     outputs = len(traits_of(model).classes)
     if doubt and outputs in (0, len(images.classes)):
@@ -59,6 +62,7 @@ def images_and_doubt(
     count: int | None,
     classes: Classes,
     traits: Traits,
+    first: bool = False,
 ) -> tuple[LabelledImages, str]:
     """A doubt about the order of the classes matters only where their labels meet a model."""
     if size is not None and not 1 <= size <= LARGEST_SIDE:
@@ -72,17 +76,19 @@ def images_and_doubt(
     part, doubt = "train" if split == "train" else "test", ""
     is_numbered = path.suffix == ".h5" or (path / "test_batch.bin").exists()
     if path.suffix == ".h5" and path.exists():
-        stored = read_images(path, part, count)
-        pixels, labels, names = stored.pixels, stored.labels, stored.classes
+        stored = read_images(path, part, count, first)
+        pixels, labels, names, ids = stored.pixels, stored.labels, stored.classes, stored.ids
         present = np.unique(read_array(path, f"{part}/labels"))
     elif (path / "test_batch.bin").exists():
         whole = cifar10.parse(read_members(cifar, path))
-        ids = choose_images(len(getattr(whole, part)[1]), count or len(whole.train[1]))
+        ids = choose_images(len(getattr(whole, part)[1]), count or len(whole.train[1]), first)
         (pixels, labels), names = (array[ids] for array in getattr(whole, part)), whole.classes
         present = np.arange(len(names))
     else:
         found = open_images(path, classes, split == "val")
-        (pixels, labels), names = found.read(part, cropping, count), found.classes * found.complete
+        pixels, labels = found.read(part, cropping, count, first)
+        ids = choose_images(found.count(part), len(labels), first)
+        names = found.classes * found.complete
         doubt, present = found.doubt, np.unique(found.parts[part][1])
     pixels = resized(pixels, cropping)
     if classes and is_numbered:
@@ -92,7 +98,9 @@ def images_and_doubt(
         outputs, names, doubt = as_outputs(names, traits.classes)
         labels, present = outputs[labels], np.unique(outputs[present])
     stored_pixels, indices = held_if_small(pixels), torch.from_numpy(labels)
-    return LabelledImages(stored_pixels, indices, names, tuple(present.tolist())), doubt
+    return LabelledImages(
+        stored_pixels, indices, names, tuple(present.tolist()), ids.tolist()
+    ), doubt
 
 
 def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:

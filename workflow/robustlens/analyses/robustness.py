@@ -13,10 +13,11 @@ from torch import nn
 from robustlens.analyses.auditing import Models, by_name
 from robustlens.analyses.loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
+from robustlens.attacks import BALLS
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
-from robustlens.evaluation import PGD_STEPS, checked_threat
+from robustlens.evaluation import PGD_STEPS, TRANSFERRED, checked_threat
 from robustlens.evaluation.corruptions import corrupted_answers
 from robustlens.evaluation.curve import distance_batches
 from robustlens.evaluation.records import Shares
@@ -118,7 +119,7 @@ def curve(
     progress: bool | None = None,
 ) -> Curve:
     """The accuracy at every budget at once, from each image's least fooling distance."""
-    (norm, _), source, parts = checked_threat(norm, None), ImageSource(images, labels), []
+    (norm, _), source, parts = checked_threat(norm, None, BALLS), ImageSource(images, labels), []
     steps = max(Setting(int).read("steps", steps, ""), 1)
     with analysing("Searching", len(source), model, seed, progress) as bar:
         check_classes(model, source, images if labels is None else None)
@@ -140,7 +141,8 @@ def transfer(
     progress: bool | None = None,
 ) -> Transfer:
     """The accuracy of each of `models` under PGD against each of them."""
-    threat, source, named = checked_threat(norm, eps), ImageSource(images, labels), by_name(models)
+    threat = checked_threat(norm, eps, TRANSFERRED)
+    source, named = ImageSource(images, labels), by_name(models)
     if len(networks := list(named.values())) < 2:
         raise RobustlensError("A transfer needs at least two models, as in {'a': a, 'b': b}.")
     parts = []

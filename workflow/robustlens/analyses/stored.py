@@ -9,6 +9,7 @@ import torch
 from robustlens.activations.cross import read_representations
 from robustlens.activations.matrices import Axis, read_matrix
 from robustlens.analyses.auditing import AuditResult
+from robustlens.analyses.certification import Certificates
 from robustlens.analyses.comparison import LayerSimilarity
 from robustlens.analyses.distillation import Channels
 from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
@@ -18,6 +19,7 @@ from robustlens.analyses.robustness import Corrupted, Transfer
 from robustlens.analyses.training import History
 from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError
+from robustlens.evaluation.certificates import Votes
 from robustlens.experiments.labels import network_name
 from robustlens.reporting.audits.accuracies import threat_name
 from robustlens.specs import (
@@ -85,6 +87,9 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
         case audits.Transfer():
             names, threat = tuple(map(network_name, spec.models)), threat_name(spec.norm, spec.eps)
             return Transfer(names, read_array(path, "shares"), threat)
+        case audits.Certification():
+            with open_hdf5(path) as file:
+                return Certificates(Votes.read(file))
         case audits.Corruptions():
             return Corrupted(read_array(path, "correct"))
         case Distillation():

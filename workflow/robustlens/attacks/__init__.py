@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from robustlens.bottleneck import BETA, STEPS
 from robustlens.registry import Component, Registry
 from robustlens.registry.settings import Setting, differing
-from robustlens.runtime.plugins import keywords_of
+from robustlens.runtime.plugins import keywords_of, takes
 
 if TYPE_CHECKING:
     from robustlens.attacks.base import Attack
@@ -21,7 +21,10 @@ if TYPE_CHECKING:
 __all__ = ["ATTACKS", "Attack", "AttackKind", "make"]
 
 PIXELS = "the largest change of a value in [0, 1]"
-CUSTOMARY_BUDGETS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0}  # for CIFAR-10, in RobustBench
+BALLS = "linf", "l2", "l1"
+# For CIFAR-10. The first three are RobustBench's, and the last is in degrees.
+CUSTOMARY_BUDGETS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0, "l0": 20, "patch": 5, "spatial": 30.0}
+CUSTOMARY_SHIFT = 3.0  # pixels, under the spatial threat
 MOST_TARGETS = 9
 
 
@@ -38,6 +41,12 @@ def _two_per_step(settings: Mapping[str, Any]) -> float:
     return 2.0 * math.prod(settings.get(key) or 1 for key in keys)
 
 
+def _sparse_passes(settings: Mapping[str, Any]) -> float:
+    usual = 0 if settings["trains"] else MOST_TARGETS
+    targets = usual if settings["targets"] is None else settings["targets"]
+    return _two_per_step({**settings, "targets": min(targets, settings["classes"] - 1)})
+
+
 def _ensemble_passes(settings: Mapping[str, Any]) -> float:
     """This assumes that half of the images withstand the first run."""
     if settings["version"] == "rand":
@@ -52,7 +61,7 @@ class AttackKind(Component):
 
     unit: str = ""  # what eps measures, if other attacks measure it too
     # The cost: how often an image passes through the network, forward or backward. It is given
-    # the settings, and the number of `classes`.
+    # the settings, the number of `classes`, and whether it `trains` a network.
     passes: Callable[[Mapping[str, Any]], float] = _two_per_step
     may_round: bool = field(default=True, kw_only=True)  # as its class has it, for the cost
     renders: bool = False  # whether the attack's own arithmetic adds noticeably to that
@@ -84,6 +93,17 @@ class AttackKind(Component):
     @property
     def has_budget(self) -> bool:
         return "eps" in self.settings
+
+    @property
+    def is_for_training(self) -> bool:
+        """Whether its changes are bounded, so that a network can be trained against it."""
+        return self.has_budget or "degrees" in self.settings
+
+    def takes(self, setting: str) -> bool:
+        """Whether it has that setting or, if it is a plug-in, a parameter of that name."""
+        if not self.is_plugin:
+            return setting in self.settings
+        return takes(self.load(), setting)
 
     def unit_with(self, settings: Mapping[str, Any]) -> str:
         """What eps measures. Attacks can share a budget only if this is the same."""
@@ -120,10 +140,11 @@ def _variant(*names: str) -> dict[str, Setting]:
 
 _RESTARTS, _TARGETS, _DRAWS = ({key: Setting(int)} for key in ("restarts", "targets", "draws"))
 _OBJECTIVE = {"objective": Setting(str, choices=("labels", "features"))}
-_RUNS = _RESTARTS | _TARGETS | _DRAWS | _OBJECTIVE
+_TARGET = {"target": Setting(int)}
+_RUNS = _RESTARTS | _TARGETS | _DRAWS | _OBJECTIVE | _TARGET
 _OPEN = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
 _LINF = {"eps": Setting(float, 8 / 255)}
-_NORM = {"norm": Setting(str, "linf", choices=tuple(CUSTOMARY_BUDGETS))}
+_NORM = {"norm": Setting(str, "linf", choices=BALLS)}
 _BALL = {"eps": Setting(float, 8 / 255, follows=("norm",))} | _NORM
 _AUTO = _BALL | {"steps": Setting(int, 100)}
 _APGD = _AUTO | _RESTARTS | _DRAWS
@@ -137,6 +158,11 @@ _NRF = _CW | {
     "layer": Setting(str),
     **_variant("per-image", "coupled", "random-mask", "all-channels"),
 }
+
+
+def _sparse(label: str, name: str, eps: float) -> AttackKind:
+    settings = {"eps": Setting(int, eps), "steps": Setting(int, 20)} | _RUNS
+    return AttackKind(label, f"robustlens.attacks.sparse:{name}", settings, passes=_sparse_passes)
 
 
 def _of_channels(label: str, name: str) -> AttackKind:
@@ -177,17 +203,40 @@ ATTACKS = Registry(
             may_round=False,
             revision=2,
         ),
+        "l0": _sparse("ℓ₀", "L0", CUSTOMARY_BUDGETS["l0"]),
+        "patch": _sparse("Patch", "Patch", CUSTOMARY_BUDGETS["patch"]),
+        "spatial": AttackKind(
+            "Spatial",
+            "robustlens.attacks.spatial:Spatial",
+            {
+                "degrees": Setting(float, CUSTOMARY_BUDGETS["spatial"]),
+                "pixels": Setting(float, CUSTOMARY_SHIFT),
+                "angles": Setting(int, 31),
+                "shifts": Setting(int, 5),
+                "samples": Setting(int, 10),
+            }
+            | _DRAWS,
+            passes=lambda given: (
+                given["samples"] if given["trains"] else given["angles"] * given["shifts"] ** 2
+            ),
+            replayable=False,
+            may_round=False,
+        ),
         "fgsm": AttackKind(
             "FGSM",
             "robustlens.attacks.norm_balls:Fgsm",
-            _LINF | _TARGETS | _DRAWS,
+            _LINF | _TARGETS | _DRAWS | _TARGET,
             PIXELS,
             revision=2,
         ),
         "bim": AttackKind(
             "BIM",
             "robustlens.attacks.norm_balls:Bim",
-            _LINF | {"steps": Setting(int), "step_size": Setting(float)} | _TARGETS | _DRAWS,
+            _LINF
+            | {"steps": Setting(int), "step_size": Setting(float)}
+            | _TARGETS
+            | _DRAWS
+            | _TARGET,
             PIXELS,
             passes=lambda given: _two_per_step({**given, "steps": given["steps"] or 10}),
             revision=2,
@@ -202,7 +251,7 @@ ATTACKS = Registry(
         "apgd-ce": AttackKind(
             "APGD-CE",
             "robustlens.attacks.autoattack:ApgdCe",
-            _APGD,
+            _APGD | _TARGET,
             PIXELS,
             replayable=False,
             revision=2,
@@ -220,8 +269,20 @@ ATTACKS = Registry(
         "square": AttackKind(
             "Square",
             "robustlens.attacks.autoattack:Square",
-            _BALL | _QUERIES,
+            _BALL | _QUERIES | _TARGET,
             PIXELS,
+            passes=lambda given: given["queries"],
+            replayable=False,
+            may_round=False,
+        ),
+        "sparse-rs": AttackKind(
+            "Sparse-RS",
+            "robustlens.attacks.sparse_rs:SparseRs",
+            {
+                "eps": Setting(int, CUSTOMARY_BUDGETS["l0"], follows=("norm",)),
+                "norm": Setting(str, "l0", choices=("l0", "patch")),
+                "queries": Setting(int, 10_000),
+            },
             passes=lambda given: given["queries"],
             replayable=False,
             may_round=False,

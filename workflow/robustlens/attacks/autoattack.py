@@ -19,7 +19,7 @@ from robustlens.attacks.norm_balls import check_linf_budget
 from robustlens.attacks.norms import NORMS
 from robustlens.attacks.randomness import BatchGenerators
 from robustlens.attacks.runs import Run, all_rows, in_turn, sharing_passes
-from robustlens.attacks.square import square
+from robustlens.attacks.square import random_search, squares_for
 from robustlens.attacks.victim import Victim, rows_where
 from robustlens.errors import RobustlensError
 
@@ -33,6 +33,7 @@ class _InAnyNorm(Attack):
 
     eps: float
     norm: str = field(default="linf", kw_only=True)
+    target: int | None = field(default=None, kw_only=True)  # the class to be reached
 
     reads_only_logits = may_round = True
 
@@ -43,6 +44,10 @@ class _InAnyNorm(Attack):
             check_linf_budget(self.eps)
         if getattr(self, "steps", 1) < 1:
             raise RobustlensError("APGD and FAB need at least one step.")
+
+    @property
+    def class_to_reach(self) -> int | None:
+        return self.target
 
     @property
     def budget_norm(self) -> float:  # type: ignore[override]
@@ -116,10 +121,12 @@ class _Runs:
         return sharing_passes(self._victim, self._images, self._labels, search, setups, not is_apgd)
 
     def _square(self, queries: int, rows: Tensor) -> Tensor:
+        proposer = squares_for(self._norm, self._eps)
+
         def against(victim: Victim, some: Tensor | slice) -> Tensor:
             batch = self._images[rows[some]], self._labels[rows[some]]
             generators = self._generators.copy().of(rows[some])
-            return square(victim, *batch, self._norm, self._eps, queries, generators)
+            return random_search(victim, *batch, proposer, queries, generators)
 
         return self._victim.confirmed(against, self._images[rows], self._labels[rows], True)
 

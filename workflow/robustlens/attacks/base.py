@@ -13,6 +13,7 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.masking import check_gradient, check_has_gradient
 from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.towards import towards
 from robustlens.attacks.victim import Victim
 from robustlens.attacks.watching import Displaced, Watched
 from robustlens.errors import RobustlensError, UnmeasurableError
@@ -108,7 +109,10 @@ class Attack(ABC):
             # Where only the last iterate counts, an earlier success is no reason to stop.
             leaves = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
             victim = Victim(model, form, draws, leaves)
-            found = self.run(victim, images, labels, generators)
+            if (target := self.class_to_reach) is None:
+                found = self.run(victim, images, labels, generators)
+            else:
+                found = self.run(towards(victim, target), images, 0 * labels, generators)
             if examines and self.needs_labels:
                 logits = victim.exact_logits(found)
                 for rows, _ in generators.by_batch():
@@ -133,6 +137,16 @@ class Attack(ABC):
     @property
     def needs_labels(self) -> bool:
         return getattr(self, "objective", None) != "features"
+
+    @property
+    def class_to_reach(self) -> int | None:
+        """The class that a success must reach, if any misclassification will not do."""
+        return None
+
+    @property
+    def label(self) -> str:
+        """Its declared name, or that of a user's function or class without its module."""
+        return self.name.rpartition(":")[2].rpartition(".")[2] or type(self).__name__
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -192,7 +206,7 @@ class Attack(ABC):
         return watched.worst_case(found, images) if self.takes_worst_case else found
 
     def _check_result(self, found: Tensor, images: Tensor) -> None:
-        name, eps = self.name or type(self).__name__, getattr(self, "eps", None)
+        name, eps = self.name or self.label, getattr(self, "eps", None)
         if not (isinstance(found, Tensor) and found.shape == images.shape):
             raise RobustlensError(f"{name} must return images of the shape that it was given.")
         change = (found.detach() - images).flatten(1)

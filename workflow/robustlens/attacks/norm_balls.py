@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import ClassVar
 
 import torch
 from torch import Generator, Tensor, nn
@@ -33,16 +34,25 @@ class _OnPixels(Attack):
     targets: int | None = field(default=None, kw_only=True)
     draws: int | None = field(default=None, kw_only=True)
     objective: str | None = field(default=None, kw_only=True)  # by default the labels
+    target: int | None = field(default=None, kw_only=True)  # the class to be reached
+
+    usual_targets: ClassVar[int] = 0
 
     climbs_cross_entropy = reads_only_logits = may_round = True
 
     def __post_init__(self) -> None:
         if not self.needs_labels and (self.restarts or self.targets):
             raise RobustlensError("objective=features has no classes, so no restarts or targets.")
+        if self.target is not None and (self.targets or not self.needs_labels):
+            raise RobustlensError("An attack towards a `target` takes no `targets` or `objective`.")
+
+    @property
+    def class_to_reach(self) -> int | None:
+        return self.target
 
     @property
     @abstractmethod
-    def walk(self) -> "_Walk":
+    def walk(self) -> "Walk":
         """The attack whose steps each run takes."""
 
     def perturb(
@@ -54,8 +64,9 @@ class _OnPixels(Attack):
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
         walk, targets = self.walk, list[Tensor | None]([None])
-        if self.targets:
-            targets = [*rivals_of(victim.logits(images), labels, self.targets).T]
+        count = self.usual_targets if self.targets is None else self.targets
+        if count and self.needs_labels:
+            targets = [*rivals_of(victim.logits(images), labels, count).T]
 
         def setup(aims: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
             start = walk.search(images[rows], generators.of(rows)).start
@@ -76,11 +87,11 @@ class _OnPixels(Attack):
 
 
 @dataclass(frozen=True)
-class _Walk(_OnPixels, IterativeAttack):
+class Walk(_OnPixels, IterativeAttack):
     """Its latent is the image itself, and its only random draw is where it starts."""
 
     @property
-    def walk(self) -> "_Walk":
+    def walk(self) -> "Walk":
         return self
 
     @abstractmethod
@@ -102,7 +113,7 @@ class LinfBounded(_OnPixels):
 
 
 @dataclass(frozen=True)
-class Linf(LinfBounded, _Walk):
+class Linf(LinfBounded, Walk):
     """The default step is eps / 4, or longer where few steps would not reach the budget."""
 
     step_size: float | None
@@ -126,7 +137,7 @@ class Linf(LinfBounded, _Walk):
 
 
 @dataclass(frozen=True)
-class L2(_Walk):
+class L2(Walk):
     """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
 
     step_size: float | None
@@ -154,7 +165,7 @@ class L2(_Walk):
 
 
 @dataclass(frozen=True)
-class L1(_Walk):
+class L1(Walk):
     """The changes add up to at most eps. By default a step is that long too."""
 
     step_size: float | None
@@ -185,7 +196,7 @@ class Fgsm(LinfBounded):
     """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
 
     @property
-    def walk(self) -> _Walk:
+    def walk(self) -> Walk:
         return _FromCleanImage(self.eps, steps=1, step_size=self.eps)
 
 
@@ -206,7 +217,7 @@ class Bim(LinfBounded):
     step_size: float | None
 
     @property
-    def walk(self) -> _Walk:
+    def walk(self) -> Walk:
         levels = 255 * self.eps
         steps = max(int(min(levels + 4, 1.25 * levels)), 1) if self.steps is None else self.steps
         size = max(1 / 255, self.eps / max(steps, 1)) if self.step_size is None else self.step_size

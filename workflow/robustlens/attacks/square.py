@@ -6,7 +6,8 @@ As in AutoAttack, the images of a batch share each proposal's window.
 import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from torch import Tensor
@@ -23,22 +24,25 @@ HALVED_AFTER = 10, 50, 200, 500, 1000, 2000, 4000, 6000, 8000  # queries
 TILES = 5  # along a side, in the first point under l2 and l1
 
 Window = tuple[slice, slice, slice, slice]
+WHOLE: Window = (slice(None),) * 4
 
 
-def square(
+def squares_for(norm: Norm, eps: float) -> Callable[[BatchGenerators], "Proposer"]:
+    return partial(_Corners if norm.order == math.inf else _Bumps, norm, eps)
+
+
+def random_search(
     victim: Victim,
     images: Tensor,
     labels: Tensor,
-    norm: Norm,
-    eps: float,
+    proposer_for: Callable[[BatchGenerators], "Proposer"],
     queries: int,
     generators: BatchGenerators,
 ) -> Tensor:
-    """The first misclassified proposal, or else the one of lowest margin."""
-    kind = _Corners if norm.order == math.inf else _Bumps
+    """Return each image's first misclassified proposal, or else the one of lowest margin."""
 
-    def proposers_for(generators: BatchGenerators) -> list[tuple[slice, _Proposer]]:
-        return [(batch, kind(norm, eps, own)) for batch, own in generators.by_batch()]
+    def proposers_for(generators: BatchGenerators) -> list[tuple[slice, Proposer]]:
+        return [(batch, proposer_for(own)) for batch, own in generators.by_batch()]
 
     proposers = proposers_for(generators)
     points = torch.cat([proposer.start(images[batch]) for batch, proposer in proposers])
@@ -54,11 +58,9 @@ def square(
             if not len(rows):
                 break
             proposers = proposers_for(generators.of(rows))
-        share = FIRST_SHARE / 2 ** bisect_left(HALVED_AFTER, query)
-        side = round(math.sqrt(share * images.shape[2:].numel()))
         changes = []
         for batch, proposer in proposers:
-            window, values = proposer.propose(points[batch], images[batch], side)
+            window, values = proposer.propose(points[batch], images[batch], query)
             place = points[batch][window]
             changes.append((batch, place, place.clone()))
             place.copy_(values)
@@ -72,19 +74,28 @@ def square(
     return result
 
 
-class _Proposer(ABC):
+class Proposer(ABC):
     """The proposals for one batch. `generators` draw for the images of it that are left."""
 
-    def __init__(self, norm: Norm, eps: float, generators: BatchGenerators) -> None:
-        self._norm, self._eps = norm, eps
+    def __init__(self, generators: BatchGenerators) -> None:
         self._for_each, self._for_all = generators, generators.generators[0]
 
     @abstractmethod
     def start(self, images: Tensor) -> Tensor: ...
 
     @abstractmethod
-    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
+    def propose(self, points: Tensor, images: Tensor, query: int) -> tuple[Window, Tensor]:
         """Return a window of the points, and new values for it."""
+
+
+class _Squares(Proposer):
+    def __init__(self, norm: Norm, eps: float, generators: BatchGenerators) -> None:
+        super().__init__(generators)
+        self._norm, self._eps = norm, eps
+
+    def _side(self, images: Tensor, query: int) -> int:
+        share = FIRST_SHARE / 2 ** bisect_left(HALVED_AFTER, query)
+        return round(math.sqrt(share * images.shape[2:].numel()))
 
     def _own_signs(self, images: Tensor, width: int = 1) -> Tensor:
         """Draw signs for each image and channel."""
@@ -96,20 +107,20 @@ class _Proposer(ABC):
         return slice(None), slice(None), slice(top, top + side), slice(left, left + side)
 
 
-class _Corners(_Proposer):
+class _Corners(_Squares):
     """Under l-inf, a window of each channel moves to one end of its budget."""
 
     def start(self, images: Tensor) -> Tensor:
         return (images + self._eps * self._own_signs(images, images.shape[3])).clamp(0, 1)
 
-    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
-        window = self._window(images, min(max(side, 1), *images.shape[2:]))
+    def propose(self, points: Tensor, images: Tensor, query: int) -> tuple[Window, Tensor]:
+        window = self._window(images, min(max(self._side(images, query), 1), *images.shape[2:]))
         signs = uniform((images.shape[1], 1, 1), images, self._for_all, -1, 1).sign()
         ends = images[window] + self._eps * signs
         return window, ends.clamp_(0, 1)
 
 
-class _Bumps(_Proposer):
+class _Bumps(_Squares):
     """Under l2 and l1, the budget that two windows hold goes to a pair of bumps in the first."""
 
     def start(self, images: Tensor) -> Tensor:
@@ -122,8 +133,9 @@ class _Bumps(_Proposer):
                 changes[..., top : top + side, left : left + side] = bump
         return self._spent(changes, images)
 
-    def propose(self, points: Tensor, images: Tensor, side: int) -> tuple[Window, Tensor]:
-        side, power = min(max(side, 3) | 1, *images.shape[2:]), self._norm.order
+    def propose(self, points: Tensor, images: Tensor, query: int) -> tuple[Window, Tensor]:
+        side = min(max(self._side(images, query), 3) | 1, *images.shape[2:])
+        power = self._norm.order
         changes, channels = points - images, images.shape[1]
         filled, emptied = self._window(images, side), self._window(images, side)
 
@@ -140,7 +152,7 @@ class _Bumps(_Proposer):
         freed = (before - mass(changes)).clamp_min(0) + unused
         # Under l1 the window is overfilled, and the projection takes the excess from all values.
         changes[filled] = shape * (freed.sqrt() if power == 2 else channels * freed)
-        return (slice(None),) * 4, self._spent(changes, images)
+        return WHOLE, self._spent(changes, images)
 
     def _spent(self, changes: Tensor, images: Tensor) -> Tensor:
         if self._norm is NORMS["l2"]:

@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from robustlens.cli import analyses, audit, doctor, project, results
+from robustlens.cli import analyses, audit, certify, doctor, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
 from robustlens.identity.sources import importing_from_here
@@ -22,6 +22,7 @@ app = typer.Typer(
 app.command()(analyses.compare)
 app.command()(analyses.evaluate)
 app.command()(audit.audit)
+app.command()(certify.certify)
 app.command()(analyses.distill)
 app.command()(analyses.layers)
 app.command()(project.init)

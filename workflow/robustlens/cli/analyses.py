@@ -1,5 +1,6 @@
 """Commands that analyse a user's models at once, with no workflow and no config."""
 
+import math
 from pathlib import Path
 from typing import Annotated
 
@@ -20,6 +21,7 @@ from robustlens.cli.model_options import (
     Count,
     EvaluationBatch,
     Factory,
+    First,
     ForB,
     Head,
     Images,
@@ -124,6 +126,7 @@ def evaluate(
     std: Std = None,
     size: Size = None,
     count: Count = DEFAULT_IMAGES,
+    first: First = False,
     split: Split = "test",
     classes: Classes = None,
     head: Head = None,
@@ -142,16 +145,15 @@ def evaluate(
 
     chosen = make_attacks([text for text in attack if text != "none"], eps)
     loaded = Described(arch, factory, arguments, mean, std).load(model)
-    network, data = Pictures(images, size, split, count, classes, head, restrict).given_to(
-        loaded, model
-    )
+    pictures = Pictures(images, size, split, count, classes, head, restrict, first)
+    network, data = pictures.given_to(loaded, model)
     result = rl.evaluate(network, data, None, chosen, batch_size)
     rows = [
         [
             row["attack"],
             f"{row['accuracy']:.2f}",
             f"{row['low']:.1f}-{row['high']:.1f}",
-            row["settings"],
+            row["settings"] + _reached(row.get("reached", math.nan)),
         ]
         for row in result.to_frame().to_dict("records")
     ]
@@ -159,6 +161,10 @@ def evaluate(
     if result.logits:
         typer.echo(f"Logits: {result.logits}.")
     save(result, out)
+
+
+def _reached(share: float) -> str:
+    return "" if math.isnan(share) else f" ({share:.1f}% of other classes' images reach it)"
 
 
 def distill(

@@ -2,27 +2,33 @@
 
 import shutil
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import robustlens as rl
+from robustlens.attacks import CUSTOMARY_BUDGETS as THREATS
 from robustlens.cli import model_options as shared
 from robustlens.cli.model_options import announce, names_of, option, stem_of
 from robustlens.datasets import DEFAULT_IMAGES
-from robustlens.errors import known_name
-from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.errors import RobustlensError, known_name, respell
+from robustlens.evaluation import EFFORTS, TRANSFERRED
 from robustlens.models.hub import is_pretrained
+from robustlens.specs.credentials import revealed
 
-BUDGET = "By default 8/255 for linf, 0.5 for l2 and 12 for l1."
+THREAT = "linf (the default), l2, l1, l0, patch, or spatial:degrees=30,pixels=3."
+BUDGET = "By default 8/255 for linf, 0.5 for l2, 12 for l1, 20 for l0 and 5 for patch."
+ATTACK = "Add your own, as module:name; repeat it for more. A threat's name stands for --norm."
 OUT = "OUT.html, OUT.csv, OUT.pdf and OUT.png are written. Until then work waits in OUT.unfinished."
 
 
 def audit(
+    context: typer.Context,
     models: Annotated[list[str], typer.Argument(help=f"{shared.MODEL} All files are built alike.")],
     *,
     images: shared.Images,
-    norm: Annotated[str, option("The threat: linf, l2 or l1.", "--norm", "--attack")] = "linf",
+    norm: Annotated[str | None, option(THREAT)] = None,
+    attack: Annotated[list[str] | None, option(ATTACK)] = None,
     eps: Annotated[str | None, option(BUDGET)] = None,
     effort: Annotated[str, option("standard, or quick for a tenth of the time.")] = "standard",
     corruptions: Annotated[Path | None, option("The folder of CIFAR-10-C or CIFAR-100-C.")] = None,
@@ -33,11 +39,13 @@ def audit(
     std: shared.Std = None,
     size: shared.Size = None,
     count: shared.Count = DEFAULT_IMAGES,
+    first: shared.First = False,
     split: shared.Split = "test",
     classes: shared.Classes = None,
     head: shared.Head = None,
     restrict: shared.Restrict = False,
     batch_size: shared.EvaluationBatch = None,
+    seed: shared.Seed = 0,
     out: Annotated[Path, option(OUT)] = Path("audit"),
 ) -> None:
     """The worst case over all attacks, and the checks for gradient masking, as one page.
@@ -48,13 +56,32 @@ def audit(
     robustlens audit standard.pt robust.pt --arch wrn-16-1 --images pets --size 32 --effort quick
     """
     from robustlens.analyses.auditing import TITLE, save_page
-    from robustlens.cli.inputs import Described, Pictures, threat_of
+    from robustlens.cli.inputs import (
+        Described,
+        Pictures,
+        name_and_settings,
+        threat_of,
+        typed_command,
+    )
     from robustlens.datasets.pixels import are_equal
+    from robustlens.evaluation.threats import further_attack
     from robustlens.reporting.audits.page import AuditPage
 
-    threat, effort = checked_threat(*threat_of(norm, eps)), known_name("effort", effort, EFFORTS)
+    added = {text: name_and_settings(text) for text in attack or ()}
+    threats = [text for text, (name, _) in added.items() if respell(name, THREATS) in THREATS]
+    if (chosen := [*filter(None, [norm]), *threats] or ["linf"])[1:]:
+        raise RobustlensError(
+            f"An audit has one threat, not {' and '.join(chosen)}. Run one for each."
+        )
+    norm, budget, pixels = threat_of(chosen[0], eps)
+    attacks = [
+        further_attack(name, norm, budget, **revealed(settings))
+        for text, (name, settings) in added.items()
+        if text not in threats
+    ]
+    effort = known_name("effort", effort, EFFORTS)
     described, stem = Described(arch, factory, arguments, mean, std), stem_of(out)
-    pictures, named = Pictures(images, size, split, count, classes, head, restrict), {}
+    pictures, named = Pictures(images, size, split, count, classes, head, restrict, first), {}
     for name, model in zip(names_of(models), models, strict=True):
         is_beside_files = is_pretrained(model) and not all(map(is_pretrained, models))
         loaded = (Described() if is_beside_files else described).load(model)
@@ -64,17 +91,26 @@ def audit(
     corrupted = [rl.corruptions(one, corruptions, count).correct for one in networks if corruptions]
     shares = None
     # An attack on one crop of an image says nothing of another crop.
-    if others and all(
-        other.labels.equal(data.labels) and are_equal(other.stored, data.stored) for other in others
+    if (
+        others
+        and norm in TRANSFERRED
+        and all(
+            other.labels.equal(data.labels) and are_equal(other.stored, data.stored)
+            for other in others
+        )
     ):
-        shares = rl.transfer(networks, data, None, *threat, batch_size=batch_size).shares
+        shares = rl.transfer(
+            networks, data, None, norm, budget, batch_size=batch_size, seed=seed
+        ).shares
     folder = Path(f"{stem}.unfinished")
+    options: dict[str, Any] = {"attacks": attacks, "pixels": pixels, "folder": folder}
+    options |= {"batch_size": batch_size, "seed": seed}
     audits = {
-        name: rl.audit(*given, None, *threat, effort, folder=folder, batch_size=batch_size)
+        name: rl.audit(*given, None, norm, budget, effort, **options)
         for name, given in named.items()
     }
     page = AuditPage.of(TITLE, f"Data: {images.name}.", audits, shares, corrupted)
-    written = save_page(page, stem)
+    written = save_page(page.made_by(typed_command(context)), stem)
     shutil.rmtree(folder)
     for name, one in page.audits.items():
         typer.echo(f"{name}: {one.summary()}")

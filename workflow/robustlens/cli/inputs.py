@@ -1,6 +1,8 @@
 """Models, images and attacks, from the words of a command line."""
 
 import re
+import shlex
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,16 +10,17 @@ from typing import Any
 import typer
 from torch import nn
 
-from robustlens.analyses.heads import probe, restrict
+from robustlens.analyses.heads import probe, restrict, zero_shot
 from robustlens.analyses.loading import images_and_doubt
+from robustlens.analyses.named_models import load_model
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets import PROBE_IMAGES
 from robustlens.datasets.batching import LabelledImages
 from robustlens.datasets.own import Classes
 from robustlens.errors import RobustlensError, known_name
-from robustlens.models import hub
-from robustlens.models.checkpoints import load_model
+from robustlens.evaluation import checked_shift, checked_threat
+from robustlens.models import HEADS, hub
 from robustlens.registry.settings import read_number
 from robustlens.runtime.devices import best_device
 from robustlens.runtime.inputs import check_takes
@@ -99,25 +102,30 @@ class Pictures:
     classes: str | None
     head: str | None = None
     restrict: bool = False
+    first: bool = False
 
     def given_to(
         self, network: nn.Module, name: str, labelled: bool = True
     ) -> tuple[nn.Module, LabelledImages]:
         """The images as that network takes them. Unless `labelled`, no label need be an output."""
-        if self.head:
-            known_name("head", self.head, ["linear"])
-            unnamed = replace(traits_of(network), classes=())
+        unnamed = replace(traits_of(network), classes=())
+        if self.head and known_name("head", self.head, HEADS) == "zero-shot":
+            network = zero_shot(network, self._read(unnamed, self.split, 1)[0].classes)
+        elif self.head:
             training, _ = self._read(unnamed, "train", PROBE_IMAGES)
             check_takes(network, training[:2][0], name)
             network = probe(network, training)
-        images, doubt = self._read(traits_of(network), self.split, self.count)
+        images, doubt = self._read(traits_of(network), self.split, self.count, self.first)
         if doubt and labelled and not self.head:
             raise RobustlensError(doubt)
         check_takes(network, images[:2][0], name)
         return restrict(network, images) if self.restrict else (network, images)
 
-    def _read(self, traits: Traits, split: str, count: int) -> tuple[LabelledImages, str]:
-        return images_and_doubt(self.path, self.size, split, count, _classes(self.classes), traits)
+    def _read(
+        self, traits: Traits, split: str, count: int, first: bool = False
+    ) -> tuple[LabelledImages, str]:
+        classes = _classes(self.classes)
+        return images_and_doubt(self.path, self.size, split, count, classes, traits, first)
 
 
 def _classes(text: str | None) -> Classes:
@@ -148,12 +156,34 @@ def make_attack(text: str, eps: str | None = None) -> Attack:
     return make(name, **{"eps": eps} | settings)
 
 
-def threat_of(text: str, eps: str | None) -> tuple[str, Any]:
-    """From "l2", or from "l2:eps=0.5" as an attack is written."""
+def threat_of(text: str, eps: str | None) -> tuple[str, float, float | None]:
+    """Read a threat and its shift from "l2", "l2:eps=0.5" or "spatial:degrees=9,pixels=1"."""
     norm, settings = name_and_settings(text)
-    if others := settings.keys() - {"eps"}:
+    if others := settings.keys() - {"eps", "degrees", "pixels"}:
         raise RobustlensError(f"An audit chooses its own {min(others)}. Give only a norm and eps.")
-    return norm, settings.get("eps", eps)
+    norm, budget = checked_threat(norm, settings.get("eps", settings.get("degrees", eps)))
+    return norm, budget, checked_shift(norm, settings.get("pixels"))
+
+
+def typed_command(context: typer.Context) -> str:
+    """Return the command with the options that were given, and without any credential."""
+    words = ["robustlens", str(context.info_name)]
+    for parameter in context.command.params:
+        given = context.params[str(parameter.name)]
+        values = given if isinstance(given, list | tuple) else [given]
+        for value in (value for value in values if value != parameter.default):
+            flag = parameter.opts[:1] if parameter.opts[0].startswith("-") else []
+            words += flag if value is True else [*flag, _without_credentials(str(value))]
+    return shlex.join(words)
+
+
+def _without_credentials(text: str) -> str:
+    """The text may be a factory's arguments, or an attack with its own, or neither."""
+    with suppress(RobustlensError):
+        text = scrubbed(text, _mapping(text, typed=True))
+    with suppress(RobustlensError):
+        text = scrubbed(text, name_and_settings(text)[1])
+    return text
 
 
 def name_and_settings(text: str) -> tuple[str, dict[str, Any]]:

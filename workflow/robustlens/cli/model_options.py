@@ -34,11 +34,16 @@ ForB = Annotated[str | None, option("The same for the second model, if it differ
 Images = Annotated[Path, option("Class folders, an .npz file, or CIFAR-10's binary folder.")]
 Size = Annotated[int | None, typer.Option(min=1, help="Resize each image's central square to it.")]
 Count = Annotated[int, typer.Option(min=1, help="The most images to use: a fixed random subset.")]
+First = Annotated[bool, option("Take the first images instead, as RobustBench does.", "--first")]
+Seed = Annotated[int, typer.Option(min=0, help="Of the random draws.")]
 Split = Annotated[str, option("test, val or train. Without test images, val is used.")]
 Classes = Annotated[
     str | None, option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")
 ]
-Head = Annotated[str | None, option("linear fits a probe to the embedding of the training images.")]
+Head = Annotated[
+    str | None,
+    option("linear fits a probe to the training images. zero-shot asks a CLIP or SigLIP."),
+]
 Restrict = Annotated[bool, option("Keep only the logits of the images' classes.", "--restrict")]
 Out = Annotated[Path, option("OUT.csv, OUT.pdf and OUT.png are written.")]
 BatchSize = Annotated[int, typer.Option(min=1, help="Lower it if memory runs out.")]

@@ -31,6 +31,7 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
     labels: Tensor
     classes: tuple[str, ...]
     present: tuple[int, ...] = ()  # the labels of the whole dataset, of which this may be a part
+    ids: Sequence[int] = ()  # the images' places in their split, if those are known
 
     @classmethod
     def of(cls, images: Images) -> "LabelledImages":

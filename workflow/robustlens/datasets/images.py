@@ -71,14 +71,14 @@ def _write_pixels(
     return stored
 
 
-def read_images(path: Path, split: str, count: int | None = None) -> Images:
-    """Read a fixed random `count` of the split's images, or all of them if there are no more.
+def read_images(path: Path, split: str, count: int | None = None, first: bool = False) -> Images:
+    """Read a fixed random `count` of the split's images, or the `first` ones, or else all.
 
     The pixels of a large set stay in the file until they are indexed.
     """
     with open_hdf5(path) as file:
         pixels, labels = file[f"{split}/pixels"], file[f"{split}/labels"][:]
-        ids = choose_images(len(labels), count or len(labels))
+        ids = choose_images(len(labels), count or len(labels), first)
         read = partial(_read_pixels, path.absolute(), split)
         return Images(
             held_if_small(LazyPixels(read, ids, pixels.shape[1:], (path.absolute(),))),

@@ -55,12 +55,14 @@ class Collection:
     def count(self, part: str) -> int:
         return len(self.parts[part][1]) if part in self.parts else 0
 
-    def read(self, part: str, size: Size | None, count: int | None = None) -> Split:
+    def read(
+        self, part: str, size: Size | None, count: int | None = None, first: bool = False
+    ) -> Split:
         """The pixels stay in their files until they are indexed."""
         if part not in self.parts:
             raise RobustlensError(f"{self.path} has no {part} images. Add a split of that name.")
         pictures, labels = self.parts[part]
-        ids = choose_images(len(labels), count or len(labels))
+        ids = choose_images(len(labels), count or len(labels), first)
         if isinstance(pictures, LazyPixels):
             return resized(some_of(pictures, ids), size), labels[ids]
         files = tuple(pictures[row].absolute() for row in ids)

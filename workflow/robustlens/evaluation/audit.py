@@ -4,7 +4,7 @@ After the first two, each attack gets only the images that withstood all before 
 saved after each, so that an audit that was killed goes on from there.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -16,17 +16,19 @@ from torch import Tensor, nn
 
 from robustlens.attacks import make
 from robustlens.attacks.apgd import apgd, random_start
+from robustlens.attacks.base import Attack
 from robustlens.attacks.least_distance import least_distances
-from robustlens.attacks.losses import cross_entropy, margins_of, unfooled_lead
+from robustlens.attacks.losses import margins_of, unfooled_lead
 from robustlens.attacks.norms import NORMS
 from robustlens.attacks.randomness import BatchGenerators
 from robustlens.attacks.runs import in_turn
 from robustlens.attacks.victim import Victim
 from robustlens.datasets.batching import ImageSource
-from robustlens.evaluation import EFFORTS, PGD_STEPS, VERDICT_DRAWS
+from robustlens.evaluation import EFFORTS, VERDICT_DRAWS
 from robustlens.evaluation.diagnosis import Victims, diagnose
 from robustlens.evaluation.pools import Pool, pools_for
-from robustlens.evaluation.records import UNMASKED, AuditRecord, Diagnosis, Shares
+from robustlens.evaluation.records import OWN, UNMASKED, AuditRecord, Diagnosis, Shares
+from robustlens.evaluation.threats import Ball, SearchedThreat, searched_threat
 from robustlens.models.fast_forms import Forms
 from robustlens.runtime.classifier import Task
 from robustlens.runtime.modes import seed_global_state
@@ -41,7 +43,10 @@ UNBOUNDED = {"eps": 1, "steps": 50, "step_size": 0.02}
 
 @dataclass(frozen=True)
 class Auditor:
-    """With a `folder` it resumes. `origin` must then change with the model's weights and code."""
+    """With a `folder` it resumes. `origin` must then change with the model's weights and code.
+
+    The user's own `attacks` come last and are never saved, so that editing one repeats no other.
+    """
 
     norm: str
     eps: float
@@ -49,6 +54,8 @@ class Auditor:
     seed: int = 0
     folder: Path | None = None
     origin: str = ""
+    attacks: Sequence[Attack] = ()
+    pixels: float | None = None
 
     def batches(
         self, model: nn.Module, source: ImageSource, batch_size: int | None = None
@@ -58,7 +65,7 @@ class Auditor:
             with forms.classifying(pool.images, pool.labels) as task:
                 seed_global_state(pool.generators().generators[0], task.images.device)
                 diagnosis = diagnosis or diagnose(model, task, self.norm, self.eps)
-                settings = self.norm, self.eps, self.effort, self.origin
+                settings = self.norm, self.eps, self.pixels, self.effort, self.origin
                 facts = *settings, pool.seeds, diagnosis, pool.labels.tolist()
                 name = short_hash(repr(facts).encode() + pool.images.cpu().numpy().tobytes())
                 with torch.no_grad():
@@ -69,7 +76,8 @@ class Auditor:
 
 class _Batch:
     def __init__(self, audit: Auditor, forms: Forms, task: Task, diagnosis: Diagnosis) -> None:
-        self._audit, self._effort, self._norm = audit, EFFORTS[audit.effort], NORMS[audit.norm]
+        self._audit, self._effort, self._forms = audit, EFFORTS[audit.effort], forms
+        self._threat = searched_threat(audit.norm, audit.eps)
         self._images, self._labels, model = task.images, task.labels, forms.model
         self._victims = Victims(forms, task.images, diagnosis, self._effort.draws)
         self._judge = Victim(model, forms.of(model), VERDICT_DRAWS if diagnosis.is_random else 1)
@@ -83,89 +91,92 @@ class _Batch:
             margins=_array(margins_of(self._judge.logits(task.images), task.labels)),
             distances=np.where(clean > 0, np.inf, 0),
             logits=traits_of(model).logits,
+            pixels=audit.pixels,
         )
 
     def finish(self, pool: Pool, path: Path | None) -> None:
         done = self._resume(path) if path and path.exists() else 0
-        for number, step in list(enumerate(self._steps(), 1))[done:]:
+        steps = list(self._standard_steps())
+        for number, step in list(enumerate([*steps, *self._last_steps()], 1))[done:]:
             seeds = [int(short_hash(f"{seed} {number}".encode()), 16) for seed in pool.seeds]
             generators = BatchGenerators.seeded(seeds, pool.sizes)
             for generator in generators.generators:
                 seed_global_state(generator, self._images.device)
             step(generators)
-            if path:
+            if path and number <= len(steps):
                 self._save(path, number)
 
-    def _steps(self) -> Iterator[Step]:
+    def _standard_steps(self) -> Iterator[Step]:
         diagnosis, effort, direct = self.record.diagnosis, self._effort, self._victims.direct()
+        if not (threat := self._threat):
+            grid = make("spatial", degrees=self._audit.eps, pixels=self._audit.pixels)
+            yield partial(self._attack, "spatial", partial(grid.run, self._victims.direct(False)))
+            return
         if diagnosis.has_gradient:
             # These two are what a paper would report if it took no care.
             plain = Victim(direct.model, direct.form, until_fooled=not diagnosis.is_random)
-            yield partial(self._attack, "pgd", self._pgd(plain, 1), on_all=True)
-            yield partial(
-                self._attack, "one-step", partial(self._one_step, plain.plain), on_all=True
-            )
+            pgd, twice = (partial(threat.pgd(self._images, times).run, plain) for times in (1, 2))
+            one_step = partial(threat.one_step, plain.plain)
+            yield partial(self._attack, "pgd", pgd, on_all=True)
+            yield partial(self._attack, "one-step", one_step, on_all=True)
             if not diagnosis.is_random:
                 unbounded = partial(make("bim", **UNBOUNDED).run, plain)
-                yield partial(self._probe, "twice the budget", self._pgd(plain, 2), of_fooled=True)
+                yield partial(self._probe, "twice the budget", twice, of_fooled=True)
                 yield partial(self._probe, "no budget", unbounded, of_fooled=False)
-        own = [*self._white_box("", [direct] * diagnosis.has_gradient)]
-        unmasked = [*self._white_box(UNMASKED, self._victims.unmasked[::-1])]
+        own = [*self._white_box(threat, "", [direct] * diagnosis.has_gradient)]
+        unmasked = [*self._white_box(threat, UNMASKED, self._victims.unmasked[::-1])]
         yield from unmasked + own if diagnosis.is_masked else own + unmasked
         likeliest = self._victims.likeliest()
         if likeliest and not diagnosis.is_random:
-            longer = self._run("apgd-ce", likeliest, steps=2 * effort.steps)
-            yield partial(self._attack, "more-steps", longer)
-            yield self._least_distance
+            yield partial(self._attack, "more-steps", partial(threat.longer(effort).run, likeliest))
+            yield from [self._least_distance] * isinstance(threat, Ball)
         if diagnosis.is_masked or not diagnosis.is_random:
-            yield partial(self._attack, "random-points", self._random_points)
+            yield partial(self._attack, "random-points", partial(self._random_points, threat))
             # Queries may be the only way round a mask, so none are spared there.
-            queries = EFFORTS["standard"].queries if diagnosis.is_masked else effort.queries
-            yield partial(self._attack, "square", self._run("square", direct, queries=queries))
-        yield from [self._ask_again] * diagnosis.is_random
+            blind = threat.black_box(
+                (EFFORTS["standard"] if diagnosis.is_masked else effort).queries
+            )
+            yield partial(self._attack, blind.name, partial(blind.run, direct))
 
-    def _white_box(self, prefix: str, victims: list[Victim]) -> Iterator[Step]:
-        effort, is_random = self._effort, self.record.diagnosis.is_random
-        restarts = effort.l1_restarts if self._audit.norm == "l1" and not is_random else 1
-        parts: dict[str, dict[str, int]] = {"apgd-ce": {"restarts": restarts}}
-        if is_random:
-            parts["apgd-dlr"] = {}
-        else:
-            targeted = ("apgd-t", "fab-t") if effort.runs_fab else ("apgd-t",)
-            parts |= {part: {"targets": effort.targets} for part in targeted}
-        for part, settings in parts.items():
-            name = "fab" if part == "fab-t" else part
+    def _last_steps(self) -> Iterator[Step]:
+        labels = [attack.label for attack in self._audit.attacks]
+        for place, (label, attack) in enumerate(zip(labels, self._audit.attacks, strict=True), 1):
+            name = f"{label} ({place})" if labels.count(label) > 1 else label
+            yield partial(self._attack, OWN + name, partial(self._own, name, attack))
+        yield from [self._ask_again] * self.record.diagnosis.is_random
+
+    def _own(
+        self, name: str, attack: Attack, images: Tensor, labels: Tensor, generators: BatchGenerators
+    ) -> Tensor:
+        model, is_random = self._forms.model, self.record.diagnosis.is_random
+        draws = (getattr(attack, "draws", None) or self._effort.draws) if is_random else 1
+        found = attack.run(Victim(model, self._forms.of(model), draws), images, labels, generators)
+        assert self._threat is not None
+        self._threat.check_within(name, found, images)
+        return found
+
+    def _white_box(
+        self, threat: SearchedThreat, prefix: str, victims: list[Victim]
+    ) -> Iterator[Step]:
+        is_random = self.record.diagnosis.is_random
+        for name, attack in threat.white_box(self._effort, is_random).items():
             for victim in victims:
-                search = self._run(name, victim, steps=effort.steps, **settings)
-                yield partial(self._attack, prefix + part, search)
-        for victim in victims if is_random else ():
+                yield partial(self._attack, prefix + name, partial(attack.run, victim))
+        for victim in victims if is_random and isinstance(threat, Ball) else ():
             yield partial(self._attack, f"{prefix}apgd-unfooled", partial(self._unfooled, victim))
 
     def _unfooled(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        ball, steps = (self._norm, self._audit.eps), 2 * self._effort.steps
+        ball, steps = (NORMS[self._audit.norm], self._audit.eps), 2 * self._effort.steps
         start = random_start(images, *ball, generators)
         return apgd(victim, images, labels, start, *ball, steps, unfooled_lead)
 
-    def _run(self, name: str, victim: Victim, **settings: int) -> Search:
-        attack = make(name, norm=self._audit.norm, eps=self._audit.eps, **settings)
-        return partial(attack.run, victim)
-
-    def _pgd(self, victim: Victim, factor: int) -> Search:
-        norm, eps = self._audit.norm, factor * self._audit.eps
-        attack = make(norm, eps=min(eps, 1) if norm == "linf" else eps, steps=PGD_STEPS)
-        return partial(attack.run, victim)
-
-    def _one_step(
-        self, victim: Victim, images: Tensor, labels: Tensor, _: BatchGenerators
+    def _random_points(
+        self, threat: SearchedThreat, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        step = self._norm.ascent(victim.slopes(images, cross_entropy, labels)[2], images)
-        return self._norm.project(images + self._audit.eps * step, images, self._audit.eps)
-
-    def _random_points(self, images: Tensor, labels: Tensor, generators: BatchGenerators) -> Tensor:
         def draw(rows: Tensor) -> Tensor:
-            return self._norm.random_point(images[rows], self._audit.eps, generators.of(rows))
+            return threat.random_point(images[rows], generators.of(rows))
 
         return in_turn(self._judge, images, labels, [draw] * self._effort.random_points)
 
@@ -183,7 +194,8 @@ class _Batch:
         is_worse = shares < record.worst[rows]
         record.worst[rows[is_worse]] = shares[is_worse]
         self._worst_images[rows[is_worse]] = found[np.flatnonzero(is_worse)]
-        lengths = _array(self._norm.length(found - images).flatten()).clip(max=self._audit.eps)
+        sizes = _array(self._threat.size_of_change(found, images)) if self._threat else np.inf
+        lengths = np.minimum(sizes, self._audit.eps)
         record.distances[rows] = np.fmin(record.distances[rows], np.where(shares, np.inf, lengths))
 
     def _probe(
@@ -203,7 +215,7 @@ class _Batch:
         went_round = any((shares == 0).any() for shares in gains)
         victim = victims.unmasked[-1] if went_round else victims.likeliest(may_round=False)
         assert victim is not None
-        batch = self._images, self._labels, self._norm
+        batch = self._images, self._labels, NORMS[self._audit.norm]
         found = least_distances(victim, *batch, effort.steps, effort.curve_targets, generators)
         record.distances[:] = np.minimum(record.distances, _array(found))
         record.attacks["least-distance"] = (_array(found) > record.eps).astype(np.float64)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from robustlens.attacks import CUSTOMARY_BUDGETS
 from robustlens.attacks.geometry import direction
 from robustlens.attacks.losses import lead
 from robustlens.attacks.masking import MOST, gradient_faults, has_gradient
@@ -34,7 +35,8 @@ def diagnose(model: nn.Module, task: Task, norm: str, eps: float) -> Diagnosis:
     logits, random = model(images.clone()), is_random(model, images)
     answers, faults = logits.argmax(1), []
     if differentiable := has_gradient(model, images):
-        nearby = NORMS[norm].random_point(images, eps, Generator().manual_seed(0))
+        ball, radius = (norm, eps) if norm in NORMS else ("linf", CUSTOMARY_BUDGETS["linf"])
+        nearby = NORMS[ball].random_point(images, radius, Generator().manual_seed(0))
         faults = gradient_faults(model, images, nearby, answers, logits, random)
     detours = [] if is_plain(model) and not faults else _detours(model, images, answers, random)
     return Diagnosis(random, task.is_squashed, differentiable, list(map(astuple, faults)), detours)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 Shares = NDArray[np.float64]  # for each image, the share of draws in which the answer is right
 TRANSFER = "transfer from "  # starts the name of such an attack
 UNMASKED = "unmasked "
+OWN = "own "  # starts the name of an attack that the user added
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,7 @@ class AuditRecord:
     attacks: dict[str, Shares] = field(default_factory=dict)
     probes: dict[str, Shares] = field(default_factory=dict)
     logits: str = ""  # which of a pretrained model's competed
+    pixels: float | None = None  # the largest shift under the spatial threat, whose eps is an angle
 
     def with_transfer(self, source: str, shares: Shares) -> Self:
         if np.isnan(shares).all():
@@ -79,6 +81,7 @@ class AuditRecord:
 
     def write(self, file: h5py.File) -> None:
         file.attrs.update({name: getattr(self, name) for name in _SETTINGS})
+        file.attrs.update({} if self.pixels is None else {"pixels": self.pixels})
         file.attrs["diagnosis"] = json.dumps(asdict(self.diagnosis))
         file.update({name: getattr(self, name) for name in _COLUMNS})
         for group in _GROUPS:
@@ -91,7 +94,7 @@ class AuditRecord:
         groups = {name: {key: one[:] for key, one in file[name].items()} for name in _GROUPS}
         diagnosis = Diagnosis(**json.loads(file.attrs["diagnosis"]))
         values: dict[str, Any] = settings | columns | groups
-        return cls(diagnosis=diagnosis, **values)
+        return cls(diagnosis=diagnosis, pixels=file.attrs.get("pixels"), **values)
 
 
 _SETTINGS = {"norm": str, "eps": float, "effort": str, "classes": int, "logits": str}

@@ -33,7 +33,7 @@ def transfer_batches(
 
     It is NaN where the source has no gradient, or takes other channels than the target.
     """
-    attack, diagnoses = make(norm, eps=eps, steps=PGD_STEPS), {}
+    attack, diagnoses = make(norm, eps=eps, steps=PGD_STEPS, targets=0), {}
     attacked, tested = ([Forms(model, batch_size) for model in side] for side in (sources, targets))
     for pool in pools_for(sources[0], images, seed, batch_size):
         shares = np.full((len(sources), len(targets), len(pool.labels)), np.nan)

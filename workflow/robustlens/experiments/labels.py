@@ -122,6 +122,7 @@ def _logits_of(network: Network) -> str:
     if not (isinstance(network, OwnModel) and network.dataset.fitting) or network.is_encoder:
         return ""
     kinds = {"": "all", "restricted": "only the dataset's classes", "linear": "a linear probe's"}
+    kinds["zero-shot"] = "a zero-shot head's"
     return f"{kinds[network.head]} ({network.name})"
 
 

@@ -137,7 +137,7 @@ class Study:
     def imported(self, key: str) -> ImportedModel:
         entry = self.settings.robustbench.models[key]
         return ImportedModel(
-            self.dataset(),
+            self.dataset(CIFAR10),
             entry.arch,
             key,
             entry.threat,

@@ -8,6 +8,8 @@ from robustlens.errors import RobustlensError
 from robustlens.registry import Component, Registry
 
 OWN = "own"  # in place of an architecture, for a network that a user's factory builds
+HEADS = "linear", "zero-shot"  # that an encoder may be given
+PROMPT = "a photo of a {}"
 LARGEST_SIZE = 1000  # of a depth or a width
 
 # How a factory's or a pretrained network is built and read.

@@ -19,12 +19,14 @@ from robustlens.models.architectures import build
 from robustlens.models.factories import build_with, standardising
 from robustlens.models.heads import with_stored_head
 from robustlens.models.new_heads import restore_new_head
+from robustlens.models.origins import note_origin
 from robustlens.models.pretrained import build_pretrained, stated_by
 from robustlens.models.robustbench import under_our_names
 from robustlens.models.state_dicts import Sorted, sort_out
 from robustlens.models.tensor_files import read_tensors
 from robustlens.models.weight_files import read_weights
-from robustlens.runtime.traits import Traits, set_traits
+from robustlens.runtime.traits import Traits, set_traits, traits_of
+from robustlens.specs.credentials import scrubbed
 from robustlens.storage import WEIGHTS
 
 Standardisation = tuple[Sequence[float] | None, Sequence[float] | None]  # the mean and the std
@@ -39,16 +41,20 @@ def load_model(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
 ) -> nn.Module:
-    """The network in a safetensors or PyTorch file, on the CPU and in evaluation mode.
-
-    "hf://OWNER/NAME", or a folder that timm or transformers saved, needs nothing else. A file is
-    built as `arch`, such as "wrn-16-1", or by calling `factory`, "module:function", with
-    `arguments`. Weights that robustlens trained need neither. Without `path`, the network keeps
-    the weights that its factory gave it. With `mean` and `std` it standardises its input.
-    """
+    """Load a network from its files, as `robustlens.load_model` describes."""
     network = as_built(path, arch, factory, arguments or {}, mean, std)[0]
     is_file = path is not None and not hub.is_pretrained(path)
-    return (with_stored_head(network, Path(str(path)).expanduser()) if is_file else network).eval()
+    network = with_stored_head(network, Path(str(path)).expanduser()) if is_file else network
+    revision = traits_of(network).revision if hub.is_on_hub(path) else ""
+    location = f"{str(path).partition('@')[0]}@{revision}" if revision else path and str(path)
+    given = {"arch": arch, "factory": factory, "arguments": arguments, "mean": mean, "std": std}
+    listed = "".join(f", {key}={value!r}" for key, value in given.items() if _is_given(value))
+    note_origin(network, scrubbed(f"load_model({location!r}{listed})", arguments), location)
+    return network.eval()
+
+
+def _is_given(value: Any) -> bool:
+    return value is not None and not (isinstance(value, Mapping) and not value)
 
 
 def as_built(

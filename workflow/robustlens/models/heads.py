@@ -1,10 +1,12 @@
 """A model with something after it. Its layers keep their names."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, cast
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
@@ -51,6 +53,20 @@ class Probed(Embedding):
         return cast(Tensor, self.probe(super().forward(images)))
 
 
+class ZeroShot(Probed):
+    """A linear classifier on the embedding's direction, whose weights come from a text tower."""
+
+    def __init__(
+        self, model: nn.Module, weight: Tensor, bias: Tensor, classes: Sequence[str] = ()
+    ) -> None:
+        super().__init__(model, weight, bias)
+        names = tuple((name,) for name in classes)
+        set_traits(self, replace(traits_of(self), classes=names, logits="a zero-shot head's"))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return cast(Tensor, self.probe(F.normalize(Embedding.forward(self, images))))
+
+
 class Restricted(_Wrapper):
     """Only the logits of `outputs` are left, in that order."""
 
@@ -88,7 +104,9 @@ def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
         return model
     parts: dict[str, Any] = read_tensors(file)[0]
     if "weight" in parts:
-        return Probed(model, **parts)
+        return (ZeroShot if "is_zero_shot" in parts else Probed)(
+            model, parts["weight"], parts["bias"]
+        )
     place, undoes = int(parts.get("place", 0)), UNDONE[int(parts["is_squashed"])]
     reader = LogitReader(
         place, int(parts["total"]), torch.float32, undoes, bool(parts.get("is_plain"))

@@ -18,6 +18,8 @@ SCHEME = "hf://"
 CONFIG, PROCESSOR = "config.json", "preprocessor_config.json"
 SETTINGS = CONFIG, PROCESSOR, "processor_config.json"
 WEIGHT_FILES = "model*.safetensors*", "pytorch_model*.bin*"  # in the order of preference
+TOKENIZER = ["tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "vocab.json"]
+TOKENIZER += ["merges.txt", "spiece.model"]
 KEPT = "pretrained"  # the folder in which the pipeline keeps its own copy
 INSTALL = "Pretrained models need timm and transformers: pip install 'robustlens[pretrained]'."
 
@@ -41,6 +43,23 @@ def folder_of(location: str | Path) -> Path:
         raise RobustlensError(
             f"{location} has no {lacking}. Give a weights file, or an image model as timm's "
             "save_for_hf or transformers' save_pretrained leaves it, with its image processor."
+        )
+    return folder
+
+
+def with_tokenizer(location: str | Path) -> Path:
+    """Return the model's folder, after fetching its tokenizer if it is on the hub and lacks one."""
+    folder = folder_of(location)
+    if is_on_hub(location) and not (folder / TOKENIZER[0]).exists():
+        from huggingface_hub import snapshot_download
+
+        with suppress(OSError):
+            repository = _repository(location)[0]
+            snapshot_download(repository, revision=folder.name, allow_patterns=TOKENIZER)
+    if not (folder / TOKENIZER[0]).exists():
+        raise RobustlensError(
+            f"{location} has no {TOKENIZER[0]}, or that cannot be fetched. A zero-shot head needs "
+            "a CLIP or SigLIP with its tokenizer."
         )
     return folder
 

@@ -131,7 +131,7 @@ def _transformers(folder: Path) -> tuple[nn.Module, Stated]:
     if is_encoder(config):  # AutoModel would build such a tower without its projection.
         named = [name for name in config.get("architectures") or () if "WithProjection" in name]
         auto = getattr(transformers, named[0]) if named else transformers.AutoModel
-    with _quietly():
+    with quietly():
         whole, report = auto.from_pretrained(
             folder, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
         )
@@ -164,7 +164,7 @@ def _stated_by_processor(network: Any, origin: str) -> Stated:
     import transformers
 
     auto: Any = transformers.AutoImageProcessor
-    with _quietly():
+    with quietly():
         processor = auto.from_pretrained(origin, trust_remote_code=False, local_files_only=True)
     colours = "black", "white", "red", "lime", "blue", (51, 102, 204)
     images = [_processed(processor, Image.new("RGB", (96, 64), colour)) for colour in colours]
@@ -290,7 +290,7 @@ def _at_its_size(shape: tuple[int, int], _network: nn.Module, inputs: Inputs) ->
 
 
 @contextmanager
-def _quietly() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """transformers would print a bar and a report for every model."""
     from transformers.utils import logging
 

@@ -1,13 +1,16 @@
 """RobustBench's WideResNet checkpoints, under our layer names."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from torch import Tensor
 
-from robustlens.models.weight_files import read_weights
+from robustlens.errors import RobustlensError
+from robustlens.models.weight_files import NoCheckpointError, read_weights
+from robustlens.storage.downloads import download
 
+DRIVE_URL = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
 STANDARDISATION = ("mu", "sigma", "mean", "std")  # kept in the config, because files omit them
 NEVER_READ = "sub_block1."
 
@@ -24,6 +27,27 @@ DEEPMIND_NAMES = (
     (r"\.conv_1\.", ".conv2."),
     (r"\.shortcut\.", ".convShortcut."),
 )
+
+
+def obtain(key: str, threat: str, drive_id: str, folders: Sequence[Path], downloads: Path) -> Path:
+    """Find a checkpoint in one of `folders`, laid out as RobustBench does, or else download it."""
+    relative = Path("cifar10", threat, f"{key}.pt")
+    for folder in folders:
+        if (folder / relative).exists():
+            return folder / relative
+    home = f"DIR/models/{relative}, where DIR is data_dir or, for load_model, the working directory"
+    url = DRIVE_URL.format(drive_id)
+    # RobustBench publishes no checksums. In the pipeline, the accuracy stands in for one.
+    path = download([url], None, downloads / relative, home)
+    try:
+        read_checkpoint(path)
+    except NoCheckpointError as error:
+        path.unlink()  # Over its quota, Drive sends a web page, which must not block the next try.
+        raise RobustlensError(
+            f"{url} sent no checkpoint, but perhaps a web page about its quota. Try again later, "
+            f"or fetch it in a browser and save it as {home}."
+        ) from error
+    return path
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:

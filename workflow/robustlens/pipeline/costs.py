@@ -87,6 +87,13 @@ def cost_of(result: specs.Result) -> Cost:
             return _comparison(specs.Comparison(result.stores, result.stores, result.metric))
         case specs.Evaluation():
             return _evaluation(result)
+        case audits.Audit(norm="spatial"):
+            return _evaluation(
+                specs.Evaluation(result.model, result.images, specs.Attack("spatial"))
+            )
+        case audits.Certification():
+            # This assumes that a quarter of the images are answered wrongly, and so left early.
+            return _passing(result.model, result.images, 0.75 * result.samples, "searching")
         case audits.Audit():
             # This assumes that half of the images withstand the first attack.
             return _passing(
@@ -151,7 +158,8 @@ def _attacking(
         return {}
     declared = ATTACKS.find(attack.name)
     passes = images * declared.passes(
-        declared.completed(attack.settings) | {"classes": _classes(model)}
+        declared.completed(attack.settings)
+        | {"classes": _classes(model), "trains": kind == "training"}
     )
     kind = "searching" if kind == "measuring" and declared.may_round else kind
     rendering = Operation("rendering", attack.name, model.dataset.size)

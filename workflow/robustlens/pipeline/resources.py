@@ -11,7 +11,7 @@ from robustlens.specs import audits
 
 ON_GPU = (
     *(specs.Network, specs.Evaluation, specs.Extraction, specs.Distillation, specs.Inversion),
-    *(audits.Audit, audits.Transfer, audits.Corruptions),
+    *(audits.Audit, audits.Transfer, audits.Corruptions, audits.Certification),
 )
 CUDA_BYTES = 5 * GB  # of the host's memory, for CUDA's libraries and the compiler
 MEMORY_MARGIN = 1.5

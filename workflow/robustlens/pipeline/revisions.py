@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from robustlens.attacks import ATTACKS
+from robustlens.attacks import ATTACKS, BALLS
 from robustlens.datasets import DATASETS, OWN_IMAGES
 from robustlens.identity.code import UsersCode, context_of
 from robustlens.models import FACTORY, OWN, family_of
@@ -57,6 +57,7 @@ STAGES = Registry(
             _stage("evaluate_attack", "1cdc1a40ae", "robustlens.attacks.base:Attack"),
             _stage("audit_model", "audit", "robustlens.attacks.base:Attack", revision=2),
             _stage("transfer_attacks", "transfer", "robustlens.attacks.base:Attack"),
+            _stage("certify_model", "certificates"),
             _stage("evaluate_corruptions", "corruptions"),
             _stage("extract_activations", "13b26a6434"),
             _stage("compare_layers", "38da6926f5", "robustlens.similarity:MeasureKind"),
@@ -81,6 +82,8 @@ def plugins_of(result: Result) -> list[UsersCode]:
     """The user's attack or measure that a measurement runs. A network's name covers its own."""
     if isinstance(result, Evaluation) and result.attack:
         return ATTACKS[result.attack.name].as_used(result.attack.settings)
+    if isinstance(result, Audit):
+        return [code for own in result.attacks for code in ATTACKS[own.name].as_used(own.settings)]
     if isinstance(result, Comparison | ModelComparison):
         return MEASURES[result.metric].as_used(json.loads(result.settings))
     return []
@@ -97,8 +100,11 @@ def components_of(result: Result) -> Iterator[Component]:
     if isinstance(result, Evaluation) and result.attack:
         yield ATTACKS.find(result.attack.name).with_settings(result.attack.settings)
     if isinstance(result, Audit | Transfer):
-        parts = "bim", "apgd-ce", "apgd-dlr", "apgd-t", "fab", "square"
-        yield from map(ATTACKS.find, (result.norm, *parts * isinstance(result, Audit)))
+        yield ATTACKS.find(result.norm)
+    if isinstance(result, Audit):
+        parts = "apgd-ce", "apgd-dlr", "apgd-t", "fab", "square"
+        names = ["bim", *(parts if result.norm in BALLS else ["sparse-rs"])]
+        yield from map(ATTACKS.find, [*names, *(own.name for own in result.attacks)])
     if isinstance(result, Comparison | ModelComparison):
         yield MEASURES.find(result.metric)
     if isinstance(result, Dataset) and (fitting := result.fitting):

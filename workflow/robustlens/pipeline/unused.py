@@ -26,7 +26,7 @@ DIGEST = "[0-9a-f]" * DIGEST_LENGTH
 FILE_FOLDERS = (
     *("datasets", "evaluations", "activations", "comparisons"),
     *("distillations", "inversions", "embeddings"),
-    *("audits", "transfers", "corruptions"),
+    *("audits", "transfers", "corruptions", "certificates"),
 )
 
 

@@ -1,37 +1,64 @@
 """A table of models by attacks: tidy for a program, and wide for a reader."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from robustlens.experiments.layouts import Scores
 from robustlens.reporting.statistics import Estimate, estimate
 from robustlens.reporting.tables import booktabs
-from robustlens.reporting.text import to_latex, to_markdown
+from robustlens.reporting.text import Bold, to_latex, to_markdown
 
 
 def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
     """The numbers, LaTeX and Markdown."""
     found = [list(map(estimate, row.cells)) for row in table.rows]
+    columns = [(data, attack) for data in table.datasets or [None] for attack in table.attacks]
     numbers = pd.DataFrame(
-        {"model": row.model}
+        ({"dataset": data[0]} if data else {})
+        | {"model": row.model}
         | dict(zip(table.keys, row.values, strict=True))
         | {"attack": attack, "mean": cell.value, "sd": cell.sd, "runs": cell.runs}
         for row, cells in zip(table.rows, found, strict=True)
-        for attack, cell in zip(table.attacks, cells, strict=True)
+        for (data, attack), cell in zip(columns, cells, strict=True)
     )
-    headings, left = [*table.headings, "Runs"], 1 + len(table.keys)
+    printed = zip(*(_written(table, column) for column in zip(*found, strict=True)), strict=True)
     rows = [
-        [*row.printed, *(_written(cell, table.decimals) for cell in cells), str(cells[0].runs)]
-        for row, cells in zip(table.rows, found, strict=True)
+        [*row.printed, *texts, str(cells[0].runs)]
+        for row, texts, cells in zip(table.rows, printed, found, strict=True)
     ]
-    caption = table.title
-    if table.footer:
-        spread = ": mean ± standard deviation over runs" * bool((numbers["runs"] > 1).any())
-        facts = f"{table.provenance} Test images: {found[0][0].images:,}."
-        caption = f"{caption.rstrip('.')}. Accuracy in percent{spread}. {facts}"
+    left, width = 1 + len(table.keys), len(table.attacks)
+    labels, attacks = table.headings[:left], table.headings[left:]
+    groups = [
+        (label, left + place * width + 1, left + (place + 1) * width)
+        for place, (_, label) in enumerate(table.datasets)
+    ]
+    headings = [*labels, *attacks * max(len(groups), 1), "Runs"]
     alignment = "l" * left + "r" * (len(headings) - left)
-    latex = booktabs(caption, alignment, headings, (map(to_latex, row) for row in rows))
-    return numbers, latex, to_markdown(headings, rows, left)
+    caption = _caption(table, found)
+    latex = booktabs(caption, alignment, headings, (map(to_latex, row) for row in rows), groups)
+    # Markdown has no heading above several columns, so each names its dataset.
+    named = [f"{label}: {attack}" for label, _, _ in groups for attack in attacks] or attacks
+    return numbers, latex, to_markdown([*labels, *named, "Runs"], rows, left)
 
 
-def _written(cell: Estimate, decimals: int) -> str:
-    return f"{cell.value:.{decimals}f}" + (f" ± {cell.sd:.{decimals}f}" if cell.runs > 1 else "")
+def _caption(table: Scores, found: list[list[Estimate]]) -> str:
+    if not table.footer:
+        return table.title
+    has_seeds = any(cell.runs > 1 for cells in found for cell in cells)
+    unit = "Accuracy in percent" + ": mean ± standard deviation over runs" * has_seeds
+    unit += ". The highest of each column is in bold" * table.marks_best
+    counts = [f"{cell.images:,}" for cell in found[0][:: len(table.attacks)]]
+    images = " and ".join(counts) if len(set(counts)) > 1 else counts[0]
+    return f"{table.title.rstrip('.')}. {unit}. {table.provenance} Test images: {images}."
+
+
+def _written(table: Scores, column: Sequence[Estimate]) -> list[str]:
+    """Values that are printed alike are all the best, or none is."""
+    means = [f"{cell.value:.{table.decimals}f}" for cell in column]
+    texts = [
+        mean + (f" ± {cell.sd:.{table.decimals}f}" if cell.runs > 1 else "")
+        for mean, cell in zip(means, column, strict=True)
+    ]
+    best = max(means, key=float) if table.marks_best else None
+    return [Bold(text) if mean == best else text for mean, text in zip(means, texts, strict=True)]

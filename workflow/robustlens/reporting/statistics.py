@@ -46,6 +46,10 @@ def estimate(statistic: Statistic) -> Estimate:
         matrix = read_matrix(source)
         return Estimate(float(region_mean(matrix, statistic).value), matrix.images, "test")
     with open_hdf5(source) as file:
+        if name == "audited_accuracy":  # A random model's image may be right in some of its draws.
+            shares = file["worst"][:]
+            interval = wilson(round(shares.sum()), len(shares))
+            return Estimate(100 * float(shares.mean()), len(shares), "test", interval)
         origin = len(file["labels"]), file.attrs["split"]
         if name == "attacks_run":
             return Estimate(file.attrs["attacks"], *origin)
@@ -69,7 +73,7 @@ def per_image(statistic: Statistic) -> tuple[Values, Values]:
             answers = file[snapshot_group(statistic.epoch)]["clean_prediction"][:]
             values = answers == file["labels"][:]
         elif name == "accuracy":
-            each = [_withstood(one, statistic.limit) for one in files]
+            each = [_withstood(one, statistic.limit, statistic.epoch) for one in files]
             if len({*map(len, each)}) > 1:  # A smaller set of images lies within every larger one.
                 ids = [one["ids"][:] for one in files]
                 shared = (np.isin(one, min(ids, key=len)) for one in ids)
@@ -87,9 +91,9 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     return 100 * float(low), 100 * float(high)
 
 
-def _withstood(file: h5py.File, limit: float | None) -> Values:
+def _withstood(file: h5py.File, limit: float | None, epoch: int | None) -> Values:
     """A change of more than `limit` in RMS does not count: the clean image stands in its place."""
-    final = file["final"]
+    final = file[snapshot_group(epoch)]
     answers = final["adversarial_prediction"][:]
     if limit is not None:
         answers = np.where(final["rms"][:] <= limit, answers, final["clean_prediction"][:])

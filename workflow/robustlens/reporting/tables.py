@@ -87,19 +87,35 @@ def _markdown(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
 
 
 def booktabs(
-    caption: str, alignment: str, headings: Iterable[str], rows: Iterable[Iterable[str]]
+    caption: str,
+    alignment: str,
+    headings: Iterable[str],
+    rows: Iterable[Iterable[str]],
+    groups: Sequence[tuple[str, int, int]] = (),
 ) -> str:
-    """The `rows` are LaTeX already. The caption and the headings are text."""
+    """The `rows` are LaTeX already. The caption and the headings are text.
+
+    Each of `groups` is a title above the headings, with its first and last column, counted from 1.
+    """
 
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
+    titles = [
+        rf"\multicolumn{{{last - first + 1}}}{{c}}{{{to_latex(title)}}}"
+        for title, first, last in groups
+    ]
+    spanning = [
+        line([""] * (groups[0][1] - 1 if groups else 0) + titles),
+        " ".join(rf"\cmidrule(lr){{{first}-{last}}}" for _, first, last in groups),
+    ]
     lines = [
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{to_latex(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
+        *(spanning if groups else ()),
         line(map(to_latex, headings)),
         r"\midrule",
         *map(line, rows),

@@ -11,7 +11,16 @@ import pandas as pd
 
 from robustlens.version import __version__
 
-ASCII = {"ℓ∞": "linf", "ℓ₂": "l2", "ℓ₁": "l1", "ε": "eps", "β": "beta", "\n": ", "}
+ASCII = {
+    "ℓ∞": "linf",
+    "ℓ₂": "l2",
+    "ℓ₁": "l1",
+    "ℓ₀": "l0",
+    "°": " degrees",
+    "ε": "eps",
+    "β": "beta",
+    "\n": ", ",
+}
 # A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
 FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
 GREEK = {
@@ -22,6 +31,8 @@ LATEX = {
     "ℓ∞": r"$\ell_\infty$",
     "ℓ₂": r"$\ell_2$",
     "ℓ₁": r"$\ell_1$",
+    "ℓ₀": r"$\ell_0$",
+    "°": r"$^\circ$",
     "≤": r"$\le$",
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -38,23 +49,29 @@ LATEX = {
 } | {character: f"\\{character}" for character in "&%$#_{}"}
 
 
+class Bold(str):
+    """A cell that is printed in bold."""
+
+
 def _as_symbol(text: str) -> str:
     """A pattern for it. A Greek letter within a word is no symbol."""
     return rf"(?<![^\W\d_]){text}(?![^\W\d_])" if text.isalpha() else re.escape(text)
 
 
 def to_latex(text: str) -> str:
-    return re.sub("|".join(map(_as_symbol, LATEX)), lambda found: LATEX[found[0]], text)
+    latex = re.sub("|".join(map(_as_symbol, LATEX)), lambda found: LATEX[found[0]], text)
+    return rf"\textbf{{{latex}}}" if isinstance(text, Bold) else latex
 
 
 def to_markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 0) -> str:
     """The first `left` columns are text, and any others numbers."""
 
+    def escaped(cell: str) -> str:
+        text = re.sub(r"[\\`*_{}\[\]<>|~&$!#]", r"\\\g<0>", " ".join(cell.split()))
+        return f"**{text}**" if isinstance(cell, Bold) else text
+
     def line(cells: Iterable[str]) -> str:
-        escaped = (
-            re.sub(r"[\\`*_{}\[\]<>|~&$!#]", r"\\\g<0>", " ".join(one.split())) for one in cells
-        )
-        return f"| {' | '.join(escaped)} |\n"
+        return f"| {' | '.join(map(escaped, cells))} |\n"
 
     rule = "|".join("---:" if 0 < left <= column else "---" for column in range(len(headings)))
     return f"{line(headings)}|{rule}|\n{''.join(map(line, rows))}"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robustlens.activations.matrices import Axis, read_matrix
+from robustlens.evaluation.certificates import Votes
 from robustlens.experiments.layouts import Heatmap, Series, Statistic
 from robustlens.reporting.quantities import trained_model, validation_images
 from robustlens.reporting.statistics import estimate, wilson
@@ -15,6 +16,8 @@ from robustlens.similarity import MEASURES
 from robustlens.similarity.gram import Floats
 from robustlens.storage import open_hdf5
 from robustlens.storage.metrics import whole_metrics
+
+CERTIFIED_POINTS = 81  # along a curve of certified accuracy
 
 
 @dataclass(frozen=True)
@@ -129,6 +132,23 @@ def _taylor(series: Series) -> Points:
         return Points(pd.Series(errors.mean(0), file.attrs["taylor_scales"]), images=len(errors))
 
 
+def _certified(series: Series) -> Points:
+    record = _votes(series)
+    radii = np.linspace(0, record.smoothing.attacked_radii[-1], CERTIFIED_POINTS).round(9).tolist()
+    return Points(pd.Series(record.certified_accuracy(radii), radii), images=len(record.labels))
+
+
+def _smoothed_attack(series: Series) -> Points:
+    record = _votes(series)
+    radii = record.smoothing.attacked_radii
+    return Points(pd.Series(record.attacked_accuracy(radii), radii), images=len(record.labels))
+
+
+def _votes(series: Series) -> Votes:
+    with open_hdf5(series.sources[0].path) as file:
+        return Votes.read(file)
+
+
 def _histories(series: Series) -> "list[pd.Series[float]]":
     tables = (whole_metrics(source.path.parent) for source in series.sources)
     return [pd.read_csv(table, index_col="epoch")[series.key] for table in tables]
@@ -141,4 +161,6 @@ READERS: dict[str, Callable[[Series], Points]] = {
     "best": _best,
     "statistics": _statistics,
     "taylor": _taylor,
+    "certified": _certified,
+    "smoothed_attack": _smoothed_attack,
 }

@@ -13,8 +13,10 @@ from robustlens.errors import RobustlensError
 SMALLEST_BATCH = 4  # the unbiased HSIC estimator divides by m (m - 3)
 
 
-def choose_images(available: int, wanted: int) -> NDArray[np.int64]:
-    """Sorted ids of a fixed random subset. A larger subset contains every smaller one."""
+def choose_images(available: int, wanted: int, first: bool = False) -> NDArray[np.int64]:
+    """Sorted ids of a fixed random subset, or the `first` ones. Each contains every smaller one."""
+    if first:
+        return np.arange(min(available, wanted))
     return np.sort(np.random.RandomState(0).permutation(available)[:wanted])
 
 

@@ -10,12 +10,13 @@ from robustlens.activations import AUTO, POOLS
 from robustlens.attacks import CUSTOMARY_BUDGETS
 from robustlens.bottleneck import BETA
 from robustlens.datasets import DEFAULT_IMAGES, PROBE_IMAGES
-from robustlens.errors import known_name
-from robustlens.evaluation import EFFORTS, checked_threat
+from robustlens.errors import RobustlensError, known_name
+from robustlens.evaluation import ALPHA, EFFORTS, SAMPLES, checked_shift, checked_threat
 from robustlens.identity.sources import code_name
-from robustlens.models.hub import is_on_hub
+from robustlens.models import HEADS
+from robustlens.models.hub import is_on_hub, is_pretrained
 from robustlens.runtime.memory import LARGEST_SIDE
-from robustlens.settings.attacks import LINF, Attack, Attacks
+from robustlens.settings.attacks import LINF, Attack, AttackChoice, Attacks, Columns
 from robustlens.settings.fields import (
     AS_LIST,
     Architecture,
@@ -31,7 +32,7 @@ from robustlens.settings.fields import (
     short_for,
 )
 from robustlens.settings.plots import Plot
-from robustlens.settings.trainings import Run, Train
+from robustlens.settings.trainings import Train, Where
 from robustlens.similarity import MEASURES
 
 
@@ -72,13 +73,15 @@ class Images(Part):
 
 class Network(Part):
     checkpoint: Annotated[str, BeforeValidator(_checkpoint)] | None = None
-    arch: Architecture | None = None
+    arch: Annotated[tuple[Architecture, ...], AS_LIST, Field(min_length=1)] | None = None
+    start: str | None = None  # another model, whose weights a training starts from
     factory: Annotated[str, AfterValidator(code_name)] | None = None
     arguments: Arguments = Field(default_factory=dict)
     mean: Annotated[tuple[Number, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     train: Train | None = None
-    head: Annotated[str, one_of("head", ("linear",))] | None = None
+    head: Annotated[str, one_of("head", HEADS)] | None = None
+    prompts: Names | None = None  # of a zero-shot head
     head_images: Count = PROBE_IMAGES
     restrict: bool = False
 
@@ -92,12 +95,34 @@ class Network(Part):
             raise ValueError("these arguments are for a factory. A loss's go under train")
         if sum(map(bool, (self.train, self.head, self.restrict))) > 1:
             raise ValueError("give only one of train, head and restrict")
+        if self.prompts and self.head != "zero-shot":
+            raise ValueError("prompts are for `head: zero-shot`")
+        if self.head == "zero-shot" and not is_pretrained(self.checkpoint):
+            raise ValueError("a zero-shot head needs a CLIP or SigLIP as its checkpoint")
+        if self.sweeps_arch and (
+            self.checkpoint or len(set(self.arch or ())) < len(self.arch or ())
+        ):
+            raise ValueError("a list for arch is for training from scratch, and names none twice")
+        is_built = self.checkpoint or self.factory or self.arch or self.mean or self.std
+        if self.start and (is_built or not self.train):
+            raise ValueError(
+                "a model with `start` is built as that one. Give only `train` beside it"
+            )
         return self
+
+    @property
+    def sweeps_arch(self) -> bool:
+        return len(self.arch or ()) > 1
+
+    @property
+    def only_arch(self) -> str | None:
+        """Its architecture, or the first of a sweep's."""
+        return self.arch[0] if self.arch else None
 
 
 class Side(Part):
     model: str
-    where: Run = Run()  # which of its swept runs
+    where: Where = Where()  # which of its swept runs
     attack: Attack | None = None
     layers: Layers | None = None
 
@@ -119,12 +144,22 @@ class AttackedPanel(Panel):
 
     model: Names | None = None
     models: Names | None = None
-    where: Run = Run()
-    attacks: Attacks = LINF
+    where: Where = Where()
+    attacks: Columns = LINF
 
     @property
     def names(self) -> tuple[str, ...]:
         return self.model or self.models or ()
+
+    @property
+    def plain_attacks(self) -> tuple[AttackChoice, ...]:
+        """Its attacks, where their images are needed and not only an accuracy."""
+        attacks = tuple(choice for choice in self.attacks if isinstance(choice, AttackChoice))
+        if len(attacks) < len(self.attacks):
+            raise RobustlensError(
+                "An audit gives only an accuracy, for a table, bars or a sweep. Name an attack."
+            )
+        return attacks
 
     @model_validator(mode="after")
     def _names_its_models(self) -> Self:
@@ -134,7 +169,7 @@ class AttackedPanel(Panel):
 
 
 class CurvesPanel(AttackedPanel):
-    x: Annotated[str, one_of("key of train", Run.model_fields)] | None = None
+    x: str | None = None
     layers: Layers | None = None
     pool: Pool = AUTO
 
@@ -145,7 +180,7 @@ class ChannelsPanel(AttackedPanel):
 
 
 class Figure(Plot):
-    dataset: str
+    dataset: Names
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
     per_row: Annotated[Count, Field(le=100)] | None = None
@@ -154,7 +189,8 @@ class Figure(Plot):
 
 class Table(AttackedPanel):
     kind: Literal["table"]
-    dataset: str
+    dataset: Names
+    best: Annotated[str, one_of("way to mark the best", ("bold",))] | None = None
     images: Samples = DEFAULT_IMAGES
     labels: dict[str, str] = Field(default_factory=dict)
     decimals: Annotated[Whole, Field(ge=0, le=4)] = 1
@@ -166,7 +202,7 @@ class OfModels(Plot):
 
     dataset: str
     models: Names
-    where: Run = Run()
+    where: Where = Where()
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
     labels: dict[str, str] = Field(default_factory=dict)
@@ -192,11 +228,25 @@ class Audit(OfModels):
     eps: Positive | None = None
     effort: Annotated[str, one_of("effort", EFFORTS)] = "standard"
     corruptions: Location | None = None
+    attacks: Attacks | None = None  # the user's own, which join the worst case
+    pixels: Number | None = None  # the largest shift, under the spatial threat
+    first: bool = False
 
     @model_validator(mode="after")
     def _has_a_sound_budget(self) -> Self:
         checked_threat(self.norm, self.eps)
+        checked_shift(self.norm, self.pixels)
+        if self.attacks and self.norm == "spatial":
+            raise ValueError("a spatial audit tries its whole grid, so leave `attacks` out")
         return self
+
+
+class Certified(OfModels):
+    kind: Literal["certified"]
+    sigma: Positive | None = None
+    samples: Count = SAMPLES
+    alpha: Positive = ALPHA
+    first: bool = False
 
 
 class Heatmaps(Figure):
@@ -220,7 +270,7 @@ class Channels(Figure):
 
 
 WithPanels = Heatmaps | Curves | Accuracies | Channels
-AnyFigure = WithPanels | Table | Audit | Matrix
+AnyFigure = WithPanels | Table | Audit | Certified | Matrix
 KINDS = [
     kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
 ]
@@ -230,10 +280,10 @@ def _with_kind(figure: Any) -> Any:
     if not isinstance(figure, dict):
         raise ValueError("a figure needs a dataset and panels")
     kind = known_name("kind", str(figure.get("kind", "heatmap")), KINDS)
-    if kind == "audit" and "model" in figure and "models" not in figure:
+    if kind in ("audit", "certified") and "model" in figure and "models" not in figure:
         figure = {"models" if key == "model" else key: one for key, one in figure.items()}
     if (
-        kind not in ("table", "audit", "matrix") and "panels" not in figure
+        kind not in ("table", "audit", "certified", "matrix") and "panels" not in figure
     ):  # A lone panel's keys may be the figure's own.
         own = {key: one for key, one in figure.items() if key in {"kind", *Figure.model_fields}}
         figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}

@@ -13,6 +13,7 @@ from robustlens.settings.attacks import Attack, Attacks
 from robustlens.settings.fields import (
     PLUGIN,
     Accepts,
+    Architecture,
     Arguments,
     Count,
     Epochs,
@@ -93,6 +94,12 @@ class Run(Part):
         return {key: value for key, value in self if value is not None}
 
 
+class Where(Run):
+    """A model's run by the values of its swept keys, which may include its `arch`."""
+
+    arch: Architecture | None = None
+
+
 class Sweep(Part):
     """The keys of `Run`, as they are written. Each list but that of `threats` is swept."""
 
@@ -115,7 +122,9 @@ class Sweep(Part):
 
 def trainings() -> list[str]:
     """A loss is used against l-inf, and an attack with the PGD loss."""
-    return list(dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].has_budget)]))
+    return list(
+        dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].is_for_training)])
+    )
 
 
 def read_sweep(given: Any) -> Sweep:
@@ -126,6 +135,7 @@ def read_sweep(given: Any) -> Sweep:
         given = {"loss": name} if ":" in name or name in LOSSES else {"threat": name}
     if not isinstance(given, dict):
         raise ValueError("must be a loss, an attack, or keys such as {loss: trades, seed: [0, 1]}")
+    given = _with_swept_arguments(given)
     lists = {key: one for key, one in given.items() if _is_swept(key, one)}
     if "gpus" in lists:
         raise ValueError("gpus says where a model is trained, and not which. Give one number")
@@ -134,6 +144,18 @@ def read_sweep(given: Any) -> Sweep:
         if not values or len(set(map(repr, values))) < len(values):
             raise ValueError(f"{key} must list at least one value, and none twice")
     return Sweep(fixed=Run(**{key: given[key] for key in given.keys() - lists.keys()}), swept=swept)
+
+
+def _with_swept_arguments(given: dict[str, Any]) -> dict[str, Any]:
+    """Expand a list for a setting of one of our losses. A user's loss may take a list as such."""
+    arguments = given.get("arguments")
+    if not isinstance(arguments, dict) or ":" in str(given.get("loss")):
+        return given
+    lists = {key: values for key, values in arguments.items() if isinstance(values, list)}
+    each = [
+        arguments | dict(zip(lists, values, strict=True)) for values in product(*lists.values())
+    ]
+    return given | {"arguments": each} if lists else given
 
 
 def _is_swept(key: str, value: Any) -> bool:

@@ -303,6 +303,7 @@ class Model(Network):
     code: str = ""
     start: Start | None = None
     extra: Dataset | None = None  # more images, such as generated ones
+    parent: "Model | None" = None  # the model whose final weights are this one's first
 
     @property
     def label(self) -> str:
@@ -329,8 +330,8 @@ class Model(Network):
 
     @property
     def needs(self) -> tuple[Result, ...]:
-        parent = self.unfrozen if self.freeze else None
-        return tuple(need for need in (self.dataset, self.extra, parent) if need)
+        unfrozen = self.unfrozen if self.freeze else None
+        return tuple(need for need in (self.dataset, self.extra, self.parent, unfrozen) if need)
 
 
 @dataclass(frozen=True)
@@ -365,8 +366,8 @@ class ImportedModel(Network):
 class OwnModel(Network):
     """A user's network. `contents` is a hash of its checkpoint, and `code` of its factory.
 
-    `head` is "linear" for a probe, or "restricted" to the dataset's classes. `origin` is a
-    pretrained model's name and revision.
+    `head` is "linear" for a probe, "zero-shot" by its `prompts`, or "restricted" to the dataset's
+    classes. `origin` is a pretrained model's name and revision.
     """
 
     rule = "import_model"
@@ -384,6 +385,7 @@ class OwnModel(Network):
     head: str = ""
     is_encoder: bool = False
     origin: str = field(default="", metadata=NOT_IN_DIGEST)
+    prompts: tuple[str, ...] = ()
 
     @property
     def folder(self) -> Path:

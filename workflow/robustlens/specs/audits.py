@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robustlens.specs import RESULTS, Network, Result
+from robustlens.specs import RESULTS, Attack, Network, Result
 from robustlens.specs.encoding import NOT_IN_DIGEST
 
 
@@ -18,6 +18,9 @@ class Audit(Result):
     norm: str
     eps: float
     effort: str
+    attacks: tuple[Attack, ...] = ()  # the user's own
+    pixels: float | None = None  # the largest shift, under the spatial threat
+    first: bool = False  # whether the images are the first ones, and not a random subset
 
     @property
     def path(self) -> Path:
@@ -38,6 +41,7 @@ class Transfer(Result):
     images: int
     norm: str
     eps: float
+    first: bool = False
 
     @property
     def path(self) -> Path:
@@ -66,3 +70,25 @@ class Corruptions(Result):
     @property
     def needs(self) -> tuple[Result, ...]:
         return (self.model,)
+
+
+@dataclass(frozen=True)
+class Certification(Result):
+    """Each test image's votes under Gaussian noise, and the attack on that smoothed model."""
+
+    rule = "certify_model"
+
+    model: Network
+    images: int
+    sigma: float
+    samples: int
+    alpha: float
+    first: bool = False
+
+    @property
+    def path(self) -> Path:
+        return RESULTS / "certificates" / f"{self.model.arch}-{self.digest}.h5"
+
+    @property
+    def needs(self) -> tuple[Result, ...]:
+        return self.model, self.model.dataset

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from robustlens.attacks import ATTACKS
+from robustlens.evaluation import SIGMA
 from robustlens.identity.code import UsersCode
 from robustlens.identity.reads import named_by_inputs
 from robustlens.models import OWN, family_of
@@ -115,6 +116,14 @@ LOSSES = Registry(
         ),
         "joint-worst": LossKind(
             "Joint (worst)", "robustlens.training.losses:joint_worst", replayable=True, joint=True
+        ),
+        "gaussian": LossKind(
+            "Gaussian",
+            "robustlens.training.losses:gaussian",
+            {"sigma": Setting(float, SIGMA)},
+            attacked=False,
+            views=1,
+            replayable=True,
         ),
         "augmix": LossKind(
             "AugMix",

@@ -102,6 +102,9 @@ def _changed(method: Attack, settings: Mapping[str, Any]) -> Attack:
 
 def _check_runs_once(method: Attack) -> None:
     """Training calls an attack's bare `perturb`, which would ignore these settings in silence."""
-    if method.climbs_cross_entropy and method.name in ATTACKS:
-        for key in method.settings.keys() & {"restarts", "targets", "draws", "objective"}:
+    ignored = (
+        {"restarts", "targets", "draws", "objective"} if method.climbs_cross_entropy else set()
+    )
+    if method.name in ATTACKS:
+        for key in method.settings.keys() & (ignored | {"target"}):
             raise RobustlensError(f"A training's attack takes no `{key}`. Leave it out.")

@@ -8,7 +8,7 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Generator, Tensor, nn
 
 from robustlens.attacks.apgd import climb
 from robustlens.attacks.base import ascend
@@ -169,6 +169,18 @@ def joint_worst(
         return attacked[torch.stack(losses).argmax(0), rows]
 
     return _cross_entropy(network, attack.search(find), labels)
+
+
+def gaussian(
+    network: nn.Module,
+    images: Tensor,
+    labels: Tensor,
+    attack: None,
+    sigma: float,
+    generator: Generator,
+) -> Scored:
+    """Cohen et al. 2019: fresh noise of deviation `sigma`, which is not clipped to [0, 1]."""
+    return _cross_entropy(network, images + sigma * normal(images.shape, images, generator), labels)
 
 
 def augmix_consistency(

@@ -19,6 +19,7 @@ from robustlens.runtime.traits import traits_of
 from robustlens.specs import Model, Start
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
+from robustlens.storage import WEIGHTS
 
 
 def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, str]]:
@@ -30,6 +31,7 @@ def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, st
     path = Path(start.location) if start.location else None
     if path and contents_of(path) != start.contents:
         raise RobustlensError(f"{path} changed while this job was waiting. Run Snakemake again.")
+    path = spec.parent.folder / WEIGHTS if spec.parent else path
     if path or start.factory:
         arch = None if spec.arch == OWN else spec.arch
         arguments = revealed(from_text(start.arguments))
@@ -64,9 +66,10 @@ def with_head_for(
     outputs = 0 if traits.is_encoder else count_classes(network, examples)
     # The user may have given each class one of the network's outputs.
     fits = outputs and not mismatch and (outputs == len(classes) or (own and not own.complete))
-    if is_pretrained and not fits:
+    has_them_already = spec.parent and traits.new_head == tuple(classes)
+    if is_pretrained and not (fits or has_them_already):
         give_new_head(network, classes, examples)
-    elif not fits:
+    elif not (fits or has_them_already):
         check_class_count(len(classes), outputs, "Build it with one output for each class.")
     new_head = traits_of(network).new_head
     return {"new_head": json.dumps(new_head)} if new_head else {}

@@ -200,7 +200,10 @@ class ScoreRow(Spec):
 
 @dataclass(frozen=True)
 class Scores(Layout):
-    """A table of models by attacks, over runs. `headings` are those of its printed columns."""
+    """A table of models by attacks, over runs. `headings` are those of its printed columns.
+
+    With `datasets`, each a name and a label, a row has the cells of each dataset in turn.
+    """
 
     rule = "write_table"
 
@@ -213,6 +216,8 @@ class Scores(Layout):
     rows: tuple[ScoreRow, ...]
     decimals: int
     footer: bool = True
+    datasets: tuple[tuple[str, str], ...] = ()
+    marks_best: bool = False
 
     @property
     def path(self) -> Path:

@@ -1,15 +1,21 @@
-"""Several models under several attacks, over seeds: as a table, as bars, or along a sweep."""
+"""Several models under several attacks, over seeds: as a table, or as bars."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 from robustlens.errors import RobustlensError
-from robustlens.experiments.layouts import Bar, Bars, Curves, ScoreRow, Scores, Series, Statistic
+from robustlens.evaluation import checked_shift
+from robustlens.experiments.labels import dataset_name
+from robustlens.experiments.layouts import Bar, Bars, ScoreRow, Scores, Statistic
 from robustlens.experiments.own.naming import CLEAN, Naming, plain
 from robustlens.experiments.own.study import OwnStudy, Variant
 from robustlens.settings import own
-from robustlens.specs import Attack, Evaluation, Model
+from robustlens.settings.attacks import AttackChoice, AuditChoice
+from robustlens.specs import Evaluation, Model, Result
+from robustlens.specs.audits import Audit
+
+Column = AttackChoice | AuditChoice | None  # None stands for clean images.
 
 ACCURACY = "Accuracy (%)"
 
@@ -21,31 +27,11 @@ class Accuracies:
     dataset: str
     images: int
 
-    def table(self, name: str, table: own.Table) -> Scores:
-        variants, attacks = self.variants(table).values(), self._with_clean(table)
-        keys = tuple(dict.fromkeys(key for variant in variants for key in variant.swept))
-        csv_names = {self.naming.attack(one): self.naming.attack_key(one) for one in table.attacks}
-
-        def row(variant: Variant) -> ScoreRow:
-            values = [_value_of(key, variant) for key in keys]
-            shown = [
-                "" if value is None else self.naming.value(key, value, variant.networks[0])
-                for key, value in zip(keys, values, strict=True)
-            ]
-            cells = tuple(self._accuracy(variant, table, attack) for attack in attacks.values())
-            label = self.naming.of(variant.name)
-            return ScoreRow(variant.name, tuple(map(plain, values)), (label, *shown), cells)
-
-        return Scores(
-            name,
-            table.title or name,
-            "",
-            keys,
-            (CLEAN, *csv_names.values()),
-            (self.naming.of("model", "Model"), *map(self.naming.of, keys), *attacks),
-            tuple(map(row, variants)),
-            table.decimals,
-        )
+    @property
+    def dataset_label(self) -> str:
+        is_own = self.dataset in self.study.settings.own.datasets
+        usual = self.dataset if is_own else dataset_name(self.study.dataset(self.dataset))
+        return self.naming.of(self.dataset, usual)
 
     def bars(self, panel: own.AttackedPanel) -> Bars:
         """One model's bars are coloured as clean or attacked, and those of several by the model."""
@@ -55,75 +41,99 @@ class Accuracies:
             Bar(
                 label,
                 ("Attacked" if attack else "Clean") if is_alone else model,
-                self._accuracy(variant, panel, attack),
+                self.accuracy(variant, panel, attack),
             )
-            for label, attack in self._with_clean(panel).items()
+            for label, attack in self.columns(panel).items()
             for model, variant in variants.items()
         )
         return Bars(panel.title or (next(iter(variants)) if is_alone else ""), bars, ACCURACY)
 
-    def along_sweep(self, panel: own.CurvesPanel, key: str) -> Curves:
-        variants = list(self.variants(panel).values())
-        if not any(key in variant.swept for variant in variants):
-            raise RobustlensError(f"x is {key}, but none of {', '.join(panel.names)} sweeps that.")
-        curves: dict[str, list[tuple[Any, Variant]]] = {}
-        for variant in variants:
-            if (value := _value_of(key, variant)) is None:
-                raise RobustlensError(f"{variant.name} has no {key}, so it has no place on x.")
-            curves.setdefault(self.naming.variant(variant, without=key), []).append(
-                (value, variant)
-            )
-        points = [point for curve in curves.values() for point in curve]
-        ticks = {
-            plain(value): self.naming.value(key, value, one.networks[0]) for value, one in points
-        }
-        is_number = all(isinstance(one, Real) and not isinstance(one, bool) for one in ticks)
-        places = {one: float(one if is_number else place) for place, one in enumerate(ticks)}
-        series = []
-        for model, curve in curves.items():
-            curve.sort(key=lambda point: places[plain(point[0])])
-            x = tuple(places[plain(value)] for value, _ in curve)
-            for label, attack in self._with_clean(panel).items():
-                y = tuple(self._accuracy(variant, panel, attack) for _, variant in curve)
-                name = f"{model}: {label}" if len(curves) > 1 else label
-                series.append(
-                    Series(name, "statistics", (), x=x, y=y, group=model if len(curves) > 1 else "")
-                )
-        return Curves(
-            panel.title or ("" if len(curves) > 1 else next(iter(curves))),
-            tuple(series),
-            self.naming.of(key, f"Training {self.naming.of(key)}".replace("_", " ")),
-            ACCURACY,
-            top=100,
-            ticks=tuple((places[one], text) for one, text in ticks.items()),
-        )
-
     def variants(self, panel: own.AttackedPanel) -> dict[str, Variant]:
         return self.naming.chosen(panel.names, self.dataset, panel.where)
 
-    def _with_clean(self, panel: own.AttackedPanel) -> dict[str, Attack | None]:
-        return {self.naming.of(CLEAN, "Clean"): None, **self.naming.attacks(panel.attacks)}
+    def columns(self, panel: own.AttackedPanel) -> dict[str, Column]:
+        """Return the clean images and each attack or audit, by its label."""
+        attacks = [choice for choice in panel.attacks if isinstance(choice, AttackChoice)]
+        self.naming.attacks(attacks)  # It refuses two attacks with one label.
+        columns: dict[str, Column] = {self.naming.of(CLEAN, "Clean"): None}
+        for choice in panel.attacks:
+            is_audit = isinstance(choice, AuditChoice)
+            label = (
+                self.naming.audit(choice)
+                if isinstance(choice, AuditChoice)
+                else self.naming.attack(choice)
+            )
+            if columns.setdefault(label, choice) != choice and is_audit:
+                raise RobustlensError(f"Two audits have the label '{label}'. Change `labels`.")
+        return columns
 
-    def _accuracy(
-        self, variant: Variant, panel: own.AttackedPanel, attack: Attack | None
-    ) -> Statistic:
+    def accuracy(self, variant: Variant, panel: own.AttackedPanel, column: Column) -> Statistic:
         """Every evaluation holds the clean answers too, so those are the first attack's."""
-        measured = attack or self.study.chosen_attack(panel.attacks[0])
-        sources = tuple(
-            Evaluation(self.study.classifier(network), self.images, measured)
-            for network in variant.networks
+        networks = [self.study.classifier(network) for network in variant.networks]
+        sources: list[Result]
+        if isinstance(column, AuditChoice):
+            threat, shift = (
+                self.study.audited_threat(column.norm, column.eps),
+                checked_shift(column.norm, None),
+            )
+            sources = [
+                Audit(network, self.images, *threat, column.effort, (), shift)
+                for network in networks
+            ]
+            return Statistic("audited_accuracy", tuple(sources), runs=len(sources))
+        attacks = (choice for choice in panel.attacks if isinstance(choice, AttackChoice))
+        measured = column or next(attacks, None)
+        attack = self.study.chosen_attack(measured) if measured else None
+        sources = [Evaluation(network, self.images, attack) for network in networks]
+        name = "accuracy" if column else "clean_accuracy"
+        return Statistic(name, tuple(sources), runs=len(sources))
+
+
+def table_of(name: str, table: own.Table, each: Sequence[Accuracies]) -> Scores:
+    """`each` is for one of the table's datasets, which each get a group of columns."""
+    naming, columns = each[0].naming, each[0].columns(table)
+    by_dataset = [list(accuracies.variants(table).values()) for accuracies in each]
+    keys = tuple(dict.fromkeys(key for variant in by_dataset[0] for key in variant.swept))
+
+    def row(*on_each: Variant) -> ScoreRow:
+        variant = on_each[0]
+        values = [value_of(key, variant) for key in keys]
+        shown = [
+            "" if value is None else naming.value(key, value, variant.networks[0])
+            for key, value in zip(keys, values, strict=True)
+        ]
+        cells = tuple(
+            accuracies.accuracy(on_dataset, table, column)
+            for accuracies, on_dataset in zip(each, on_each, strict=True)
+            for column in columns.values()
         )
-        return Statistic("accuracy" if attack else "clean_accuracy", sources, runs=len(sources))
+        printed = naming.of(variant.name), *shown
+        return ScoreRow(variant.name, tuple(map(plain, values)), printed, cells)
+
+    return Scores(
+        name,
+        table.title or name,
+        "",
+        keys,
+        tuple(naming.attack_key(column) if column else CLEAN for column in columns.values()),
+        (naming.of("model", "Model"), *map(naming.of, keys), *columns),
+        tuple(map(row, *by_dataset)),
+        table.decimals,
+        datasets=tuple((accuracies.dataset, accuracies.dataset_label) for accuracies in each)
+        if each[1:]
+        else (),
+        marks_best=bool(table.best),
+    )
 
 
-def _value_of(key: str, variant: Variant) -> Any:
+def value_of(key: str, variant: Variant) -> Any:
     """A key that the model does not sweep has the value that it was trained with, if any."""
     if key in variant.swept:
         return variant.swept[key]
     if not isinstance(model := variant.networks[0], Model):
         return None
     objective, attack = model.objective, model.objective.attack
-    known = {"loss": objective.name, "threat": attack and attack.name}
+    known = {"loss": objective.name, "threat": attack and attack.name, "arch": model.arch}
     holders = (attack, model.recipe, objective) if key != "arguments" else ()
     found = (getattr(holder, key) for holder in holders if hasattr(holder, key))
     return known.get(key) or next(found, None)

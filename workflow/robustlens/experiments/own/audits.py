@@ -3,34 +3,37 @@
 from dataclasses import replace
 
 from robustlens.datasets.corruptions import CorruptedImages
-from robustlens.evaluation import checked_threat
+from robustlens.evaluation import TRANSFERRED, checked_shift
 from robustlens.experiments.entries import style_of
 from robustlens.experiments.layouts import Audits
 from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.settings import own
+from robustlens.specs import Attack
 from robustlens.specs.audits import Audit, Corruptions, Transfer
 
 
 def audits_of(name: str, figure: own.Audit, study: OwnStudy) -> Audits:
-    """An l-inf budget that is left out is as under `threats`, which the models are trained at."""
     named = Naming(study, figure.labels, ()).networks(figure.models, figure.dataset, figure.where)
     models = tuple(map(study.classifier, named.values()))
-    usual = study.threats["linf"].eps if figure.norm == "linf" else None
-    threat, corruptions = checked_threat(figure.norm, figure.eps or usual), []
+    threat, corruptions = study.audited_threat(figure.norm, figure.eps), []
+    norm, eps = threat
+    attacks = tuple(Attack.of(choice.name, **choice.settings) for choice in figure.attacks or ())
+    method = figure.effort, attacks, checked_shift(figure.norm, figure.pixels), figure.first
     if folder := figure.corruptions:
         images = CorruptedImages(folder, figure.images)
         contents = images.checksum()
         corruptions = [Corruptions(one, images.count, contents, str(folder)) for one in models]
     # An attack on one crop of an image says nothing of another crop.
     are_alike = len({model.dataset.path for model in models}) == 1
+    is_transferred = len(models) > 1 and are_alike and figure.norm in TRANSFERRED
     return Audits(
         name,
         figure.title or name,
         "",
         tuple(named),
-        tuple(Audit(model, figure.images, *threat, figure.effort) for model in models),
-        Transfer(models, figure.images, *threat) if models[1:] and are_alike else None,
+        tuple(Audit(model, figure.images, norm, eps, *method) for model in models),
+        Transfer(models, figure.images, *threat, figure.first) if is_transferred else None,
         tuple(corruptions),
         replace(style_of(figure.over(study.settings.plot)), titled=figure.title != ""),
     )

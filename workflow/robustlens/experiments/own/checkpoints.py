@@ -36,7 +36,7 @@ class Checkpoint:
             raise RobustlensError(
                 f"{location} names its own architecture. Leave arch and factory out."
             )
-        folder = hub.folder_of(location)
+        folder = (hub.with_tokenizer if model.head == "zero-shot" else hub.folder_of)(location)
         origin = "@".join(filter(None, hub.name_and_revision(location, folder)))
         return cls(
             name, folder, hub.contents_of(folder), origin, hub.is_encoder(hub.config_of(folder))
@@ -44,7 +44,7 @@ class Checkpoint:
 
     def architecture(self, model: own.Network) -> str:
         if model.factory or self.origin or model.arch:
-            return model.arch or OWN
+            return model.only_arch or OWN
         is_stamped = self.path and self.path.suffix.lower() == ".safetensors"
         if self.path and is_stamped and (arch := read_metadata(self.path).get("arch")):
             return check_architecture(arch)
@@ -56,7 +56,7 @@ class Checkpoint:
     def fitting(self, model: own.Network) -> Fitting | None:
         """None if the model takes the dataset as it is. Planning builds no model to ask it."""
         labels = "own" if model.head else "restricted" if model.restrict else "outputs"
-        images = None if model.train else model.head_images if model.head else 0
+        images = None if model.train else model.head_images if model.head == "linear" else 0
         fitting, library = Fitting(labels=labels, train_images=images), str(model.factory)
         if self.origin and self.path:
             contents = hub.contents_of(self.path, with_weights=False)

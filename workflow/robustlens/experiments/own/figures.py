@@ -19,11 +19,13 @@ from robustlens.experiments.layouts import (
     Statistic,
     Tiles,
 )
-from robustlens.experiments.own.accuracies import Accuracies
+from robustlens.experiments.own.accuracies import Accuracies, table_of
 from robustlens.experiments.own.audits import audits_of
+from robustlens.experiments.own.certificates import certificates_of
 from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.stores import matrix_of, store_of
 from robustlens.experiments.own.study import OwnStudy
+from robustlens.experiments.own.sweeps import along
 from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
 from robustlens.experiments.study import Study
 from robustlens.settings import Settings, own
@@ -54,12 +56,17 @@ def own_entries(settings: Settings) -> list[Entry]:
                 return audits_of(name, figure, study)
             if isinstance(figure, own.Matrix):
                 return matrix_of(figure, study)
+            if isinstance(figure, own.Certified):
+                return certificates_of(figure, study)
             naming = Naming(study, figure.labels, _attacks_in(figure))
-            accuracies = Accuracies(study, naming, figure.dataset, figure.images)
+            each = [
+                Accuracies(study, naming, data, figure.images)
+                for data in dict.fromkeys(figure.dataset)
+            ]
             if isinstance(figure, own.Table):
                 has_footer = settings.plot.footer if figure.footer is None else figure.footer
-                return replace(accuracies.table(name, figure), footer=bool(has_footer))
-            return _Drafter(accuracies, figure).grid()
+                return replace(table_of(name, figure, each), footer=bool(has_footer))
+            return _on_each_dataset(each, figure)
 
         return Entry(
             name, figure.title or name, isinstance(figure, own.Table), describe, is_own=True
@@ -71,9 +78,25 @@ def own_entries(settings: Settings) -> list[Entry]:
 def _attacks_in(figure: own.Table | own.WithPanels) -> Iterator[AttackChoice]:
     for panel in [figure] if isinstance(figure, own.Table) else figure.panels:
         if isinstance(panel, own.AttackedPanel):
-            yield from panel.attacks
+            yield from (choice for choice in panel.attacks if isinstance(choice, AttackChoice))
         else:
             yield from (side.attack for side in (panel.rows, panel.columns) if side and side.attack)
+
+
+def _on_each_dataset(each: Sequence[Accuracies], figure: own.Figure) -> Grid:
+    """With several datasets, every panel is repeated for each, under its name."""
+    first, *others = drafters = [_Drafter(accuracies, figure) for accuracies in each]
+    grid = first.grid()
+    if not others:
+        return grid
+    panels: list[Panel] = []
+    for accuracies, drafter in zip(each, drafters, strict=True):
+        for panel in (panel for row in drafter.grid().panels for panel in row if panel):
+            if not isinstance(panel, Heatmap | Curves | Bars):
+                raise RobustlensError("A figure of this kind shows one dataset. Make one for each.")
+            title = ", ".join(filter(None, [accuracies.dataset_label, panel.title]))
+            panels.append(replace(panel, title=title))
+    return replace(first.wrapped(panels, grid.note), style=grid.style, colormap=grid.colormap)
 
 
 class _Drafter:
@@ -89,23 +112,23 @@ class _Drafter:
     def _panels(self) -> Grid:
         match figure := self._figure:
             case own.Heatmaps():
-                return self._wrapped([self._heatmap(panel) for panel in figure.panels])
+                return self.wrapped([self._heatmap(panel) for panel in figure.panels])
             case own.Curves():
-                return self._wrapped([self._curves(panel) for panel in figure.panels])
+                return self.wrapped([self._curves(panel) for panel in figure.panels])
             case own.Accuracies(kind="bars"):
-                return self._wrapped([self._accuracies.bars(panel) for panel in figure.panels])
+                return self.wrapped([self._accuracies.bars(panel) for panel in figure.panels])
             case own.Accuracies(kind="examples"):
                 return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.Channels(kind="channels"):
                 charts = [chart for one in figure.panels for chart in self._channels(one)]
-                return self._wrapped(charts, LEAK)
+                return self.wrapped(charts, LEAK)
             case own.Channels(kind="scatter"):
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
             case own.Channels(kind="inversions"):
                 return self._inversions(figure.panels[0])
         raise NotImplementedError(figure)
 
-    def _wrapped(self, panels: Sequence[Panel], note: str = "") -> Grid:
+    def wrapped(self, panels: Sequence[Panel], note: str = "") -> Grid:
         """By default a row has as many panels as its width has room for."""
         needed = NARROWEST.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
         fitting = min(max(int((self._plot.width or 5.5) / needed), 1), MOST_PER_ROW)
@@ -114,8 +137,8 @@ class _Drafter:
     def _heatmap(self, panel: own.HeatmapPanel) -> Heatmap:
         stores, names = [], []
         for side in (panel.rows, panel.columns or panel.rows):
-            network = self._study.network(side.model, self._figure.dataset, side.where)
-            (variant,) = self._study.variants(side.model, self._figure.dataset, side.where)
+            network = self._study.network(side.model, self._accuracies.dataset, side.where)
+            (variant,) = self._study.variants(side.model, self._accuracies.dataset, side.where)
             attack = self._study.chosen_attack(side.attack) if side.attack else None
             stores.append(self._store(network, attack, side.layers, panel.pool, panel.metric))
             seed = [] if side.where.seed is None else [f"seed {side.where.seed}"]
@@ -129,11 +152,11 @@ class _Drafter:
 
     def _curves(self, panel: own.CurvesPanel) -> Curves:
         if panel.x:
-            return self._accuracies.along_sweep(panel, panel.x)
+            return along(self._accuracies, panel, panel.x)
         variants, series = self._accuracies.variants(panel), []
         is_alone = len(variants) == 1
         for model, variant in variants.items():
-            for label, attack in self._naming.attacks(panel.attacks).items():
+            for label, attack in self._naming.attacks(panel.plain_attacks).items():
                 sources = tuple(
                     Comparison(
                         (self._store(network, None, panel.layers, panel.pool),),
@@ -180,7 +203,7 @@ class _Drafter:
         return Grid([[Tiles(inversion, dataset, tuple(names), tuple(PARTS))]], FITTED)
 
     def _evaluations(self, panel: own.AttackedPanel) -> dict[str, Evaluation]:
-        attacks = self._naming.attacks(panel.attacks).items()
+        attacks = self._naming.attacks(panel.plain_attacks).items()
         return {label: self._evaluation(panel, attack) for label, attack in attacks}
 
     def _evaluation(self, panel: own.AttackedPanel, attack: Attack | None) -> Evaluation:
@@ -188,7 +211,7 @@ class _Drafter:
             raise RobustlensError(
                 f"A panel of this kind shows one model, not {', '.join(panel.names)}."
             )
-        network = self._study.network(panel.names[0], self._figure.dataset, panel.where)
+        network = self._study.network(panel.names[0], self._accuracies.dataset, panel.where)
         return Evaluation(self._study.classifier(network), self._figure.images, attack)
 
     def _store(
@@ -204,7 +227,7 @@ class _Drafter:
         )
 
     def _distillations(self, panel: own.ChannelsPanel) -> dict[str, Distillation]:
-        attacks = self._naming.attacks(panel.attacks).items()
+        attacks = self._naming.attacks(panel.plain_attacks).items()
         return {label: self._distillation(panel, attack) for label, attack in attacks}
 
     def _distillation(self, panel: own.ChannelsPanel, attack: Attack | None) -> Distillation:

@@ -7,8 +7,9 @@ from robustlens.attacks import ATTACKS, PIXELS, in_levels
 from robustlens.errors import RobustlensError
 from robustlens.experiments.labels import attack_name
 from robustlens.experiments.own.study import OwnStudy, Variant
-from robustlens.settings.attacks import AttackChoice
-from robustlens.settings.trainings import Extra, Run
+from robustlens.models import display_name
+from robustlens.settings.attacks import AttackChoice, AuditChoice
+from robustlens.settings.trainings import Extra, Where
 from robustlens.specs import Attack, Model, Network
 from robustlens.specs.arguments import from_text
 from robustlens.training import LOSSES
@@ -35,7 +36,7 @@ class Naming:
     def variant(self, variant: Variant, without: str | None = None) -> str:
         values = (
             self.value(key, value, variant.networks[0])
-            if key in ("loss", "threat", "threats", "arguments", "recipe")
+            if key in ("loss", "threat", "threats", "arguments", "recipe", "arch")
             else f"{self.of(key)}={self.value(key, value, variant.networks[0])}"
             for key, value in variant.swept.items()
             if key != without
@@ -47,6 +48,8 @@ class Naming:
         attack = network.objective.attack if isinstance(network, Model) else None
         if key in ("eps", "step_size") and attack:
             return ATTACKS[attack.name].budget_text(value)
+        if key == "arch":
+            return self.of(value, display_name(value))
         if key == "loss":
             return self.of(value, LOSSES[value].label)
         if isinstance(value, AttackChoice):
@@ -72,8 +75,10 @@ class Naming:
         budget = attack_name(attack, self._digits).removeprefix(ATTACKS[choice.name].label)
         return self._labels[choice.name] + budget + _listed(choice.name, changes)
 
-    def attack_key(self, choice: AttackChoice) -> str:
+    def attack_key(self, choice: AttackChoice | AuditChoice) -> str:
         """As a table's CSV has it."""
+        if isinstance(choice, AuditChoice):
+            return choice.name + _listed(choice.norm, choice.settings, self._digits)
         return choice.name + _listed(choice.name, self._study.changes_in(choice), self._digits)
 
     def attacks(self, choices: Iterable[AttackChoice]) -> dict[str, Attack]:
@@ -84,6 +89,14 @@ class Naming:
                 raise RobustlensError(f"Two attacks have the label '{label}'. Change `labels`.")
         return found
 
+    def audit(self, choice: AuditChoice) -> str:
+        norm, eps = self._study.audited_threat(choice.norm, choice.eps)
+        name = self.of(choice.name, "Quick audit" if choice.effort == "quick" else "Audit")
+        budget = f"{eps:g}°" if norm == "spatial" else ATTACKS[norm].budget_text(eps, self._digits)
+        return self.of(self.attack_key(choice), "") * bool(choice.settings) or (
+            f"{name}, {ATTACKS[norm].label} ε={budget}"
+        )
+
     def variants(self, variants: Iterable[Variant]) -> dict[str, Variant]:
         found: dict[str, Variant] = {}
         for variant in variants:
@@ -91,13 +104,13 @@ class Naming:
                 raise RobustlensError(f"Two models have the label '{label}'. Change `labels`.")
         return found
 
-    def chosen(self, names: Iterable[str], dataset: str, where: Run) -> dict[str, Variant]:
+    def chosen(self, names: Iterable[str], dataset: str, where: Where) -> dict[str, Variant]:
         each = (self._study.variants(name, dataset, where) for name in names)
         found = self.variants(variant for variants in each for variant in variants)
         self._study.check_where([*dict.fromkeys(one.name for one in found.values())], where)
         return found
 
-    def networks(self, names: Iterable[str], dataset: str, where: Run) -> dict[str, Network]:
+    def networks(self, names: Iterable[str], dataset: str, where: Where) -> dict[str, Network]:
         """Every run by itself, with its seed in its label where there are several."""
         return {
             f"{label}, seed {network.seed}"

@@ -9,12 +9,13 @@ from robustlens.datasets.own import open_images
 from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.own.checkpoints import Checkpoint
 from robustlens.experiments.own.trainings import UsersStudy
+from robustlens.experiments.study import CIFAR10
 from robustlens.identity.code import UsersCode
-from robustlens.models import OWN
+from robustlens.models import OWN, PROMPT
 from robustlens.registry.settings import differing
 from robustlens.runtime.traits import NO_CLASSIFIER
 from robustlens.settings import Settings, own
-from robustlens.settings.trainings import Run, read_sweep, trainings
+from robustlens.settings.trainings import Run, Where, read_sweep, trainings
 from robustlens.specs import Dataset, Model, Network, OwnImages, OwnModel, Start
 from robustlens.specs.arguments import to_text
 from robustlens.training import with_current_code
@@ -39,7 +40,7 @@ class OwnStudy(UsersStudy):
         real = settings.datasets.model_copy(update={"digits": None, "cifar10_train_images": None})
         super().__init__(settings.model_copy(update={"datasets": real}))
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
-        self._runs: dict[tuple[str, str], list[tuple[Run, Network]]] = {}
+        self._runs: dict[tuple[str, str], list[tuple[Where, Network]]] = {}
         self._doubts: dict[str, str] = {}
         self._own: dict[str, Dataset] = {}
 
@@ -72,24 +73,16 @@ class OwnStudy(UsersStudy):
         size = PRETRAINED_SIDE if crops else whole.size
         return replace(whole, size=size, fitting=replace(fitting, crops=crops))
 
-    def variants(self, name: str, dataset: str, where: Run | None = None) -> list[Variant]:
+    def variants(self, name: str, dataset: str, where: Where | None = None) -> list[Variant]:
         """One for each combination of the swept keys but the seed, of those that match `where`.
 
         A name that is not described is a training of the scale's own network.
         """
-        described = self.settings.own.models
-        name = known_name("model", name, [*described, *trainings()])
-        model = described.get(name) or own.Network(train=read_sweep(name))
+        name, model = self._described(name)
         if (name, dataset) not in self._runs:
-            source = Checkpoint.of(name, model)
-            data = self._dataset_for(model, dataset, source)
-            self._runs[name, dataset] = (
-                self._trained(name, model, data, source)
-                if model.train
-                else [(Run(), self._imported(name, model, data, source))]
-            )
-        swept = list(model.train.swept) if model.train else []
-        wanted = {key: one for key, one in (where or Run()).given.items() if key in swept}
+            self._runs[name, dataset] = self._all_runs(name, model, dataset)
+        swept = _swept_keys(model) if model else []
+        wanted = {key: value for key, value in (where or Where()).given.items() if key in swept}
         groups: dict[str, Variant] = {}
         for run, network in self._runs[name, dataset]:
             if not differing(wanted, run.given):
@@ -101,13 +94,83 @@ class OwnStudy(UsersStudy):
             )
         return list(groups.values())
 
+    def _described(self, name: str) -> tuple[str, own.Network | None]:
+        """Return a model's name in its own spelling, and its entry. RobustBench's have none."""
+        described, published = self.settings.own.models, self.settings.robustbench.models
+        name = known_name("model", name, [*described, *trainings(), *published])
+        if name in described or name not in published:
+            return name, described.get(name) or own.Network(train=read_sweep(name))
+        return name, None
+
+    def _all_runs(
+        self, name: str, model: own.Network | None, dataset: str
+    ) -> list[tuple[Where, Network]]:
+        if model is None:
+            return [(Where(), self._published(name, dataset))]
+        if model.start:
+            return self._continued(name, model, dataset)
+        source = Checkpoint.of(name, model)
+        data = self._dataset_for(model, dataset, source)
+        if not model.train:
+            return [(Where(), self._imported(name, model, data, source))]
+        return [
+            (Where.model_construct(**run.given, arch=arch), network)
+            for arch in model.arch or [None]
+            for single in [model.model_copy(update={"arch": arch and (arch,)})]
+            for run, network in self._trained(name, single, data, source)
+        ]
+
+    def _published(self, name: str, dataset: str) -> Network:
+        if (data := self.dataset(dataset)).name != CIFAR10 or data.own:
+            raise RobustlensError(f"RobustBench's {name} is for the dataset cifar10. Use that.")
+        return self.imported(name)
+
+    def _continued(
+        self, name: str, model: own.Network, dataset: str
+    ) -> list[tuple[Where, Network]]:
+        """Each run starts from the other model, or from its run of the same seed."""
+        lineage, (first, root) = [name], (name, model)
+        while root.start:
+            first, earlier = self._described(root.start)
+            if first in lineage or earlier is None:
+                raise RobustlensError(
+                    f"{name} cannot start from {first}. Name another model of own.models, which "
+                    "does not itself start from this one."
+                )
+            lineage, root = [*lineage, first], earlier
+        if root.head or root.restrict:
+            raise RobustlensError(
+                f"{name} cannot start from {first}, which has a head or `restrict`."
+            )
+        built = root.model_copy(update={"train": model.train, "arch": root.arch and root.arch[:1]})
+        runs = self._all_runs(name, built, dataset)
+        if len(lineage) == 2 and not root.train:  # It starts from the same checkpoint.
+            return runs
+        parents = self.variants(lineage[1], dataset)
+        by_seed = {
+            parent.seed: parent for parent in parents[0].networks if isinstance(parent, Model)
+        }
+        continued: list[tuple[Where, Network]] = []
+        for run, network in runs:
+            assert isinstance(network, Model)
+            parent = (
+                next(iter(by_seed.values())) if len(by_seed) == 1 else by_seed.get(network.seed)
+            )
+            if parents[1:] or parent is None:
+                raise RobustlensError(
+                    f"{name} starts from {lineage[1]}, which is a sweep. Only its seeds may be "
+                    f"swept, and they must include those of {name}."
+                )
+            continued.append((run, with_current_code(replace(network, parent=parent))))
+        return continued
+
     def networks_of(self, name: str, dataset: str) -> list[Network]:
         return [network for variant in self.variants(name, dataset) for network in variant.networks]
 
-    def network(self, name: str, dataset: str, where: Run | None = None) -> Network:
+    def network(self, name: str, dataset: str, where: Where | None = None) -> Network:
         """The one run that a panel about a single network shows."""
         first, *others = self.variants(name, dataset, where)
-        self.check_where([first.name], where or Run())
+        self.check_where([first.name], where or Where())
         if others or first.networks[1:]:
             keys = ", ".join(
                 f"{key}: ..." for key in [*first.swept, *["seed"] * bool(first.networks[1:])]
@@ -118,10 +181,10 @@ class OwnStudy(UsersStudy):
             )
         return first.networks[0]
 
-    def check_where(self, names: Sequence[str], where: Run) -> None:
+    def check_where(self, names: Sequence[str], where: Where) -> None:
         """A key that chooses nothing would put its value on a network that does not have it."""
-        sweeps = (one.train for name in names if (one := self.settings.own.models.get(name)))
-        swept = {key for sweep in sweeps if sweep for key in sweep.swept}
+        models = filter(None, map(self.settings.own.models.get, names))
+        swept = {key for model in models for key in _swept_keys(model)}
         if idle := sorted(where.given.keys() - swept):
             raise RobustlensError(
                 f"`where` gives {idle[0]}, which {' or '.join(names)} does not sweep. Leave it out."
@@ -144,7 +207,7 @@ class OwnStudy(UsersStudy):
     ) -> list[tuple[Run, Network]]:
         assert model.train is not None
         _check_has_training_images(name, data)
-        arch = source.architecture(model) if source.path or model.factory else model.arch
+        arch = source.architecture(model) if source.path or model.factory else model.only_arch
         standard = replace(
             self.model(None, None if arch == OWN else arch, dataset=DIGITS), dataset=data
         )
@@ -186,7 +249,7 @@ class OwnStudy(UsersStudy):
     def _imported(
         self, name: str, model: own.Network, data: Dataset, source: Checkpoint
     ) -> Network:
-        if model.head:
+        if model.head == "linear":
             _check_has_training_images(name, data)
         return OwnModel(
             data,
@@ -202,7 +265,12 @@ class OwnStudy(UsersStudy):
             model.head or ("restricted" if model.restrict else ""),
             source.is_encoder and not model.head,
             source.origin,
+            (model.prompts or (PROMPT,)) if model.head == "zero-shot" else (),
         )
+
+
+def _swept_keys(model: own.Network) -> list[str]:
+    return ["arch"] * model.sweeps_arch + list(model.train.swept if model.train else ())
 
 
 def _check_has_training_images(name: str, data: Dataset) -> None:

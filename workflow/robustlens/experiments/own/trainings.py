@@ -6,6 +6,7 @@ from typing import Any
 
 from robustlens.attacks import ATTACKS, CUSTOMARY_BUDGETS, PIXELS
 from robustlens.errors import RobustlensError, known_name
+from robustlens.evaluation import checked_threat
 from robustlens.experiments.study import CIFAR10, Study
 from robustlens.registry.settings import differing
 from robustlens.settings.attacks import AttackChoice
@@ -31,6 +32,10 @@ class UsersStudy(Study):
         if "norm" in changes and not kind.is_plugin:
             usual["eps"] = CUSTOMARY_BUDGETS[changes["norm"]]
         return Attack.of(choice.name, **usual | changes)
+
+    def audited_threat(self, norm: str, eps: float | None) -> tuple[str, float]:
+        """An l-inf budget that is left out is as under `threats`, at which models are trained."""
+        return checked_threat(norm, eps or (self.threats["linf"].eps if norm == "linf" else None))
 
     def changes_in(self, choice: AttackChoice) -> dict[str, Any]:
         """The settings that make it another attack than its bare name does."""

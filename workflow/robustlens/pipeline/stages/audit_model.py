@@ -5,19 +5,26 @@ import shutil
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.audit import Auditor
+from robustlens.evaluation.citation import weights_hash
 from robustlens.evaluation.records import AuditRecord
+from robustlens.evaluation.threats import further_attack
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
+from robustlens.runtime.plugins import keywords_of
 from robustlens.runtime.progress import Progress
 from robustlens.specs.audits import Audit
 from robustlens.storage import WEIGHTS, create_hdf5
 
 
 def run(spec: Audit) -> None:
-    data = read_images(spec.model.dataset.path, "test", spec.images)
+    data = read_images(spec.model.dataset.path, "test", spec.images, spec.first)
     network, folder = load_network(spec.model), spec.path.with_suffix(".unfinished")
     is_named = classes_of(spec.model, network, data) == len(data.classes)
     origin = origin_of(spec, spec.model.folder / WEIGHTS, data)
-    auditor = Auditor(spec.norm, spec.eps, spec.effort, folder=folder, origin=origin)
+    threat = spec.norm, spec.eps
+    attacks = [
+        further_attack(own.name, *threat, **keywords_of(own.settings)) for own in spec.attacks
+    ]
+    auditor = Auditor(*threat, spec.effort, 0, folder, origin, attacks, spec.pixels)
     progress, batches = Progress(spec.path.stem, len(data.ids)), []
     for batch in auditor.batches(network, ImageSource.of(data)):
         batches.append(batch)
@@ -25,4 +32,5 @@ def run(spec: Audit) -> None:
     with create_hdf5(spec.path, spec.to_json()) as file:
         AuditRecord.joined(batches).write(file)
         file["ids"], file.attrs["class_names"] = data.ids, data.classes if is_named else ()
+        file.attrs["weights"] = weights_hash(network)
     shutil.rmtree(folder)

@@ -19,6 +19,7 @@ from robustlens.models.checkpoints import as_built, network_from
 from robustlens.models.heads import HEAD, Restricted
 from robustlens.models.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
+from robustlens.models.zero_shot import zero_shot_head
 from robustlens.pipeline.stages.download_checkpoint import obtain
 from robustlens.pipeline.stages.networks import arguments_of
 from robustlens.runtime.classifier import classifying
@@ -72,6 +73,9 @@ def _own(spec: OwnModel) -> Imported:
 def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
     network.to(best_device())
     data = read_images(spec.dataset.path, "train" if spec.head == "linear" else "test")
+    if spec.head == "zero-shot":
+        head = zero_shot_head(spec.location, data.classes, spec.prompts)
+        return head | {"is_zero_shot": torch.tensor(True)}
     if spec.head == "linear":
         progress = Progress(f"The probe of {spec.name}", len(data.ids))
         return fit_probe(network, ImageSource.of(data), progress.advance, len(data.classes))

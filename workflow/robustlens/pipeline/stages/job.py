@@ -12,7 +12,7 @@ from typing import Any
 
 from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
-from robustlens.experiments.layouts import Layout
+from robustlens.experiments.layouts import Audits, Layout
 from robustlens.identity.reads import watching
 from robustlens.identity.sources import importing_from_here, is_users_file
 from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
@@ -48,7 +48,8 @@ def run(
     A figure or table records `config`, the settings that it was asked for with.
     """
     stage = stage_of(spec)
-    extras = [data_dir] if isinstance(spec, Download | Dataset | ImportedModel | OwnModel) else []
+    reads_files = isinstance(spec, Download | Dataset | ImportedModel | OwnModel)
+    extras = [data_dir] if reads_files else [config] if isinstance(spec, Audits) else []
     with ExitStack() as held:
         if device == "cpu":
             os.environ[VISIBLE] = ""

@@ -1,5 +1,8 @@
 """A figure as PDF and PNG, and its plotted numbers as CSV."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import matplotlib.style
 
 from robustlens.errors import RobustlensError
@@ -16,15 +19,16 @@ from robustlens.experiments.layouts import (
 )
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.audits.page import AuditPage
+from robustlens.reporting.page import command
 from robustlens.reporting.plots import bars, canvas, clusters, curves, gallery, heatmaps, scatter
 from robustlens.reporting.text import to_csv
 from robustlens.storage import read_array, write_text
 
 
-def run(spec: Figure | Audits) -> None:
+def run(spec: Figure | Audits, config: Mapping[str, Any] | None = None) -> None:
     with matplotlib.style.context("default"), canvas.styled(spec.style):
         if isinstance(spec, Audits):
-            page = _page_of(spec)
+            page = _page_of(spec).made_by(command(spec.name, config or {}))
             for suffix in (".html", ".csv", ".png", ".pdf"):
                 page.write(spec.path.with_suffix(suffix))
             return

@@ -53,12 +53,18 @@ def run(spec: Model) -> None:
 
 
 def _check_parent(spec: Model) -> None:
-    """A frozen run belongs to one training of its parent, and notes which before it starts."""
-    if spec.freeze and (branch := branch_path(spec.unfrozen.folder, spec.freeze.epoch)).exists():
-        note, found = spec.folder / "parent.txt", short_hash(branch.read_bytes())
+    """A run that continues another belongs to one training of it, and notes which at its start."""
+    if spec.freeze:
+        parent, first = spec.unfrozen, branch_path(spec.unfrozen.folder, spec.freeze.epoch)
+    elif spec.parent:
+        parent, first = spec.parent, spec.parent.folder / WEIGHTS
+    else:
+        return
+    if first.exists():
+        note, found = spec.folder / "parent.txt", short_hash(first.read_bytes())
         if note.exists() and note.read_text() != found:
             raise RobustlensError(
-                f"{spec.folder} continues an earlier training of {spec.unfrozen.folder}. "
+                f"{spec.folder} continues an earlier training of {parent.folder}. "
                 "Move it away to train it anew."
             )
         write_text(note, found)

@@ -11,7 +11,7 @@ from robustlens.storage import create_hdf5
 
 
 def run(spec: Transfer) -> None:
-    data = read_images(spec.models[0].dataset.path, "test", spec.images)
+    data = read_images(spec.models[0].dataset.path, "test", spec.images, spec.first)
     networks = list(map(load_network, spec.models))
     for model, network in zip(spec.models, networks, strict=True):
         classes_of(model, network, data)

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from robustlens.attacks import ATTACKS
+from robustlens.attacks import ATTACKS, BALLS
 from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.records import AuditRecord, Shares
+from robustlens.evaluation.citation import Citation
+from robustlens.evaluation.records import OWN, AuditRecord, Shares
 from robustlens.registry.settings import read_number
 from robustlens.reporting.audits.checks import checks_of
 from robustlens.reporting.statistics import wilson
@@ -55,7 +56,9 @@ def transfer_matrix(shares: Shares, names: Sequence[str]) -> pd.DataFrame:
     return pd.DataFrame(100 * shares.mean(2), rows, columns)
 
 
-def threat_name(norm: str, eps: float) -> str:
+def threat_name(norm: str, eps: float, pixels: float | None = None) -> str:
+    if pixels is not None:
+        return f"rotations of {eps:g}° and shifts of {pixels:g} pixels"
     return f"{ATTACKS[norm].label} ε={ATTACKS[norm].budget_text(eps)}"
 
 
@@ -65,11 +68,17 @@ class Audited:
 
     record: AuditRecord
     class_names: Sequence[str] = ()
+    citation: Citation | None = None
 
     @classmethod
     def stored_in(cls, path: Path) -> Self:
         with open_hdf5(path) as file:
-            return cls(AuditRecord.read(file), tuple(file.attrs["class_names"]))
+            names = tuple(file.attrs["class_names"])
+            return cls(AuditRecord.read(file), names, Citation.stored_in(file))
+
+    @property
+    def threat(self) -> str:
+        return threat_name(self.record.norm, self.record.eps, self.record.pixels)
 
     @property
     def accuracy(self) -> float:
@@ -120,8 +129,8 @@ class Audited:
         """The accuracy at each budget. By default they run from none to four times the audit's."""
         if not self.has_curve:
             raise RobustlensError(
-                "This model is random or has no gradient, so it has no least fooling distances. "
-                "Audit it at each budget instead."
+                "Least fooling distances need an l-p threat, and a model that has a gradient and "
+                "is not random. Audit it at each budget instead."
             )
         usual = (factor * self.record.eps for factor in FACTORS)
         return accuracy_at(self.record.distances, usual if budgets is None else budgets)
@@ -129,9 +138,13 @@ class Audited:
     def summary(self) -> str:
         record, (low, high) = self.record, self.interval
         accuracies = dict(self.to_frame()[["attack", "accuracy"]].to_numpy())
+        lesser = "AutoAttack" if record.norm in BALLS else "the standard one"
+        is_lesser = record.effort == "quick" and record.norm != "spatial"
         sentences = [
-            f"{self.accuracy:.1f}% of {len(record.labels):,} images withstand every attack at "
-            f"{threat_name(record.norm, record.eps)} (95% interval {low:.1f} to {high:.1f}), and "
+            f"In this quick audit, which is less than {lesser}, "
+            * is_lesser
+            + f"{self.accuracy:.1f}% of {len(record.labels):,} images withstand every attack at "
+            f"{self.threat} (95% interval {low:.1f} to {high:.1f}), and "
             f"{accuracies[CLEAN]:.1f}% are right when clean."
         ]
         sentences += [f"Logits: {record.logits}."] * bool(record.logits)
@@ -140,6 +153,9 @@ class Audited:
                 f"PGD alone leaves {accuracies['pgd']:.1f}%, which overstates the accuracy by "
                 f"{excess:.1f} points."
             )
+        standard = [left for name, left in accuracies.items() if not name.startswith(OWN)]
+        if any(name.startswith(OWN) for name in accuracies):
+            sentences.append(f"Without the added attacks, {min(standard[:-1]):.1f}% withstand.")
         if not self.flags:
             return " ".join([*sentences, "No check found a sign of gradient masking."])
         sentences.append(f"These checks failed: {', '.join(self.flags)}.")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustlens.evaluation.records import TRANSFER, UNMASKED, AuditRecord
+from robustlens.evaluation.records import OWN, TRANSFER, UNMASKED, AuditRecord
 
 TOLERATED = 0.01  # the share of images in which an attack may beat one that should be stronger
 UNDERFLOW = 87  # the margin from which float32 has no normal number for a rival's probability
@@ -85,8 +85,9 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
     names = list(record.attacks)
     unmasked = [name for name in names if name.startswith(UNMASKED)]
     transferred = [name for name in names if name.startswith(TRANSFER)]
-    blind = ["random-points", "square", *transferred]
-    white_box = [name for name in names if name not in blind]
+    own = [name for name in names if name.startswith(OWN)]
+    blind = ["random-points", "square", "sparse-rs", *transferred]
+    white_box = [name for name in names if name not in blind + own]
 
     def before(name: str) -> list[str]:
         return names[: names.index(name)] if name in names else []
@@ -97,7 +98,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         count = int((_withstood(record, strong) & ~_withstood(record, weak)).sum())
         return Check(check, _is_many(count, record), text.format(_of_all(count, record)))
 
-    not_run = "This attack does not apply to the model."
+    not_run = "This attack does not apply to the model or to the threat."
     yield beats(
         "one-step",
         ["one-step"],
@@ -120,13 +121,14 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "{}, although they withstood earlier attacks.",
         "No step was found in the model that the gradient could go round.",
     )
+    asker = "Sparse-RS" if "sparse-rs" in names else "Square"
     missed = "{}, although they withstood every attack that follows a gradient."
     yield beats("random-points", blind[:1], white_box, f"Random noise fooled {missed}", not_run)
     yield beats(
         "queries",
-        ["square"],
+        blind[1:3],
         white_box,
-        f"Square, which only asks the model, fooled {missed}",
+        f"{asker}, which only asks the model, fooled {missed}",
         not_run,
     )
     yield beats(
@@ -136,6 +138,9 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         f"Attacks made on other models fooled {missed}",
         "There was no other model to transfer an attack from.",
     )
+    if own:
+        text = "The added attacks fooled {}, although they withstood all of the audit's own."
+        yield beats("adaptive", own, before(own[0]), text, not_run)
     if not record.probes:
         yield from (Check(name, None, not_run) for name in ("larger-budget", "no-budget"))
         return

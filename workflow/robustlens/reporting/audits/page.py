@@ -14,13 +14,12 @@ from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
 from robustlens.evaluation import PGD_STEPS
-from robustlens.evaluation.records import TRANSFER, UNMASKED, Shares
+from robustlens.evaluation.records import OWN, TRANSFER, UNMASKED, Shares
 from robustlens.reporting.audits.accuracies import (
     CLEAN,
     WORST,
     Audited,
     corruption_table,
-    threat_name,
     transfer_matrix,
 )
 from robustlens.reporting.plots import canvas
@@ -35,6 +34,8 @@ STEPS = {
     "fab-t": "FAB-T",
     "more-steps": "APGD-CE with twice the steps",
     "least-distance": "Least distance",
+    "targeted": "One run towards each likely class",
+    "apgd-unfooled": "APGD on the draws that are still right",
     "random-points": "Random noise",
     WORST: "Worst case",
 }
@@ -70,6 +71,16 @@ class AuditPage:
         matrix = transfer_matrix(transferred, names)
         return cls(title, provenance, merged, matrix, dict(zip(names, tables, strict=False)))
 
+    def made_by(self, command: str) -> Self:
+        """Return the page with the command that repeats it."""
+        audits = {
+            name: replace(
+                audit, citation=audit.citation and replace(audit.citation, command=command)
+            )
+            for name, audit in self.audits.items()
+        }
+        return replace(self, audits=audits)
+
     def write(self, path: Path) -> None:
         """As the suffix says. It runs inside `canvas.styled`."""
         match path.suffix.lower():
@@ -82,9 +93,9 @@ class AuditPage:
 
     @property
     def settings(self) -> str:
-        record = next(iter(self.audits.values())).record
-        threat, count = threat_name(record.norm, record.eps), len(record.labels)
-        return f"{self.provenance} Threat: {threat}. Effort: {record.effort}. Images: {count:,}."
+        audit = next(iter(self.audits.values()))
+        effort, count = audit.record.effort, len(audit.record.labels)
+        return f"{self.provenance} Threat: {audit.threat}. Effort: {effort}. Images: {count:,}."
 
     def figure(self, captioned: bool = True) -> Figure:
         width = canvas.page_width()
@@ -108,6 +119,9 @@ class AuditPage:
                 "class": audit.by_class(),
             }
             frames |= {"eps": audit.curve()} if audit.has_curve else {}
+            if audit.citation:
+                facts = audit.citation.facts().items()
+                frames["record"] = pd.DataFrame(facts, columns=["record", "evidence"])
             if self.transfer is not None:
                 column = self.transfer[model].rename_axis("transfer")
                 frames["transfer"] = column.reset_index(name="accuracy")
@@ -133,6 +147,8 @@ class AuditPage:
 def step_label(name: str) -> str:
     if name.startswith(TRANSFER):
         return f"Transfer from {name.removeprefix(TRANSFER)}"
+    if name.startswith(OWN):
+        return f"Added: {name.removeprefix(OWN)}"
     if name.startswith(UNMASKED):
         return f"{step_label(name.removeprefix(UNMASKED))}, straight through"
     return STEPS.get(name) or ATTACKS[name].label

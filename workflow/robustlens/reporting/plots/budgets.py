@@ -9,10 +9,12 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
+from robustlens.evaluation.certificates import Votes
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.plots import canvas
 
 REACH = 2.5  # of an audit's axis, in budgets
+UNITS = {"l0": "Changed pixels", "patch": "Side of the patch", "spatial": "Degrees of rotation"}
 SMALL_BUDGET = 0.15  # Below this, l-inf budgets are shown in grey levels.
 
 
@@ -25,7 +27,7 @@ def budget_curve(axes: Axes, distances: NDArray[Any], colour: str) -> None:
 
 def budget_axes(axes: Axes, norm: str, longest: float) -> None:
     axes.set(xlim=(0, longest), ylim=(-2, 102), ylabel="Accuracy (%)")
-    axes.set_xlabel(f"{ATTACKS[norm].label} budget ε")
+    axes.set_xlabel(UNITS.get(norm, f"{ATTACKS[norm].label} budget ε"))
     if norm == "linf" and longest < SMALL_BUDGET:
         stride = 2.0 ** np.ceil(np.log2(255 * longest / 6))
         levels = np.arange(0, 255 * longest + 1e-9, stride)
@@ -36,7 +38,7 @@ def budget_axes(axes: Axes, norm: str, longest: float) -> None:
 def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
     """A model without a curve has only its clean and its audited accuracy."""
     colours, first = canvas.palette(audits), next(iter(audits.values())).record
-    budget_axes(axes, first.norm, REACH * first.eps)
+    budget_axes(axes, first.norm, REACH * first.eps or 1)
     for name, audit in audits.items():
         colour, (low, high) = colours[name], audit.interval
         if audit.has_curve:
@@ -49,3 +51,15 @@ def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
         [Line2D([], [], color=colour, marker="o", ms=4) for colour in colours.values()],
         [f"{canvas.wrapped(name, 2)}: {one.accuracy:.1f}%" for name, one in audits.items()],
     )
+
+
+def certified_curves(axes: Axes, record: Votes) -> None:
+    """The smoothed model's true accuracy lies between the two curves."""
+    radii, names = record.smoothing.attacked_radii, ["Certified", "Under attack"]
+    certified, attacked = canvas.palette(names).values()
+    budget_axes(axes, "l2", 1.03 * max(radii[-1], record.largest_radius))
+    axes.set_xlabel("ℓ₂ radius")
+    budget_curve(axes, record.radii, certified)
+    if record.was_attacked:
+        axes.plot(radii, record.attacked_accuracy(radii), "o--", color=attacked, ms=4, lw=1.2)
+    axes.legend(axes.lines, names[: len(axes.lines)])

@@ -1,0 +1,153 @@
+"""Accuracy along an axis: a swept key, a loss's argument, an attack's setting, or the epochs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from robustlens.attacks import ATTACKS
+from robustlens.errors import RobustlensError, known_name
+from robustlens.experiments.layouts import Curves, Series, Statistic
+from robustlens.experiments.own.accuracies import ACCURACY, Accuracies, value_of
+from robustlens.experiments.own.naming import CLEAN, plain
+from robustlens.experiments.own.study import Variant
+from robustlens.settings import own
+from robustlens.settings.attacks import AuditChoice
+from robustlens.settings.trainings import Where
+from robustlens.specs import Evaluation, Model
+
+EPOCH = "epoch"
+OF_THE_ATTACK = "attack."  # It starts an x that a training may have too, as in attack.eps.
+MOST_EPOCHS = 40  # points on a curve
+SPLITS = {"test": "", "train": ", training images"}
+
+
+@dataclass(frozen=True)
+class Point:
+    """One accuracy, at the value `x`, on the curve of a model and a column."""
+
+    model: str
+    column: str
+    x: Any
+    tick: str
+    accuracy: Statistic
+
+
+def along(accuracies: Accuracies, panel: own.CurvesPanel, x: str) -> Curves:
+    """A key that a model sweeps goes before an attack's setting of the same name."""
+    variants, naming = accuracies.variants(panel), accuracies.naming
+    swept = {key for variant in variants.values() for key in variant.swept}
+    arguments = {key for variant in variants.values() for key in variant.swept.get("arguments", ())}
+    listed = {key for choice in panel.attacks for key in choice.swept}
+    known = [
+        EPOCH,
+        *Where.model_fields,
+        *arguments,
+        *listed,
+        *(OF_THE_ATTACK + key for key in listed),
+    ]
+    key = known_name("x", x, known)
+    words = naming.of(key.removeprefix(OF_THE_ATTACK)).replace("_", " ")
+    if key == EPOCH:
+        points, label = _by_epoch(accuracies, panel, variants), "Epoch"
+    elif key in swept | arguments:
+        label = {"arch": "Architecture"}.get(key, f"Training {words}")
+        points = _by_training(accuracies, panel, variants, key, key not in swept)
+    elif key.removeprefix(OF_THE_ATTACK) in listed:
+        points = _by_attack(accuracies, panel, variants, key.removeprefix(OF_THE_ATTACK))
+        label = f"Attack's {words}"
+    else:
+        raise RobustlensError(
+            f"x is {key}, but none of {', '.join(panel.names)} sweeps that, and no attack lists it."
+        )
+    return _curves(list(points), panel.title, naming.of(key, label), has_ticks=key != EPOCH)
+
+
+def _by_training(
+    accuracies: Accuracies,
+    panel: own.CurvesPanel,
+    variants: Mapping[str, Variant],
+    key: str,
+    is_argument: bool,
+) -> Iterator[Point]:
+    naming = accuracies.naming
+    for variant in variants.values():
+        others = dict(variant.swept.get("arguments", {}))
+        value = others.pop(key, None) if is_argument else value_of(key, variant)
+        if value is None:
+            raise RobustlensError(f"{variant.name} has no {key}, so it has no place on x.")
+        if is_argument and others:
+            model = naming.variant(replace(variant, swept=variant.swept | {"arguments": others}))
+        else:
+            model = naming.variant(variant, without="arguments" if is_argument else key)
+        tick = str(value) if is_argument else naming.value(key, value, variant.networks[0])
+        for label, column in accuracies.columns(panel).items():
+            yield Point(
+                model, label, plain(value), tick, accuracies.accuracy(variant, panel, column)
+            )
+
+
+def _by_attack(
+    accuracies: Accuracies, panel: own.CurvesPanel, variants: Mapping[str, Variant], key: str
+) -> Iterator[Point]:
+    naming = accuracies.naming
+    for choice in panel.attacks:
+        if key not in choice.swept:
+            raise RobustlensError(f"x is {key}, so give {choice.name} a list for that too.")
+        if isinstance(choice, AuditChoice):
+            value, kind = getattr(choice, key), ATTACKS[choice.norm]
+            others = {name: given for name, given in choice.settings.items() if name != key}
+            label = naming.of(choice.name, "Audit")
+        else:
+            others, kind = dict(choice.settings), ATTACKS[choice.name]
+            value, label = others.pop(key), naming.of(choice.name, kind.label)
+        label = " ".join([label, plain(others)]).strip()
+        tick = kind.budget_text(value) if key in ("eps", "step_size") else str(value)
+        for model, variant in variants.items():
+            yield Point(model, label, value, tick, accuracies.accuracy(variant, panel, choice))
+
+
+def _by_epoch(
+    accuracies: Accuracies, panel: own.CurvesPanel, variants: Mapping[str, Variant]
+) -> Iterator[Point]:
+    """Attacked training images stand beside the test images, so that overfitting shows."""
+    attacks = accuracies.naming.attacks(panel.plain_attacks)
+    curves = [(accuracies.naming.of(CLEAN, "Clean"), next(iter(attacks.values())), "test", True)]
+    curves += [
+        (label + suffix, attack, split, False)
+        for label, attack in attacks.items()
+        for split, suffix in SPLITS.items()
+    ]
+    for model, variant in variants.items():
+        if not isinstance(first := variant.networks[0], Model):
+            raise RobustlensError(f"{variant.name} is not trained here, so it has no epochs.")
+        last = first.recipe.epochs
+        epochs = tuple(reversed(range(last, 0, -math.ceil(last / MOST_EPOCHS))))
+        for label, attack, split, is_clean in curves:
+            sources = tuple(
+                Evaluation(network, accuracies.images, attack, split, epochs)
+                for network in variant.networks
+            )
+            name = "clean_accuracy" if is_clean else "accuracy"
+            for epoch in epochs:
+                accuracy = Statistic(name, sources, epoch=epoch, runs=len(sources))
+                yield Point(model, label, epoch, str(epoch), accuracy)
+
+
+def _curves(points: list[Point], title: str | None, x_label: str, has_ticks: bool) -> Curves:
+    ticks = {point.x: point.tick for point in points}
+    is_number = all(isinstance(x, Real) and not isinstance(x, bool) for x in ticks)
+    places = {x: float(x if is_number else place) for place, x in enumerate(ticks)}
+    curves: dict[tuple[str, str], list[Point]] = {}
+    for point in points:
+        curves.setdefault((point.model, point.column), []).append(point)
+    models, series = list(dict.fromkeys(model for model, _ in curves)), []
+    for (model, column), curve in curves.items():
+        curve.sort(key=lambda point: places[point.x])
+        x, y = tuple(places[point.x] for point in curve), tuple(point.accuracy for point in curve)
+        name, group = (f"{model}: {column}", model) if models[1:] else (column, "")
+        series.append(Series(name, "statistics", (), x=x, y=y, group=group))
+    named = tuple((places[x], text) for x, text in ticks.items()) if has_ticks else ()
+    title = title or ("" if models[1:] else models[0])
+    return Curves(title, tuple(series), x_label, ACCURACY, top=100, ticks=named)
