@@ -53,7 +53,7 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
             (tmp_path / "config").mkdir(exist_ok=True)
             with (tmp_path / "config" / "config.yaml").open("a", encoding="utf-8") as config:
                 config.write(text)
-            if kinds := re.findall(r"(\w+):\s[{\s]*kind: (?:audit|matrix)", text):
+            if kinds := re.findall(r"(\w+):\s[{\s]*kind: (?:audit|certified|matrix)", text):
                 succeed(f"robustlens run {kinds[0]} --dry-run", tmp_path)
             if page.stem == "own-loss":
                 figure = "{figures: {t: {kind: table, dataset: digits, models: warm, images: 8}}}"

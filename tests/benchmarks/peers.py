@@ -11,6 +11,7 @@ import tempfile
 
 import attack_races
 import audit_races
+import certification_race
 import distillation_race
 import measures_race
 import plugin_race
@@ -36,6 +37,7 @@ RACES = {
     "autoattack": audit_races.autoattack,
     "pretrained-pgd": audit_races.pretrained,
     "curve": audit_races.curve,
+    "certification": certification_race.main,
 }
 
 if __name__ == "__main__":

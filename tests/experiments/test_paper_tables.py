@@ -10,7 +10,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from support import build
+import yaml
+from study_folder import code_blocks
+from support import ROOT, build
 
 import robustlens as rl
 from robustlens.experiments.catalogue import Catalogue
@@ -88,9 +90,10 @@ def test_a_table_of_two_datasets_with_budgets_an_audit_and_its_best_in_bold():
     assert latex.count(r"\textbf") == is_best.sum() < len(table)
     assert Path("results/tables/main.md").read_text().count("**") == 2 * is_best.sum()
     if shutil.which("pdflatex"):
-        start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+        start = r"\documentclass{article}\usepackage{booktabs}\textwidth=6in\begin{document}"
         Path("paper.tex").write_text(start + latex + r"\end{document}")
-        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, capture_output=True)
+        said = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], text=True)
+        assert "Overfull" not in said
 
 
 def test_accuracy_by_epoch_is_that_of_each_snapshot():
@@ -167,3 +170,11 @@ def test_an_audit_in_the_config_takes_an_own_attack_and_names_its_command():
 def test_what_cannot_be_shown_is_refused(figure, models, message):
     with pytest.raises(rl.RobustlensError, match=message):
         layout("refused", {"model": "plain"} | figure, MODELS | models)
+
+
+def test_the_manuals_table_and_plot_of_overfitting_can_be_built():
+    page = (ROOT / "docs" / "own-figures.md").read_text(encoding="utf-8")
+    (text,) = (text for _, text in code_blocks(page) if "best: bold" in text)
+    catalogue = Catalogue(load_settings(yaml.safe_load(text)))
+    assert [len(row.cells) for row in catalogue.layout("main").rows] == [8] * 3
+    assert len(catalogue.layout("overfitting").panels[0][0].series) == 6

@@ -1,6 +1,7 @@
 """Tables as numbers for a program, and as LaTeX (booktabs) and Markdown for a reader."""
 
 import math
+import textwrap
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -10,6 +11,8 @@ from robustlens.experiments.labels import cell_label
 from robustlens.experiments.layouts import Statistic, Table
 from robustlens.reporting.statistics import Estimate, estimate
 from robustlens.reporting.text import to_latex, to_markdown
+
+PAGE_CHARACTERS, STACKED_CHARACTERS = 80, 10  # in a line of small print, and in a narrow heading
 
 Cell = str | Estimate | None
 
@@ -101,6 +104,8 @@ def booktabs(
     def line(cells: Iterable[str]) -> str:
         return " & ".join(cells) + r" \\"
 
+    headings = list(headings)
+    is_wide = sum(len(heading) + 2 for heading in headings) > PAGE_CHARACTERS
     titles = [
         rf"\multicolumn{{{last - first + 1}}}{{c}}{{{to_latex(title)}}}"
         for title, first, last in groups
@@ -111,12 +116,12 @@ def booktabs(
     ]
     lines = [
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small" + r"\setlength{\tabcolsep}{3pt}" * is_wide,
         rf"\caption{{{to_latex(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
         *(spanning if groups else ()),
-        line(map(to_latex, headings)),
+        line(map(_stacked if is_wide else to_latex, headings)),
         r"\midrule",
         *map(line, rows),
         r"\bottomrule",
@@ -124,6 +129,15 @@ def booktabs(
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def _stacked(heading: str) -> str:
+    """Put a heading's words below one another, so that a wide table fits the page."""
+    words = textwrap.wrap(
+        heading, STACKED_CHARACTERS, break_long_words=False, break_on_hyphens=False
+    )
+    lines = r"\\".join(map(to_latex, words))
+    return rf"\begin{{tabular}}[b]{{@{{}}c@{{}}}}{lines}\end{{tabular}}" if words[1:] else lines
 
 
 def _is_mean(cell: Cell) -> bool:

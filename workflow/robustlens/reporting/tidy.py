@@ -122,7 +122,8 @@ def _statistics(series: Series) -> Points:
     x = [estimate(one).value if isinstance(one, Statistic) else one for one in series.x]
     y = [estimate(one) for one in series.y]
     values = pd.Series([float(one.value) for one in y], x)
-    return Points(values, (), y[0].images, [one.sd for one in y], [one.runs for one in y])
+    images = y[0].images if y[0].split == "test" else None  # A footer counts the test images.
+    return Points(values, (), images, [one.sd for one in y], [one.runs for one in y])
 
 
 def _taylor(series: Series) -> Points:

@@ -15,7 +15,7 @@ from robustlens.specs.arguments import from_text
 from robustlens.training import LOSSES
 
 CLEAN = "none"
-SYMBOLS = {"eps": "ε"}
+SYMBOLS = {"eps": "ε", "arch": "Network"}
 
 
 class Naming:

@@ -52,7 +52,7 @@ def along(accuracies: Accuracies, panel: own.CurvesPanel, x: str) -> Curves:
     if key == EPOCH:
         points, label = _by_epoch(accuracies, panel, variants), "Epoch"
     elif key in swept | arguments:
-        label = {"arch": "Architecture"}.get(key, f"Training {words}")
+        label = words if key == "arch" else f"Training {words}"
         points = _by_training(accuracies, panel, variants, key, key not in swept)
     elif key.removeprefix(OF_THE_ATTACK) in listed:
         points = _by_attack(accuracies, panel, variants, key.removeprefix(OF_THE_ATTACK))
