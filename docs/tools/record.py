@@ -16,8 +16,8 @@ from PIL import Image
 from robustlens.experiments.catalogue import CLAIMS, Catalogue
 from robustlens.experiments.entries import Entry
 from robustlens.experiments.layouts import Claims, Examples, Layout, Tiles
-from robustlens.pipeline.freshness import Freshness, record_path
-from robustlens.pipeline.partial_report import report_so_far
+from robustlens.pipeline.inspection.partial_report import report_so_far
+from robustlens.pipeline.staleness.freshness import Freshness, record_path
 from robustlens.reporting.page import command
 from robustlens.reporting.verdicts import tabulate_claims
 from robustlens.settings.loading import SCALES, load_settings

@@ -19,8 +19,8 @@ from typer.testing import CliRunner
 
 import robustlens as rl
 from robustlens.cli import app
-from robustlens.datasets.corruptions import CORRUPTIONS
-from robustlens.evaluation import audit as procedure
+from robustlens.datasets.public.corruptions import CORRUPTIONS
+from robustlens.evaluation.audits import auditor as procedure
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.settings.loading import load_settings

@@ -7,9 +7,9 @@ from typer.testing import CliRunner
 
 import robustlens as rl
 from robustlens.cli import app
-from robustlens.evaluation import smoothing
-from robustlens.evaluation.certificates import certified_radius
-from robustlens.models import fast_forms
+from robustlens.evaluation.certification import smoothing
+from robustlens.evaluation.certification.certificates import certified_radius
+from robustlens.models.fast_copies import choosing
 
 
 @pytest.mark.parametrize(
@@ -67,10 +67,10 @@ def test_votes_in_bfloat16_are_those_of_float32(monkeypatch):
     model, images = nn.Sequential(*layers, nn.Linear(128, 3)).eval(), torch.rand(4, 3, 8, 8)
     model[5].bias.data -= model(images).detach().mean(0)
     task, votes = (model, images, model(images).argmax(1)), []
-    monkeypatch.setattr(fast_forms, "LEAST_FLOPS", 0)
+    monkeypatch.setattr(choosing, "LEAST_FLOPS", 0)
     for is_native in (False, True):
-        monkeypatch.setattr(fast_forms, "has_bfloat16", lambda _, is_native=is_native: is_native)
-        assert fast_forms.fastest_form(model, images, may_round=True).rounds == is_native
+        monkeypatch.setattr(choosing, "has_bfloat16", lambda _, is_native=is_native: is_native)
+        assert choosing.fastest_form(model, images, may_round=True).rounds == is_native
         votes.append(rl.certify(*task, 0.1, 3000, with_attack=False).record.votes.tolist())
     assert votes[0] == votes[1]
     assert any(1000 < count < 2900 for count in votes[0])

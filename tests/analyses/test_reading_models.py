@@ -191,7 +191,7 @@ def test_svcca_of_a_large_layer_is_that_of_the_whole_decomposition(kept, rank, m
 
 
 def test_activations_that_cannot_fit_are_refused_after_one_batch(monkeypatch):
-    monkeypatch.setattr("robustlens.runtime.memory.memory_limit", lambda: 10**4)
+    monkeypatch.setattr("robustlens.runtime.hardware.memory.memory_limit", lambda: 10**4)
     with pytest.raises(rl.RobustlensError, match="activations of 48 images would need"):
         rl.compare(nn.Flatten(), nn.Flatten(), Linear().images, metric="procrustes", batch_size=4)
 

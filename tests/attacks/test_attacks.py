@@ -8,7 +8,7 @@ from support import quick_attack
 from torch import nn
 
 from robustlens import RobustlensError, attacks
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 
 
 def seeded(seed=0):

@@ -11,7 +11,7 @@ from pyautoattack.square import SquareAttack
 from torch import nn
 
 import robustlens as rl
-from robustlens.attacks.norms import NORMS
+from robustlens.attacks.threats.norms import NORMS
 
 BUDGETS = {"linf": 0.004, "l2": 0.06, "l1": 0.4}
 SEED = int(torch.randint(2**62, (), generator=torch.Generator().manual_seed(0)))

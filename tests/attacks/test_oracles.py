@@ -12,7 +12,7 @@ from support import quick_attack
 from torch import nn
 
 from robustlens import attacks, load_model
-from robustlens.attacks import carlini_wagner
+from robustlens.attacks.distance import carlini_wagner
 
 BOUNDED = [name for name, kind in attacks.ATTACKS.items() if kind.unit == attacks.PIXELS]
 

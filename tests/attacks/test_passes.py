@@ -5,10 +5,10 @@ import torch
 from torch import nn
 
 import robustlens as rl
-from robustlens.attacks import norms
+from robustlens.attacks.threats import norms
 from robustlens.evaluation import pools
-from robustlens.models import fast_forms
-from robustlens.runtime import passes
+from robustlens.models.fast_copies import choosing
+from robustlens.runtime.hardware import passes
 
 SETTINGS = {
     "linf": {"eps": 0.003, "steps": 3, "restarts": 3, "targets": 2},
@@ -63,8 +63,8 @@ def test_an_audit_does_too(task, monkeypatch):
 
 
 def test_the_form_is_built_once_for_all_batches_and_attacks(task, monkeypatch):
-    built, build = [], fast_forms.fastest_form
-    monkeypatch.setattr(fast_forms, "fastest_form", lambda *given: built.append(1) or build(*given))
+    built, build = [], choosing.fastest_form
+    monkeypatch.setattr(choosing, "fastest_form", lambda *given: built.append(1) or build(*given))
     rl.evaluate(*task, ["linf", "l2"], batch_size=8)
     assert len(built) == 1
 

@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from robustlens import attacks
-from robustlens.attacks import gabor, jpeg, snow
+from robustlens.attacks.threats import gabor, jpeg, snow
 
 PIXELS = (0, 0, 0), (1, 5, 20), (2, 20, 5), (0, 31, 17)
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import robustlens as rl
 from robustlens.attacks import make
-from robustlens.attacks.watching import less_sure
+from robustlens.attacks.search.successes import less_sure
 
 EXACT = {"fgsm": 1, "bim": 1, "pgd": 1, "linf": 1, "apgd-ce": 1, "l2": 2}  # and their dual norms
 OUTPUTS = {

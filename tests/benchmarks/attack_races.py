@@ -9,12 +9,12 @@ from race_sizes import CHOSEN
 
 import robustlens as rl
 from robustlens import specs
-from robustlens.datasets import digits
 from robustlens.datasets.images import Images
+from robustlens.datasets.public import digits
 from robustlens.models.tensor_files import write_tensors
-from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.runtime.hardware.devices import best_device, to_float_images
 from robustlens.runtime.modes import measuring
-from robustlens.training.trainer import Trainer
+from robustlens.training.run.trainer import Trainer
 
 ARCH, IMAGES, WEIGHTS = (
     CHOSEN.attacked,

@@ -11,11 +11,11 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision import transforms
 
 import robustlens as rl
-from robustlens.datasets import digits
-from robustlens.models.architectures import build
-from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.datasets.public import digits
+from robustlens.models.networks.building import build
+from robustlens.runtime.hardware.devices import best_device, to_float_images
+from robustlens.runtime.hardware.passes import Passes
 from robustlens.runtime.modes import measuring
-from robustlens.runtime.passes import Passes
 
 ARCH, WEIGHTS, IMAGES, EPS = CHOSEN.robust, "robust.pt", CHOSEN.autoattack_images, 8 / 255
 EFFORT = {"steps": CHOSEN.autoattack_effort, "queries": 50 * CHOSEN.autoattack_effort}

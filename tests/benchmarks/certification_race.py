@@ -14,8 +14,8 @@ from race import (
 from scipy.stats import beta, norm
 
 import robustlens as rl
-from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import best_device
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.runtime.hardware.devices import best_device
 from robustlens.runtime.modes import measuring
 
 ARCH, IMAGES, SIGMA, ALPHA = "wrn-16-1", 2, 0.25, 0.001

@@ -8,7 +8,7 @@ from race import race, report, some_images, some_network
 from robustlens.bottleneck import BATCH_SIZE, STEPS
 from robustlens.bottleneck.distillation import fit_sigma, noise_for
 from robustlens.bottleneck.split import Split
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 
 IMAGES, BETA, STORE = 512, 0.3, "features.pt"
 AGREEMENT = 0.999  # rounding can move a channel across a ReLU's kink, and then across the threshold

@@ -45,7 +45,9 @@ def steps_for(options):
     return [
         Step("doctor", 5, (*command, "doctor", *settings)),
         Step(
-            "cuda-tests", 10, ("-m", "pytest", ROOT / "tests" / "test_cuda.py", "-q", "-m", "cuda")
+            "cuda-tests",
+            10,
+            ("-m", "pytest", ROOT / "tests" / "runtime" / "test_cuda.py", "-q", "-m", "cuda"),
         ),
         Step("fast_accuracy", 22, (*command, "run", "fast_accuracy", *settings)),
         Step("rates", 3, (HERE / "rates.py", options.folder / "rates.json")),

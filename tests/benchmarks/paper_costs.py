@@ -9,10 +9,10 @@ import json
 from pathlib import Path
 
 from robustlens.experiments.catalogue import ENTRIES, Catalogue
-from robustlens.pipeline.costs import cost_of
-from robustlens.pipeline.resources import ON_GPU
-from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.memory import GB
+from robustlens.pipeline.planning.costs import cost_of
+from robustlens.pipeline.planning.resources import ON_GPU
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.runtime.hardware.memory import GB
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Model, with_upstream
 

@@ -13,9 +13,9 @@ import torch.nn.functional as F
 from isolation import in_a_fresh_process, peak_gibibytes
 from race_sizes import CHOSEN, RECORD
 
-from robustlens.datasets import digits
-from robustlens.models.architectures import build
-from robustlens.runtime.devices import best_device, has_bfloat16, to_float_images
+from robustlens.datasets.public import digits
+from robustlens.models.networks.building import build
+from robustlens.runtime.hardware.devices import best_device, has_bfloat16, to_float_images
 
 
 @dataclass(frozen=True)

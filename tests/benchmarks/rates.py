@@ -11,10 +11,10 @@ import torch
 from paper_costs import ASSUMED
 from race_sizes import CHOSEN
 
-from robustlens.pipeline.costs import Operation
-from robustlens.pipeline.sizes import size_at
-from robustlens.pipeline.speed import seconds_each
-from robustlens.runtime.devices import best_device
+from robustlens.pipeline.planning.costs import Operation
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.pipeline.planning.speed import seconds_each
+from robustlens.runtime.hardware.devices import best_device
 from robustlens.storage import write_text
 from robustlens.storage.provenance import hardware
 

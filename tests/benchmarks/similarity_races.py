@@ -14,11 +14,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from robustlens import load_model, specs
 from robustlens.activations.matrices import read_matrix
-from robustlens.datasets import digits
 from robustlens.datasets.images import Contents, write_dataset
+from robustlens.datasets.public import digits
 from robustlens.models.tensor_files import write_tensors
-from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.runtime.hardware.devices import best_device, to_float_images
 from robustlens.runtime.modes import in_true_float32
 from robustlens.runtime.sampling import deal_batches
 from robustlens.storage import WEIGHTS

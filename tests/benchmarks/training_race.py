@@ -9,11 +9,11 @@ from race import autocast, distance_to_limit, fastest_dtype, plain_pgd, race, re
 from race_sizes import CHOSEN
 
 from robustlens import specs
-from robustlens.datasets import digits
 from robustlens.datasets.images import Images
-from robustlens.pipeline.sizes import size_at
-from robustlens.runtime.devices import best_device
-from robustlens.training import trainer as trainers
+from robustlens.datasets.public import digits
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.runtime.hardware.devices import best_device
+from robustlens.training.run import trainer as trainers
 
 ARCH, BATCH, BATCHES, STEPS = CHOSEN.trained, CHOSEN.training_batch, CHOSEN.training_batches, 10
 EPS, STEP_SIZE, RATE, MOMENTUM, DECAY = 8 / 255, 2 / 255, 0.01, 0.9, 1e-4

@@ -11,7 +11,7 @@ from robustlens.bottleneck.distillation import information_slope, noise_for
 from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.bottleneck.taylor import expansion_errors
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 
 LABELS = torch.arange(6)
 

@@ -117,7 +117,7 @@ def test_an_ambiguous_file_is_refused(arrays, cause):
 
 @pytest.mark.parametrize(("size", "cause"), [(5000, "from 1 to 4,096"), (4000, "would need")])
 def test_images_that_are_too_large_are_refused(size, cause, monkeypatch):
-    monkeypatch.setattr("robustlens.runtime.memory.memory_limit", lambda: 10**7)
+    monkeypatch.setattr("robustlens.runtime.hardware.memory.memory_limit", lambda: 10**7)
     np.savez("set.npz", images=GREY, labels=[0, 1])
     with pytest.raises(rl.RobustlensError, match=cause):
         rl.load_images("set.npz", size)

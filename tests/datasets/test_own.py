@@ -10,7 +10,7 @@ from PIL import Image
 from support import write_folder
 
 import robustlens as rl
-from robustlens.datasets.own import open_images
+from robustlens.datasets.own.collection import open_images
 
 GREYS = np.arange(64, dtype=np.uint8).reshape(8, 8) * 4
 PICTURE = Image.fromarray(GREYS).convert("RGB")

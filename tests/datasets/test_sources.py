@@ -8,9 +8,10 @@ from scipy.io import savemat
 from support import build, cifar_files, jpeg, write_archive, write_folder
 
 from robustlens import RobustlensError
-from robustlens.datasets import DATASETS, archive_named, digits, imagenette
+from robustlens.datasets import DATASETS, archive_named
 from robustlens.datasets.images import read_images
-from robustlens.datasets.sources import read_members
+from robustlens.datasets.public import digits, imagenette
+from robustlens.datasets.public.sources import read_members
 from robustlens.experiments.study import Study
 from robustlens.settings.loading import load_settings
 from robustlens.specs import OFFICIAL

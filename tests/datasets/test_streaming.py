@@ -15,7 +15,7 @@ from torch import nn
 import robustlens as rl
 from robustlens.datasets import pixels
 from robustlens.datasets.images import read_images
-from robustlens.datasets.own import open_images
+from robustlens.datasets.own.collection import open_images
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.settings.loading import load_settings
 

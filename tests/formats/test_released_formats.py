@@ -13,10 +13,10 @@ from support import build
 
 import robustlens as rl
 from robustlens.datasets.images import read_images
-from robustlens.pipeline.freshness import stored_spec
+from robustlens.pipeline.staleness.freshness import stored_spec
 from robustlens.specs.encoding import from_json
 from robustlens.storage import FORMAT_VERSION, read_metadata
-from robustlens.training.trainer import Trainer
+from robustlens.training.run.trainer import Trainer
 
 
 @pytest.fixture(autouse=True, params=range(1, FORMAT_VERSION + 1))

@@ -16,7 +16,7 @@ from robustlens import specs
 from robustlens.datasets.images import Contents, write_dataset
 from robustlens.pipeline.stages import job
 from robustlens.storage import FORMAT_VERSION
-from robustlens.training import run as training
+from robustlens.training.run import loop as training
 
 
 def coloured_squares(count, seed):

@@ -12,7 +12,7 @@ import tempfile
 from probes import COMPONENTS, GOLDEN, agree, golden, probe, revision_of
 from support import ROOT, networks_of_the_scales
 
-from robustlens.pipeline import sizes
+from robustlens.pipeline.planning import sizes
 from robustlens.registry import RELEASED
 from robustlens.settings.schema import FILE_NAME, schema_text
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from probes import COMPONENTS, agree, golden, probe, revision_of
 
-from robustlens.attacks import snow
+from robustlens.attacks.threats import snow
 from robustlens.registry import RELEASED, changes
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

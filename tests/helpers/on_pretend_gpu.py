@@ -1,4 +1,4 @@
-"""What tests/test_pretend_gpu.py runs. Each function is named on the command line."""
+"""What tests/runtime/test_pretend_gpu.py runs. Each function is named on the command line."""
 
 import copy
 import gc
@@ -21,19 +21,19 @@ from robustlens import RobustlensError, cli, specs
 from robustlens.activations.extraction import extract
 from robustlens.activations.store import StoreWriter
 from robustlens.attacks import ATTACKS
-from robustlens.datasets import digits
-from robustlens.models.architectures import build as build_network
-from robustlens.pipeline.costs import Operation
-from robustlens.pipeline.resources import ON_GPU
-from robustlens.pipeline.sizes import size_at
-from robustlens.pipeline.speed import seconds_each
+from robustlens.datasets.public import digits
+from robustlens.models.networks.building import build as build_network
+from robustlens.pipeline.planning.costs import Operation
+from robustlens.pipeline.planning.resources import ON_GPU
+from robustlens.pipeline.planning.sizes import size_at
+from robustlens.pipeline.planning.speed import seconds_each
 from robustlens.pipeline.stages import job
-from robustlens.runtime.devices import to_float_images
-from robustlens.runtime.memory import GPU_MARGIN, GPU_RESERVE
-from robustlens.runtime.passes import Passes, fixed_sizes
+from robustlens.runtime.hardware.devices import to_float_images
+from robustlens.runtime.hardware.memory import GPU_MARGIN, GPU_RESERVE
+from robustlens.runtime.hardware.passes import Passes, fixed_sizes
 from robustlens.specs import audits
-from robustlens.training import trainer as trainers
-from robustlens.training.run import train
+from robustlens.training.run import trainer as trainers
+from robustlens.training.run.loop import train
 
 COUNTED = {
     "linf": {"eps": 0.012},

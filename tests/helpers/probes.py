@@ -37,17 +37,18 @@ import robustlens as rl
 from robustlens import specs
 from robustlens.attacks import ATTACKS
 from robustlens.datasets import DATASETS, OWN_IMAGES
-from robustlens.datasets.own import open_images
+from robustlens.datasets.own.collection import open_images
 from robustlens.experiments import layouts
 from robustlens.experiments.study import objective_of
-from robustlens.models import ARCHITECTURES, FACTORY, architectures
+from robustlens.models import ARCHITECTURES, FACTORY
+from robustlens.models.networks import building
 from robustlens.models.tensor_files import read_tensors
-from robustlens.pipeline.revisions import STAGES
+from robustlens.pipeline.staleness.revisions import STAGES
 from robustlens.similarity import MEASURES
 from robustlens.specs import audits
 from robustlens.specs.encoding import file_hash
 from robustlens.training import LOSSES, OPTIMISERS, SCHEDULES, TRAINER
-from robustlens.training.trainer import Trainer
+from robustlens.training.run.trainer import Trainer
 
 GOLDEN = ROOT / "tests" / "golden" / "numbers.json"
 REGISTRIES = ATTACKS, LOSSES, SCHEDULES, OPTIMISERS, MEASURES, ARCHITECTURES, DATASETS, STAGES
@@ -175,7 +176,7 @@ def _measure(kind):
 
 def _architecture(family):
     for sizes in [family.example, *{"resnet": ["-50-w4"]}.get(family.name, [])]:
-        network = architectures.build(family.name + sizes).double()
+        network = building.build(family.name + sizes).double()
         channels, side = family.only_takes or (3, 64)
         images = torch.rand(3, channels, side, side).double()
         yield from (network.train()(images), network.eval()(images))
@@ -231,7 +232,7 @@ def _own_images(reader):
 
 def _training():
     for side in (32, 36):  # Larger images are cropped in another way.
-        with patch("robustlens.training.trainer.has_bfloat16", lambda device: False):
+        with patch("robustlens.training.run.trainer.has_bfloat16", lambda device: False):
             trainer = Trainer(tiny_model(), noise_images(24, side), torch.device("cpu"))
         yield list(trainer.train_epoch(1, lambda: None).values())[:2]
         yield trainer.network.fc.weight
@@ -240,7 +241,7 @@ def _training():
 def _stage(stage):
     if stage is TRAINER:
         return list(_training())
-    torch.save(architectures.build("wrn-10-1").state_dict(), "net.pt")
+    torch.save(building.build("wrn-10-1").state_dict(), "net.pt")
     model = specs.OwnModel(DIGITS, "wrn-10-1", "net", file_hash(Path("net.pt")), location="net.pt")
     evaluation = specs.Evaluation(model, 12, specs.Attack("l2", 0.5, 0))
     store = specs.Extraction(model, 24, 8, layers=("conv1", "block2", "fc"), activations="pooled")

@@ -16,7 +16,7 @@ import torch
 # Children are forked from a server that has imported torch, so each starts at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["robustlens.training.run", "robustlens.pipeline.stages.distill_features"]
+    ["robustlens.training.run.loop", "robustlens.pipeline.stages.distill_features"]
 )
 KILLED = -signal.SIGKILL
 

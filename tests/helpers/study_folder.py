@@ -12,7 +12,7 @@ import torch
 import torchvision
 from PIL import Image
 
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 
 
 def write_pets(folder, seed=0):

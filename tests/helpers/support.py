@@ -11,15 +11,15 @@ import yaml
 from PIL import Image
 
 from robustlens import attacks, specs
-from robustlens.datasets.corruptions import CORRUPTIONS, CorruptedImages
 from robustlens.datasets.images import Images
+from robustlens.datasets.public.corruptions import CORRUPTIONS, CorruptedImages
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.settings.loading import SCALES, load_settings
 from robustlens.specs import Attack, Objective
 from robustlens.training import with_current_code
-from robustlens.training.batches import Batch
-from robustlens.training.forward import Forward
+from robustlens.training.batches.epochs import Batch
 from robustlens.training.objectives import BatchLoss
+from robustlens.training.step.forward import Forward
 
 ROOT = Path(__file__).parents[2]
 TINY = ROOT / "tests" / "tiny.yaml"

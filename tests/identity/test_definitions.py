@@ -123,7 +123,9 @@ def test_moving_a_definition_to_another_file_leaves_the_hash():
     assert hash_of(moved, "renamed:loss") == hash_of(FILES)
 
 
-@pytest.mark.parametrize("name", ["mine:los", "nowhere:loss", "robustlens.attacks.snow:Rain"])
+@pytest.mark.parametrize(
+    "name", ["mine:los", "nowhere:loss", "robustlens.attacks.threats.snow:Rain"]
+)
 def test_code_that_is_not_there_is_named(name):
     with pytest.raises(RobustlensError, match=f"no source code for {name}"):
         hash_of(FILES, name)

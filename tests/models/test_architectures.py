@@ -5,7 +5,7 @@ from safetensors.torch import save_file
 
 import robustlens as rl
 from robustlens.activations.taps import tap
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 
 
 def tap_names(arch):

@@ -14,7 +14,7 @@ from torch import nn
 
 import robustlens as rl
 from robustlens.identity.code import UsersCode
-from robustlens.models.architectures import build
+from robustlens.models.networks.building import build
 from robustlens.specs.arguments import to_text
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

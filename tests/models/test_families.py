@@ -16,8 +16,8 @@ import transformers as tf
 from PIL import Image
 
 import robustlens as rl
-from robustlens.runtime.features import output_and_features
-from robustlens.runtime.layout import is_leaf
+from robustlens.runtime.reading.features import output_and_features
+from robustlens.runtime.reading.layout import is_leaf
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

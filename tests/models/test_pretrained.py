@@ -20,9 +20,9 @@ from typer.testing import CliRunner
 
 import robustlens as rl
 from robustlens.cli import app
-from robustlens.datasets.class_names import as_outputs
+from robustlens.datasets.own.class_names import as_outputs
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.pipeline.freshness import Freshness
+from robustlens.pipeline.staleness.freshness import Freshness
 from robustlens.settings.loading import load_settings
 from robustlens.storage import read_metadata
 

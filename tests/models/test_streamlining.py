@@ -7,12 +7,12 @@ from masks import Around
 from torch import nn
 
 import robustlens as rl
-from robustlens.attacks.randomness import BatchGenerators
-from robustlens.attacks.victim import Victim
-from robustlens.models import fast_forms
-from robustlens.models.architectures import build
-from robustlens.models.fast_forms import fastest_form
-from robustlens.models.streamlining import streamlined
+from robustlens.attacks.search.randomness import BatchGenerators
+from robustlens.attacks.search.victim import Victim
+from robustlens.models.fast_copies import choosing
+from robustlens.models.fast_copies.choosing import fastest_form
+from robustlens.models.fast_copies.streamlining import streamlined
+from robustlens.models.networks.building import build
 
 
 def with_trained_norms(arch):
@@ -154,13 +154,13 @@ def test_a_copy_that_strays_on_attacked_images_is_given_up():
 
 def test_a_search_in_bfloat16_is_as_strong_and_the_original_gives_the_verdicts(monkeypatch):
     """It is emulated where the CPU has none."""
-    monkeypatch.setattr(fast_forms, "LEAST_FLOPS", 0)
+    monkeypatch.setattr(choosing, "LEAST_FLOPS", 0)
     images = torch.rand(24, 3, 32, 32)
     layers = nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU(), nn.Flatten()
     model = nn.Sequential(*layers, nn.Linear(392, 5)).eval()
     labels, attack, accuracies = model(images).argmax(1), rl.attacks.make("linf", eps=0.004), []
     for is_native in (False, True):
-        monkeypatch.setattr(fast_forms, "has_bfloat16", lambda _, is_native=is_native: is_native)
+        monkeypatch.setattr(choosing, "has_bfloat16", lambda _, is_native=is_native: is_native)
         accuracies.append(rl.evaluate(model, images, labels, attack).to_frame()["accuracy"][1])
     assert 10 < accuracies[0] < 90
     assert accuracies[1] == accuracies[0]

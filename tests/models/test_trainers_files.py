@@ -11,14 +11,14 @@ import torch
 from torch import nn
 
 import robustlens as rl
-from robustlens.models.architectures import build
-from robustlens.models.layers import Standardize
+from robustlens.models.networks.building import build
+from robustlens.models.networks.layers import Standardize
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 MEAN, STD = [0.5, 0.4, 0.3], [0.2, 0.25, 0.3]
 BUILDERS = [
     {"arch": "wrn-10-1"},
-    {"factory": "robustlens.models.architectures:build", "arguments": {"arch": "wrn-10-1"}},
+    {"factory": "robustlens.models.networks.building:build", "arguments": {"arch": "wrn-10-1"}},
 ]
 
 

@@ -15,12 +15,12 @@ from robustlens import RobustlensError
 from robustlens.activations.taps import tap
 from robustlens.experiments.catalogue import ENTRIES, Catalogue, followed_by
 from robustlens.experiments.study import Study
-from robustlens.models.architectures import build
-from robustlens.pipeline import resources, sizes
-from robustlens.pipeline.costs import cost_of
-from robustlens.pipeline.damage import check_inputs
-from robustlens.pipeline.limits import check_limits
-from robustlens.pipeline.unused import size_of
+from robustlens.models.networks.building import build
+from robustlens.pipeline.inspection.unused import size_of
+from robustlens.pipeline.planning import resources, sizes
+from robustlens.pipeline.planning.costs import cost_of
+from robustlens.pipeline.planning.limits import check_limits
+from robustlens.pipeline.staleness.damage import check_inputs
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Attack, Evaluation, Extraction, Model, OwnModel, with_upstream
 
@@ -87,7 +87,7 @@ def test_a_resumed_training_needs_room_only_for_the_epochs_left(monkeypatch):
     settings = load_settings({"scale": "paper", "limits": {"disk_gb": 5}})
     with pytest.raises(RobustlensError, match="would write"):
         check_limits([model], settings, on_this_host=False)
-    monkeypatch.setattr("robustlens.pipeline.status.finished_epochs", lambda folder: 95)
+    monkeypatch.setattr("robustlens.pipeline.inspection.status.finished_epochs", lambda folder: 95)
     check_limits([model], settings, on_this_host=False)
 
 

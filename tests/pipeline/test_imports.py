@@ -7,8 +7,8 @@ import sys
 import robustlens.cli
 import robustlens.pipeline.wiring
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.pipeline.costs import cost_of
-from robustlens.pipeline.revisions import code_key
+from robustlens.pipeline.planning.costs import cost_of
+from robustlens.pipeline.staleness.revisions import code_key
 from robustlens.pipeline.stages import compare_layers, plot_figure, write_report, write_table
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Evaluation, with_upstream

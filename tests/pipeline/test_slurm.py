@@ -15,7 +15,7 @@ from snakemake_executor_plugin_robustlens import Executor
 
 def watching(monkeypatch, *answers):
     """What the watch says of job 7 at each check. An answer is squeue's and sacct's; None fails."""
-    watch, found = slurm.Watch("run"), []
+    watch, found = slurm.JobMonitor("run"), []
     for answer in answers:
         said = dict(zip(("squeue", "sacct"), answer, strict=True))
         monkeypatch.setattr(slurm, "_output_of", lambda tool, *_, said=said: said[tool])
@@ -63,7 +63,7 @@ def commands(monkeypatch):
 
 @pytest.mark.usefixtures("commands")
 def test_a_job_in_a_hidden_partition_of_another_cluster_is_still_running():
-    watch = slurm.Watch("run")
+    watch = slurm.JobMonitor("run")
     assert [watch.ended(["7"], on_all_clusters=True) for _ in range(3)] == [{}] * 3
 
 

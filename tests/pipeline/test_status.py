@@ -5,8 +5,8 @@ from typer.testing import CliRunner
 
 from robustlens.cli import app
 from robustlens.storage import RESUME_STATE
-from robustlens.training import activity
-from robustlens.training.trainer import Trainer
+from robustlens.training.run import activity
+from robustlens.training.run.trainer import Trainer
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 MODEL = tiny_model(epochs=3)

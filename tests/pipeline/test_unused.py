@@ -4,7 +4,7 @@ from support import DIGITS, build, tiny_model, write_folder
 
 from robustlens import RobustlensError
 from robustlens.experiments.study import Study
-from robustlens.pipeline.unused import delete, unused_results
+from robustlens.pipeline.inspection.unused import delete, unused_results
 from robustlens.settings.loading import load_settings
 from robustlens.storage import RESUME_STATE, WEIGHTS
 

@@ -20,7 +20,7 @@ from robustlens.cli import app
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.experiments.study import objective_of
 from robustlens.models import ARCHITECTURES, Family
-from robustlens.pipeline.costs import cost_of
+from robustlens.pipeline.planning.costs import cost_of
 from robustlens.registry import Component
 from robustlens.registry.settings import Setting
 from robustlens.settings.loading import load_settings

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 import robustlens as rl
 from robustlens.similarity import MEASURES, measure, measures
 from robustlens.similarity.geometry import Geometry
-from robustlens.similarity.many import Representations
+from robustlens.similarity.many_models import Representations
 
 
 def narrow_pair():

@@ -5,7 +5,7 @@ import torch
 from support import OBJECTIVES, noise_images, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from robustlens.training import trainer as trainers
+from robustlens.training.run import trainer as trainers
 
 CPU = torch.device("cpu")
 # These read a value back, size their output by one, or copy one from the host.

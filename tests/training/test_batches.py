@@ -11,8 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import robustlens as rl
-from robustlens.datasets import own, pixels
-from robustlens.training.augmentation import padded_crop
+from robustlens.datasets import pixels
+from robustlens.datasets.own import collection
+from robustlens.training.batches.augmentation import padded_crop
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -57,8 +58,10 @@ def test_a_finished_folder_does_not_decode_its_images_again(tmp_path, monkeypatc
     write_pets(tmp_path / "pets")
     monkeypatch.setattr(pixels, "MOST_HELD", 0)
     monkeypatch.setattr("robustlens.identity.remembering.COARSEST_CLOCK", 0)
-    start, decoded, decode = small_network(), [], own.decode
-    monkeypatch.setattr(own, "decode", lambda *given: decoded.append(given[0]) or decode(*given))
+    start, decoded, decode = small_network(), [], collection.decode
+    monkeypatch.setattr(
+        collection, "decode", lambda *given: decoded.append(given[0]) or decode(*given)
+    )
 
     def train():
         decoded.clear()

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import robustlens as rl
-from robustlens.training.validation import collapse_in
+from robustlens.training.run.validation import collapse_in
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 

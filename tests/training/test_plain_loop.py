@@ -273,7 +273,7 @@ def test_a_teacher_that_is_copied_in_a_step_keeps_its_own_weights():
     ("precision", "dtype"), [(None, torch.float32), ("bfloat16", torch.bfloat16)]
 )
 def test_a_users_network_computes_in_bfloat16_only_on_request(precision, dtype, monkeypatch):
-    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("robustlens.training.run.trainer.has_bfloat16", lambda device: True)
     network, seen = Auxiliary(), set()
 
     def loss(network, images, labels, attack):

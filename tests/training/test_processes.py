@@ -13,7 +13,7 @@ from support import build
 
 from robustlens.experiments.own.study import OwnStudy
 from robustlens.models.tensor_files import read_tensors
-from robustlens.pipeline import resources
+from robustlens.pipeline.planning import resources
 from robustlens.settings.loading import load_settings
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")

@@ -18,8 +18,8 @@ from robustlens.models.tensor_files import read_tensors
 from robustlens.runtime.sampling import choose_images
 from robustlens.settings.loading import load_settings
 from robustlens.training import LOSSES, schedules
-from robustlens.training.run import train
-from robustlens.training.step import Step
+from robustlens.training.run.loop import train
+from robustlens.training.step.update import Step
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 EPS, RATE, STEPS = 0.05, 0.05, 4
@@ -28,7 +28,7 @@ PLAIN = {"schedule": "constant", "learning_rate": RATE, "weight_decay": 0.01, "b
 
 @pytest.fixture(autouse=True)
 def _in_float32(monkeypatch):
-    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("robustlens.training.run.trainer.has_bfloat16", lambda device: False)
 
 
 @pytest.fixture
@@ -186,7 +186,7 @@ def test_the_best_epoch_is_chosen_on_images_that_are_never_trained_on(task, batc
         states.append(copy.deepcopy(network.state_dict()))
         return next(scores)
 
-    monkeypatch.setattr("robustlens.training.run.worst_accuracy", score)
+    monkeypatch.setattr("robustlens.training.run.loop.worst_accuracy", score)
     rl.train(network, images, labels, epochs=4, held_out=4, steps=2, folder="run", **PLAIN)
     torch.testing.assert_close(network.state_dict(), states[1], rtol=0, atol=0)
     assert read_tensors(Path("run/weights.safetensors"))[1]["kept_epoch"] == "2"

@@ -17,7 +17,7 @@ from torch.utils.data import DataLoader, Sampler, TensorDataset
 
 import robustlens as rl
 from robustlens.datasets import pixels
-from robustlens.training.step import Step
+from robustlens.training.step.update import Step
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 DATA = TensorDataset(trainings.IMAGES, trainings.LABELS)

@@ -9,8 +9,8 @@ from robustlens import RobustlensError
 from robustlens.models.tensor_files import read_tensors
 from robustlens.specs import Attack, Freeze, Objective
 from robustlens.storage import snapshot_path
-from robustlens.training.run import train
-from robustlens.training.trainer import Trainer
+from robustlens.training.run.loop import train
+from robustlens.training.run.trainer import Trainer
 
 DATA, VALIDATION = noise_images(32), noise_images(8)
 ROBUST = tiny_model(Objective("pgd", Attack("linf", 8 / 255, 1), clean_weight=0.5), epochs=3)
@@ -97,9 +97,9 @@ def test_networks_of_different_objectives_start_independently():
 
 
 def test_a_run_resumed_at_another_precision_records_both(tmp_path, monkeypatch):
-    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: True)
+    monkeypatch.setattr("robustlens.training.run.trainer.has_bfloat16", lambda device: True)
     interrupt(tmp_path, at=2)
-    monkeypatch.setattr("robustlens.training.trainer.has_bfloat16", lambda device: False)
+    monkeypatch.setattr("robustlens.training.run.trainer.has_bfloat16", lambda device: False)
     run(ROBUST, tmp_path)
     _, metadata = read_tensors(snapshot_path(tmp_path, None))
     assert metadata["training_precision"] == "bfloat16 and float32"

@@ -11,9 +11,9 @@ from robustlens.activations.reductions import gram_triangle
 from robustlens.activations.taps import tap
 from robustlens.specs import Attack, Dataset, Objective, Recipe
 from robustlens.training import schedules
-from robustlens.training.augmentation import padded_crop, resized_crop
+from robustlens.training.batches.augmentation import padded_crop, resized_crop
 from robustlens.training.objectives import attacks_of
-from robustlens.training.trainer import Trainer
+from robustlens.training.run.trainer import Trainer
 
 CPU = torch.device("cpu")
 

@@ -117,7 +117,7 @@ def test_a_dataset_that_is_rebuilt_alone_keeps_what_was_made_from_it(built):
 def test_a_missing_figure_is_built_while_a_job_far_above_it_reruns(built):
     (built.folder / FIGURE).unlink()
     before = built.weights()
-    built.edit("datasets/digits.py", "opacity", "coverage")
+    built.edit("datasets/public/digits.py", "opacity", "coverage")
     assert built.run(FIGURE)["plot_figure"] == 1
     assert built.weights() == before
     assert built.run(FIGURE) == {}

@@ -76,7 +76,7 @@ def test_another_figures_sweep_and_a_data_dir_rerun_nothing(built):
 
 
 def test_an_edit_to_snow_reruns_what_names_snow_and_nothing_else(built):
-    built.edit("attacks/snow.py", "0.75 * images + 0.25", "0.5 * images + 0.5")
+    built.edit("attacks/threats/snow.py", "0.75 * images + 0.25", "0.5 * images + 0.5")
     assert built.due(FIGURE) == ONE_NEW_MODEL
     assert built.due(SNOWED, NUDGED) == {"evaluate_attack": 1, "plot_figure": 1}
     shutil.rmtree(built.folder / ".snakemake")
@@ -88,15 +88,19 @@ def test_an_edit_to_snow_reruns_what_names_snow_and_nothing_else(built):
 
 
 def test_comments_and_messages_rerun_nothing(built):
-    for module in ("similarity/alignment.py", "training/trainer.py", "reporting/plots/heatmaps.py"):
+    for module in (
+        "similarity/alignment.py",
+        "training/run/trainer.py",
+        "reporting/plots/heatmaps.py",
+    ):
         built.edit(
             module, "\nimport numpy as np", "\n# A remark.\n\nimport numpy as np  # Another."
         )
-    built.edit("attacks/snow.py", '"""`flakes` are', '"""Reworded: `flakes` are')
-    built.edit("storage/__init__.py", "Upgrade robustlens.", "Please upgrade.")
-    built.edit("attacks/geometry.py", "Resize them.", "Crop them.")
-    built.edit("runtime/checks.py", "The model is random", "This network is random")
-    built.edit("models/checkpoints.py", "does not fit", "is not of")
+    built.edit("attacks/threats/snow.py", '"""`flakes` are', '"""Reworded: `flakes` are')
+    built.edit("storage/records.py", "Upgrade robustlens.", "Please upgrade.")
+    built.edit("attacks/search/geometry.py", "Resize them.", "Crop them.")
+    built.edit("runtime/reading/checks.py", "The model is random", "This network is random")
+    built.edit("models/loading/checkpoints.py", "does not fit", "is not of")
     assert built.due(*ALL) == {}
 
 
@@ -112,13 +116,17 @@ def test_a_moved_file_reruns_nothing(built):
 
 
 def test_a_new_component_and_an_edit_to_an_unused_one_rerun_nothing(built):
-    built.edit("attacks/norm_balls.py", "class Bim(", "class Tint(Linf):\n    pass\n\n\nclass Bim(")
-    tint = '"tint": AttackKind("Tint", "robustlens.attacks.norm_balls:Tint", _walk(1, 1, 1)),'
-    built.edit("attacks/__init__.py", '"fgsm": ', f'{tint} "fgsm": ')
-    built.edit("attacks/norm_balls.py", "2.3 * self.eps", "2.4 * self.eps")
+    built.edit(
+        "attacks/threats/norm_balls.py", "class Bim(", "class Tint(Linf):\n    pass\n\n\nclass Bim("
+    )
+    tint = (
+        '"tint": AttackKind("Tint", "robustlens.attacks.threats.norm_balls:Tint", _walk(1, 1, 1)),'
+    )
+    built.edit("attacks/declarations.py", '"fgsm": ', f'{tint} "fgsm": ')
+    built.edit("attacks/threats/norm_balls.py", "2.3 * self.eps", "2.4 * self.eps")
     built.edit("training/losses.py", "START_NOISE = 0.001", "START_NOISE = 0.01")
     built.edit("similarity/subspaces.py", "return min(2 *", "return min(3 *")
-    built.edit("models/vgg.py", "std=0.01", "std=0.02")
+    built.edit("models/networks/vgg.py", "std=0.01", "std=0.02")
     assert built.due(*ALL) == {}
 
 
@@ -161,7 +169,7 @@ def test_an_edited_loss_makes_new_models_beside_the_old_from_the_same_start(buil
             {"evaluate_attack": 2, "plot_figure": 2},
         ),
         (
-            "attacks/__init__.py",
+            "attacks/declarations.py",
             'norm_balls:L2",',
             'norm_balls:Linf",',
             ONE_NEW_MODEL | {"evaluate_attack": 2, "plot_figure": 3},
@@ -177,10 +185,10 @@ def test_other_code_reruns_its_own_stage_and_what_follows(built, module, old, ne
 @pytest.mark.parametrize(
     ("module", "old", "new"),
     [
-        ("training/augmentation.py", "PADDING = 4", "PADDING = 2"),
+        ("training/batches/augmentation.py", "PADDING = 4", "PADDING = 2"),
         ("training/schedules.py", "PEAK = 0.2", "PEAK = 0.3"),
-        ("models/wide_resnet.py", "shortcut + residual", "shortcut - residual"),
-        ("specs/__init__.py", "TRAINING_REVISION = 1", "TRAINING_REVISION = 2"),
+        ("models/networks/wide_resnet.py", "shortcut + residual", "shortcut - residual"),
+        ("specs/networks.py", "TRAINING_REVISION = 1", "TRAINING_REVISION = 2"),
     ],
 )
 def test_whatever_else_changes_a_training_asks_for_new_models(built, module, old, new):
@@ -189,7 +197,7 @@ def test_whatever_else_changes_a_training_asks_for_new_models(built, module, old
 
 
 def test_a_raised_revision_reruns_only_what_names_its_component(built):
-    built.edit("similarity/__init__.py", 'alignment:Cka",', 'alignment:Cka", revision=2,')
+    built.edit("similarity/declarations.py", 'alignment:Cka",', 'alignment:Cka", revision=2,')
     assert built.due(*ALL) == {"compare_layers": 15, "plot_figure": 1}
 
 
@@ -200,14 +208,14 @@ def test_touching_the_dataset_retrains_nothing(built):
 
 def test_editing_the_loader_retrains_nothing(built):
     before = built.weights()
-    built.edit("datasets/digits.py", "opacity", "coverage")
+    built.edit("datasets/public/digits.py", "opacity", "coverage")
     assert built.run(FIGURE, "--until", "train_model") == {"prepare_dataset": 1, "train_model": 5}
     assert built.weights() == before
 
 
 def test_a_loader_that_now_gives_other_images_stops_the_run_and_keeps_the_models(built):
     before = built.weights()
-    built.edit("datasets/digits.py", "LARGEST_TURN = 12", "LARGEST_TURN = 13")
+    built.edit("datasets/public/digits.py", "LARGEST_TURN = 12", "LARGEST_TURN = 13")
     failed = built.attempt(FIGURE)
     assert failed.returncode
     assert "was trained on other images" in failed.stdout

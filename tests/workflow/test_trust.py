@@ -19,11 +19,11 @@ from support import build, tiny_model
 from robustlens import RobustlensError, snakefile
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.models.tensor_files import read_tensors, write_tensors
-from robustlens.pipeline.damage import check_inputs
-from robustlens.pipeline.freshness import Freshness
+from robustlens.pipeline.inspection.unused import unused_results
 from robustlens.pipeline.launch import Overrides
 from robustlens.pipeline.stages import job
-from robustlens.pipeline.unused import unused_results
+from robustlens.pipeline.staleness.damage import check_inputs
+from robustlens.pipeline.staleness.freshness import Freshness
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Evaluation, with_upstream
 from robustlens.storage.metrics import whole_metrics

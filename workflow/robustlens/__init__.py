@@ -17,13 +17,13 @@ if TYPE_CHECKING:
     from robustlens.analyses.distillation import distill
     from robustlens.analyses.evaluation import evaluate
     from robustlens.analyses.heads import probe, restrict, zero_shot
-    from robustlens.analyses.loading import load_images
-    from robustlens.analyses.many import compare_many
+    from robustlens.analyses.image_loading import load_images
+    from robustlens.analyses.many_models import compare_many
     from robustlens.analyses.named_models import load_model
     from robustlens.analyses.robustness import corruptions, curve, transfer
     from robustlens.analyses.stored import open_result
     from robustlens.analyses.training import train
-    from robustlens.pipeline.evaluations import evaluations
+    from robustlens.pipeline.inspection.evaluations import evaluations
     from robustlens.settings.loading import snakefile
 
 __all__ = [
@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "compare_many": "robustlens.analyses.many",
+    "compare_many": "robustlens.analyses.many_models",
     "probe": "robustlens.analyses.heads",
     "restrict": "robustlens.analyses.heads",
     "zero_shot": "robustlens.analyses.heads",
@@ -64,10 +64,10 @@ _HOMES = {
     "compare": "robustlens.analyses.comparison",
     "distill": "robustlens.analyses.distillation",
     "evaluate": "robustlens.analyses.evaluation",
-    "evaluations": "robustlens.pipeline.evaluations",
+    "evaluations": "robustlens.pipeline.inspection.evaluations",
     "open_result": "robustlens.analyses.stored",
     "train": "robustlens.analyses.training",
-    "load_images": "robustlens.analyses.loading",
+    "load_images": "robustlens.analyses.image_loading",
     "load_model": "robustlens.analyses.named_models",
     "snakefile": "robustlens.settings.loading",
 }

@@ -21,13 +21,13 @@ class Executor(slurm.Executor):  # type: ignore[misc]
     def __post_init__(self, test_mode: bool = False) -> None:
         from snakemake.cli import parse_args
 
-        from robustlens.pipeline.slurm import Watch
+        from robustlens.pipeline.slurm import JobMonitor
 
         _, arguments = parse_args(sys.argv[1:])
         plugin = ExecutorPluginRegistry().get_plugin("slurm")
         self.workflow.executor_settings = plugin.get_settings(arguments)
         super().__post_init__(test_mode)
-        self._watch = Watch(self.run_uuid)
+        self._watch = JobMonitor(self.run_uuid)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         from robustlens.errors import RobustlensError

@@ -18,7 +18,7 @@ from robustlens.similarity import MEASURES
 from robustlens.similarity.base import Labels, Measure, OverBatches, OverFeatures, OverGrams, summed
 from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats
-from robustlens.similarity.many import Representations
+from robustlens.similarity.many_models import Representations
 from robustlens.similarity.uncertainty import Uncertain
 from robustlens.specs import Extraction, ModelComparison
 from robustlens.storage import open_hdf5

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from robustlens.activations.reductions import FEATURES, gram_triangle, moments
 from robustlens.activations.store import StoreWriter
 from robustlens.activations.taps import Taps
-from robustlens.runtime.devices import on_host_later
+from robustlens.runtime.hardware.devices import on_host_later
 from robustlens.similarity.gram import Floats
 
 

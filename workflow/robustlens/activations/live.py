@@ -14,7 +14,7 @@ from robustlens.activations.selection import Layers
 from robustlens.activations.taps import Reduced, Taps
 from robustlens.datasets.batching import SHUFFLED, ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.runtime.memory import require_memory
+from robustlens.runtime.hardware.memory import require_memory
 from robustlens.similarity.base import Labels
 from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats

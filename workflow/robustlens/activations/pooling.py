@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from robustlens.activations import AUTO, POOLS
 from robustlens.errors import RobustlensError, known_name
-from robustlens.runtime.devices import as_input
+from robustlens.runtime.hardware.devices import as_input
 from robustlens.runtime.modes import measuring
-from robustlens.runtime.outputs import tensors_in
+from robustlens.runtime.reading.outputs import tensors_in
 
 
 def chosen_pool(network: nn.Module, pool: str, averages: bool = False) -> str:

@@ -8,7 +8,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from robustlens.runtime.devices import on_host
+from robustlens.runtime.hardware.devices import on_host
 from robustlens.similarity.geometry import Geometry, Moments
 from robustlens.similarity.gram import CHUNK, constant_below
 

@@ -8,8 +8,8 @@ from torch import nn
 
 from robustlens.activations import BLOCKS, BLOCKS_IF_LARGE, LEAVES
 from robustlens.errors import RobustlensError, unknown_name
-from robustlens.models.streamlining import is_ours
-from robustlens.runtime.layout import blocks_of, is_leaf, named_layers
+from robustlens.models.fast_copies.streamlining import is_ours
+from robustlens.runtime.reading.layout import blocks_of, is_leaf, named_layers
 
 Selector = str | type[nn.Module]
 Layers = Sequence[Selector] | None

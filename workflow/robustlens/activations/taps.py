@@ -20,16 +20,16 @@ from robustlens.activations.selection import (
     selects,
 )
 from robustlens.errors import RobustlensError
-from robustlens.models.streamlining import is_plain
-from robustlens.runtime.checks import check_repeatable
-from robustlens.runtime.classifier import LogitReader, logit_reader
-from robustlens.runtime.devices import as_input, device_of
-from robustlens.runtime.features import output_and_features
-from robustlens.runtime.inputs import as_taken
-from robustlens.runtime.layout import channel_axes
+from robustlens.models.fast_copies.streamlining import is_plain
+from robustlens.runtime.hardware.devices import as_input, device_of
 from robustlens.runtime.modes import measuring
-from robustlens.runtime.outputs import main_tensor
-from robustlens.runtime.traits import traits_of
+from robustlens.runtime.reading.checks import check_repeatable
+from robustlens.runtime.reading.classifier import LogitReader, logit_reader
+from robustlens.runtime.reading.features import output_and_features
+from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.layout import channel_axes
+from robustlens.runtime.reading.outputs import main_tensor
+from robustlens.runtime.reading.traits import traits_of
 
 Reduced = TypeVar("Reduced")
 

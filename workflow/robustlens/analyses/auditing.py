@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import nn
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import SUFFIXES, Findings, Page, analysing, files_named
 from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, TRANSFERRED, checked_shift, checked_threat
-from robustlens.evaluation.audit import Auditor
+from robustlens.evaluation.audits.auditor import Auditor
+from robustlens.evaluation.audits.records import AuditRecord
+from robustlens.evaluation.audits.threats import further_attack
+from robustlens.evaluation.audits.transfer import transfer_batches
 from robustlens.evaluation.citation import Citation, weights_hash
-from robustlens.evaluation.records import AuditRecord
-from robustlens.evaluation.threats import further_attack
-from robustlens.evaluation.transfer import transfer_batches
 from robustlens.identity.definitions import definition_hash
-from robustlens.models.origins import how_built
+from robustlens.models.loading.origins import how_built
 from robustlens.reporting.audits.accuracies import Audited
 
 if TYPE_CHECKING:
@@ -137,4 +137,4 @@ def save_page(page: "AuditPage", path: Path) -> list[Path]:
 
 def _origin(weights: str) -> str:
     """Of the weights and of the audit's code. The model's own code shows in its answers."""
-    return weights + definition_hash(("robustlens.evaluation.audit:Auditor",))
+    return weights + definition_hash(("robustlens.evaluation.audits.auditor:Auditor",))

@@ -10,13 +10,13 @@ import pandas as pd
 from numpy.typing import NDArray
 from torch import nn
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation import ALPHA, OF_THE_SMOOTHED, SAMPLES, SIGMA, Smoothing
-from robustlens.evaluation.certificates import Votes
+from robustlens.evaluation.certification.certificates import Votes
+from robustlens.evaluation.certification.smoothing import Certifier
 from robustlens.evaluation.citation import weights_hash
-from robustlens.evaluation.smoothing import Certifier
 from robustlens.identity.definitions import definition_hash
 from robustlens.reporting.audits.accuracies import accuracy_at
 
@@ -97,7 +97,7 @@ def certify(
     smoothing, source = Smoothing.checked(sigma, samples, alpha), ImageSource(images, labels)
     place, origin = None, ""
     if folder:
-        code = definition_hash(("robustlens.evaluation.smoothing:Certifier",))
+        code = definition_hash(("robustlens.evaluation.certification.smoothing:Certifier",))
         place, origin = Path(folder).expanduser(), weights_hash(model) + code
     certifier = Certifier(smoothing, with_attack, seed, place, origin)
     with analysing("Certifying", len(source), model, seed, progress) as bar:

@@ -17,10 +17,10 @@ from robustlens.activations.selection import Layers, Selector
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.models.streamlining import streamlined
+from robustlens.models.fast_copies.streamlining import streamlined
 from robustlens.reporting.notes import baseline_note, pooling_note
+from robustlens.runtime.reading.traits import traits_of
 from robustlens.runtime.sampling import deal_batches
-from robustlens.runtime.traits import traits_of
 from robustlens.similarity import BATCH_SIZE, MEASURES, SVCCA_COMPONENTS, MeasureKind
 from robustlens.similarity.base import undefined_taps
 from robustlens.similarity.gram import Floats

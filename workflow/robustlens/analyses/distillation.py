@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck import distillation as algorithm

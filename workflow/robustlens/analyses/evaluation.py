@@ -10,7 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
@@ -18,7 +18,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import Columns, evaluate_batches
 from robustlens.reporting.statistics import wilson
-from robustlens.runtime.traits import traits_of
+from robustlens.runtime.reading.traits import traits_of
 from robustlens.specs.credentials import scrubbed
 
 if TYPE_CHECKING:

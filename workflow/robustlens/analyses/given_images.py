@@ -19,24 +19,30 @@ from torch.utils.data import (
     default_collate,
 )
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.datasets.batching import SHUFFLED, ImageSource, LabelledImages, collated
-from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import Images
-from robustlens.datasets.pictures import scaled
+from robustlens.datasets.own.class_names import as_outputs
+from robustlens.datasets.own.pictures import scaled
 from robustlens.datasets.pixels import CHUNK_VALUES, Array, LazyPixels, Pixels, as_floats, chunks
 from robustlens.errors import RobustlensError
 from robustlens.identity.remembering import remembered
-from robustlens.models.new_heads import give_new_head
-from robustlens.runtime.checks import check_images
-from robustlens.runtime.classifier import count_classes
-from robustlens.runtime.devices import as_input
-from robustlens.runtime.inputs import as_taken
-from robustlens.runtime.labels import class_indices
+from robustlens.models.heads.new_last_layer import give_new_head
+from robustlens.runtime.hardware.devices import as_input
 from robustlens.runtime.modes import private_generators, seed_everything
-from robustlens.runtime.traits import traits_of
-from robustlens.training.sources import FromDataset, FromLoader, FromStream, Source, check_labels
-from robustlens.training.state import generators_kept, seed_generators
+from robustlens.runtime.reading.checks import check_images
+from robustlens.runtime.reading.classifier import count_classes
+from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.labels import class_indices
+from robustlens.runtime.reading.traits import traits_of
+from robustlens.training.batches.sources import (
+    BatchSource,
+    FromDataset,
+    FromLoader,
+    FromStream,
+    check_labels,
+)
+from robustlens.training.run.users_state import generators_kept, seed_generators
 
 CPU = torch.device("cpu")
 NO_LABELS = np.zeros(0, np.int64)
@@ -88,7 +94,7 @@ class GivenImages:
 
     def source(
         self, classes: tuple[str, ...], checksum: str, batch_size: int, deals: bool = True
-    ) -> Images | Source:
+    ) -> Images | BatchSource:
         """Unless it `deals` the batches, a loader lends only its workers and collate function."""
         if self._stored:
             pixels, labels = self._stored

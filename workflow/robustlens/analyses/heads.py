@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import analysing
 from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.probing import fit_probe
-from robustlens.models import PROMPT, hub
-from robustlens.models.heads import Probed, Restricted, ZeroShot
-from robustlens.models.origins import origin_of
-from robustlens.models.zero_shot import zero_shot_head
-from robustlens.runtime.classifier import classifying
-from robustlens.runtime.traits import traits_of
+from robustlens.models import PROMPT
+from robustlens.models.heads.wrappers import Probed, Restricted, ZeroShot
+from robustlens.models.heads.zero_shot import zero_shot_head
+from robustlens.models.loading import hub
+from robustlens.models.loading.origins import origin_of
+from robustlens.runtime.reading.classifier import classifying
+from robustlens.runtime.reading.traits import traits_of
 
 
 def probe(

@@ -7,8 +7,8 @@ from typing import Any
 from torch import nn
 
 from robustlens.errors import RobustlensError
-from robustlens.models import checkpoints, robustbench
-from robustlens.models.origins import note_origin
+from robustlens.models.loading import checkpoints, robustbench
+from robustlens.models.loading.origins import note_origin
 from robustlens.settings.loading import load_settings, shipped
 
 MODEL_FOLDER = Path("models")  # where RobustBench's own package keeps its downloads

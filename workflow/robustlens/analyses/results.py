@@ -14,8 +14,8 @@ from tqdm.auto import tqdm
 
 from robustlens.errors import RobustlensError
 from robustlens.reporting.text import to_csv
-from robustlens.runtime.devices import device_of
-from robustlens.runtime.memory import reporting_no_memory
+from robustlens.runtime.hardware.devices import device_of
+from robustlens.runtime.hardware.memory import reporting_no_memory
 from robustlens.runtime.modes import private_random_state
 from robustlens.storage import write_text
 

@@ -11,17 +11,17 @@ from numpy.typing import NDArray
 from torch import nn
 
 from robustlens.analyses.auditing import Models, by_name
-from robustlens.analyses.loading import check_classes
+from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.attacks import BALLS
 from robustlens.datasets.batching import ImageSource
-from robustlens.datasets.corruptions import CorruptedImages
+from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
 from robustlens.evaluation import PGD_STEPS, TRANSFERRED, checked_threat
-from robustlens.evaluation.corruptions import corrupted_answers
-from robustlens.evaluation.curve import distance_batches
-from robustlens.evaluation.records import Shares
-from robustlens.evaluation.transfer import transfer_batches
+from robustlens.evaluation.audits.corruptions import corrupted_answers
+from robustlens.evaluation.audits.curve import distance_batches
+from robustlens.evaluation.audits.records import Shares
+from robustlens.evaluation.audits.transfer import transfer_batches
 from robustlens.registry.settings import Setting
 from robustlens.reporting.audits import accuracies
 
@@ -60,7 +60,7 @@ class Curve(Findings):
 
 
 @dataclass(frozen=True)
-class Transfer(Findings):
+class TransferMatrix(Findings):
     """`shares` (attacked, tested, N) say whether the tested model is right on each image."""
 
     names: tuple[str, ...]
@@ -139,7 +139,7 @@ def transfer(
     batch_size: int | None = None,
     seed: int = 0,
     progress: bool | None = None,
-) -> Transfer:
+) -> TransferMatrix:
     """The accuracy of each of `models` under PGD against each of them."""
     threat = checked_threat(norm, eps, TRANSFERRED)
     source, named = ImageSource(images, labels), by_name(models)
@@ -152,7 +152,7 @@ def transfer(
         for shares in transfer_batches(networks, networks, source, *threat, seed, batch_size):
             parts.append(shares)
             bar.update(shares.shape[2])
-    return Transfer(tuple(named), np.concatenate(parts, 2), accuracies.threat_name(*threat))
+    return TransferMatrix(tuple(named), np.concatenate(parts, 2), accuracies.threat_name(*threat))
 
 
 def corruptions(

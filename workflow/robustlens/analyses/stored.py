@@ -13,13 +13,13 @@ from robustlens.analyses.certification import Certificates
 from robustlens.analyses.comparison import LayerSimilarity
 from robustlens.analyses.distillation import Channels
 from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
-from robustlens.analyses.many import ModelSimilarity
+from robustlens.analyses.many_models import ModelSimilarity
 from robustlens.analyses.results import Findings
-from robustlens.analyses.robustness import Corrupted, Transfer
+from robustlens.analyses.robustness import Corrupted, TransferMatrix
 from robustlens.analyses.training import History
 from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.certificates import Votes
+from robustlens.evaluation.certification.certificates import Votes
 from robustlens.experiments.labels import network_name
 from robustlens.reporting.audits.accuracies import threat_name
 from robustlens.specs import (
@@ -86,7 +86,7 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
             return AuditResult.stored_in(path)
         case audits.Transfer():
             names, threat = tuple(map(network_name, spec.models)), threat_name(spec.norm, spec.eps)
-            return Transfer(names, read_array(path, "shares"), threat)
+            return TransferMatrix(names, read_array(path, "shares"), threat)
         case audits.Certification():
             with open_hdf5(path) as file:
                 return Certificates(Votes.read(file))

@@ -28,7 +28,7 @@ from robustlens.models import OWN
 from robustlens.models.tensor_files import read_tensors
 from robustlens.registry import changes
 from robustlens.registry.settings import differing
-from robustlens.runtime.devices import device_of
+from robustlens.runtime.hardware.devices import device_of
 from robustlens.runtime.modes import left_as_found, private_generators
 from robustlens.settings.attacks import AttackChoice
 from robustlens.settings.loading import checked, load_settings
@@ -37,12 +37,13 @@ from robustlens.specs import Dataset, Model
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import LOSS_STATE, WEIGHTS
 from robustlens.storage.metrics import whole_metrics
-from robustlens.training import LOSSES, SCHEDULES, run, training_components
-from robustlens.training.activity import exclusive
-from robustlens.training.forward import parts_kept_in_evaluation, set_training_mode
+from robustlens.training import LOSSES, SCHEDULES, training_components
 from robustlens.training.objectives import Parts, attacks_of
-from robustlens.training.processes import Processes, joined
-from robustlens.training.state import restore_loss
+from robustlens.training.run import loop
+from robustlens.training.run.activity import exclusive
+from robustlens.training.run.users_state import restore_loss
+from robustlens.training.step.forward import parts_kept_in_evaluation, set_training_mode
+from robustlens.training.step.processes import Processes, joined
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -142,7 +143,7 @@ def train(
             processes.on_first(claim)
         if not processes.on_first((home / WEIGHTS).exists):
             bar.unit = "batch"
-            run.train(
+            loop.train(
                 spec,
                 given.source(classes, checksums[0], spec.recipe.batch_size),
                 None if validation is None else ImageSource(*pair),

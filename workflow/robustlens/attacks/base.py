@@ -11,16 +11,16 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.attacks.masking import check_gradient, check_has_gradient
-from robustlens.attacks.randomness import BatchGenerators
-from robustlens.attacks.towards import towards
-from robustlens.attacks.victim import Victim
-from robustlens.attacks.watching import Displaced, Watched
+from robustlens.attacks.masking.detection import check_gradient, check_has_gradient
+from robustlens.attacks.search.randomness import BatchGenerators
+from robustlens.attacks.search.successes import Displaced, Watched
+from robustlens.attacks.search.targeted import towards
+from robustlens.attacks.search.victim import Victim
 from robustlens.errors import RobustlensError, UnmeasurableError
-from robustlens.models.fast_forms import Form, Forms
-from robustlens.models.streamlining import is_plain, streamlined
-from robustlens.runtime.checks import RANGE_TOLERANCE, check_answers_alone, is_random
+from robustlens.models.fast_copies.choosing import Form, Forms
+from robustlens.models.fast_copies.streamlining import is_plain, streamlined
 from robustlens.runtime.modes import private_random_state, seed_global_state
+from robustlens.runtime.reading.checks import RANGE_TOLERANCE, check_answers_alone, is_random
 
 Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
 FEWEST_ROUNDED = 10  # steps

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
-from robustlens.models.fast_forms import Form, Forms
+from robustlens.models.fast_copies.choosing import Form, Forms
 from robustlens.runtime.modes import private_random_state, restore_modes, seed_global_state
 from robustlens.runtime.plugins import check_call, takes
 

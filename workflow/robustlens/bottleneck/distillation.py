@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from robustlens.bottleneck import BATCH_SIZE, BETA, STEPS
 from robustlens.bottleneck.split import Head, Split
 from robustlens.errors import RobustlensError
-from robustlens.models.layers import PooledHead
-from robustlens.runtime.checks import check_not_random
-from robustlens.runtime.classifier import classifying
+from robustlens.models.networks.layers import PooledHead
 from robustlens.runtime.modes import constant_weights
+from robustlens.runtime.reading.checks import check_not_random
+from robustlens.runtime.reading.classifier import classifying
 
 LEARNING_RATE = 0.1
 TINY = 1e-10  # keeps the divergence finite for a channel without variance

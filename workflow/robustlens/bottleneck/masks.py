@@ -10,7 +10,7 @@ from torch import Tensor
 from robustlens.bottleneck import controls
 from robustlens.bottleneck.distillation import Distilled, distill
 from robustlens.bottleneck.split import Split
-from robustlens.runtime.classifier import count_classes
+from robustlens.runtime.reading.classifier import count_classes
 
 
 @dataclass(frozen=True)

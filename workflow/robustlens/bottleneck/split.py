@@ -8,10 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError, unknown_name
-from robustlens.models.layers import PooledHead
-from robustlens.models.streamlining import is_plain
-from robustlens.runtime.inputs import as_taken
-from robustlens.runtime.layout import channel_axes, named_layers
+from robustlens.models.fast_copies.streamlining import is_plain
+from robustlens.models.networks.layers import PooledHead
+from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.layout import channel_axes, named_layers
 
 Head = Callable[[Tensor], Tensor]  # a feature map to logits
 

@@ -10,7 +10,7 @@ from robustlens.cli import analyses, audit, certify, doctor, project, results
 from robustlens.cli.options import WithSnakemakesLists
 from robustlens.errors import RobustlensError
 from robustlens.identity.sources import importing_from_here
-from robustlens.runtime.memory import reporting_no_memory
+from robustlens.runtime.hardware.memory import reporting_no_memory
 
 app = typer.Typer(
     help="What adversarial training does inside a neural network.",

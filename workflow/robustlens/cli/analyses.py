@@ -37,7 +37,7 @@ from robustlens.cli.model_options import (
     save,
 )
 from robustlens.datasets import DEFAULT_IMAGES
-from robustlens.runtime.memory import LARGEST_SIDE
+from robustlens.runtime.hardware.memory import LARGEST_SIDE
 
 LAYER = "A name, glob or type; or :blocks or :leaves. Repeat it for more. Large models show blocks."
 
@@ -197,7 +197,7 @@ def distill(
     import torch
 
     from robustlens.analyses.evaluation import attacked_images
-    from robustlens.analyses.loading import check_classes
+    from robustlens.analyses.image_loading import check_classes
     from robustlens.bottleneck.controls import wrong_labels
     from robustlens.cli.inputs import Described, Pictures, make_attack
     from robustlens.datasets.batching import ImageSource
@@ -243,11 +243,11 @@ def layers(
     """
     import torch
 
-    from robustlens.analyses.listing import list_layers
+    from robustlens.analyses.layer_listing import list_layers
     from robustlens.cli.inputs import Described
-    from robustlens.datasets.pictures import shape_of
-    from robustlens.runtime.inputs import check_takes
-    from robustlens.runtime.traits import traits_of
+    from robustlens.datasets.own.pictures import shape_of
+    from robustlens.runtime.reading.inputs import check_takes
+    from robustlens.runtime.reading.traits import traits_of
 
     network = Described(arch, factory, arguments).load(model)
     shape = shape_of(size or traits_of(network).cropping or 32)

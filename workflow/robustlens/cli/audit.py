@@ -13,7 +13,7 @@ from robustlens.cli.model_options import announce, names_of, option, stem_of
 from robustlens.datasets import DEFAULT_IMAGES
 from robustlens.errors import RobustlensError, known_name, respell
 from robustlens.evaluation import EFFORTS, TRANSFERRED
-from robustlens.models.hub import is_pretrained
+from robustlens.models.loading.hub import is_pretrained
 from robustlens.specs.credentials import revealed
 
 THREAT = "linf (the default), l2, l1, l0, patch, or spatial:degrees=30,pixels=3."
@@ -64,7 +64,7 @@ def audit(
         typed_command,
     )
     from robustlens.datasets.pixels import are_equal
-    from robustlens.evaluation.threats import further_attack
+    from robustlens.evaluation.audits.threats import further_attack
     from robustlens.reporting.audits.page import AuditPage
 
     added = {text: name_and_settings(text) for text in attack or ()}

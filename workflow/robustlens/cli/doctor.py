@@ -9,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from robustlens.cards import VISIBLE
 from robustlens.cli.options import Config, ConfigFiles
 from robustlens.errors import RobustlensError
+from robustlens.gpu_choice import VISIBLE
 from robustlens.specs import DOCTORS_REPORT
 
 
@@ -52,7 +52,7 @@ def doctor(
     else:
         if device == "cpu":
             os.environ[VISIBLE] = ""
-        from robustlens.pipeline.doctor import examine
+        from robustlens.pipeline.inspection.doctor import examine
 
         found = vars(examine(wants_gpu=device == "cuda"))
     if report:  # This is the profile's job, which has done its work whatever it found.

@@ -11,20 +11,21 @@ import typer
 from torch import nn
 
 from robustlens.analyses.heads import probe, restrict, zero_shot
-from robustlens.analyses.loading import images_and_doubt
+from robustlens.analyses.image_loading import images_and_doubt
 from robustlens.analyses.named_models import load_model
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets import PROBE_IMAGES
 from robustlens.datasets.batching import LabelledImages
-from robustlens.datasets.own import Classes
+from robustlens.datasets.own.collection import Classes
 from robustlens.errors import RobustlensError, known_name
 from robustlens.evaluation import checked_shift, checked_threat
-from robustlens.models import HEADS, hub
+from robustlens.models import HEADS
+from robustlens.models.loading import hub
 from robustlens.registry.settings import read_number
-from robustlens.runtime.devices import best_device
-from robustlens.runtime.inputs import check_takes
-from robustlens.runtime.traits import Traits, traits_of
+from robustlens.runtime.hardware.devices import best_device
+from robustlens.runtime.reading.inputs import check_takes
+from robustlens.runtime.reading.traits import Traits, traits_of
 from robustlens.specs.credentials import revealed, scrubbed
 from robustlens.specs.reading import read_yaml
 from robustlens.storage import read_metadata

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from robustlens.attacks import ATTACKS
-from robustlens.models.hub import is_pretrained
+from robustlens.models.loading.hub import is_pretrained
 
 if TYPE_CHECKING:
     from robustlens.analyses.results import Findings

@@ -24,10 +24,10 @@ def plan(
     """
     from robustlens.experiments.catalogue import Catalogue
     from robustlens.pipeline.launch import Overrides
-    from robustlens.pipeline.limits import check_limits, free_disk
-    from robustlens.pipeline.plan import due_steps, estimate
-    from robustlens.pipeline.revisions import components_of
-    from robustlens.runtime.memory import GB
+    from robustlens.pipeline.planning.limits import check_limits, free_disk
+    from robustlens.pipeline.planning.plan import due_steps, estimate
+    from robustlens.pipeline.staleness.revisions import components_of
+    from robustlens.runtime.hardware.memory import GB
     from robustlens.settings.loading import load_settings
 
     overrides = Overrides(configfile or (), config or ())
@@ -74,8 +74,12 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
     import pandas as pd
 
     from robustlens.experiments.catalogue import Catalogue
+    from robustlens.pipeline.inspection.partial_report import (
+        damaged_targets,
+        latest_config,
+        report_so_far,
+    )
     from robustlens.pipeline.launch import Overrides
-    from robustlens.pipeline.partial_report import damaged_targets, latest_config, report_so_far
     from robustlens.pipeline.stages import job
     from robustlens.settings.loading import as_given, load_settings
     from robustlens.specs.encoding import from_json
@@ -100,7 +104,7 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
 
 def status() -> None:
     """Show the running trainings, and those that stopped and will resume."""
-    from robustlens.pipeline.status import unfinished_trainings
+    from robustlens.pipeline.inspection.status import unfinished_trainings
 
     def percent(accuracy: float | None) -> str:
         return "-" if accuracy is None else f"{accuracy:.1f}%"
@@ -135,9 +139,9 @@ def clean(
     \b
     robustlens clean --config data_dir=~/datasets
     """
-    from robustlens.pipeline import unused
+    from robustlens.pipeline.inspection import unused
     from robustlens.pipeline.launch import Overrides
-    from robustlens.runtime.memory import GB
+    from robustlens.runtime.hardware.memory import GB
 
     paths = unused.unused_results(Overrides(configfile or (), config or ()).layers, models)
     sizes = {path: unused.size_of(path) / GB for path in paths}

@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 from robustlens.datasets.images import Images
 from robustlens.datasets.pixels import Pixels
 from robustlens.errors import RobustlensError
-from robustlens.runtime.labels import class_indices
+from robustlens.runtime.reading.labels import class_indices
 
 IMAGE_KEYS = ("pixel_values", "image", "images", "img")
 LABEL_KEYS = ("label", "labels", "target")

@@ -1,109 +1,31 @@
-"""Accuracy under attack. This file declares audits and certificates, and imports no torch."""
+"""Accuracy under attack. Importing this does not import torch."""
 
-import math
-from collections.abc import Iterable
-from dataclasses import dataclass
-
-from robustlens.attacks import CUSTOMARY_BUDGETS, CUSTOMARY_SHIFT, MOST_TARGETS
-from robustlens.errors import RobustlensError, known_name
-from robustlens.registry.settings import Setting, read_number
-
-PGD_STEPS = 20
-TRANSFERRED = "linf", "l2", "l1", "l0", "patch"  # the threats whose attacks follow a gradient
-# How often a random model is asked about an attacked image. An image is attacked no further once
-# every answer is wrong, which must not happen by luck to one that is right a tenth of the time.
-VERDICT_DRAWS = 100
-SIGMA, SAMPLES, ALPHA = 0.25, 100_000, 0.001  # of randomised smoothing, as in Cohen et al. 2019
-MOST_SAMPLES = 10**9
-OF_THE_SMOOTHED = (
-    "The certificates hold for the network's majority vote under noise, and not for the network "
-    "itself."
+from robustlens.evaluation.options import (
+    ALPHA,
+    EFFORTS,
+    OF_THE_SMOOTHED,
+    PGD_STEPS,
+    SAMPLES,
+    SIGMA,
+    TRANSFERRED,
+    VERDICT_DRAWS,
+    Effort,
+    Smoothing,
+    checked_shift,
+    checked_threat,
 )
 
-
-@dataclass(frozen=True)
-class Effort:
-    """Steps and queries are for each run. An image takes `passes` if it withstands them all."""
-
-    steps: int
-    targets: int
-    runs_fab: bool
-    l1_restarts: int
-    random_points: int
-    queries: int
-    draws: int  # of a random model, for each gradient
-    curve_targets: int
-
-    @property
-    def passes(self) -> int:
-        runs = 3 + self.targets * (2.5 if self.runs_fab else 1) + 1.5 + self.curve_targets / 2
-        return round(2 * self.steps * runs) + self.random_points + self.queries + 4 * PGD_STEPS
-
-
-EFFORTS = {
-    "quick": Effort(15, 2, False, 1, 10, 200, 8, 1),
-    "standard": Effort(100, MOST_TARGETS, True, 5, 100, 5000, 20, MOST_TARGETS),
-}
-
-
-def checked_threat(
-    norm: str, eps: float | str | None, known: Iterable[str] = CUSTOMARY_BUDGETS
-) -> tuple[str, float]:
-    """The norm by its known name, and the budget as a number: by default the customary one."""
-    norm = known_name("norm", str(norm), known)
-    setting = Setting(type(CUSTOMARY_BUDGETS[norm]))
-    budget = setting.read("eps", CUSTOMARY_BUDGETS[norm] if eps is None else eps, "")
-    if (not budget and norm != "spatial") or (norm == "linf" and budget > 1):
-        raise RobustlensError(
-            f"eps must be above 0, and under l-inf at most 1, since pixels lie in [0, 1]: {eps}. "
-            "For 8 grey levels, write 8/255."
-        )
-    return norm, budget
-
-
-def checked_shift(norm: str, pixels: float | str | None) -> float | None:
-    """Return the spatial threat's largest shift, by default the customary one. Others have none."""
-    if norm == "spatial":
-        return float(
-            Setting(float).read("pixels", CUSTOMARY_SHIFT if pixels is None else pixels, "")
-        )
-    if pixels is not None:
-        raise RobustlensError("`pixels` is the shift of the spatial threat. Give this one its eps.")
-    return None
-
-
-@dataclass(frozen=True)
-class Smoothing:
-    """Randomised smoothing: the noise's deviation, an image's copies, and the risk of error."""
-
-    sigma: float
-    samples: int
-    alpha: float
-
-    @classmethod
-    def checked(cls, sigma: float | str, samples: int | str, alpha: float | str) -> "Smoothing":
-        deviation, risk = (read_number(*pair) for pair in (("sigma", sigma), ("alpha", alpha)))
-        count = read_number("samples", samples)
-        if (
-            not (0 < deviation < math.inf and 0 < risk < 0.5 and 1 <= count <= MOST_SAMPLES)
-            or count % 1
-        ):
-            raise RobustlensError(
-                "sigma must be above 0, alpha between 0 and 0.5, and samples a whole number "
-                f"from 1 to {MOST_SAMPLES:,}. They are {sigma}, {alpha} and {samples}."
-            )
-        # Even a unanimous vote bounds its share only by the count-th root of alpha.
-        if count <= (fewest := -math.log2(risk)):
-            raise RobustlensError(
-                f"With alpha={risk:g}, {count:g} samples can certify nothing. Give over "
-                f"{int(fewest)}."
-            )
-        return cls(float(deviation), int(count), float(risk))
-
-    @property
-    def attacked_radii(self) -> list[float]:
-        """They reach a little beyond what 100,000 samples can certify."""
-        return [round(self.sigma * halves / 2, 9) for halves in (0, 1, 2, 3, 4, 6, 8)]
-
-    def described(self) -> str:
-        return f"Noise: {self.sigma:g}. Samples: {self.samples:,}. Risk of error: {self.alpha:g}."
+__all__ = [
+    "ALPHA",
+    "EFFORTS",
+    "OF_THE_SMOOTHED",
+    "PGD_STEPS",
+    "SAMPLES",
+    "SIGMA",
+    "TRANSFERRED",
+    "VERDICT_DRAWS",
+    "Effort",
+    "Smoothing",
+    "checked_shift",
+    "checked_threat",
+]

@@ -16,10 +16,10 @@ from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.pools import Pool, pools_for
-from robustlens.models.factories import is_from_factory
-from robustlens.models.fast_forms import Forms
-from robustlens.models.streamlining import is_ours
-from robustlens.runtime.devices import on_host
+from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.streamlining import is_ours
+from robustlens.models.loading.factories import is_from_factory
+from robustlens.runtime.hardware.devices import on_host
 from robustlens.runtime.modes import seed_global_state
 
 Columns = dict[str, NDArray[Any]]  # one row per image

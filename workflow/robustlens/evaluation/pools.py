@@ -11,9 +11,9 @@ from itertools import accumulate, islice, pairwise
 import torch
 from torch import Tensor, nn
 
-from robustlens.attacks.randomness import BatchGenerators
+from robustlens.attacks.search.randomness import BatchGenerators
 from robustlens.datasets.batching import ImageSource
-from robustlens.runtime.devices import device_of
+from robustlens.runtime.hardware.devices import device_of
 
 BATCH_PIXELS = 256 * 32 * 32
 POOLED_ON_A_GPU = 8  # batches

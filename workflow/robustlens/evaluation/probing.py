@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.pools import usual_batch_size
-from robustlens.models.heads import Embedding
-from robustlens.runtime.checks import check_images, check_not_random
-from robustlens.runtime.devices import as_input
-from robustlens.runtime.inputs import as_taken
+from robustlens.models.heads.wrappers import Encoder
+from robustlens.runtime.hardware.devices import as_input
 from robustlens.runtime.modes import measuring
+from robustlens.runtime.reading.checks import check_images, check_not_random
+from robustlens.runtime.reading.inputs import as_taken
 from robustlens.similarity.gram import Floats
 
 MOST_ITERATIONS = 2000
@@ -26,7 +26,7 @@ def fit_probe(
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
 
-    encoder, targets = Embedding(model), []
+    encoder, targets = Encoder(model), []
     embeddings: list[Floats] = []
     with measuring(encoder), torch.no_grad():
         for images, labels in source.labelled_batches(usual_batch_size(source)):

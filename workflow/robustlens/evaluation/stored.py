@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from robustlens.datasets.images import read_rows
-from robustlens.runtime.devices import to_float_images
+from robustlens.runtime.hardware.devices import to_float_images
 from robustlens.storage import open_hdf5, snapshot_group
 
 

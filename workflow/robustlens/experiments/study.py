@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from robustlens.datasets import DATASETS, DIGITS, archive_named
-from robustlens.datasets.sources import identify, locate
+from robustlens.datasets.public.sources import identify, locate
 from robustlens.errors import RobustlensError
 from robustlens.models import family_of
 from robustlens.settings import Settings, Threat

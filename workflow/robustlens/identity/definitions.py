@@ -33,8 +33,9 @@ PACKAGE = Path(__file__).parents[1]
 NOT_FOLLOWED = tuple(
     f"robustlens.{name}."
     for name in (
-        *("cards", "errors", "identity", "registry", "specs", "storage", "version"),
-        *("pipeline.revisions", "runtime.progress", "training.activity", "training.start"),
+        *("gpu_choice", "errors", "identity", "registry", "specs", "storage", "version"),
+        *("pipeline.staleness.revisions", "runtime.progress"),
+        *("training.run.activity", "training.run.start"),
         "attacks.base.Attack",
     )
 )

@@ -37,10 +37,10 @@ OPENED_UNSEEN = (".safetensors", ".h5", ".hdf5", ".onnx", ".gguf", ".pt", ".pth"
 COMMON = {"torch", "numpy", "safetensors", "robustlens"}
 SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 
-_watches: list["Watch"] = []
+_watches: list["ReadRecorder"] = []
 
 
-class Watch:
+class ReadRecorder:
     """It notes each file that is opened while the user's code is on the stack."""
 
     def __init__(self, plugins: Sequence[UsersCode], known: Reads) -> None:
@@ -113,10 +113,10 @@ class Watch:
 
 
 @contextmanager
-def watching(plugins: Sequence[UsersCode], known: Reads | None = None) -> Iterator[Watch]:
+def watching(plugins: Sequence[UsersCode], known: Reads | None = None) -> Iterator[ReadRecorder]:
     """Every file that robustlens writes inside records the `reads` so far, as JSON."""
     _install_hook()
-    watch = Watch(plugins, known or {})
+    watch = ReadRecorder(plugins, known or {})
     watch.note_weight_files()
     _watches.append(watch)
     try:

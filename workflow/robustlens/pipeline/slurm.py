@@ -20,7 +20,7 @@ ANSWERS_WITHIN = 60  # seconds
 
 
 @dataclass
-class Watch:
+class JobMonitor:
     """The jobs of one run share their `name`."""
 
     name: str

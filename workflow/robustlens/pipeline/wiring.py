@@ -14,14 +14,15 @@ from snakemake.io import ancient
 from robustlens.errors import RobustlensError
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.experiments.layouts import REPORT
-from robustlens.pipeline import locks, resources
-from robustlens.pipeline.damage import (
+from robustlens.pipeline import locks
+from robustlens.pipeline.planning import resources
+from robustlens.pipeline.planning.limits import check_limits
+from robustlens.pipeline.staleness.damage import (
     check_inputs,
     check_was_trained_at_its_size,
 )
-from robustlens.pipeline.freshness import Freshness
-from robustlens.pipeline.limits import check_limits
-from robustlens.pipeline.revisions import code_key
+from robustlens.pipeline.staleness.freshness import Freshness
+from robustlens.pipeline.staleness.revisions import code_key
 from robustlens.settings.loading import as_given, load_settings, read_layers
 from robustlens.specs import Model, Result
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from robustlens.similarity.gram import Floats
-from robustlens.similarity.many import Closer
+from robustlens.similarity.many_models import Closer
 
 
 def pooling_note(pools: Iterable[str], always: bool = False) -> list[str]:

@@ -23,7 +23,7 @@ Item = TypeVar("Item")
 
 
 @dataclass
-class Section:
+class PageSection:
     """A figure or table with the claims that it decides. It has no `shown` if it is not built."""
 
     name: str
@@ -78,12 +78,12 @@ def command(name: str, config: Mapping[str, Any]) -> str:
     return shlex.join(["robustlens", "run", name, *["--config"] * bool(words), *words])
 
 
-def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> Section | None:
+def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> PageSection | None:
     own = [row for row in claims if row["targets"].split()[0] == exhibit.name]
     if exhibit.target is None:
-        return Section(exhibit.name, exhibit.title, exhibit.origin, None, own) if own else None
+        return PageSection(exhibit.name, exhibit.title, exhibit.origin, None, own) if own else None
     shown = vars(exhibit) | _as_built(exhibit.name, exhibit.target.path, config)
-    return Section(exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own)
+    return PageSection(exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own)
 
 
 def _split_reason(row: Record) -> dict[str, str]:

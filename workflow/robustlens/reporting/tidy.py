@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from robustlens.activations.matrices import Axis, read_matrix
-from robustlens.evaluation.certificates import Votes
+from robustlens.evaluation.certification.certificates import Votes
 from robustlens.experiments.layouts import Heatmap, Series, Statistic
 from robustlens.reporting.quantities import trained_model, validation_images
 from robustlens.reporting.statistics import estimate, wilson

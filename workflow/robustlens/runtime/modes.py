@@ -12,8 +12,8 @@ import torch
 from torch import nn
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime.devices import device_of
-from robustlens.runtime.memory import is_out_of_memory
+from robustlens.runtime.hardware.devices import device_of
+from robustlens.runtime.hardware.memory import is_out_of_memory
 
 
 @contextmanager

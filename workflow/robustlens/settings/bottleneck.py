@@ -40,7 +40,7 @@ class Beta(Section):
     wrn: BetaByDataset
 
 
-class Training(Section):
+class BottleneckTraining(Section):
     epochs: Epochs
     batch_size: Annotated[int, Field(ge=2)]
     schedule: Schedule
@@ -84,7 +84,7 @@ class Bottleneck(Section):
     extra_images: Count
     embedded_images: Samples
     inversion_steps: Count
-    training: Training
+    training: BottleneckTraining
     attacks: Attacks
     logit_scales: Positives
     converged: Converged

@@ -14,8 +14,8 @@ from robustlens.errors import RobustlensError, known_name
 from robustlens.evaluation import ALPHA, EFFORTS, SAMPLES, checked_shift, checked_threat
 from robustlens.identity.sources import code_name
 from robustlens.models import HEADS
-from robustlens.models.hub import is_on_hub, is_pretrained
-from robustlens.runtime.memory import LARGEST_SIDE
+from robustlens.models.loading.hub import is_on_hub, is_pretrained
+from robustlens.runtime.hardware.memory import LARGEST_SIDE
 from robustlens.settings.attacks import LINF, Attack, AttackChoice, Attacks, Columns
 from robustlens.settings.fields import (
     AS_LIST,
@@ -63,7 +63,7 @@ Layer = Annotated[str, BeforeValidator(as_written)]
 Layers = Annotated[tuple[Layer, ...], AS_LIST, Field(min_length=1)]
 
 
-class Images(Part):
+class DatasetEntry(Part):
     path: Location
     size: Annotated[Count, Field(le=LARGEST_SIDE)] | None = None
     classes: tuple[str, ...] | dict[str, Annotated[Whole, Field(ge=0)]] | None = None
@@ -71,7 +71,7 @@ class Images(Part):
     mirror: bool | None = None  # Unless it is true, training does not mirror the images.
 
 
-class Network(Part):
+class ModelEntry(Part):
     checkpoint: Annotated[str, BeforeValidator(_checkpoint)] | None = None
     arch: Annotated[tuple[Architecture, ...], AS_LIST, Field(min_length=1)] | None = None
     start: str | None = None  # another model, whose weights a training starts from
@@ -120,26 +120,26 @@ class Network(Part):
         return self.arch[0] if self.arch else None
 
 
-class Side(Part):
+class HeatmapSide(Part):
     model: str
     where: Where = Where()  # which of its swept runs
     attack: Attack | None = None
     layers: Layers | None = None
 
 
-class Panel(Part):
+class PanelEntry(Part):
     title: str | None = None
 
 
-class HeatmapPanel(Panel):
-    rows: Annotated[Side, short_for("model")]
-    columns: Annotated[Side, short_for("model")] | None = None
+class HeatmapPanel(PanelEntry):
+    rows: Annotated[HeatmapSide, short_for("model")]
+    columns: Annotated[HeatmapSide, short_for("model")] | None = None
     metric: Metric = "cka"
     arguments: Arguments = Field(default_factory=dict)  # of the metric
     pool: Pool = AUTO
 
 
-class AttackedPanel(Panel):
+class AttackedPanel(PanelEntry):
     """`model` and `models` are one key, in the singular and the plural."""
 
     model: Names | None = None
@@ -179,7 +179,7 @@ class ChannelsPanel(AttackedPanel):
     beta: Number = BETA
 
 
-class Figure(Plot):
+class FigureEntry(Plot):
     dataset: Names
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
@@ -187,7 +187,7 @@ class Figure(Plot):
     labels: dict[str, str] = Field(default_factory=dict)
 
 
-class Table(AttackedPanel):
+class TableEntry(AttackedPanel):
     kind: Literal["table"]
     dataset: Names
     best: Annotated[str, one_of("way to mark the best", ("bold",))] | None = None
@@ -197,7 +197,7 @@ class Table(AttackedPanel):
     footer: bool | None = None
 
 
-class OfModels(Plot):
+class PanelFreeEntry(Plot):
     """A figure without panels, which shows every run of its models."""
 
     dataset: str
@@ -208,7 +208,7 @@ class OfModels(Plot):
     labels: dict[str, str] = Field(default_factory=dict)
 
 
-class Matrix(OfModels):
+class MatrixEntry(PanelFreeEntry):
     kind: Literal["matrix"]
     metric: Metric = "cka"
     arguments: Arguments = Field(default_factory=dict)
@@ -222,7 +222,7 @@ class Matrix(OfModels):
         return [given] if isinstance(given, list) and given and isinstance(given[0], str) else given
 
 
-class Audit(OfModels):
+class AuditEntry(PanelFreeEntry):
     kind: Literal["audit"]
     norm: Annotated[str, one_of("norm", CUSTOMARY_BUDGETS)] = "linf"
     eps: Positive | None = None
@@ -241,7 +241,7 @@ class Audit(OfModels):
         return self
 
 
-class Certified(OfModels):
+class CertifiedEntry(PanelFreeEntry):
     kind: Literal["certified"]
     sigma: Positive | None = None
     samples: Count = SAMPLES
@@ -249,28 +249,28 @@ class Certified(OfModels):
     first: bool = False
 
 
-class Heatmaps(Figure):
+class HeatmapsEntry(FigureEntry):
     kind: Literal["heatmap"] = "heatmap"
     panels: Annotated[tuple[HeatmapPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-class Curves(Figure):
+class CurvesEntry(FigureEntry):
     kind: Literal["curves"]
     panels: Annotated[tuple[CurvesPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-class Accuracies(Figure):
+class AccuraciesEntry(FigureEntry):
     kind: Literal["bars", "examples"]
     panels: Annotated[tuple[AttackedPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-class Channels(Figure):
+class ChannelsEntry(FigureEntry):
     kind: Literal["channels", "scatter", "inversions"]
     panels: Annotated[tuple[ChannelsPanel, ...], AS_LIST, Field(min_length=1)]
 
 
-WithPanels = Heatmaps | Curves | Accuracies | Channels
-AnyFigure = WithPanels | Table | Audit | Certified | Matrix
+WithPanels = HeatmapsEntry | CurvesEntry | AccuraciesEntry | ChannelsEntry
+AnyFigure = WithPanels | TableEntry | AuditEntry | CertifiedEntry | MatrixEntry
 KINDS = [
     kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
 ]
@@ -285,7 +285,9 @@ def _with_kind(figure: Any) -> Any:
     if (
         kind not in ("table", "audit", "certified", "matrix") and "panels" not in figure
     ):  # A lone panel's keys may be the figure's own.
-        own = {key: one for key, one in figure.items() if key in {"kind", *Figure.model_fields}}
+        own = {
+            key: one for key, one in figure.items() if key in {"kind", *FigureEntry.model_fields}
+        }
         figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}
     panels = figure.get("panels")
     if kind in ("examples", "scatter", "inversions") and isinstance(panels, list) and panels[1:]:
@@ -294,8 +296,8 @@ def _with_kind(figure: Any) -> Any:
 
 
 class Own(Part):
-    datasets: dict[Name, Annotated[Images, short_for("path")]]
-    models: dict[Name, Annotated[Network, short_for("checkpoint")]]
+    datasets: dict[Name, Annotated[DatasetEntry, short_for("path")]]
+    models: dict[Name, Annotated[ModelEntry, short_for("checkpoint")]]
     labels: dict[str, str]
     figures: dict[
         Name, Annotated[AnyFigure, Field(discriminator="kind"), BeforeValidator(_with_kind)]

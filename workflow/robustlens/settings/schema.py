@@ -16,10 +16,10 @@ FILE_NAME = "config.schema.json"  # beside the config, whose first line names it
 # YAML reads 8/255 and 1e-3 as text.
 NUMBER_AS_TEXT = r"^[\d.]+([eE][-+]?\d+)?( */ *[\d.]+)?$"
 PANELS = {
-    "Heatmaps": "HeatmapPanel",
-    "Curves": "CurvesPanel",
-    "Accuracies": "AttackedPanel",
-    "Channels": "ChannelsPanel",
+    "HeatmapsEntry": "HeatmapPanel",
+    "CurvesEntry": "CurvesPanel",
+    "AccuraciesEntry": "AttackedPanel",
+    "ChannelsEntry": "ChannelsPanel",
 }
 # Pydantic leaves its own names on bounds that follow a validator.
 BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum"}
@@ -43,13 +43,15 @@ def schema_text() -> str:
     for name in ("scales/paper", "robustbench", "recipes"):
         text = shipped_path(name).read_text(encoding="utf-8")
         describe(schema, yaml.compose(text), text.splitlines())
-    definitions["Checkpoint"].pop("required")  # A config may change one key of a shipped model.
+    definitions["RobustBenchEntry"].pop(
+        "required"
+    )  # A config may change one key of a shipped model.
     for figure, panel in PANELS.items():  # A lone panel's keys may be its figure's own.
         definitions[figure]["properties"] = (
             definitions[panel]["properties"] | definitions[figure]["properties"]
         )
         definitions[figure]["required"].remove("panels")
-    for name in ("Table", *PANELS.values()):
+    for name in ("TableEntry", *PANELS.values()):
         if "models" in definitions[name]["properties"]:
             definitions[name]["oneOf"] = [{"required": [key]} for key in ("model", "models")]
     attack = _as_written(TypeAdapter(Attack).json_schema())["anyOf"]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime.labels import class_indices
+from robustlens.runtime.reading.labels import class_indices
 from robustlens.similarity.base import Labels, OverBatches, Terms
 from robustlens.similarity.gram import Floats, samples_in, upper_pairs
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from robustlens.runtime.memory import require_memory
+from robustlens.runtime.hardware.memory import require_memory
 from robustlens.similarity.gram import ROUNDING, Floats
 
 BLOCK_VALUES = 2**17  # converted to float64 at a time, so that they stay in the cache

@@ -10,15 +10,15 @@ from typing import Any
 import numpy as np
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime.labels import class_indices
-from robustlens.runtime.memory import require_memory
+from robustlens.runtime.hardware.memory import require_memory
+from robustlens.runtime.reading.labels import class_indices
 from robustlens.runtime.sampling import SMALLEST_BATCH, deal_batches
 from robustlens.similarity import BATCH_SIZE, MEASURES, SVCCA_COMPONENTS, MeasureKind
 from robustlens.similarity.alignment import DEGENERATE, Cka, SameClassShare
 from robustlens.similarity.base import Measure, OverFeatures, summed
 from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import ROUNDING, Floats, triangle_of
-from robustlens.similarity.many import Representations
+from robustlens.similarity.many_models import Representations
 from robustlens.similarity.subspaces import Cca, Procrustes, Pwcca, Svcca
 
 

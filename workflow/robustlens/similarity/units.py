@@ -6,7 +6,7 @@ from scipy.spatial.distance import jensenshannon
 from scipy.special import softmax
 
 from robustlens.errors import RobustlensError
-from robustlens.runtime.memory import require_memory
+from robustlens.runtime.hardware.memory import require_memory
 from robustlens.similarity.gram import Floats
 
 

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robustlens.specs import RESULTS, Attack, Network, Result
+from robustlens.specs.attacks import Attack
 from robustlens.specs.encoding import NOT_IN_DIGEST
+from robustlens.specs.networks import Network
+from robustlens.specs.results import RESULTS, Result
 
 
 @dataclass(frozen=True)

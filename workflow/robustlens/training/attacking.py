@@ -13,7 +13,7 @@ from robustlens.attacks.functions import FunctionAttack
 from robustlens.errors import RobustlensError, known_name
 from robustlens.runtime.modes import constant_weights, evaluation_mode, keeping_buffers
 from robustlens.specs import Objective
-from robustlens.training.forward import Forward
+from robustlens.training.step.forward import Forward
 
 Search = Callable[[], Tensor]
 

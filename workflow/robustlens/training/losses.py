@@ -10,15 +10,15 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
-from robustlens.attacks.apgd import climb
+from robustlens.attacks.autoattack.apgd import climb
 from robustlens.attacks.base import ascend
-from robustlens.attacks.geometry import direction, shrink_to
-from robustlens.attacks.norm_balls import L2, Linf
-from robustlens.attacks.norms import NORMS, Norm
-from robustlens.attacks.randomness import normal, uniform
+from robustlens.attacks.search.geometry import direction, shrink_to
+from robustlens.attacks.search.randomness import normal, uniform
+from robustlens.attacks.threats.norm_balls import L2, Linf
+from robustlens.attacks.threats.norms import NORMS, Norm
 from robustlens.errors import RobustlensError
 from robustlens.training.attacking import TrainingAttack
-from robustlens.training.augmentation import augmix
+from robustlens.training.batches.augmentation import augmix
 
 FAST_STEP = 1.25  # times eps: 10/255 at 8/255, and 0.375 at 0.3
 START_NOISE = 0.001  # at the clean image itself the divergence has no gradient

@@ -18,8 +18,8 @@ from robustlens.runtime.plugins import check_call, keywords_of, takes
 from robustlens.specs import Model, Objective
 from robustlens.training import LOSSES, SCHEDULES, LossKind
 from robustlens.training.attacking import Search, TrainingAttack
-from robustlens.training.batches import Batch
-from robustlens.training.forward import Forward
+from robustlens.training.batches.epochs import Batch
+from robustlens.training.step.forward import Forward
 
 # The columns that the trainer itself gives metrics.csv.
 OWN_COLUMNS = re.compile(
@@ -47,7 +47,7 @@ def attacks_of(objective: Objective) -> list[Attack]:
 
 
 @dataclass(frozen=True)
-class Scores:
+class LossTerms:
     """What a loss returned. `terms` are further numbers to log, each a mean over the batch."""
 
     loss: Tensor
@@ -99,7 +99,7 @@ class BatchLoss:
         """The loss's parameters and buffers. A function has none."""
         return self.code if isinstance(self.code, nn.Module) else nn.Module()
 
-    def __call__(self, batch: Batch) -> Scores:
+    def __call__(self, batch: Batch) -> LossTerms:
         known = {"generator": self._generator, "progress": self.progress, "epoch": self.epoch}
         known["indices"] = batch.indices
         keywords = self._keywords | {key: known[key] for key in self.asks_for}
@@ -121,7 +121,7 @@ class BatchLoss:
         finally:
             self._runs.pop()
 
-    def _scores(self, returned: Any) -> Scores:
+    def _scores(self, returned: Any) -> LossTerms:
         loss, logits, terms = returned, None, {}
         if isinstance(returned, Mapping):
             terms = dict(returned)
@@ -135,7 +135,7 @@ class BatchLoss:
                 "neither item() nor detach()."
             )
         means = {name: self._mean_of(name, term) for name, term in terms.items()}
-        return Scores(loss.reshape(()), logits, means)
+        return LossTerms(loss.reshape(()), logits, means)
 
     def _mean_of(self, name: Any, term: Any) -> Tensor | float:
         is_plain_name = isinstance(name, str) and re.fullmatch(r"\w[\w ./-]*", name)

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from robustlens.runtime.modes import keeping_buffers
 from robustlens.training.attacking import Search
-from robustlens.training.batches import Batch
+from robustlens.training.batches.epochs import Batch
 from robustlens.training.objectives import BatchLoss
-from robustlens.training.processes import Processes
+from robustlens.training.step.processes import Processes
 
 
 @contextmanager

@@ -21,7 +21,7 @@ ACCURACY = "Accuracy (%)"
 
 
 @dataclass(frozen=True)
-class Accuracies:
+class AccuracyLayouts:
     study: OwnStudy
     naming: Naming
     dataset: str
@@ -89,7 +89,7 @@ class Accuracies:
         return Statistic(name, tuple(sources), runs=len(sources))
 
 
-def table_of(name: str, table: own.Table, each: Sequence[Accuracies]) -> Scores:
+def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) -> Scores:
     """`each` is for one of the table's datasets, which each get a group of columns."""
     naming, columns = each[0].naming, each[0].columns(table)
     by_dataset = [list(accuracies.variants(table).values()) for accuracies in each]

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from robustlens.datasets.corruptions import CorruptedImages
+from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.evaluation import TRANSFERRED, checked_shift
 from robustlens.experiments.entries import style_of
 from robustlens.experiments.layouts import Audits
@@ -13,7 +13,7 @@ from robustlens.specs import Attack
 from robustlens.specs.audits import Audit, Corruptions, Transfer
 
 
-def audits_of(name: str, figure: own.Audit, study: OwnStudy) -> Audits:
+def audits_of(name: str, figure: own.AuditEntry, study: OwnStudy) -> Audits:
     named = Naming(study, figure.labels, ()).networks(figure.models, figure.dataset, figure.where)
     models = tuple(map(study.classifier, named.values()))
     threat, corruptions = study.audited_threat(figure.norm, figure.eps), []

@@ -15,7 +15,7 @@ from robustlens.specs.audits import Certification
 BOUNDS = {"certified": "certified", "smoothed_attack": "under attack"}  # by their kinds of series
 
 
-def certificates_of(figure: own.Certified, study: OwnStudy) -> Grid:
+def certificates_of(figure: own.CertifiedEntry, study: OwnStudy) -> Grid:
     variants = Naming(study, figure.labels, ()).chosen(figure.models, figure.dataset, figure.where)
     series, terms = [], []
     for label, variant in variants.items():

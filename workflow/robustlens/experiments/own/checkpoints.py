@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Self
 
 from robustlens.errors import RobustlensError
-from robustlens.models import OWN, check_architecture, hub
+from robustlens.models import OWN, check_architecture
+from robustlens.models.loading import hub
 from robustlens.settings import own
 from robustlens.specs import Fitting
 from robustlens.specs.arguments import to_text
@@ -13,7 +14,7 @@ from robustlens.storage import read_metadata
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class LocatedCheckpoint:
     """`origin` is the name and revision of a pretrained model, and empty for any other."""
 
     model_name: str
@@ -23,7 +24,7 @@ class Checkpoint:
     is_encoder: bool = False
 
     @classmethod
-    def of(cls, name: str, model: own.Network) -> Self:
+    def of(cls, name: str, model: own.ModelEntry) -> Self:
         if not (location := model.checkpoint):
             return cls(name)
         if not hub.is_pretrained(location):
@@ -42,7 +43,7 @@ class Checkpoint:
             name, folder, hub.contents_of(folder), origin, hub.is_encoder(hub.config_of(folder))
         )
 
-    def architecture(self, model: own.Network) -> str:
+    def architecture(self, model: own.ModelEntry) -> str:
         if model.factory or self.origin or model.arch:
             return model.only_arch or OWN
         is_stamped = self.path and self.path.suffix.lower() == ".safetensors"
@@ -53,7 +54,7 @@ class Checkpoint:
             "arch or a factory."
         )
 
-    def fitting(self, model: own.Network) -> Fitting | None:
+    def fitting(self, model: own.ModelEntry) -> Fitting | None:
         """None if the model takes the dataset as it is. Planning builds no model to ask it."""
         labels = "own" if model.head else "restricted" if model.restrict else "outputs"
         images = None if model.train else model.head_images if model.head == "linear" else 0

@@ -19,7 +19,7 @@ from robustlens.experiments.layouts import (
     Statistic,
     Tiles,
 )
-from robustlens.experiments.own.accuracies import Accuracies, table_of
+from robustlens.experiments.own.accuracies import AccuracyLayouts, table_of
 from robustlens.experiments.own.audits import audits_of
 from robustlens.experiments.own.certificates import certificates_of
 from robustlens.experiments.own.naming import Naming
@@ -52,38 +52,38 @@ def own_entries(settings: Settings) -> list[Entry]:
     def entry(name: str, figure: own.AnyFigure) -> Entry:
         def describe(scale: Study) -> Grid | Scores | Audits:
             study = with_seed(scale.settings.training.seed)
-            if isinstance(figure, own.Audit):
+            if isinstance(figure, own.AuditEntry):
                 return audits_of(name, figure, study)
-            if isinstance(figure, own.Matrix):
+            if isinstance(figure, own.MatrixEntry):
                 return matrix_of(figure, study)
-            if isinstance(figure, own.Certified):
+            if isinstance(figure, own.CertifiedEntry):
                 return certificates_of(figure, study)
             naming = Naming(study, figure.labels, _attacks_in(figure))
             each = [
-                Accuracies(study, naming, data, figure.images)
+                AccuracyLayouts(study, naming, data, figure.images)
                 for data in dict.fromkeys(figure.dataset)
             ]
-            if isinstance(figure, own.Table):
+            if isinstance(figure, own.TableEntry):
                 has_footer = settings.plot.footer if figure.footer is None else figure.footer
                 return replace(table_of(name, figure, each), footer=bool(has_footer))
             return _on_each_dataset(each, figure)
 
         return Entry(
-            name, figure.title or name, isinstance(figure, own.Table), describe, is_own=True
+            name, figure.title or name, isinstance(figure, own.TableEntry), describe, is_own=True
         )
 
     return [entry(name, figure) for name, figure in settings.own.figures.items()]
 
 
-def _attacks_in(figure: own.Table | own.WithPanels) -> Iterator[AttackChoice]:
-    for panel in [figure] if isinstance(figure, own.Table) else figure.panels:
+def _attacks_in(figure: own.TableEntry | own.WithPanels) -> Iterator[AttackChoice]:
+    for panel in [figure] if isinstance(figure, own.TableEntry) else figure.panels:
         if isinstance(panel, own.AttackedPanel):
             yield from (choice for choice in panel.attacks if isinstance(choice, AttackChoice))
         else:
             yield from (side.attack for side in (panel.rows, panel.columns) if side and side.attack)
 
 
-def _on_each_dataset(each: Sequence[Accuracies], figure: own.Figure) -> Grid:
+def _on_each_dataset(each: Sequence[AccuracyLayouts], figure: own.FigureEntry) -> Grid:
     """With several datasets, every panel is repeated for each, under its name."""
     first, *others = drafters = [_Drafter(accuracies, figure) for accuracies in each]
     grid = first.grid()
@@ -100,7 +100,7 @@ def _on_each_dataset(each: Sequence[Accuracies], figure: own.Figure) -> Grid:
 
 
 class _Drafter:
-    def __init__(self, accuracies: Accuracies, figure: own.Figure) -> None:
+    def __init__(self, accuracies: AccuracyLayouts, figure: own.FigureEntry) -> None:
         self._accuracies, self._figure = accuracies, figure
         self._study, self._naming = accuracies.study, accuracies.naming
         self._plot = figure.over(self._study.settings.plot)
@@ -111,20 +111,20 @@ class _Drafter:
 
     def _panels(self) -> Grid:
         match figure := self._figure:
-            case own.Heatmaps():
+            case own.HeatmapsEntry():
                 return self.wrapped([self._heatmap(panel) for panel in figure.panels])
-            case own.Curves():
+            case own.CurvesEntry():
                 return self.wrapped([self._curves(panel) for panel in figure.panels])
-            case own.Accuracies(kind="bars"):
+            case own.AccuraciesEntry(kind="bars"):
                 return self.wrapped([self._accuracies.bars(panel) for panel in figure.panels])
-            case own.Accuracies(kind="examples"):
+            case own.AccuraciesEntry(kind="examples"):
                 return Grid([examples(self._evaluations(figure.panels[0]))])
-            case own.Channels(kind="channels"):
+            case own.ChannelsEntry(kind="channels"):
                 charts = [chart for one in figure.panels for chart in self._channels(one)]
                 return self.wrapped(charts, LEAK)
-            case own.Channels(kind="scatter"):
+            case own.ChannelsEntry(kind="scatter"):
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
-            case own.Channels(kind="inversions"):
+            case own.ChannelsEntry(kind="inversions"):
                 return self._inversions(figure.panels[0])
         raise NotImplementedError(figure)
 

@@ -49,7 +49,7 @@ def store_of(
     )
 
 
-def matrix_of(figure: own.Matrix, study: OwnStudy) -> Grid:
+def matrix_of(figure: own.MatrixEntry, study: OwnStudy) -> Grid:
     naming, kind = Naming(study, figure.labels, ()), MEASURES[figure.metric]
     layers = figure.layer if isinstance(figure.layer, dict) else {}
     layers = {known_name("model", name, figure.models): layer for name, layer in layers.items()}

@@ -5,15 +5,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from robustlens.datasets import DATASETS, DIGITS
-from robustlens.datasets.own import open_images
+from robustlens.datasets.own.collection import open_images
 from robustlens.errors import RobustlensError, known_name
-from robustlens.experiments.own.checkpoints import Checkpoint
+from robustlens.experiments.own.checkpoints import LocatedCheckpoint
 from robustlens.experiments.own.trainings import UsersStudy
 from robustlens.experiments.study import CIFAR10
 from robustlens.identity.code import UsersCode
 from robustlens.models import OWN, PROMPT
 from robustlens.registry.settings import differing
-from robustlens.runtime.traits import NO_CLASSIFIER
+from robustlens.runtime.reading.traits import NO_CLASSIFIER
 from robustlens.settings import Settings, own
 from robustlens.settings.trainings import Run, Where, read_sweep, trainings
 from robustlens.specs import Dataset, Model, Network, OwnImages, OwnModel, Start
@@ -60,7 +60,7 @@ class OwnStudy(UsersStudy):
             )
         return self._own[name]
 
-    def _dataset_for(self, model: own.Network, name: str, source: Checkpoint) -> Dataset:
+    def _dataset_for(self, model: own.ModelEntry, name: str, source: LocatedCheckpoint) -> Dataset:
         """A model that states how it takes its images gets a copy of its own."""
         described, fitting = self.settings.own.datasets, source.fitting(model)
         name = known_name("dataset", name, [*described, *DATASETS])
@@ -94,22 +94,22 @@ class OwnStudy(UsersStudy):
             )
         return list(groups.values())
 
-    def _described(self, name: str) -> tuple[str, own.Network | None]:
+    def _described(self, name: str) -> tuple[str, own.ModelEntry | None]:
         """Return a model's name in its own spelling, and its entry. RobustBench's have none."""
         described, published = self.settings.own.models, self.settings.robustbench.models
         name = known_name("model", name, [*described, *trainings(), *published])
         if name in described or name not in published:
-            return name, described.get(name) or own.Network(train=read_sweep(name))
+            return name, described.get(name) or own.ModelEntry(train=read_sweep(name))
         return name, None
 
     def _all_runs(
-        self, name: str, model: own.Network | None, dataset: str
+        self, name: str, model: own.ModelEntry | None, dataset: str
     ) -> list[tuple[Where, Network]]:
         if model is None:
             return [(Where(), self._published(name, dataset))]
         if model.start:
             return self._continued(name, model, dataset)
-        source = Checkpoint.of(name, model)
+        source = LocatedCheckpoint.of(name, model)
         data = self._dataset_for(model, dataset, source)
         if not model.train:
             return [(Where(), self._imported(name, model, data, source))]
@@ -126,7 +126,7 @@ class OwnStudy(UsersStudy):
         return self.imported(name)
 
     def _continued(
-        self, name: str, model: own.Network, dataset: str
+        self, name: str, model: own.ModelEntry, dataset: str
     ) -> list[tuple[Where, Network]]:
         """Each run starts from the other model, or from its run of the same seed."""
         lineage, (first, root) = [name], (name, model)
@@ -203,7 +203,7 @@ class OwnStudy(UsersStudy):
         return network
 
     def _trained(
-        self, name: str, model: own.Network, data: Dataset, source: Checkpoint
+        self, name: str, model: own.ModelEntry, data: Dataset, source: LocatedCheckpoint
     ) -> list[tuple[Run, Network]]:
         assert model.train is not None
         _check_has_training_images(name, data)
@@ -228,14 +228,16 @@ class OwnStudy(UsersStudy):
         except RobustlensError as error:
             raise RobustlensError(f"In the training of {name}: {error}") from None
 
-    def _finished(self, spec: Model, run: Run, model: own.Network, source: Checkpoint) -> Model:
+    def _finished(
+        self, spec: Model, run: Run, model: own.ModelEntry, source: LocatedCheckpoint
+    ) -> Model:
         """A mirrored digit or X-ray has another label, so a user's images must allow mirroring."""
         described = self.settings.own.datasets.get(spec.dataset.name)
         if described and described.mirror is None and spec.recipe.augment:
             spec = replace(spec, recipe=replace(spec.recipe, mirror=False))
         return with_current_code(replace(spec, extra=self._extra(run, model, source)))
 
-    def _extra(self, run: Run, model: own.Network, source: Checkpoint) -> Dataset | None:
+    def _extra(self, run: Run, model: own.ModelEntry, source: LocatedCheckpoint) -> Dataset | None:
         extra = self.completed(run).extra
         if not (extra and extra.share):
             return None
@@ -247,7 +249,7 @@ class OwnStudy(UsersStudy):
         return self._dataset_for(model, extra.dataset, source)
 
     def _imported(
-        self, name: str, model: own.Network, data: Dataset, source: Checkpoint
+        self, name: str, model: own.ModelEntry, data: Dataset, source: LocatedCheckpoint
     ) -> Network:
         if model.head == "linear":
             _check_has_training_images(name, data)
@@ -269,7 +271,7 @@ class OwnStudy(UsersStudy):
         )
 
 
-def _swept_keys(model: own.Network) -> list[str]:
+def _swept_keys(model: own.ModelEntry) -> list[str]:
     return ["arch"] * model.sweeps_arch + list(model.train.swept if model.train else ())
 
 
@@ -281,7 +283,7 @@ def _check_has_training_images(name: str, data: Dataset) -> None:
         )
 
 
-def _at_its_size(dataset: Dataset, images: own.Images) -> Dataset:
+def _at_its_size(dataset: Dataset, images: own.DatasetEntry) -> Dataset:
     if images.size:
         return replace(dataset, size=images.size)
     found = open_images(images.path, images.classes, images.split == "val")
@@ -291,7 +293,7 @@ def _at_its_size(dataset: Dataset, images: own.Images) -> Dataset:
     return replace(dataset, size=height)
 
 
-def _own_dataset(name: str, images: own.Images) -> tuple[Dataset, str]:
+def _own_dataset(name: str, images: own.DatasetEntry) -> tuple[Dataset, str]:
     found = open_images(images.path, images.classes, images.split == "val")
     named = images.classes or ()
     pairs = named.items() if isinstance(named, dict) else zip(named, range(len(named)), strict=True)

@@ -9,7 +9,7 @@ from typing import Any
 from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.layouts import Curves, Series, Statistic
-from robustlens.experiments.own.accuracies import ACCURACY, Accuracies, value_of
+from robustlens.experiments.own.accuracies import ACCURACY, AccuracyLayouts, value_of
 from robustlens.experiments.own.naming import CLEAN, plain
 from robustlens.experiments.own.study import Variant
 from robustlens.settings import own
@@ -34,7 +34,7 @@ class Point:
     accuracy: Statistic
 
 
-def along(accuracies: Accuracies, panel: own.CurvesPanel, x: str) -> Curves:
+def along(accuracies: AccuracyLayouts, panel: own.CurvesPanel, x: str) -> Curves:
     """A key that a model sweeps goes before an attack's setting of the same name."""
     variants, naming = accuracies.variants(panel), accuracies.naming
     swept = {key for variant in variants.values() for key in variant.swept}
@@ -65,7 +65,7 @@ def along(accuracies: Accuracies, panel: own.CurvesPanel, x: str) -> Curves:
 
 
 def _by_training(
-    accuracies: Accuracies,
+    accuracies: AccuracyLayouts,
     panel: own.CurvesPanel,
     variants: Mapping[str, Variant],
     key: str,
@@ -89,7 +89,7 @@ def _by_training(
 
 
 def _by_attack(
-    accuracies: Accuracies, panel: own.CurvesPanel, variants: Mapping[str, Variant], key: str
+    accuracies: AccuracyLayouts, panel: own.CurvesPanel, variants: Mapping[str, Variant], key: str
 ) -> Iterator[Point]:
     naming = accuracies.naming
     for choice in panel.attacks:
@@ -109,7 +109,7 @@ def _by_attack(
 
 
 def _by_epoch(
-    accuracies: Accuracies, panel: own.CurvesPanel, variants: Mapping[str, Variant]
+    accuracies: AccuracyLayouts, panel: own.CurvesPanel, variants: Mapping[str, Variant]
 ) -> Iterator[Point]:
     """Attacked training images stand beside the test images, so that overfitting shows."""
     attacks = accuracies.naming.attacks(panel.plain_attacks)

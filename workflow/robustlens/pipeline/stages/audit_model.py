@@ -4,10 +4,10 @@ import shutil
 
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
-from robustlens.evaluation.audit import Auditor
+from robustlens.evaluation.audits.auditor import Auditor
+from robustlens.evaluation.audits.records import AuditRecord
+from robustlens.evaluation.audits.threats import further_attack
 from robustlens.evaluation.citation import weights_hash
-from robustlens.evaluation.records import AuditRecord
-from robustlens.evaluation.threats import further_attack
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.plugins import keywords_of
 from robustlens.runtime.progress import Progress

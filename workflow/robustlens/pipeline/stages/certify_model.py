@@ -5,8 +5,8 @@ import shutil
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
 from robustlens.evaluation import Smoothing
-from robustlens.evaluation.certificates import Votes
-from robustlens.evaluation.smoothing import Certifier
+from robustlens.evaluation.certification.certificates import Votes
+from robustlens.evaluation.certification.smoothing import Certifier
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.progress import Progress
 from robustlens.specs.audits import Certification

@@ -13,9 +13,9 @@ from robustlens.bottleneck.taylor import expansion_errors
 from robustlens.datasets.images import read_images
 from robustlens.evaluation.stored import clean_and_attacked
 from robustlens.pipeline.stages.networks import load_network
-from robustlens.runtime.classifier import classifying
-from robustlens.runtime.devices import best_device, to_float_images
+from robustlens.runtime.hardware.devices import best_device, to_float_images
 from robustlens.runtime.progress import Progress
+from robustlens.runtime.reading.classifier import classifying
 from robustlens.specs import Distillation
 from robustlens.storage import create_hdf5, open_hdf5
 

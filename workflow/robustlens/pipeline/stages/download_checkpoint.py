@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from robustlens.models import robustbench
+from robustlens.models.loading import robustbench
 from robustlens.specs import RESULTS, Checkpoint
 from robustlens.storage import write_receipt
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from robustlens.datasets import archive_named
-from robustlens.datasets.sources import identify, locate
+from robustlens.datasets.public.sources import identify, locate
 from robustlens.errors import RobustlensError
 from robustlens.specs import Source
 from robustlens.storage import write_receipt

@@ -18,7 +18,7 @@ from robustlens.evaluation.accuracy import evaluate_batches, without_images
 from robustlens.evaluation.pools import usual_batch_size
 from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
 from robustlens.runtime.progress import Progress
-from robustlens.runtime.traits import traits_of
+from robustlens.runtime.reading.traits import traits_of
 from robustlens.specs import Evaluation
 from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_path
 

@@ -1,8 +1,8 @@
 """One model's answers on CIFAR-10-C or CIFAR-100-C."""
 
-from robustlens.datasets.corruptions import CorruptedImages
+from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.corruptions import corrupted_answers
+from robustlens.evaluation.audits.corruptions import corrupted_answers
 from robustlens.pipeline.stages.networks import load_network
 from robustlens.runtime.progress import Progress
 from robustlens.specs.audits import Corruptions

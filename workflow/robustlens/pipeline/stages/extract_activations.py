@@ -14,7 +14,7 @@ from robustlens.activations.store import FINAL, StoreWriter
 from robustlens.datasets.images import dataset_checksum, read_rows
 from robustlens.errors import RobustlensError
 from robustlens.pipeline.stages.networks import load_network
-from robustlens.runtime.devices import to_float_images
+from robustlens.runtime.hardware.devices import to_float_images
 from robustlens.runtime.progress import Progress
 from robustlens.runtime.sampling import choose_images, deal_batches
 from robustlens.specs import Extraction

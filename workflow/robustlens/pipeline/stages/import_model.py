@@ -14,18 +14,18 @@ from robustlens.evaluation.accuracy import outcomes
 from robustlens.evaluation.probing import fit_probe
 from robustlens.identity.code import UsersCode
 from robustlens.identity.reads import watching
-from robustlens.models import hub
-from robustlens.models.checkpoints import as_built, network_from
-from robustlens.models.heads import HEAD, Restricted
-from robustlens.models.robustbench import read_checkpoint
+from robustlens.models.heads.wrappers import HEAD, Restricted
+from robustlens.models.heads.zero_shot import zero_shot_head
+from robustlens.models.loading import hub
+from robustlens.models.loading.checkpoints import as_built, network_from
+from robustlens.models.loading.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
-from robustlens.models.zero_shot import zero_shot_head
 from robustlens.pipeline.stages.download_checkpoint import obtain
 from robustlens.pipeline.stages.networks import arguments_of
-from robustlens.runtime.classifier import classifying
-from robustlens.runtime.devices import best_device, channels_last, to_float_images
-from robustlens.runtime.inputs import check_takes
+from robustlens.runtime.hardware.devices import best_device, channels_last, to_float_images
 from robustlens.runtime.progress import Progress
+from robustlens.runtime.reading.classifier import classifying
+from robustlens.runtime.reading.inputs import check_takes
 from robustlens.specs import ImportedModel, OwnModel
 from robustlens.storage import WEIGHTS, open_hdf5, stamp, write_receipt
 

@@ -10,9 +10,9 @@ from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.evaluation.stored import clean_and_attacked
 from robustlens.pipeline.stages.networks import load_network
-from robustlens.runtime.classifier import classifying
-from robustlens.runtime.devices import best_device
+from robustlens.runtime.hardware.devices import best_device
 from robustlens.runtime.modes import constant_weights
+from robustlens.runtime.reading.classifier import classifying
 from robustlens.specs import Distillation, Inversion
 from robustlens.storage import create_hdf5, open_hdf5
 

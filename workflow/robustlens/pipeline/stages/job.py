@@ -10,15 +10,15 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from robustlens.cards import VISIBLE, reserve_gpu
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Audits, Layout
+from robustlens.gpu_choice import VISIBLE, reserve_gpu
 from robustlens.identity.reads import watching
 from robustlens.identity.sources import importing_from_here, is_users_file
-from robustlens.pipeline.freshness import lineage_now, record_path, sources_now
-from robustlens.pipeline.resources import processes, wants_gpu
-from robustlens.pipeline.revisions import plugins_of
-from robustlens.runtime.memory import is_out_of_memory
+from robustlens.pipeline.planning.resources import processes, wants_gpu
+from robustlens.pipeline.staleness.freshness import lineage_now, record_path, sources_now
+from robustlens.pipeline.staleness.revisions import plugins_of
+from robustlens.runtime.hardware.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Download, ImportedModel, OwnModel, Result
 from robustlens.storage import write_receipt
@@ -109,7 +109,7 @@ def _explanation(error: Exception) -> str:
 def _require_gpu() -> None:
     import torch
 
-    from robustlens.runtime.devices import why_no_gpu
+    from robustlens.runtime.hardware.devices import why_no_gpu
 
     if not torch.cuda.is_available():
         raise RobustlensError(

@@ -11,11 +11,11 @@ from robustlens.datasets.images import Images
 from robustlens.errors import RobustlensError
 from robustlens.identity.code import UsersCode, check_unedited
 from robustlens.models import OWN
-from robustlens.models.checkpoints import load_model
-from robustlens.pipeline.revisions import code_key
-from robustlens.runtime.checks import check_class_count
-from robustlens.runtime.classifier import count_classes
-from robustlens.runtime.devices import best_device, channels_last
+from robustlens.models.loading.checkpoints import load_model
+from robustlens.pipeline.staleness.revisions import code_key
+from robustlens.runtime.hardware.devices import best_device, channels_last
+from robustlens.runtime.reading.checks import check_class_count
+from robustlens.runtime.reading.classifier import count_classes
 from robustlens.specs import Model, Network, OwnModel, Result
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from robustlens.datasets import DATASETS, OWN_IMAGES
-from robustlens.datasets.class_names import as_outputs
 from robustlens.datasets.images import Contents, Split, write_dataset
-from robustlens.datasets.own import reopened
-from robustlens.datasets.pictures import Size, resized
+from robustlens.datasets.own.class_names import as_outputs
+from robustlens.datasets.own.collection import reopened
+from robustlens.datasets.own.pictures import Size, resized
 from robustlens.datasets.pixels import some_of
-from robustlens.datasets.sources import read_members
+from robustlens.datasets.public.sources import read_members
 from robustlens.pipeline.stages.download_dataset import obtain
+from robustlens.runtime.reading.traits import Traits, traits_of
 from robustlens.runtime.sampling import choose_images
-from robustlens.runtime.traits import Traits, traits_of
 from robustlens.specs import Dataset, Fitting
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
@@ -67,7 +67,9 @@ def _fitted(spec: Dataset, fitting: Fitting, data_dir: Path | None) -> Contents:
 def _traits(fitting: Fitting) -> Traits:
     if not (fitting.factory or fitting.location):
         return Traits()
-    from robustlens.models.checkpoints import as_built  # Other datasets do not wait for torch.
+    from robustlens.models.loading.checkpoints import (
+        as_built,  # Other datasets do not wait for torch.
+    )
 
     arguments = revealed(from_text(fitting.arguments))
     location = fitting.location or None

@@ -17,13 +17,13 @@ from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
 from robustlens.errors import RobustlensError
 from robustlens.identity.sources import importing_from_here
-from robustlens.pipeline.freshness import lineage_now
 from robustlens.pipeline.stages import job
 from robustlens.pipeline.stages.logs import log_file, start_logging
+from robustlens.pipeline.staleness.freshness import lineage_now
 from robustlens.runtime.progress import logger
 from robustlens.specs import Model
 from robustlens.storage.provenance import recording
-from robustlens.training.processes import Processes, joined
+from robustlens.training.step.processes import Processes, joined
 
 Work = Callable[[Model, torch.device, Processes], None]
 

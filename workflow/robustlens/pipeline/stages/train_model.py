@@ -6,12 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robustlens.datasets.class_names import labels_among
 from robustlens.datasets.images import Images, dataset_checksum, read_images
+from robustlens.datasets.own.class_names import labels_among
 from robustlens.errors import RobustlensError
 from robustlens.identity.code import UsersCode, check_unedited, context_of
 from robustlens.identity.reads import CONTEXT, changes_in, note_context, recorded_reads, watching
-from robustlens.models import hub
+from robustlens.models.loading import hub
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Model
 from robustlens.specs.encoding import short_hash
@@ -24,12 +24,12 @@ from robustlens.storage import (
     write_text,
 )
 from robustlens.training import users_code_in, with_current_code
-from robustlens.training.activity import exclusive
+from robustlens.training.run.activity import exclusive
 
 if TYPE_CHECKING:
     import torch
 
-    from robustlens.training.processes import Processes
+    from robustlens.training.step.processes import Processes
 
 
 def run(spec: Model) -> None:
@@ -83,8 +83,8 @@ def _check_finished(spec: Model) -> None:
 
 def _train(spec: Model) -> None:
     # Imported here, because confirming a finished model should not wait seconds for torch.
-    from robustlens.runtime.devices import best_device
-    from robustlens.training.processes import ALONE
+    from robustlens.runtime.hardware.devices import best_device
+    from robustlens.training.step.processes import ALONE
 
     check_unedited(f"The code that trains {spec.folder}", spec.code, with_current_code(spec).code)
     if spec.start and spec.start.factory:
@@ -103,7 +103,7 @@ def _train(spec: Model) -> None:
 
 
 def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> None:
-    from robustlens.training.run import train
+    from robustlens.training.run.loop import train
 
     data = read_images(spec.dataset.path, "train")
     validation = read_images(spec.dataset.path, "test", spec.recipe.validated)

@@ -4,7 +4,7 @@ import numpy as np
 
 from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import read_images
-from robustlens.evaluation.transfer import transfer_batches
+from robustlens.evaluation.audits.transfer import transfer_batches
 from robustlens.pipeline.stages.networks import classes_of, load_network
 from robustlens.specs.audits import Transfer
 from robustlens.storage import create_hdf5

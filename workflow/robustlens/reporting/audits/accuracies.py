@@ -10,10 +10,10 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS, BALLS
-from robustlens.datasets.corruptions import CORRUPTIONS, SEVERITIES
+from robustlens.datasets.public.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.errors import RobustlensError
+from robustlens.evaluation.audits.records import OWN, AuditRecord, Shares
 from robustlens.evaluation.citation import Citation
-from robustlens.evaluation.records import OWN, AuditRecord, Shares
 from robustlens.registry.settings import read_number
 from robustlens.reporting.audits.checks import checks_of
 from robustlens.reporting.statistics import wilson

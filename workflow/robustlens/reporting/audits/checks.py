@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustlens.evaluation.records import OWN, TRANSFER, UNMASKED, AuditRecord
+from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, AuditRecord
 
 TOLERATED = 0.01  # the share of images in which an attack may beat one that should be stronger
 UNDERFLOW = 87  # the margin from which float32 has no normal number for a rival's probability

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
 from robustlens.evaluation import PGD_STEPS
-from robustlens.evaluation.records import OWN, TRANSFER, UNMASKED, Shares
+from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, Shares
 from robustlens.reporting.audits.accuracies import (
     CLEAN,
     WORST,

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
-from robustlens.evaluation.certificates import Votes
+from robustlens.evaluation.certification.certificates import Votes
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.plots import canvas
 

@@ -15,7 +15,7 @@ from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing
 from robustlens.reporting.plots.heatmaps import colours_of
 from robustlens.similarity import MEASURES, MeasureKind
-from robustlens.similarity.many import Closer
+from robustlens.similarity.many_models import Closer
 from robustlens.storage import open_hdf5
 
 MOST_ANNOTATED = 12  # models; with more, the numbers would not fit their cells

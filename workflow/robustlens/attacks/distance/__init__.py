@@ -1,0 +1,1 @@
+"""Attacks that have no budget, and look for the smallest change that fools a model."""

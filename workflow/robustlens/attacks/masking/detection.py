@@ -1,0 +1,119 @@
+"""Whether images withstood an attack only because the gradient was of no use to it."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Generator, Tensor, nn
+
+from robustlens.attacks.search.geometry import direction
+from robustlens.attacks.search.losses import margins_of
+from robustlens.attacks.search.randomness import uniform
+from robustlens.errors import UnmeasurableError
+from robustlens.runtime.hardware.memory import is_out_of_memory
+
+FEWEST, MOST = 8, 32  # images of a batch that are examined
+JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
+NUDGE = 1e-4  # so short that a sound network is linear along it
+LEAST_COSINE = 0.2  # of the gradients before and after the jitter; a ResNet-50 has about 0.6
+REMEDY = (
+    "so an attack would overstate its robustness. Remove the step that rounds, saturates or breaks "
+    "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach(). An audit "
+    "gets round it."
+)
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What is wrong with the gradient, for `count` of the `examined` images."""
+
+    text: str
+    count: int
+    examined: int
+    is_absent: bool  # whether there is no gradient to follow, or else a misleading one
+
+
+def has_gradient(model: nn.Module, images: Tensor) -> bool:
+    try:
+        _margins_and_slopes(model, images[:1], images.new_zeros(1, dtype=torch.long))
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        return False
+    return True
+
+
+def check_has_gradient(model: nn.Module, images: Tensor) -> None:
+    if not has_gradient(model, images):
+        raise UnmeasurableError(
+            "The model gives no gradient for its input, and this attack needs one. Remove "
+            "torch.no_grad() and detach() from its forward pass, or audit it."
+        )
+
+
+@torch.no_grad()
+def check_gradient(
+    model: nn.Module,
+    images: Tensor,
+    attacked: Tensor,
+    labels: Tensor,
+    logits: Tensor,
+    is_random: bool,
+) -> None:
+    """Examine some of the images that withstood. `logits` are those of the `attacked` images."""
+    examined = min(max(len(images) // 8, FEWEST), MOST)
+    rows = torch.where(logits.argmax(1) == labels)[0][:examined]
+    batch = images[rows], attacked[rows], labels[rows]
+    for fault in gradient_faults(model, *batch, logits, is_random) if len(rows) else ():
+        raise UnmeasurableError(
+            f"For {fault.count} of {fault.examined} images that withstood the attack, the "
+            f"model's gradient {fault.text}, {REMEDY}"
+        )
+
+
+@torch.no_grad()
+def gradient_faults(
+    model: nn.Module,
+    images: Tensor,
+    attacked: Tensor,
+    labels: Tensor,
+    logits: Tensor,
+    is_random: bool,
+) -> list[Fault]:
+    """`logits` are those of any images. They show the model's scale, and whether it is constant."""
+    jitter = uniform(images.shape, images, Generator().manual_seed(0), -JITTER, JITTER)
+    (margins, slopes), (moved, near_slopes), (_, end_slopes) = (
+        _margins_and_slopes(model, one, labels)
+        for one in (images, (images + jitter).clamp(0, 1), attacked)
+    )
+    nudged = margins_of(model((images - NUDGE * slopes.sign().view_as(images)).clamp(0, 1)), labels)
+    rounding = 1e-5 * logits.abs().amax(1).median()
+    is_constant = (logits == logits[:1]).all() & (moved == margins).all() & (len(logits) > 1)
+    is_flat = ~(slopes.any(1) | end_slopes.any(1))
+    cosines = F.cosine_similarity(direction(slopes), direction(near_slopes))
+    faults = {
+        "is not finite": ~(slopes.isfinite() & end_slopes.isfinite()).all(1),
+        "is zero": is_flat & ~is_constant,
+        "is far too small for the way its output changes": (
+            (moved - margins).abs() > 3 * JITTER * slopes.abs().sum(1) + rounding
+        ),
+        "is noise, which one grey level turns another way": (cosines < LEAST_COSINE) & ~is_flat,
+        "points the wrong way": nudged > margins + rounding,
+    }
+    # The last three can happen to a sound network at a kink, but not to half of its images.
+    # They compare two passes, which says nothing of a random model.
+    shares = (0, 0.05) if is_random else (0, 0.05, 0.5, 0.5, 0.5)
+    counts = torch.stack(list(faults.values())).sum(1).tolist()
+    return [
+        Fault(text, count, len(images), is_absent=share < 0.5)
+        for text, count, share in zip(faults, counts, shares, strict=False)
+        if count > share * len(images)
+    ]
+
+
+def _margins_and_slopes(model: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    with torch.enable_grad():
+        variable = images.detach().requires_grad_()
+        margins = margins_of(model(variable.clone()), labels)
+        (slopes,) = torch.autograd.grad(margins.sum(), variable, materialize_grads=True)
+    return margins.detach(), slopes.flatten(1)

@@ -1,0 +1,1 @@
+"""The parts that attacks share as they search: the model, losses, random draws and restarts."""

@@ -1,0 +1,1 @@
+"""Attacks that stay within a budget: one module for each kind of threat."""

@@ -1,0 +1,1 @@
+"""Reading a user's own images, from class folders or from an .npz file."""

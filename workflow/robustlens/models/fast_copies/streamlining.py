@@ -1,0 +1,43 @@
+"""Whether a network is plainly one of ours, and so safe to run in another memory layout."""
+
+import copy
+
+import torch
+from torch import nn
+
+from robustlens.runtime.hardware.devices import channels_last, device_of
+
+PLAIN_LAYERS = (
+    *(nn.Sequential, nn.Conv2d, nn.BatchNorm2d, nn.Linear),
+    *(nn.ReLU, nn.SiLU, nn.MaxPool2d, nn.AdaptiveAvgPool2d, nn.Identity),
+)
+
+
+def is_ours(module: nn.Module) -> bool:
+    """A user's subclass may compute anything, and a head may wrap anything, so neither counts."""
+    home = type(module).__module__
+    return home.startswith(("robustlens.models.networks.", "robustlens.models.fast_copies."))
+
+
+def is_plain(network: nn.Module) -> bool:
+    """Whether it is one of our architectures, and the user has changed nothing but its weights."""
+    return is_ours(network) and all(
+        (is_ours(module) or type(module) in PLAIN_LAYERS) and is_untouched(module)
+        for module in network.modules()
+    )
+
+
+def is_untouched(module: nn.Module) -> bool:
+    """A user's hook or own `forward` may depend on the layout, or on a layer."""
+    hooks = module._forward_hooks, module._forward_pre_hooks, module._backward_hooks
+    is_hooked = any(hooks) or module._backward_pre_hooks or module._compiled_call_impl
+    return not is_hooked and "forward" not in vars(module)
+
+
+def streamlined(network: nn.Module) -> nn.Module:
+    """A channels-last copy in evaluation mode, or the network itself unless it is plainly ours."""
+    if not is_plain(network):
+        return network
+    with torch.inference_mode(False):
+        twin = copy.deepcopy(network).eval().requires_grad_(False)
+        return channels_last(twin, device_of(twin, torch.device("cpu")))

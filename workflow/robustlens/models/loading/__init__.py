@@ -1,0 +1,1 @@
+"""Loading a network from a checkpoint, a factory, a model hub or RobustBench."""

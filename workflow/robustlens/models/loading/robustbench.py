@@ -1,0 +1,68 @@
+"""RobustBench's WideResNet checkpoints, under our layer names."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from robustlens.errors import RobustlensError
+from robustlens.models.loading.weight_files import NoCheckpointError, read_weights
+from robustlens.storage.downloads import download
+
+DRIVE_URL = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
+STANDARDISATION = ("mu", "sigma", "mean", "std")  # kept in the config, because files omit them
+NEVER_READ = "sub_block1."
+
+DEEPMIND_NAMES = (
+    (r"^init_conv\.", "conv1."),
+    (r"^batchnorm\.", "bn1."),
+    (r"^logits\.", "fc."),
+    (r"^layer\.0\.block\.", "block1.layer."),
+    (r"^layer\.1\.block\.", "block2.layer."),
+    (r"^layer\.2\.block\.", "block3.layer."),
+    (r"\.batchnorm_0\.", ".bn1."),
+    (r"\.batchnorm_1\.", ".bn2."),
+    (r"\.conv_0\.", ".conv1."),
+    (r"\.conv_1\.", ".conv2."),
+    (r"\.shortcut\.", ".convShortcut."),
+)
+
+
+def obtain(key: str, threat: str, drive_id: str, folders: Sequence[Path], downloads: Path) -> Path:
+    """Find a checkpoint in one of `folders`, laid out as RobustBench does, or else download it."""
+    relative = Path("cifar10", threat, f"{key}.pt")
+    for folder in folders:
+        if (folder / relative).exists():
+            return folder / relative
+    home = f"DIR/models/{relative}, where DIR is data_dir or, for load_model, the working directory"
+    url = DRIVE_URL.format(drive_id)
+    # RobustBench publishes no checksums. In the pipeline, the accuracy stands in for one.
+    path = download([url], None, downloads / relative, home)
+    try:
+        read_checkpoint(path)
+    except NoCheckpointError as error:
+        path.unlink()  # Over its quota, Drive sends a web page, which must not block the next try.
+        raise RobustlensError(
+            f"{url} sent no checkpoint, but perhaps a web page about its quota. Try again later, "
+            f"or fetch it in a browser and save it as {home}."
+        ) from error
+    return path
+
+
+def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    weights, _ = read_weights(path)
+    named = {
+        key.removeprefix("module.").removeprefix("model."): one for key, one in weights.items()
+    }
+    return {name: tensor for name, tensor in named.items() if name not in STANDARDISATION}
+
+
+def under_our_names(weights: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
+    renamed = {}
+    for name, tensor in weights.items():
+        for pattern, replacement in DEEPMIND_NAMES if arch.startswith("dm-") else ():
+            name = re.sub(pattern, replacement, name)
+        if not name.startswith(NEVER_READ):
+            renamed[name] = tensor
+    return renamed

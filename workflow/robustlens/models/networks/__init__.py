@@ -1,0 +1,1 @@
+"""The architectures that robustlens can build by name."""

@@ -1,0 +1,1 @@
+"""What the commands report about a folder of results and about the host."""

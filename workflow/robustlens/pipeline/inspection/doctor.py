@@ -1,0 +1,112 @@
+"""Whether this host's device computes what the CPU does, and what to do where it does not."""
+
+import copy
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+import psutil
+import torch
+from torch import Generator, Tensor, nn
+
+from robustlens import attacks
+from robustlens.analyses.comparison import compare
+from robustlens.attacks.search.losses import margins_of
+from robustlens.gpu_choice import of_each_card, visible_cards
+from robustlens.models.networks.building import build
+from robustlens.runtime.hardware.devices import best_device, why_no_gpu
+from robustlens.runtime.hardware.memory import GB
+from robustlens.runtime.modes import measuring, private_random_state
+from robustlens.storage.provenance import hardware
+from robustlens.training.run.trainer import COMPILE_FROM_STEPS, Speedups
+from robustlens.training.step.soundness import FAULTY, Outcome, check_plain_step, check_speedup
+
+REFERENCE = "the CPU in float64"
+NO_KERNEL = "For a V100 or an older GPU, install a build of PyTorch for CUDA 12."
+
+
+@dataclass
+class Examination:
+    """`lines` are for a reader. A speedup that cannot run is no fault: training does without."""
+
+    lines: list[str] = field(default_factory=list)
+    is_sound: bool = True
+
+    def note(self, outcome: Outcome, is_optional: bool = False) -> None:
+        is_absent = is_optional and outcome.gap is None
+        verdict = "ok" if outcome.agrees else "absent" if is_absent else "FAILED"
+        self.is_sound &= outcome.agrees or is_absent
+        self.lines.append(f"{verdict:<7} {outcome.evidence}")
+        self.lines += [] if outcome.agrees else [f"{'':<7} {outcome.remedy}"]
+
+
+def examine(wants_gpu: bool) -> Examination:
+    """A GPU is also wanted wherever the driver shows one."""
+    found = Examination(list(_facts(device := best_device())))
+    if device.type != "cuda" and (wants_gpu or visible_cards()):
+        found.note(Outcome("The GPU", "", None, 0, why_no_gpu(), "PyTorch finds none"))
+        return found
+    try:
+        with private_random_state(device):
+            for outcome in _check_measurements(device):
+                found.note(outcome)
+        if device.type == "cuda":
+            found.note(check_plain_step(device))
+    except RuntimeError as error:
+        cause = str(error).strip().partition("\n")[0]
+        remedy = NO_KERNEL if "no kernel image" in cause else FAULTY
+        found.note(Outcome("A network", "", None, 0, remedy, cause))
+        return found
+    for key, is_used in vars(Speedups.usual(device, COMPILE_FROM_STEPS)).items():
+        if is_used:
+            found.note(check_speedup(device, key), is_optional=True)
+    return found
+
+
+def _facts(device: torch.device) -> Iterator[str]:
+    build = f"for CUDA {torch.version.cuda}" if torch.version.cuda else "without CUDA"
+    memory = f"{psutil.virtual_memory().total / GB:,.1f} GB on the host"
+    name = f"the CPU ({hardware()}), {torch.get_num_threads()} threads"
+    if device.type == "cuda":
+        card = torch.cuda.get_device_properties(device)
+        name = f"{card.name}, compute capability {card.major}.{card.minor}"
+        memory = f"{card.total_memory / GB:,.1f} GB on the card, {memory}"
+    native = "with" if Speedups.usual(device, 0).bfloat16 else "without"
+    yield f"Device: {name}, {native} native bfloat16"
+    yield f"Driver: {next(iter(of_each_card('driver_version')), 'none found')}"
+    yield f"PyTorch: {torch.__version__}, {build}"
+    yield f"Memory: {memory}"
+
+
+@torch.no_grad()
+def _check_measurements(device: torch.device) -> Iterator[Outcome]:
+    torch.default_generator.manual_seed(0)
+    network, images = build("wrn-16-1").eval(), torch.rand(16, 3, 32, 32)
+    exact, placed = copy.deepcopy(network).double(), copy.deepcopy(network).to(device)
+    labels = exact(images.double()).argmax(1)
+
+    def logits(model: nn.Module, inputs: Tensor) -> Tensor:
+        with measuring(model):
+            return torch.as_tensor(model(inputs)).cpu()
+
+    def similarity(model: nn.Module, inputs: Tensor) -> Tensor:
+        return torch.from_numpy(np.asarray(compare(model, model, inputs, progress=False).values))
+
+    def attacking(name: str) -> Callable[[nn.Module, Tensor], Tensor]:
+        def loss_of_margin(model: nn.Module, inputs: Tensor) -> Tensor:
+            attack = attacks.make(name, eps=0.5 / 255, steps=3)
+            found = attack(model, inputs, labels, Generator().manual_seed(0)).cpu().double()
+            before, after = (margins_of(exact(one), labels) for one in (images.double(), found))
+            return (before - after).sum()
+
+        return loss_of_margin
+
+    for name, measure, tolerance in (
+        ("A network's output", logits, 1e-4),
+        ("CKA", similarity, 1e-4),
+        ("PGD", attacking("linf"), 0.1),
+        ("APGD", attacking("apgd-ce"), 0.1),
+    ):
+        found, expected = measure(placed, images.to(device)), measure(exact, images.double())
+        gap = ((found - expected).abs().max() / expected.abs().max()).nan_to_num(torch.inf)
+        yield Outcome(name, REFERENCE, float(gap), tolerance, FAULTY)

@@ -1,0 +1,1 @@
+"""Estimates of what each job costs, made before it runs."""

@@ -1,0 +1,123 @@
+"""A network's size, as torch counts it.
+
+The counts of the scales' networks are shipped, so that planning them never waits for torch.
+"""
+
+import json
+import warnings
+from contextlib import suppress
+from dataclasses import astuple, dataclass
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from robustlens.identity.sources import importing_from_here
+from robustlens.models import OWN, family_of
+from robustlens.specs import Model, Network, OwnModel, Start
+from robustlens.specs.arguments import from_text
+from robustlens.specs.credentials import revealed
+
+if TYPE_CHECKING:
+    from torch import nn
+
+SHIPPED = Path(__file__).with_name("sizes.json")  # `make release-record` writes it
+STAND_IN = "resnet-18"
+
+
+@dataclass(frozen=True)
+class Size:
+    """All but `weights` and `taps` are for one image."""
+
+    weights: int
+    taps: int
+    flops: int  # of a forward pass
+    values: int  # in all taps together
+    widest: int  # values in the largest tap
+    last: int  # values in the last feature map
+    # In bytes of float32: the fields of `runtime.footprint.Footprint`.
+    saved: int
+    saved_between: int
+    saved_in_a_block: int
+
+
+@dataclass(frozen=True)
+class Foreign:
+    """A user's network: what a factory builds, or else the pretrained model at `location`."""
+
+    factory: str | None
+    arguments: str
+    location: str
+
+
+Subject = str | Foreign  # or one of our architectures
+
+
+def subject_of(model: Network) -> Subject:
+    origin = model.start if isinstance(model, Model) else model
+    if model.arch != OWN or not isinstance(origin, Start | OwnModel):
+        return model.arch
+    return Foreign(origin.factory, origin.arguments, "" if origin.factory else origin.location)
+
+
+def network_of(subject: Subject) -> "nn.Module":
+    from robustlens.models.loading.checkpoints import as_built
+    from robustlens.models.networks.building import build
+
+    if isinstance(subject, str):
+        return build(subject)
+    arguments = revealed(from_text(subject.arguments))
+    location = subject.location or None
+    return as_built(location, None, subject.factory, arguments, None, None, is_final=False)[0]
+
+
+def usable(subject: Subject, side: int) -> Subject:
+    """A network that cannot be built or run here is costed as another. Its own job says why."""
+    return subject if isinstance(subject, str) or _counted_or_none(subject, side) else STAND_IN
+
+
+@cache
+def _counted_or_none(subject: Foreign, side: int) -> Size | None:
+    with suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return count(subject, side)
+    return None
+
+
+@cache
+def size_at(arch: Subject, side: int) -> Size:
+    if isinstance(arch, Foreign):
+        return _counted_or_none(arch, side) or size_at(STAND_IN, side)
+    shipped = json.loads(SHIPPED.read_bytes()).get(f"{arch} at {side}")
+    return Size(**shipped) if shipped else count(arch, side)
+
+
+def count(arch: Subject, side: int) -> Size:
+    """Ours are built on the meta device, which has shapes and computes nothing."""
+    import torch
+    from torch.utils.flop_counter import FlopCounterMode
+
+    from robustlens.activations.selection import chosen_modules
+    from robustlens.runtime.hardware.footprint import footprint
+    from robustlens.runtime.reading.inputs import as_taken
+    from robustlens.runtime.reading.outputs import main_tensor
+
+    outputs = []
+    with torch.device("meta" if isinstance(arch, str) else "cpu"), importing_from_here():
+        network = network_of(arch).eval()
+        if isinstance(arch, str):
+            channels, side = family_of(arch).only_takes or (3, side)
+            image = torch.empty(1, channels, side, side)
+        else:
+            image = as_taken(network, torch.zeros(1, 3, side, side))
+        saved = footprint(network, network, image)
+        for layer in chosen_modules(network, None).values():
+            layer.register_forward_hook(
+                lambda _layer, _inputs, output: outputs.append(main_tensor(output))
+            )
+        with FlopCounterMode(display=False) as counter:
+            network(image)
+    shapes = [output.shape for output in outputs if output is not None]
+    values = [shape.numel() for shape in shapes]
+    maps = [shape.numel() for shape in shapes if shape[2:].numel() > 1]
+    weights = sum(map(torch.numel, network.parameters()))
+    counts = len(shapes), counter.get_total_flops(), sum(values), max(values), (maps or values)[-1]
+    return Size(weights, *counts, *astuple(saved))

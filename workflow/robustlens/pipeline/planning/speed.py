@@ -1,0 +1,115 @@
+"""How long each kind of operation takes on this device, from a short measurement."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import nn
+
+from robustlens import attacks, specs
+from robustlens.attacks.masking.detection import has_gradient
+from robustlens.attacks.search.losses import lead
+from robustlens.attacks.search.victim import Victim
+from robustlens.datasets.images import Images
+from robustlens.evaluation.pools import POOLED_ON_A_GPU
+from robustlens.identity.sources import importing_from_here
+from robustlens.models.fast_copies.choosing import Forms, fastest_form
+from robustlens.models.heads.wrappers import Encoder
+from robustlens.pipeline.planning.costs import Operation
+from robustlens.pipeline.planning.sizes import network_of, size_at
+from robustlens.runtime.modes import measuring, private_generators
+from robustlens.runtime.reading.inputs import as_taken
+from robustlens.training.run.trainer import Trainer
+
+CPU_FLOPS = 2e10  # in the forward pass of a measured batch, which keeps a wide network's short
+STEPS = 2  # of a measured attack
+
+
+@cache
+def seconds_each(operation: Operation, device: torch.device) -> float:
+    with private_generators(device), importing_from_here():
+        match operation.kind:
+            case "training":
+                return _training(operation, device)
+            case "searching" | "measuring":
+                return _measuring(operation, device)
+            case "rendering":
+                trivial = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+                return _attack_step(str(operation.subject), trivial, operation, device)
+            case "product":
+                matrix = torch.ones(1024, 1024, device=device)
+                return _timed(lambda: float((matrix @ matrix)[0, 0])) / (2 * 1024**3)
+            case "elementwise":
+                values = np.ones(2**22, np.float32)
+                return _timed(lambda: 2 * values.astype(np.float64) + values) / len(values)
+
+
+@cache
+def seconds_to_start(with_torch: bool) -> float:
+    stage = "evaluate_attack" if with_torch else "plot_figure"
+    started = time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-P", "-c", f"import robustlens.pipeline.stages.{stage}"], check=True
+    )
+    return time.perf_counter() - started
+
+
+def _timed(work: Callable[[], object]) -> float:
+    """The faster of two runs after a first, which warms up. `work` waits for the device."""
+    durations = []
+    for _ in range(3):
+        started = time.perf_counter()
+        work()
+        durations.append(time.perf_counter() - started)
+    return min(durations[1:])
+
+
+def _batch_size(operation: Operation, device: torch.device) -> int:
+    usual = 128 if operation.side <= 64 else 32
+    if device.type == "cuda" or operation.kind == "rendering":
+        return usual
+    return int(np.clip(CPU_FLOPS / size_at(operation.subject, operation.side).flops, 4, usual))
+
+
+def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.device) -> float:
+    count, attack = _batch_size(operation, on), attacks.make(name, steps=STEPS)
+    images = torch.rand(count, 1, operation.side, operation.side, device=on).repeat(1, 3, 1, 1)
+    images = images.contiguous(memory_format=torch.channels_last)
+    labels = torch.zeros(count, dtype=torch.long, device=on)
+    return _timed(lambda: float(attack(network, images, labels).sum())) / (count * STEPS)
+
+
+def _measuring(operation: Operation, device: torch.device) -> float:
+    network = network_of(operation.subject).to(device).eval().requires_grad_(False)
+    count, side = _batch_size(operation, device), operation.side
+    count *= POOLED_ON_A_GPU if device.type == "cuda" else 1
+    images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
+    embedding, labels = Encoder(network), torch.zeros(count, dtype=torch.long, device=device)
+    with measuring(network):  # An embedding costs what logits do, and any network has one.
+        form = fastest_form(embedding, images, may_round=operation.kind == "searching")
+        victim = Victim(embedding, Forms(embedding).of(form.network))
+        if not has_gradient(embedding, images):
+            return _timed(lambda: float(victim.logits(images).sum())) / count
+        return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)
+
+
+def _training(operation: Operation, device: torch.device) -> float:
+    batch, side = _batch_size(operation, device), operation.side
+    count = batch * (8 if device.type == "cuda" else 1)  # enough steps to record a CUDA graph
+    pixels = (
+        np.random.default_rng(0).integers(0, 256, (count, side, side, 1), np.uint8).repeat(3, 3)
+    )
+    ids = np.arange(count)
+    data = Images(pixels, ids % 2, ids, tuple("0123456789"), True, "")
+    recipe = specs.Recipe(1, batch, "cosine", 1e-4, 0.9, 0, 1)
+    dataset = specs.Dataset("noise", size=side, own=specs.OwnImages("", complete=False))
+    spec, network = (
+        specs.Model(dataset, "", recipe, specs.Objective(), 0),
+        network_of(operation.subject),
+    )
+    trainer = Trainer(spec, data, device, network=network)
+    return _timed(lambda: trainer.train_epoch(1, lambda: None)) / (3 * count)

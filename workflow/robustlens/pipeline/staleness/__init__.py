@@ -1,0 +1,1 @@
+"""Deciding whether a stored result is current and undamaged."""

@@ -1,0 +1,1 @@
+"""Reading any user's model, images and labels in one standard form."""

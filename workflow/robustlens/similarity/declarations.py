@@ -1,0 +1,175 @@
+"""Declares each similarity measure."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from robustlens.registry import Registry
+from robustlens.registry.settings import Setting
+
+if TYPE_CHECKING:
+    pass
+
+from robustlens.similarity.kind import MeasureKind
+
+BATCH_SIZE = 1024  # of CKA, as in Cianfarani et al. 2022
+SVCCA_COMPONENTS = 20  # as in their code
+
+
+def _of_grams(label: str, code: str, invariant: str, **facts: Any) -> MeasureKind:
+    """A measure that notices a translation needs the uncentred Gram matrix."""
+    gram = "centred" if "T" in invariant else "uncentred"
+    usual: dict[str, Any] = {
+        "features": None,
+        "decomposes_pairs": code.startswith("shapes"),
+        "gram": gram,
+    }
+    return MeasureKind(label, f"robustlens.similarity.{code}", invariant=invariant, **usual | facts)
+
+
+def _of_units(label: str, function: str, invariant: str, **facts: Any) -> MeasureKind:
+    usual: dict[str, Any] = {"features": "pooled", "decomposes_pairs": False}
+    return MeasureKind(
+        label, f"robustlens.similarity.units:{function}", invariant=invariant, **usual | facts
+    )
+
+
+def _distance(highest: float | None = None, **facts: Any) -> dict[str, Any]:
+    return {"is_distance": True, "highest": highest, **facts}
+
+
+_K: dict[str, Any] = {"settings": {"k": Setting(int, 10)}, "revision": 2}
+
+MEASURES = Registry(
+    "metric",
+    {
+        "cka": MeasureKind(
+            "CKA", "robustlens.similarity.alignment:Cka", features=None, invariant="OPST"
+        ),
+        "cka-biased": _of_grams("Biased CKA", "distances:biased_cka", "OPST", flattered=True),
+        "cca": MeasureKind(
+            "CCA",
+            "robustlens.similarity.subspaces:Cca",
+            features="pooled",
+            decomposes_pairs=False,
+            revision=2,
+            invariant="OPSTL",
+            flattered=True,
+        ),
+        "svcca": MeasureKind(
+            "SVCCA",
+            "robustlens.similarity.subspaces:Svcca",
+            {"components": Setting(int, SVCCA_COMPONENTS), "variance": Setting(float)},
+            decomposes_pairs=False,
+            revision=2,
+            invariant="OPST",
+        ),
+        "pwcca": MeasureKind(
+            "PWCCA",
+            "robustlens.similarity.subspaces:Pwcca",
+            features="pooled",
+            decomposes_pairs=False,
+            revision=2,
+            invariant="PST",
+            flattered=True,
+        ),
+        "procrustes": MeasureKind(
+            "Procrustes (2 - d)",
+            "robustlens.similarity.subspaces:Procrustes",
+            highest=2.0,
+            invariant="OPST",
+            flattered=True,
+        ),
+        "same-class": MeasureKind(
+            "Same-class share",
+            "robustlens.similarity.alignment:SameClassShare",
+            features=None,
+            invariant="OPST",
+        ),
+        "jaccard": _of_grams("Jaccard", "neighbours:jaccard", "OPS", **_K),
+        "mutual-knn": _of_grams("Mutual k-NN", "neighbours:mutual_knn", "OPS", **_K),
+        "cknna": _of_grams("CKNNA", "neighbours:cknna", "OPS", **_K),
+        "rank-similarity": _of_grams("Rank similarity", "neighbours:rank_similarity", "OPS", **_K),
+        "second-order-cosine": _of_grams(
+            "Second-order cosine", "neighbours:second_order_cosine", "OPS", flattered=True, **_K
+        ),
+        "distance-correlation": _of_grams(
+            "Distance correlation", "distances:distance_correlation", "OPST", flattered=True
+        ),
+        "distance-correlation-unbiased": _of_grams(
+            "Unbiased squared distance correlation",
+            "distances:unbiased_distance_correlation",
+            "OPST",
+        ),
+        "rsa": _of_grams("RSA", "distances:rsa", "PS", lowest=-1, revision=2),
+        "rsm-difference": _of_grams(
+            "RSM difference",
+            "distances:rsm_difference",
+            "OPT",
+            **_distance(decomposes_pairs=True, flattered=True),
+        ),
+        "imd": _of_grams("IMD", "distances:imd", "OPST", **_distance(revision=2)),
+        "magnitude-difference": _of_grams(
+            "Magnitude difference", "distances:magnitude_difference", "OP", **_distance()
+        ),
+        "concentricity-difference": _of_grams(
+            "Concentricity difference", "distances:concentricity_difference", "OPS", **_distance(2)
+        ),
+        "uniformity-difference": _of_grams(
+            "Uniformity difference", "distances:uniformity_difference", "OPT", **_distance()
+        ),
+        "angular-shape": _of_grams(
+            "Angular shape",
+            "shapes:angular_shape",
+            "OPST",
+            **_distance(math.pi / 2, flattered=True),
+        ),
+        "orthogonal-procrustes": _of_grams(
+            "Orthogonal Procrustes",
+            "shapes:orthogonal_procrustes",
+            "OPST",
+            **_distance(2**0.5, flattered=True),
+        ),
+        "size-and-shape": _of_grams(
+            "Size and shape", "shapes:size_and_shape", "OPT", **_distance(flattered=True)
+        ),
+        "aligned-cosine": _of_grams(
+            "Aligned cosine", "shapes:aligned_cosine", "OPS", lowest=-1, flattered=True
+        ),
+        "linear-regression": _of_grams(
+            "Linear regression", "shapes:linear_regression", "OPST", flattered=True
+        ),
+        "gulp": _of_grams(
+            "GULP",
+            "shapes:gulp",
+            "OPSTL",
+            **_distance(settings={"ridge": Setting(float, 0.0)}, flattered=True),
+        ),
+        "eigenspace-overlap": _of_grams(
+            "Eigenspace overlap", "shapes:eigenspace_overlap", "OPSL", flattered=True, revision=2
+        ),
+        "hard-correlation": _of_units(
+            "Hard correlation match",
+            "hard_correlation",
+            "PST",
+            lowest=-1,
+            flattered=True,
+            revision=2,
+        ),
+        "soft-correlation": _of_units(
+            "Soft correlation match",
+            "soft_correlation",
+            "PST",
+            lowest=-1,
+            flattered=True,
+            revision=2,
+        ),
+        "permutation-procrustes": _of_units(
+            "Permutation Procrustes", "permutation_procrustes", "P", **_distance(flattered=True)
+        ),
+        "disagreement": _of_units(
+            "Disagreement", "disagreement", "S", **_distance(1, of_logits=True)
+        ),
+        "jsd": _of_units("Jensen-Shannon divergence", "jsd", "", **_distance(1, of_logits=True)),
+    },
+    plugin=lambda label, code: MeasureKind(label, code, highest=None),
+)

@@ -1,0 +1,36 @@
+"""Finds the code that a training runs, which is part of its model's name."""
+
+import json
+from dataclasses import replace
+
+from robustlens.attacks import ATTACKS
+from robustlens.identity.code import UsersCode
+from robustlens.identity.reads import named_by_inputs
+from robustlens.models import OWN, family_of
+from robustlens.registry import Component, changes
+from robustlens.specs import Model
+from robustlens.training.declarations import LOSSES, OPTIMISERS, SCHEDULES, TRAINER
+
+
+def training_components(model: Model) -> list[Component]:
+    objective = model.objective
+    attacks = [ATTACKS.find(attack.name).in_training for attack in objective.attacks]
+    family = [] if model.arch == OWN else [family_of(model.arch)]
+    loss, schedule = LOSSES[objective.name], SCHEDULES[model.recipe.schedule]
+    return [TRAINER, *family, loss, schedule, OPTIMISERS.find(model.recipe.optimiser), *attacks]
+
+
+def users_code_in(model: Model) -> list[UsersCode]:
+    objective, start = model.objective, model.start
+    return [
+        *LOSSES[objective.name].as_used(json.loads(objective.settings)),
+        *SCHEDULES[model.recipe.schedule].as_used({}),
+        *(code for one in objective.attacks for code in ATTACKS[one.name].as_used(one.settings)),
+        *([UsersCode(start.factory, start.arguments)] if start and start.factory else []),
+    ]
+
+
+def with_current_code(model: Model) -> Model:
+    """The model that today's code, and the files that it reads, would train by this spec."""
+    model = replace(model, code=changes(training_components(model)))
+    return named_by_inputs(model, plugins) if (plugins := users_code_in(model)) else model

@@ -1,0 +1,1 @@
+"""One update of the weights, in one process or in several."""
