@@ -79,7 +79,7 @@ def components() -> Iterator[str]:
         Range=_range,
         Ignores=lambda one: one.invariant,
         Reads=_reads,
-        Baseline=lambda one: "yes" * one.flattered,
+        Baseline=lambda one: "yes" * one.needs_baseline,
         Arguments=_settings,
     )
     yield "## Architectures"

@@ -63,8 +63,8 @@ def test_an_audit_does_too(task, monkeypatch):
 
 
 def test_the_form_is_built_once_for_all_batches_and_attacks(task, monkeypatch):
-    built, build = [], choosing.fastest_form
-    monkeypatch.setattr(choosing, "fastest_form", lambda *given: built.append(1) or build(*given))
+    built, build = [], choosing.fastest_copy
+    monkeypatch.setattr(choosing, "fastest_copy", lambda *given: built.append(1) or build(*given))
     rl.evaluate(*task, ["linf", "l2"], batch_size=8)
     assert len(built) == 1
 

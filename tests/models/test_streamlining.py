@@ -10,7 +10,7 @@ import robustlens as rl
 from robustlens.attacks.search.randomness import BatchGenerators
 from robustlens.attacks.search.victim import Victim
 from robustlens.models.fast_copies import choosing
-from robustlens.models.fast_copies.choosing import fastest_form
+from robustlens.models.fast_copies.choosing import fastest_copy
 from robustlens.models.fast_copies.streamlining import streamlined
 from robustlens.models.networks.building import build
 
@@ -41,7 +41,7 @@ def norms_in(model):
 )
 def test_a_folded_copy_has_the_same_logits_and_gradient(arch, norms_left):
     model, images = with_trained_norms(arch), torch.rand(3, 3, 32, 32).double().requires_grad_()
-    before, twin = norms_in(model), fastest_form(model.eval(), images).network
+    before, twin = norms_in(model), fastest_copy(model.eval(), images).network
     assert (norms_in(model), norms_in(twin)) == (before, norms_left)
     expected, found = model.eval()(images), twin(images)
     torch.testing.assert_close(found, expected)
@@ -53,7 +53,7 @@ def test_nothing_is_folded_across_a_shared_relu():
     model, images = with_trained_norms("vgg-16-w4").eval(), torch.rand(3, 3, 32, 32).double()
     first, norm, relu, second, last, _, pool = model.block1
     model.block1 = nn.Sequential(first, relu, norm, second, relu, last, pool)
-    twin = fastest_form(model, images).network
+    twin = fastest_copy(model, images).network
     assert twin is not model
     torch.testing.assert_close(twin.block1(images), model.block1(images))
 
@@ -111,7 +111,7 @@ def block():
 
 def test_anyones_network_is_folded_and_channels_last():
     model = torchvision.models.resnet18(num_classes=5).eval()
-    twin = fastest_form(model, torch.rand(2, 3, 32, 32)).network
+    twin = fastest_copy(model, torch.rand(2, 3, 32, 32)).network
     assert (norms_in(twin), norms_in(model)) == (0, 20)
     assert (is_channels_last(twin), is_channels_last(model)) == (True, False)
 
@@ -129,7 +129,7 @@ def test_anyones_network_is_folded_and_channels_last():
 )
 def test_what_a_network_does_not_survive_is_left_out(call, norms_left, turned):
     model, images = Around(block(), call), torch.rand(6, 3, 8, 8)
-    twin = fastest_form(model, images).network
+    twin = fastest_copy(model, images).network
     assert (norms_in(twin), is_channels_last(twin)) == (norms_left, turned)
     torch.testing.assert_close(twin(images), model(images))
 
@@ -140,11 +140,11 @@ def test_a_copy_that_strays_on_attacked_images_is_given_up():
         return net[2]((net[1](net[0](x)) if is_clean else net[0](x)).flatten(1))
 
     model, images = Around(block(), call), torch.rand(6, 3, 8, 8).round()
-    assert norms_in(fastest_form(model, images).network) == 0
+    assert norms_in(fastest_copy(model, images).network) == 0
     attack, labels = rl.attacks.make("bim", steps=3), model(images).argmax(1)
     found, expected = (
         attack.run(Victim(model, form), images, labels, BatchGenerators.seeded([0], [6]))
-        for form in (fastest_form(model, images), None)
+        for form in (fastest_copy(model, images), None)
     )
     assert not torch.equal(found, images)
     withstood = model(found).argmax(1) == labels
@@ -164,7 +164,7 @@ def test_a_search_in_bfloat16_is_as_strong_and_the_original_gives_the_verdicts(m
         accuracies.append(rl.evaluate(model, images, labels, attack).to_frame()["accuracy"][1])
     assert 10 < accuracies[0] < 90
     assert accuracies[1] == accuracies[0]
-    form = fastest_form(model, images, may_round=True)
+    form = fastest_copy(model, images, may_round=True)
     assert torch.bfloat16 in {weight.dtype for weight in form.network.parameters()}
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
     ties = rl.attacks.make("cw", steps=20)(model, images, labels)

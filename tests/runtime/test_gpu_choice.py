@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from robustlens.gpu_choice import VISIBLE, visible_cards
+from robustlens.gpu_choice import VISIBLE, visible_gpus
 
 JOB = """
 import os, sys
@@ -68,4 +68,4 @@ def test_more_jobs_than_cards_share_them_evenly(start_job):
 )
 def test_the_users_choice_of_cards_is_read_as_cuda_reads_it(monkeypatch, setting, cards):
     monkeypatch.setenv(VISIBLE, setting)
-    assert visible_cards() == cards
+    assert visible_gpus() == cards

@@ -35,7 +35,7 @@ def test_the_conda_environment_takes_torch_from_pip():
 def test_a_job_without_a_gpu_names_the_cause(monkeypatch, build_for, driver, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", build_for)
-    monkeypatch.setattr("robustlens.runtime.hardware.devices.of_each_card", lambda _: driver)
+    monkeypatch.setattr("robustlens.runtime.hardware.devices.of_each_gpu", lambda _: driver)
     with pytest.raises(rl.RobustlensError, match=cause):
         job._require_gpu()
     said = CliRunner().invoke(app, "doctor --config device=cuda")

@@ -132,7 +132,7 @@ def test_a_measure_that_wide_noise_flatters_has_its_baseline_or_is_refused(name)
     if name in ("cca", "pwcca", "linear-regression", "eigenspace-overlap"):
         with pytest.raises(rl.RobustlensError, match="Use"):
             measure(name, x, y)
-    elif kind.flattered:
+    elif kind.needs_baseline:
         found = measure(name, x, y)
         assert found.baseline == pytest.approx(found, abs=0.02)
         assert "shuffled" in repr(found)
@@ -143,7 +143,7 @@ def test_a_measure_that_wide_noise_flatters_has_its_baseline_or_is_refused(name)
 def test_a_baseline_is_the_measure_of_shuffled_rows():
     x, y = related()
     shuffled = y[np.random.RandomState(0).permutation(len(y))]
-    for name in (name for name, kind in MEASURES.items() if kind.flattered):
+    for name in (name for name, kind in MEASURES.items() if kind.needs_baseline):
         assert measure(name, x, y).baseline == pytest.approx(measure(name, x, shuffled), abs=1e-9)
 
 

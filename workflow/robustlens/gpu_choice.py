@@ -16,14 +16,14 @@ VISIBLE = "CUDA_VISIBLE_DEVICES"
 RETRY_SECONDS = 1
 
 
-def visible_cards() -> list[str]:
+def visible_gpus() -> list[str]:
     if VISIBLE in os.environ:
         named = (card.strip() for card in os.environ[VISIBLE].split(","))
         return list(itertools.takewhile(lambda card: card not in ("", "-1"), named))
-    return of_each_card("index")
+    return of_each_gpu("index")
 
 
-def of_each_card(fact: str) -> list[str]:
+def of_each_gpu(fact: str) -> list[str]:
     """What nvidia-smi says, such as "driver_version". It is empty without a working driver."""
     if not shutil.which("nvidia-smi"):
         return []
@@ -32,11 +32,11 @@ def of_each_card(fact: str) -> list[str]:
     return [] if listing.returncode else listing.stdout.strip().splitlines()
 
 
-def smallest_card() -> float:
+def smallest_gpu() -> float:
     """The memory in bytes of the smallest visible card. It is infinite if that is unknown."""
     visible, cards = (
-        visible_cards(),
-        zip(of_each_card("index"), of_each_card("memory.total"), strict=False),
+        visible_gpus(),
+        zip(of_each_gpu("index"), of_each_gpu("memory.total"), strict=False),
     )
     sizes = (
         int(mebibytes) for card, mebibytes in cards if card in visible and mebibytes.isdecimal()
@@ -50,7 +50,7 @@ def reserve_gpu(jobs: int, count: int = 1) -> Iterator[None]:
 
     The system frees a lock when its holder dies, so a killed job never blocks a card.
     """
-    cards = visible_cards()
+    cards = visible_gpus()
     if not cards:
         yield
         return

@@ -128,7 +128,7 @@ def compare(
                 side_of(model_b, layers if other_layers is None else other_layers, pool, kind)
             )
         live = LiveSides(sides, sources, batches, kind.features, bar.update)
-        found, baseline = compare_sides(live, measure, kind.flattered, with_error=False)
+        found, baseline = compare_sides(live, measure, kind.needs_baseline, with_error=False)
     first, second = sides[0], sides[-1]
     names = names or (traits_of(model_a).name or "model_a", traits_of(model_b).name or "model_b")
     result = LayerSimilarity(

@@ -17,7 +17,7 @@ from robustlens.attacks.search.successes import Displaced, Watched
 from robustlens.attacks.search.targeted import towards
 from robustlens.attacks.search.victim import Victim
 from robustlens.errors import RobustlensError, UnmeasurableError
-from robustlens.models.fast_copies.choosing import Form, Forms
+from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.models.fast_copies.streamlining import is_plain, streamlined
 from robustlens.runtime.modes import private_random_state, seed_global_state
 from robustlens.runtime.reading.checks import RANGE_TOLERANCE, check_answers_alone, is_random
@@ -66,7 +66,7 @@ class Attack(ABC):
             generator = Generator()
             generator.seed()
         images = torch.as_tensor(images)
-        forms, generators = Forms(model), BatchGenerators.of_batch(generator, len(images))
+        forms, generators = FastCopies(model), BatchGenerators.of_batch(generator, len(images))
         if not self.needs_labels:
             found = self.on_embedding(forms, images, generators)
         elif labels is None:
@@ -78,7 +78,9 @@ class Attack(ABC):
         found = found.to(images.device, precision)
         return found if found.shape == images.shape else found.expand_as(images).contiguous()
 
-    def on_embedding(self, forms: Forms, images: Tensor, generators: BatchGenerators) -> Tensor:
+    def on_embedding(
+        self, forms: FastCopies, images: Tensor, generators: BatchGenerators
+    ) -> Tensor:
         """Move the images' embeddings, which takes no labels."""
         with forms.of_embedding.classifying(images, torch.zeros(len(images))) as task:
             found = self.checked(forms.of_embedding, task.images, task.labels, generators)
@@ -86,7 +88,7 @@ class Attack(ABC):
 
     def checked(
         self,
-        forms: Forms,
+        forms: FastCopies,
         images: Tensor,
         labels: Tensor,
         generators: BatchGenerators,
@@ -171,7 +173,7 @@ class Attack(ABC):
         seed_global_state(generator, images.device)
         return draws
 
-    def _form(self, forms: Forms, images: Tensor) -> Form:
+    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
         if self.reads_only_logits:
             # Confirming a rounded search takes a pass in float32, which a few steps do not repay.
             is_long = (

@@ -8,7 +8,7 @@ import torch
 from torch import Generator, Tensor, nn
 
 from robustlens.attacks.base import Attack
-from robustlens.models.fast_copies.choosing import Form, Forms
+from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.runtime.modes import private_random_state, restore_modes, seed_global_state
 from robustlens.runtime.plugins import check_call, takes
 
@@ -40,7 +40,7 @@ class FunctionAttack(Attack):
         restore_modes(modes)
         return found.detach() if isinstance(found, Tensor) else found
 
-    def _form(self, forms: Forms, images: Tensor) -> Form:
+    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
         return forms.of(forms.model)
 
 

@@ -16,7 +16,7 @@ from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
 from robustlens.evaluation.pools import Pool, pools_for
-from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.models.fast_copies.streamlining import is_ours
 from robustlens.models.loading.factories import is_from_factory
 from robustlens.runtime.hardware.devices import on_host
@@ -39,7 +39,7 @@ def evaluate_batches(
 
     Unless `with_answers`, only the attacked images are wanted, and the network may be an encoder.
     """
-    forms = Forms(network, batch_size)
+    forms = FastCopies(network, batch_size)
     for pool in pools_for(network, source, seed, batch_size, start):
         if with_answers:
             found = _measured(forms, pool, attacks, until_fooled)
@@ -70,7 +70,7 @@ def _in_one_layout(network: nn.Module, images: Tensor) -> Tensor:
 
 
 def _measured(
-    forms: Forms, pool: Pool, attacks: Sequence[Attack | None], until_fooled: bool
+    forms: FastCopies, pool: Pool, attacks: Sequence[Attack | None], until_fooled: bool
 ) -> list[dict[str, Tensor]]:
     network = forms.model
     with forms.classifying(pool.images, pool.labels) as task:
@@ -102,7 +102,7 @@ def _measured(
     return results
 
 
-def _displaced(forms: Forms, pool: Pool, attack: Attack) -> dict[str, Tensor]:
+def _displaced(forms: FastCopies, pool: Pool, attack: Attack) -> dict[str, Tensor]:
     images = _in_one_layout(forms.model, pool.images)
     adversarial = attack.on_embedding(forms, images, pool.generators())
     precision = torch.promote_types(images.dtype, torch.float32)

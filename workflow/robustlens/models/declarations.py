@@ -66,8 +66,8 @@ ARCHITECTURES = Registry(
     "architecture",
     {
         "wrn": _wide("WRN", "WideResNet"),
-        "dm-wrn": _wide("DeepMind WRN", "deepmind_form"),
-        "ib-wrn": _wide("Dropout WRN", "bottleneck_form"),
+        "dm-wrn": _wide("DeepMind WRN", "deepmind_wrn"),
+        "ib-wrn": _wide("Dropout WRN", "dropout_wrn"),
         "resnet": Family(
             "ResNet",
             "robustlens.models.networks.resnet:ResNet",
@@ -75,7 +75,7 @@ ARCHITECTURES = Registry(
             example="-18",
         ),
         "preact-resnet": _preactivated("PreActResNet", "PreActResNet"),
-        "fast-resnet": _preactivated("Fast's PreActResNet", "fast_form"),
+        "fast-resnet": _preactivated("Fast's PreActResNet", "fast_resnet"),
         "mnist-net": Family(
             "MNIST network", "robustlens.models.networks.mnist_net:mnist_net", only_takes=(1, 28)
         ),

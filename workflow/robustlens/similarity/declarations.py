@@ -45,7 +45,7 @@ MEASURES = Registry(
         "cka": MeasureKind(
             "CKA", "robustlens.similarity.alignment:Cka", features=None, invariant="OPST"
         ),
-        "cka-biased": _of_grams("Biased CKA", "distances:biased_cka", "OPST", flattered=True),
+        "cka-biased": _of_grams("Biased CKA", "distances:biased_cka", "OPST", needs_baseline=True),
         "cca": MeasureKind(
             "CCA",
             "robustlens.similarity.subspaces:Cca",
@@ -53,7 +53,7 @@ MEASURES = Registry(
             decomposes_pairs=False,
             revision=2,
             invariant="OPSTL",
-            flattered=True,
+            needs_baseline=True,
         ),
         "svcca": MeasureKind(
             "SVCCA",
@@ -70,14 +70,14 @@ MEASURES = Registry(
             decomposes_pairs=False,
             revision=2,
             invariant="PST",
-            flattered=True,
+            needs_baseline=True,
         ),
         "procrustes": MeasureKind(
             "Procrustes (2 - d)",
             "robustlens.similarity.subspaces:Procrustes",
             highest=2.0,
             invariant="OPST",
-            flattered=True,
+            needs_baseline=True,
         ),
         "same-class": MeasureKind(
             "Same-class share",
@@ -90,10 +90,14 @@ MEASURES = Registry(
         "cknna": _of_grams("CKNNA", "neighbours:cknna", "OPS", **_K),
         "rank-similarity": _of_grams("Rank similarity", "neighbours:rank_similarity", "OPS", **_K),
         "second-order-cosine": _of_grams(
-            "Second-order cosine", "neighbours:second_order_cosine", "OPS", flattered=True, **_K
+            "Second-order cosine",
+            "neighbours:second_order_cosine",
+            "OPS",
+            needs_baseline=True,
+            **_K,
         ),
         "distance-correlation": _of_grams(
-            "Distance correlation", "distances:distance_correlation", "OPST", flattered=True
+            "Distance correlation", "distances:distance_correlation", "OPST", needs_baseline=True
         ),
         "distance-correlation-unbiased": _of_grams(
             "Unbiased squared distance correlation",
@@ -105,7 +109,7 @@ MEASURES = Registry(
             "RSM difference",
             "distances:rsm_difference",
             "OPT",
-            **_distance(decomposes_pairs=True, flattered=True),
+            **_distance(decomposes_pairs=True, needs_baseline=True),
         ),
         "imd": _of_grams("IMD", "distances:imd", "OPST", **_distance(revision=2)),
         "magnitude-difference": _of_grams(
@@ -121,38 +125,42 @@ MEASURES = Registry(
             "Angular shape",
             "shapes:angular_shape",
             "OPST",
-            **_distance(math.pi / 2, flattered=True),
+            **_distance(math.pi / 2, needs_baseline=True),
         ),
         "orthogonal-procrustes": _of_grams(
             "Orthogonal Procrustes",
             "shapes:orthogonal_procrustes",
             "OPST",
-            **_distance(2**0.5, flattered=True),
+            **_distance(2**0.5, needs_baseline=True),
         ),
         "size-and-shape": _of_grams(
-            "Size and shape", "shapes:size_and_shape", "OPT", **_distance(flattered=True)
+            "Size and shape", "shapes:size_and_shape", "OPT", **_distance(needs_baseline=True)
         ),
         "aligned-cosine": _of_grams(
-            "Aligned cosine", "shapes:aligned_cosine", "OPS", lowest=-1, flattered=True
+            "Aligned cosine", "shapes:aligned_cosine", "OPS", lowest=-1, needs_baseline=True
         ),
         "linear-regression": _of_grams(
-            "Linear regression", "shapes:linear_regression", "OPST", flattered=True
+            "Linear regression", "shapes:linear_regression", "OPST", needs_baseline=True
         ),
         "gulp": _of_grams(
             "GULP",
             "shapes:gulp",
             "OPSTL",
-            **_distance(settings={"ridge": Setting(float, 0.0)}, flattered=True),
+            **_distance(settings={"ridge": Setting(float, 0.0)}, needs_baseline=True),
         ),
         "eigenspace-overlap": _of_grams(
-            "Eigenspace overlap", "shapes:eigenspace_overlap", "OPSL", flattered=True, revision=2
+            "Eigenspace overlap",
+            "shapes:eigenspace_overlap",
+            "OPSL",
+            needs_baseline=True,
+            revision=2,
         ),
         "hard-correlation": _of_units(
             "Hard correlation match",
             "hard_correlation",
             "PST",
             lowest=-1,
-            flattered=True,
+            needs_baseline=True,
             revision=2,
         ),
         "soft-correlation": _of_units(
@@ -160,11 +168,14 @@ MEASURES = Registry(
             "soft_correlation",
             "PST",
             lowest=-1,
-            flattered=True,
+            needs_baseline=True,
             revision=2,
         ),
         "permutation-procrustes": _of_units(
-            "Permutation Procrustes", "permutation_procrustes", "P", **_distance(flattered=True)
+            "Permutation Procrustes",
+            "permutation_procrustes",
+            "P",
+            **_distance(needs_baseline=True),
         ),
         "disagreement": _of_units(
             "Disagreement", "disagreement", "S", **_distance(1, of_logits=True)

@@ -28,7 +28,7 @@ class MeasureKind(Component):
     is_distance: bool = False  # whether it falls as two layers grow alike
     invariant: str = ""
     gram: str = ""  # "centred" or "uncentred", if it needs that of all images at once
-    flattered: bool = False  # whether unrelated layers score well, so that it needs a baseline
+    needs_baseline: bool = False  # whether unrelated layers score well, so that it needs a baseline
     of_logits: bool = False  # whether it makes sense only for two classifiers' outputs
 
     @property

@@ -57,7 +57,7 @@ class Representations:
         """Of those representations against those, and their baseline if the measure needs one."""
         sides = self._prepared(left, right, None)
         values, measure = self._scores(*sides, None), self.measure
-        if isinstance(measure, OverBatches) or not self.kind.flattered:
+        if isinstance(measure, OverBatches) or not self.kind.needs_baseline:
             return values, None
         return values, measure.baseline(*sides, self.images)
 

@@ -8,7 +8,7 @@ from robustlens.specs.datasets import Dataset
 from robustlens.specs.encoding import NOT_IN_DIGEST, Spec
 from robustlens.specs.results import RESULTS, Download, Result, without_module
 
-GLANCED_AT = 1000  # validation images, in a training that no figure follows
+PROGRESS_IMAGES = 1000  # validation images, in a training that no figure follows
 
 # Raise this when a release changes what every training computes: all models are then trained anew,
 # beside the old ones. A loss, attack, schedule or architecture has a revision of its own.
@@ -70,7 +70,9 @@ class Recipe(Spec):
 
     @property
     def validated(self) -> int:
-        return self.validation_images if self.watched else min(self.validation_images, GLANCED_AT)
+        return (
+            self.validation_images if self.watched else min(self.validation_images, PROGRESS_IMAGES)
+        )
 
 
 @dataclass(frozen=True)

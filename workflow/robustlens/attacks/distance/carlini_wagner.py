@@ -19,7 +19,7 @@ from robustlens.attacks.search.victim import Victim, rows_where
 from robustlens.bottleneck.controls import highest
 from robustlens.bottleneck.distillation import distill, noise_for
 from robustlens.bottleneck.split import Split
-from robustlens.models.fast_copies.choosing import Form, Forms
+from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.models.fast_copies.streamlining import is_plain
 
 LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
@@ -117,7 +117,7 @@ class Nrf(CarliniWagner):
         """A layer of the whole batch is read at once, so each batch goes alone."""
         return Attack.run(self, victim, images, labels, generators)
 
-    def _form(self, forms: Forms, images: Tensor) -> Form:
+    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
         """Folding leaves the output of our networks' last batch norm, but perhaps not `layer`'s."""
         may_fold = self.layer is None and is_plain(forms.model)
         return forms.fastest(images) if may_fold else super()._form(forms, images)

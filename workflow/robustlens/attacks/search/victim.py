@@ -10,7 +10,7 @@ from torch.utils.checkpoint import checkpoint
 
 from robustlens.attacks.search.geometry import direction
 from robustlens.attacks.search.losses import Loss, lead, margins_of, rivals_of
-from robustlens.models.fast_copies.choosing import Form
+from robustlens.models.fast_copies.choosing import FastCopy
 from robustlens.runtime.hardware.passes import Passes
 
 # From a victim and some rows of a batch to the attacked images of those rows.
@@ -30,10 +30,14 @@ class Victim(nn.Module):
     """
 
     def __init__(
-        self, model: nn.Module, form: Form | None = None, draws: int = 1, until_fooled: bool = False
+        self,
+        model: nn.Module,
+        form: FastCopy | None = None,
+        draws: int = 1,
+        until_fooled: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.form, self.draws = model, form or Form(model), draws
+        self.model, self.form, self.draws = model, form or FastCopy(model), draws
         self.until_fooled = until_fooled and draws == 1
         self.passes = self.form.passes or Passes(model, keeps_batches=True)
 
@@ -44,7 +48,7 @@ class Victim(nn.Module):
     @property
     def plain(self) -> "Victim":
         """The same, with the model itself in place of its form."""
-        form = Form(self.model, passes=self.passes)
+        form = FastCopy(self.model, passes=self.passes)
         return Victim(self.model, form, self.draws, self.until_fooled)
 
     def forward(self, images: Tensor, settled: bool = True) -> Tensor:

@@ -29,7 +29,7 @@ from robustlens.evaluation.audits.diagnosis import Victims, diagnose
 from robustlens.evaluation.audits.records import OWN, UNMASKED, AuditRecord, Diagnosis, Shares
 from robustlens.evaluation.audits.threats import Ball, SearchedThreat, searched_threat
 from robustlens.evaluation.pools import Pool, pools_for
-from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.runtime.modes import seed_global_state
 from robustlens.runtime.reading.classifier import Task
 from robustlens.runtime.reading.traits import traits_of
@@ -60,7 +60,7 @@ class Auditor:
     def batches(
         self, model: nn.Module, source: ImageSource, batch_size: int | None = None
     ) -> Iterator[AuditRecord]:
-        diagnosis, forms = None, Forms(model, batch_size)
+        diagnosis, forms = None, FastCopies(model, batch_size)
         for pool in pools_for(model, source, self.seed, batch_size):
             with forms.classifying(pool.images, pool.labels) as task:
                 seed_global_state(pool.generators().generators[0], task.images.device)
@@ -75,7 +75,7 @@ class Auditor:
 
 
 class _Batch:
-    def __init__(self, audit: Auditor, forms: Forms, task: Task, diagnosis: Diagnosis) -> None:
+    def __init__(self, audit: Auditor, forms: FastCopies, task: Task, diagnosis: Diagnosis) -> None:
         self._audit, self._effort, self._forms = audit, EFFORTS[audit.effort], forms
         self._threat = searched_threat(audit.norm, audit.eps)
         self._images, self._labels, model = task.images, task.labels, forms.model

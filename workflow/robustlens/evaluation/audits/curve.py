@@ -12,7 +12,7 @@ from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.norms import NORMS
 from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation.pools import pools_for
-from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.models.fast_copies.streamlining import is_plain
 from robustlens.runtime.reading.checks import check_answers_alone, check_not_random
 
@@ -23,7 +23,7 @@ def distance_batches(
     model: nn.Module, source: ImageSource, norm: str, steps: int, seed: int, batch_size: int | None
 ) -> Iterator[NDArray[np.float64]]:
     """As an attack does, this refuses a model whose gradient is of no use."""
-    forms = Forms(model, batch_size)
+    forms = FastCopies(model, batch_size)
     for pool in pools_for(model, source, seed, batch_size):
         with forms.classifying(pool.images, pool.labels) as task:
             images, labels = task.images, task.labels

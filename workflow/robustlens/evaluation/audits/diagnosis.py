@@ -15,7 +15,7 @@ from robustlens.attacks.search.losses import lead
 from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.norms import NORMS
 from robustlens.evaluation.audits.records import Diagnosis
-from robustlens.models.fast_copies.choosing import Form, Forms
+from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.models.fast_copies.streamlining import is_plain
 from robustlens.runtime.modes import private_random_state
 from robustlens.runtime.reading.checks import check_answers_alone, is_random
@@ -71,7 +71,12 @@ class Victims:
     """The forms in which an audit's attacks search the model. Use it within `forms.classifying`."""
 
     def __init__(
-        self, forms: Forms, images: Tensor, diagnosis: Diagnosis, draws: int, hasty: bool = True
+        self,
+        forms: FastCopies,
+        images: Tensor,
+        diagnosis: Diagnosis,
+        draws: int,
+        hasty: bool = True,
     ) -> None:
         self._forms, self._images, self._diagnosis = forms, images, diagnosis
         self._draws, self._hasty = draws if diagnosis.is_random else 1, hasty
@@ -89,5 +94,5 @@ class Victims:
             return self._victim(self._forms.of(self._forms.model))
         return self._victim(self._forms.fastest(self._images, may_round))
 
-    def _victim(self, form: Form) -> Victim:
+    def _victim(self, form: FastCopy) -> Victim:
         return Victim(self._forms.model, form, self._draws, self._hasty)

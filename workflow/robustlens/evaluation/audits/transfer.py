@@ -13,7 +13,7 @@ from robustlens.evaluation import EFFORTS, PGD_STEPS
 from robustlens.evaluation.audits.diagnosis import Victims, diagnose
 from robustlens.evaluation.audits.records import Shares
 from robustlens.evaluation.pools import Pool, pools_for
-from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.runtime.modes import seed_global_state
 from robustlens.runtime.reading.checks import is_random
 
@@ -34,7 +34,9 @@ def transfer_batches(
     It is NaN where the source has no gradient, or takes other channels than the target.
     """
     attack, diagnoses = make(norm, eps=eps, steps=PGD_STEPS, targets=0), {}
-    attacked, tested = ([Forms(model, batch_size) for model in side] for side in (sources, targets))
+    attacked, tested = (
+        [FastCopies(model, batch_size) for model in side] for side in (sources, targets)
+    )
     for pool in pools_for(sources[0], images, seed, batch_size):
         shares = np.full((len(sources), len(targets), len(pool.labels)), np.nan)
         for row, source in enumerate(attacked):
@@ -53,7 +55,7 @@ def transfer_batches(
         yield shares
 
 
-def _share_right(forms: Forms, pool: Pool, found: Tensor, generator: Generator) -> Shares:
+def _share_right(forms: FastCopies, pool: Pool, found: Tensor, generator: Generator) -> Shares:
     model = forms.model
     with forms.classifying(pool.images, pool.labels) as task:
         if task.images.shape != found.shape:

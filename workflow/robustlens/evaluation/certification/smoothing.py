@@ -22,7 +22,7 @@ from robustlens.errors import RobustlensError
 from robustlens.evaluation import Smoothing
 from robustlens.evaluation.certification.certificates import Votes
 from robustlens.evaluation.pools import BATCH_PIXELS, Pool, pools_for
-from robustlens.models.fast_copies.choosing import Forms
+from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.runtime.modes import seed_global_state
 from robustlens.runtime.reading.checks import check_answers_alone, is_random
 from robustlens.runtime.reading.classifier import Task
@@ -54,7 +54,7 @@ class Certifier:
         batch_size: int | None = None,
         on_image: Callable[[], object] = lambda: None,
     ) -> Iterator[Votes]:
-        forms, start = Forms(model, batch_size), 0
+        forms, start = FastCopies(model, batch_size), 0
         for pool in pools_for(model, source, self.seed, batch_size):
             with forms.classifying(pool.images, pool.labels) as task, torch.no_grad():
                 votes = self._of_pool(forms, task, pool, start, on_image)
@@ -62,7 +62,7 @@ class Certifier:
             yield votes
 
     def _of_pool(
-        self, forms: Forms, task: Task, pool: Pool, start: int, on_image: Callable[[], object]
+        self, forms: FastCopies, task: Task, pool: Pool, start: int, on_image: Callable[[], object]
     ) -> Votes:
         model, images, labels = forms.model, task.images, pool.labels.numpy()
         seed_global_state(Generator().manual_seed(self.seed), images.device)

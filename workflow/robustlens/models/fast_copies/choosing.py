@@ -34,7 +34,7 @@ CLOSE_IN_FLOAT32, CLOSE_IN_BFLOAT16 = (1e-4, 0.99), (0.02, 0.9)
 
 
 @dataclass(frozen=True)
-class Form:
+class FastCopy:
     """Where its two highest logits are within `doubt`, the original might answer otherwise.
 
     Without `passes`, a batch goes through it whole.
@@ -47,7 +47,7 @@ class Form:
     replays: bool = False  # whether a GPU may replay it from a CUDA graph
 
 
-class Forms:
+class FastCopies:
     """A model that is attacked again and again. Each of its forms is built once, when first needed.
 
     `batch_size` limits the images in a pass.
@@ -57,35 +57,35 @@ class Forms:
         self.model, self._batch_size = model, batch_size
         self.passes = Passes(model, batch_size)
         self._reader: LogitReader | None = None
-        self._fastest: dict[bool, Form] = {}
+        self._fastest: dict[bool, FastCopy] = {}
 
     @contextmanager
     def classifying(self, images: Tensor, labels: Any) -> Iterator[Task]:
-        """Forms are built and used inside this, where the model's weights are constant too."""
+        """FastCopies are built and used inside this, where the model's weights are constant too."""
         model = self.model
         with classifying(model, images, labels, self._reader) as task, constant_weights(model):
             self._reader = task.reader
             yield task
 
-    def fastest(self, images: Tensor, may_round: bool = False) -> Form:
+    def fastest(self, images: Tensor, may_round: bool = False) -> FastCopy:
         if may_round not in self._fastest:
-            form = fastest_form(self.model, images, may_round)
+            form = fastest_copy(self.model, images, may_round)
             # Another's network may branch on its tensors, which a CUDA graph does not allow.
             replays = is_plain(self.model) and form.network is not self.model
             self._fastest[may_round] = replace(form, passes=self.passes, replays=replays)
         return self._fastest[may_round]
 
-    def of(self, network: nn.Module) -> Form:
+    def of(self, network: nn.Module) -> FastCopy:
         """Return the form of the model itself, or of a network that gives its very answers."""
-        return Form(network, passes=self.passes)
+        return FastCopy(network, passes=self.passes)
 
     @cached_property
-    def of_embedding(self) -> "Forms":
+    def of_embedding(self) -> "FastCopies":
         """The forms in which each value of the embedding takes the place of a logit."""
-        return Forms(Encoder(self.model), self._batch_size)
+        return FastCopies(Encoder(self.model), self._batch_size)
 
 
-def fastest_form(model: nn.Module, images: Tensor, may_round: bool = False) -> Form:
+def fastest_copy(model: nn.Module, images: Tensor, may_round: bool = False) -> FastCopy:
     """Inside `classifying`. Only if it `may_round` is bfloat16 tried.
 
     A user's forward pass can fail on a copy in any way, and then that copy is not used.
@@ -103,8 +103,8 @@ def fastest_form(model: nn.Module, images: Tensor, may_round: bool = False) -> F
                 twin = _InBfloat16(twin, trace.ends) if in_bfloat16 else twin
                 close = CLOSE_IN_BFLOAT16 if in_bfloat16 else CLOSE_IN_FLOAT32
                 if (doubt := _doubt(twin, probe, trace, *close)) is not None:
-                    return Form(twin, doubt, in_bfloat16)
-    return Form(model)
+                    return FastCopy(twin, doubt, in_bfloat16)
+    return FastCopy(model)
 
 
 @dataclass

@@ -69,4 +69,4 @@ class PreActResNet(nn.Module):
         }
 
 
-fast_form = partial(PreActResNet, raw_shortcut=True)
+fast_resnet = partial(PreActResNet, raw_shortcut=True)

@@ -105,14 +105,14 @@ class WideResNet(nn.Module):
         return {"bn1": PooledHead(activate, self.fc), "relu": PooledHead(nn.Identity(), self.fc)}
 
 
-def deepmind_form(
+def deepmind_wrn(
     depth: int, width: int, classes: int, standardize: Standardize | None
 ) -> WideResNet:
     standardize = standardize or Standardize(*DEEPMIND_STANDARDISATION)
     return WideResNet(depth, width, classes, deepmind=True, standardize=standardize)
 
 
-def bottleneck_form(
+def dropout_wrn(
     depth: int, width: int, classes: int, standardize: Standardize | None
 ) -> WideResNet:
     standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)

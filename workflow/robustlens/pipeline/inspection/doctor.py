@@ -12,7 +12,7 @@ from torch import Generator, Tensor, nn
 from robustlens import attacks
 from robustlens.analyses.comparison import compare
 from robustlens.attacks.search.losses import margins_of
-from robustlens.gpu_choice import of_each_card, visible_cards
+from robustlens.gpu_choice import of_each_gpu, visible_gpus
 from robustlens.models.networks.building import build
 from robustlens.runtime.hardware.devices import best_device, why_no_gpu
 from robustlens.runtime.hardware.memory import GB
@@ -43,7 +43,7 @@ class Examination:
 def examine(wants_gpu: bool) -> Examination:
     """A GPU is also wanted wherever the driver shows one."""
     found = Examination(list(_facts(device := best_device())))
-    if device.type != "cuda" and (wants_gpu or visible_cards()):
+    if device.type != "cuda" and (wants_gpu or visible_gpus()):
         found.note(Outcome("The GPU", "", None, 0, why_no_gpu(), "PyTorch finds none"))
         return found
     try:
@@ -73,7 +73,7 @@ def _facts(device: torch.device) -> Iterator[str]:
         memory = f"{card.total_memory / GB:,.1f} GB on the card, {memory}"
     native = "with" if Speedups.usual(device, 0).bfloat16 else "without"
     yield f"Device: {name}, {native} native bfloat16"
-    yield f"Driver: {next(iter(of_each_card('driver_version')), 'none found')}"
+    yield f"Driver: {next(iter(of_each_gpu('driver_version')), 'none found')}"
     yield f"PyTorch: {torch.__version__}, {build}"
     yield f"Memory: {memory}"
 

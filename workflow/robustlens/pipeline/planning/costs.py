@@ -293,7 +293,7 @@ def _comparison(spec: specs.Comparison) -> Cost:
         return Cost(work, 8 * left * right, 14 * taps * batch**2, 0, "similarity.batch_size")
     shape = _shape(spec.left[0].model)
     # A decomposition of n by n takes about as long as 100 n^3 operations of a product.
-    pairs = left * right * (1.5 if measure.flattered else 0.5)
+    pairs = left * right * (1.5 if measure.needs_baseline else 0.5)
     decompositions = taps + (pairs if measure.decomposes_pairs else 0)
     work = {PRODUCT: 100 * decompositions * images**3 + 4 * images**2 * shape.values}
     if measure.gram:

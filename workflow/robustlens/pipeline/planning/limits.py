@@ -7,7 +7,7 @@ from dataclasses import replace
 import psutil
 
 from robustlens.errors import RobustlensError
-from robustlens.gpu_choice import smallest_card, visible_cards
+from robustlens.gpu_choice import smallest_gpu, visible_gpus
 from robustlens.pipeline.inspection.status import share_left
 from robustlens.pipeline.planning.costs import cost_of
 from robustlens.pipeline.planning.resources import gpus, memory_bytes
@@ -26,11 +26,11 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
     memory = GB * limits.memory_gb if limits.memory_gb else float("inf")
     if on_this_host and not limits.memory_gb:
         memory = psutil.virtual_memory().total
-    has_gpu = settings.device == "cuda" or not on_this_host or bool(visible_cards())
+    has_gpu = settings.device == "cuda" or not on_this_host or bool(visible_gpus())
     card = GB * limits.gpu_memory_gb if limits.gpu_memory_gb else float("inf")
     if has_gpu and on_this_host and not limits.gpu_memory_gb:
-        card = smallest_card()
-    cards = len(visible_cards()) if on_this_host else 0
+        card = smallest_gpu()
+    cards = len(visible_gpus()) if on_this_host else 0
     for result, cost in costs:
         if 0 < cards < (wanted := gpus(result, settings)):
             raise RobustlensError(

@@ -17,7 +17,7 @@ from robustlens.attacks.search.victim import Victim
 from robustlens.datasets.images import Images
 from robustlens.evaluation.pools import POOLED_ON_A_GPU
 from robustlens.identity.sources import importing_from_here
-from robustlens.models.fast_copies.choosing import Forms, fastest_form
+from robustlens.models.fast_copies.choosing import FastCopies, fastest_copy
 from robustlens.models.heads.wrappers import Encoder
 from robustlens.pipeline.planning.costs import Operation
 from robustlens.pipeline.planning.sizes import network_of, size_at
@@ -90,8 +90,8 @@ def _measuring(operation: Operation, device: torch.device) -> float:
     images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
     embedding, labels = Encoder(network), torch.zeros(count, dtype=torch.long, device=device)
     with measuring(network):  # An embedding costs what logits do, and any network has one.
-        form = fastest_form(embedding, images, may_round=operation.kind == "searching")
-        victim = Victim(embedding, Forms(embedding).of(form.network))
+        form = fastest_copy(embedding, images, may_round=operation.kind == "searching")
+        victim = Victim(embedding, FastCopies(embedding).of(form.network))
         if not has_gradient(embedding, images):
             return _timed(lambda: float(victim.logits(images).sum())) / count
         return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)

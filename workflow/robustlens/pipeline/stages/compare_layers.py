@@ -26,7 +26,7 @@ def run(spec: Comparison | ModelComparison) -> None:
         right = left if spec.right == spec.left else opened(spec.right)
         kind, sides = MEASURES.find(spec.metric), stored_sides(left, right, spec.left + spec.right)
         found, baseline = compare_sides(
-            sides, kind.make(**json.loads(spec.settings)), kind.flattered
+            sides, kind.make(**json.loads(spec.settings)), kind.needs_baseline
         )
         with create_hdf5(spec.path, spec.to_json()) as file:
             write_matrix(file, found, left, right, spec.metric, baseline)
