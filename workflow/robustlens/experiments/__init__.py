@@ -1,1 +1,1 @@
-"""The catalogue: each figure, table and claim as data, with a folder for each study."""
+"""Describes each figure, table and claim as data, with a folder for each study."""

@@ -1,4 +1,4 @@
-"""Every target, and the way back from any result's path to its spec."""
+"""Lists every target, and finds the spec that any result's path stands for."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -41,7 +41,8 @@ PAPERS = {
     ),
     "Kim et al. 2021": (channels, confidence, pictures, attacks),
 }
-FOLLOW_TRAININGS = dynamics, controls  # No other module reads snapshots or learning curves.
+# Among the papers' modules, only these read per-epoch snapshots or learning curves.
+FOLLOW_TRAININGS = dynamics, controls
 REPORT_TITLE = "What adversarial training does inside these networks"
 
 
@@ -50,6 +51,7 @@ def _defined_in(modules: Iterable[ModuleType], kind: type[Item]) -> list[Item]:
 
 
 def _in_paper_order(entry: Entry) -> tuple[bool, float]:
+    """Return a sort key that puts figures before tables, each by the number in its name."""
     number = re.search(r"\d+$", entry.name)
     return entry.is_table, int(number[0]) if number else float("inf")
 
@@ -60,25 +62,34 @@ _TARGETS = {
     for entry in sorted(_defined_in(modules, Entry), key=_in_paper_order)
 }
 TOPICS = sorted(
-    (replace(one, origin=paper) for paper in PAPERS for one in _defined_in(PAPERS[paper], Topic)),
+    (
+        replace(topic, origin=paper)
+        for paper in PAPERS
+        for topic in _defined_in(PAPERS[paper], Topic)
+    ),
     key=lambda topic: list(_TARGETS).index(topic.target),
 )
 CLAIMS = Entry(
     "claims",
     "The papers' claims, and our controls",
     True,
-    lambda study: [one for topic in TOPICS for one in topic.claims(study)],
-    repeats=False,  # Each topic repeats its own claims.
+    lambda study: [claim for topic in TOPICS for claim in topic.claims(study)],
+    repeats=False,  # Each topic repeats its own claims over the seeds.
 )
-# These are judged once their targets are built, and the target `claims` does not build them.
+# The claims of the `fast_*` targets are optional: the target `claims` does not build what they
+# read, so they are judged only once their own targets are built.
 _ORIGINS = {f"fast_{topic.target}": topic.origin for topic in TOPICS}
-OPTIONAL_TOPICS = [replace(one, origin=_ORIGINS.get(one.target, "")) for one in fast.TOPICS]
+OPTIONAL_TOPICS = [replace(topic, origin=_ORIGINS.get(topic.target, "")) for topic in fast.TOPICS]
 ENTRIES = _TARGETS | {CLAIMS.name: CLAIMS}
 BUILT_IN = (*ENTRIES, "all")
 
 
 def followed_by(layout: Layout) -> Iterator[Network]:
-    """The networks of which it reads more than the final weights."""
+    """Yield the networks of which `layout` reads more than the final weights.
+
+    A layout may read a network's learning curves, its weights after certain epochs, or the training
+    state from which a run with a frozen block branches off.
+    """
     yield from (need for need in layout.needs if isinstance(need, Model))
     for result in with_upstream(layout, set()):
         if isinstance(result, Evaluation | Extraction) and result.epochs:
@@ -88,7 +99,11 @@ def followed_by(layout: Layout) -> Iterator[Network]:
 
 
 class Catalogue:
-    """Entries are described on demand, so one target is never held up by another's dataset."""
+    """Holds all targets under the given settings, and the specs of the results that they need.
+
+    A target is described only on demand, so a problem with one target's dataset never holds up
+    another target.
+    """
 
     def __init__(self, settings: Settings) -> None:
         own = {entry.name: entry for entry in own_entries(settings)}
@@ -99,55 +114,74 @@ class Catalogue:
         self.study = Study(settings)
         self.entries = ENTRIES | own  # what `all` builds
         rows = (
-            replace(one, origin=ENTRIES["table2"].origin)
-            for one in accuracies.single_rows(self.study)
+            replace(entry, origin=ENTRIES["table2"].origin)
+            for entry in accuracies.single_rows(self.study)
         )
         extras = *rows, *fast.ENTRIES, pretrained_entry(settings)
-        self.targets = self.entries | {one.name: one for one in extras if one.name not in own}
+        self.targets = self.entries | {
+            entry.name: entry for entry in extras if entry.name not in own
+        }
         self._paths = {"report": str(REPORT)} | {
-            name: one.target for name, one in self.targets.items()
+            name: entry.target for name, entry in self.targets.items()
         }
         self._layouts: dict[str, Layout] = {}
         self._results: dict[Path, Result] = {}
         self._seen: set[Path] = set()
-        # A paper may have the same model. The user's `gpus` must then hold for every target.
+        # A paper's target may need the same model as a user's figure. The first spec of a path is
+        # the spec that is kept, so the user's figures go first, and their `gpus` always applies.
         sweeps = (model.train for model in settings.own.models.values() if model.train)
-        if any(run.gpus for run in (*settings.recipes.values(), *(one.fixed for one in sweeps))):
+        if any(
+            run.gpus for run in (*settings.recipes.values(), *(sweep.fixed for sweep in sweeps))
+        ):
             for name in own:
-                with suppress(RobustlensError):  # It is raised again if that target is asked for.
+                with suppress(RobustlensError):  # raised again if that target itself is asked for
                     self.layout(name)
 
     def target_path(self, name: str) -> str:
-        """A target's path for its short name. Anything else is left for Snakemake to judge."""
+        """Return the path of the target called `name`.
+
+        Any other name is returned unchanged, for Snakemake to accept or refuse.
+        """
         return self._paths.get(respell(name, self._paths), name)
 
     def unknown_target(self, target: str) -> RobustlensError:
+        """Return the error for a target that does not exist, with the nearest name as a hint."""
         remedy = "`robustlens list` prints every target."
         if nearest := nearest_name(Path(target).stem, [*self._paths, "all"]):
             remedy = f"Did you mean {self.target_path(nearest)}?"
         return RobustlensError(f"There is no {target}. {remedy}")
 
     def layout(self, name: str) -> Layout:
+        """Return the layout of the target `name`, and record the spec of every result behind it."""
         if name not in self.targets:
             raise unknown_name("target", name, self.targets)
         if name not in self._layouts:
             layout = self._layouts[name] = self.targets[name].layout(self.study)
-            found = with_upstream(layout, self._seen)
+            specs = with_upstream(layout, self._seen)
             entry, training = self.targets[name], self.study.settings.training
-            keep = entry.is_own or entry in fast.ENTRIES or training.keep_epochs == "all"
-            self._results |= {spec.path: spec if keep else self._as_needed(spec) for spec in found}
+            keeps_all_epochs = (
+                entry.is_own or entry in fast.ENTRIES or training.keep_epochs == "all"
+            )
+            self._results |= {
+                spec.path: spec if keeps_all_epochs else self._tracked_only_if_needed(spec)
+                for spec in specs
+            }
         return self._layouts[name]
 
-    def _as_needed(self, result: Result) -> Result:
-        if not isinstance(result, Model) or result.path in self._watched:
+    def _tracked_only_if_needed(self, result: Result) -> Result:
+        """Switch off a model's per-epoch snapshots and full validation if no target reads them."""
+        if not isinstance(result, Model) or result.path in self._tracked_models:
             return result
         return replace(result, recipe=replace(result.recipe, watched=False))
 
     @cached_property
-    def _watched(self) -> set[Path]:
-        """The models whose course of training any target shows, whichever is asked for now."""
+    def _tracked_models(self) -> set[Path]:
+        """The paths of the models that some paper's target tracks from epoch to epoch.
+
+        The set does not depend on which targets were asked for.
+        """
         entries, seen = _defined_in(FOLLOW_TRAININGS, Entry), set[Path]()
-        # Which copy of CIFAR-10 there is matters only to a target that uses it.
+        # An unusable copy of CIFAR-10 should stop only the targets that use CIFAR-10.
         with suppress(RobustlensError):
             for entry in entries:
                 seen |= {model.path for model in followed_by(entry.layout(self.study))}
@@ -155,17 +189,22 @@ class Catalogue:
 
     @cached_property
     def report(self) -> Report:
-        """Of every entry."""
+        """The layout of the report that shows every target of `all`."""
         shown = (entry for entry in self.entries.values() if entry is not CLAIMS)
         exhibits = tuple(entry.exhibit(self.layout(entry.name)) for entry in shown)
         return self.report_of(self.layout(CLAIMS.name), exhibits)
 
     @staticmethod
     def report_of(verdicts: Layout, exhibits: tuple[Exhibit, ...]) -> Report:
+        """Return the layout of a report with the table of claims `verdicts` and these exhibits."""
         return Report("report", REPORT_TITLE, verdicts.provenance, verdicts, exhibits)
 
     def result_at(self, path: Path, any_format: bool = False) -> Result:
-        """With `any_format`, `path` may be any of a figure's or a table's files."""
+        """Return the spec of the result at `path`, describing further targets until one needs it.
+
+        With `any_format`, `path` may be any of a figure's or a table's files, not just the PDF or
+        CSV that is the target.
+        """
         if path.parent == REPORT.parent:
             return self.report
         if path.parent.name in ("figures", "tables"):

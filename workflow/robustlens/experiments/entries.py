@@ -1,4 +1,4 @@
-"""What a catalogue entry is: a function from a study to the contents of a figure or table."""
+"""Defines a catalogue entry: a function from a study to the contents of a figure or table."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,22 +28,23 @@ Cells = list[str | Statistic | None]
 
 @dataclass(frozen=True)
 class Grid:
-    """A figure's panels, row by row. `note` is printed after its provenance.
+    """Holds a figure's panels, row by row.
 
-    `named` has the same panels under the names by which claims find them.
+    `note` is printed after the figure's provenance. `named` holds the same panels under the names
+    by which claims look them up.
     """
 
     panels: Sequence[Sequence[Panel]]
     note: str = ""
     named: Mapping[Any, Panel] = field(default_factory=dict)
-    # Both are the config's `plot`, unless the figure has its own.
+    # If the style or the colormap is None, it comes from the config's `plot` section.
     style: Style | None = None
     colormap: str | None = None
-    title: str = ""  # in place of its entry's, where that would name data that it does not show
+    title: str = ""  # replaces the entry's title, where that names data that the figure lacks
 
     @classmethod
     def of(cls, named: Mapping[Any, Panel], per_row: int | None = None, note: str = "") -> "Grid":
-        """The panels in their order, in rows of `per_row` or else in one row."""
+        """Arrange the panels in their order, in rows of `per_row` or else in a single row."""
         per_row = min(per_row or len(named), len(named))
         padded = [*named.values(), *[None] * (-len(named) % per_row)]
         rows = [padded[start : start + per_row] for start in range(0, len(padded), per_row)]
@@ -52,7 +53,7 @@ class Grid:
 
 @dataclass(frozen=True)
 class Rows:
-    """A table's cells. `columns` maps the CSV's column names to printed headings."""
+    """Holds a table's cells. `columns` maps the CSV's column names to the printed headings."""
 
     columns: dict[str, str]
     cells: Sequence[Cells]
@@ -65,7 +66,11 @@ Content = Grid | Rows | Scores | Audits | list[Claim]
 
 @dataclass(frozen=True)
 class Entry:
-    """`caption` tells a reader of the report what the panels or rows are, at any scale."""
+    """An `Entry` is one target: its name, and the function that describes its contents.
+
+    `caption` tells a reader of the report what the panels or rows are, and must be true at every
+    scale.
+    """
 
     name: str
     title: str
@@ -73,17 +78,20 @@ class Entry:
     describe: Callable[[Study], Content] = field(repr=False)
     caption: str = ""
     is_own: bool = False
-    origin: str = "Your own"  # heads its group in the report
-    repeats: bool = True  # whether it is described once for each seed
+    origin: str = "Your own"  # the heading under which the report lists this entry
+    repeats: bool = True  # whether `describe` is called once for each training seed
 
     @property
     def target(self) -> str:
+        """The path of the file that Snakemake builds for this entry."""
         folder, suffix = ("tables", "csv") if self.is_table else ("figures", "pdf")
         return f"results/{folder}/{self.name}.{suffix}"
 
     def layout(self, study: Study) -> Layout:
-        """Over all of the config's `seeds`."""
-        contents = [self.describe(one) for one in (study.by_seed if self.repeats else [study])]
+        """Return the target's layout, merged over all of the config's `seeds`."""
+        contents = [
+            self.describe(seeded) for seeded in (study.by_seed if self.repeats else [study])
+        ]
         layout = over_seeds([self._laid_out(content, study) for content in contents])
         facts = provenance(study.settings.scale, layout.needs, self.is_own, len(contents) > 1)
         return replace(layout, provenance=f"{facts} {getattr(contents[0], 'note', '')}".strip())
@@ -91,6 +99,7 @@ class Entry:
     def _laid_out(
         self, content: Content, study: Study
     ) -> Figure | Table | Scores | Audits | Claims:
+        """Turn what `describe` returned into a layout, whose provenance is still empty."""
         if isinstance(content, Rows):
             names, headings = tuple(content.columns), tuple(content.columns.values())
             rows = tuple(map(tuple, content.cells))
@@ -105,17 +114,20 @@ class Entry:
         return Claims(self.name, self.title, "", tuple(content))
 
     def exhibit(self, target: Result | None, warning: str = "") -> Exhibit:
+        """Return this entry as the report shows it. `target` is None if it is not built."""
         return Exhibit(self.name, self.title, self.caption, target, warning, self.origin)
 
 
 def style_of(plot: Plot) -> Style:
+    """Return the figure style that the config's `plot` section describes."""
     return Style(plot.width, plot.font_size or 8, plot.colours or (), plot.footer is not False)
 
 
 def figure(title: str, caption: str = "") -> Callable[[Callable[[Study], Grid]], Entry]:
-    """Makes a function the figure of its own name."""
+    """Return a decorator that makes a function a figure target, named after the function."""
     return lambda describe: Entry(describe.__name__, title, False, describe, caption)
 
 
 def table(title: str, caption: str = "") -> Callable[[Callable[[Study], Rows]], Entry]:
+    """Return a decorator that makes a function a table target, named after the function."""
     return lambda describe: Entry(describe.__name__, title, True, describe, caption)

@@ -1,8 +1,9 @@
-"""Really robust networks that two cores can train. These targets are no part of `all`.
+"""Defines the `fast_*` targets, on truly robust networks that two CPU cores can train.
 
-On CIFAR-10 that is the network of Fast adversarial training (Wong et al. 2020), and on MNIST a
-narrow VGG after PGD training. Beside the accuracy, the papers' main figures and our controls are
-repeated on that network, each under the name `fast_NAME`.
+On CIFAR-10 the network is that of Fast adversarial training (Wong et al. 2020), and on MNIST it is
+a narrow VGG after PGD training. Besides measuring its accuracy, the targets repeat the papers' main
+figures and our controls on that network, each under the name `fast_NAME`. None of these targets is
+part of `all`.
 """
 
 from collections.abc import Iterator
@@ -31,7 +32,8 @@ from robustlens.training import LOSSES, with_current_code
 
 PAPER = "Wong et al. 2020"
 KIMS_EPS = 0.03  # the budget that the bottleneck's step sizes and limits are made for
-TEST_SET = 10_000
+TEST_SET = 10_000  # images: the whole test set of CIFAR-10 or MNIST
+# The papers' targets that are repeated on this network, each with its claims.
 REPEATED = (
     (clean_inputs.fig2, clean_inputs.fig2_claims),
     (attacked_inputs.fig20, attacked_inputs.fig20_claims),
@@ -46,9 +48,11 @@ REPEATED = (
 
 @dataclass(frozen=True)
 class Bed:
-    """A test bed: what the targets use on one dataset, unless the section `fast` says otherwise.
+    """Holds the network, recipe and attack that the targets use on one dataset.
 
-    `eps` replaces the scale's l-inf budgets, which are made for CIFAR-10.
+    The config's `fast` section can override the network, the recipe and the standard model's
+    epochs. The `published_*` fields are as in Wong et al. `eps` replaces the scale's l-inf budgets,
+    which are meant for CIFAR-10.
     """
 
     claim_prefix: str
@@ -87,7 +91,7 @@ BEDS = {
 
 
 class FastStudy(Study):
-    """Its only networks are a robust one and its standard counterpart."""
+    """A `FastStudy` has only two networks: a robust network and its standard counterpart."""
 
     def __init__(self, study: Study) -> None:
         settings, fast = study.settings, study.settings.fast
@@ -97,24 +101,27 @@ class FastStudy(Study):
         narrowed = _on_one_network(settings, arch)
         super().__init__(_at_budget(narrowed, bed.eps) if bed.eps else narrowed)
         self.threats = {"linf": self.threats["linf"]}
-        plain = replace(study.model(None, arch, dataset=fast.dataset), start=bed.start)
+        base = replace(study.model(None, arch, dataset=fast.dataset), start=bed.start)
         run = fast.train.model_copy(update={"recipe": fast.train.recipe or bed.recipe})
-        robust = UsersStudy(settings).trained_by(run, plain)
+        robust = UsersStudy(settings).trained_by(run, base)
         shorter = replace(robust.recipe, epochs=fast.standard_epochs or bed.standard_epochs)
         self._standard = with_current_code(replace(robust, recipe=shorter, objective=Objective()))
-        # The papers' targets ask for CIFAR-10, and get this dataset in its place.
+        # The papers' targets ask for CIFAR-10, and get the chosen dataset in its place.
         self._datasets[CIFAR10], self.subject = robust.dataset, with_current_code(robust)
 
     def model(self, threat: str | None = None, *_: object, **__: object) -> Model:
+        """Return the robust network for any `threat`, and else the standard network."""
         assert self.subject is not None
         return self.subject if threat else self._standard
 
     @property
     def training_label(self) -> str:
+        """The label of the loss that the robust network is trained with."""
         return LOSSES.find(self.model("linf").objective.name).label
 
 
 def _on_one_network(settings: Settings, arch: str) -> Settings:
+    """Return settings under which figures show one width, and the bottleneck only `arch`."""
     networks = settings.networks.model_copy(update={"shown_widths": (1,)})
     subjects = {"datasets": (CIFAR10,), "networks": (arch,)}
     bottleneck = settings.bottleneck.model_copy(update=subjects)
@@ -124,8 +131,8 @@ def _on_one_network(settings: Settings, arch: str) -> Settings:
 def _at_budget(settings: Settings, eps: float) -> Settings:
     """Give every l-inf attack the budget `eps`. Step sizes grow or shrink with it."""
     linf, bottleneck = settings.threats.linf, settings.bottleneck
-    walk = linf.evaluation.model_copy(update={"step_size": None})
-    linf = linf.model_copy(update={"eps": eps, "evaluation": walk})
+    search = linf.evaluation.model_copy(update={"step_size": None})
+    linf = linf.model_copy(update={"eps": eps, "evaluation": search})
     step_size = round(bottleneck.converged.step_size * eps / KIMS_EPS, 9)
     converged = bottleneck.converged.model_copy(update={"step_size": step_size})
     changes = {
@@ -196,7 +203,10 @@ fast_audit = Entry(
 
 
 def _accuracies(study: Study, epoch: int | None = None) -> dict[str, Statistic]:
-    """Of the weights that were kept, or else of those after `epoch`."""
+    """Return the robust network's clean and attacked accuracy, each with its published value.
+
+    They are measured on the weights that training kept, or else on the weights after `epoch`.
+    """
     fast, settings = FastStudy(study), study.settings.fast
     model, epochs = fast.model("linf"), (epoch,) if epoch else ()
     clean, attacked = shipped("published")["fast"][settings.dataset]
@@ -209,19 +219,21 @@ def _accuracies(study: Study, epoch: int | None = None) -> dict[str, Statistic]:
 
 
 def _is_wongs(study: Study) -> bool:
-    """Whether the network and its training are the published ones."""
+    """Return whether the network and its training are those that Wong et al. published."""
     dataset = study.settings.fast.dataset
     bed = BEDS[dataset]
     fast = {"dataset": dataset, "network": bed.published_network}
     published = as_published({"fast": fast | {"train": {"recipe": bed.published_recipe}}})
-    ours, theirs = (FastStudy(each).model("linf") for each in (study, published))
-    return training_method(ours) == training_method(theirs)
+    our_model, paper_model = (FastStudy(source).model("linf") for source in (study, published))
+    return training_method(our_model) == training_method(paper_model)
 
 
 def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
+    """Return copies of a paper's target and its claims that use the `FastStudy`'s networks."""
+
     def claims(study: Study) -> Iterator[Claim]:
         fast, data = FastStudy(study), DATASETS[study.settings.fast.dataset].label
-        # One network has no widths, so a claim about those is left out.
+        # Claims with an obstacle are left out: a single network cannot test those about widths.
         for original in (original for original in topic.describe(fast) if not original.obstacle):
             yield replace(
                 original,
@@ -230,13 +242,13 @@ def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
                 published=None,
             )
 
-    again = replace(
+    fast_entry = replace(
         entry,
         name=f"fast_{entry.name}",
         title=f"{entry.title.removesuffix(', by width')}: fast training",
         describe=lambda study: entry.describe(FastStudy(study)),
     )
-    return again, about(again)(claims)
+    return fast_entry, about(fast_entry)(claims)
 
 
 _entries, _topics = zip(*(_repeated(*pair) for pair in REPEATED), strict=True)

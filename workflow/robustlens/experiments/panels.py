@@ -1,4 +1,4 @@
-"""The panels that the papers' figures and a user's own are both made of."""
+"""Builds the panels that both the papers' figures and a user's own figures are made of."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,9 @@ from robustlens.experiments.layouts import Examples, Heatmap, Scatter
 from robustlens.specs import Comparison, Distillation, Embedding, Evaluation, Extraction, Model
 
 EXAMPLE_IMAGES = 4
+# The weights of the robust and the non-robust channels in each inversion.
 PARTS = {"All": (1.0, 1.0), "Robust": (1.0, 0.0), "Non-robust": (0.0, 1.0)}
+# These notes are printed on figures and tables that show masks.
 FITTED = "Masks are fitted to the true label."
 LEAK = "Masks are fitted to a label, so accuracy from them is no measure of a defence."
 
@@ -20,22 +22,30 @@ def layer_map(
     names: tuple[str, str] | None = None,
     metric: str = "cka",
 ) -> Heatmap:
-    """All layers against all layers: of one store, or of two. `names` label the two axes."""
+    """Return a heatmap of every layer of the store `rows` against every layer of `columns`.
+
+    Without `columns`, the store is compared with itself. `names` label the two axes.
+    """
     if names is None:
         names = ("", "") if columns is None else (_side_name(rows), _side_name(columns))
     return Heatmap((Comparison((rows,), (columns or rows,), metric),), *names, title)
 
 
 def examples(attacked: Mapping[str, Evaluation]) -> list[Examples]:
-    """The clean images, then a column for each of `attacked` under its key."""
+    """Return a column of clean images, then a column for each of `attacked`, titled by its key."""
     first = next(iter(attacked.values()))
     data = first.model.dataset
-    columns = [Examples(title, one, data, EXAMPLE_IMAGES) for title, one in attacked.items()]
+    columns = [
+        Examples(title, evaluation, data, EXAMPLE_IMAGES) for title, evaluation in attacked.items()
+    ]
     return [Examples("Clean", first, data, EXAMPLE_IMAGES, attacked=False), *columns]
 
 
 def embeddings(sources: Mapping[str, Distillation], images: int) -> Grid:
-    """A column for each of `sources`, under its key."""
+    """Return a grid of t-SNE plots, with a column for each of `sources`, titled by its key.
+
+    The rows show the robust channels, the non-robust channels and the wrong-label control.
+    """
     rows = {"robust": "Robust", "non_robust": "Non-robust", "wrong_label": "Control"}
     shown = {
         (part, title): Scatter(

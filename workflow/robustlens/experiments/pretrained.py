@@ -1,4 +1,4 @@
-"""The target `pretrained`. It is written as a user's config would be, and is no part of `all`."""
+"""Defines the target `pretrained` as a user's config would. It is not part of `all`."""
 
 from dataclasses import replace
 
@@ -19,9 +19,10 @@ MODELS = {
 
 
 def pretrained_entry(settings: Settings) -> Entry:
+    """Return the figure of clean-to-attacked CKA by layer in three pretrained networks."""
     sizes, eps = settings.pretrained, settings.large_images.linf.eps
     models: dict[str, dict[str, object]] = {
-        name: {"checkpoint": one} for name, one in MODELS.items()
+        name: {"checkpoint": location} for name, location in MODELS.items()
     }
     models["DINOv2-S"] |= {"head": "linear", "head_images": sizes.probe_images}
     attack = {"name": "linf", "eps": eps, "steps": sizes.steps}

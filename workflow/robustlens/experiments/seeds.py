@@ -1,4 +1,4 @@
-"""One target or claim, from its descriptions under several training seeds."""
+"""Merges the descriptions of a target or claim under several training seeds into one."""
 
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -14,25 +14,29 @@ Part = TypeVar("Part")
 
 
 def over_seeds(each: Sequence[Part]) -> Part:
-    """Numbers are averaged. What has no mean, such as a picture, is the first seed's."""
+    """Merge the descriptions, of which every seed has one, so that their numbers are averaged.
+
+    Whatever has no mean, such as a picture, is taken from the first seed.
+    """
     return each[0] if len(each) == 1 else _merged(each)
 
 
 def _merged(each: Sequence[Any]) -> Any:
+    """Merge the corresponding parts of the seeds' descriptions, recursively."""
     first = each[0]
     if isinstance(first, Quantity):
         if not _are_independent(each):
             return first
-        terms = tuple(chain.from_iterable(one.terms for one in each))
+        terms = tuple(chain.from_iterable(quantity.terms for quantity in each))
         return replace(Quantity(terms) * (1 / len(each)), seeds=len(each))
     if isinstance(first, OverRuns) and first.sources:
         if not _are_independent(each):
             return first
-        sources = tuple(chain.from_iterable(one.sources for one in each))
+        sources = tuple(chain.from_iterable(part.sources for part in each))
         return replace(first, sources=sources, runs=first.runs * len(each))
     if isinstance(first, Claim):
-        parts = _merged([one.parts for one in each])
-        networks = tuple(chain.from_iterable(one.networks for one in each))
+        parts = _merged([claim.parts for claim in each])
+        networks = tuple(chain.from_iterable(claim.networks for claim in each))
         return replace(
             first, parts=parts, networks=first.networks if parts == first.parts else networks
         )
@@ -41,14 +45,19 @@ def _merged(each: Sequence[Any]) -> Any:
     if isinstance(first, Spec) and (isinstance(first, Layout) or not isinstance(first, Result)):
         names = (field.name for field in fields(first))
         return type(first)(
-            **{name: _merged([getattr(one, name) for one in each]) for name in names}
+            **{name: _merged([getattr(spec, name) for spec in each]) for name in names}
         )
     return first
 
 
 def _are_independent(each: Sequence[Spec]) -> bool:
-    """A checkpoint is the same under every seed, and Figure 9 has several seeds of its own."""
+    """Return whether the seeds share no result apart from datasets, so that a mean makes sense.
+
+    An imported checkpoint is the same under every seed, and Figure 9 already trains several seeds
+    of its own.
+    """
     paths = [
-        {one.path for one in results_in(spec) if not isinstance(one, Dataset)} for spec in each
+        {result.path for result in results_in(spec) if not isinstance(result, Dataset)}
+        for spec in each
     ]
     return len(set().union(*paths)) == sum(map(len, paths))

@@ -1,1 +1,1 @@
-"""Cianfarani et al. 2022: how alike the layers of standard and robust networks are."""
+"""Reproduces Cianfarani et al. 2022: how alike the layers of standard and robust networks are."""

@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Tables 2 and 3: accuracies, whole or a row at a time."""
+"""Reproduces the accuracies in Tables 2 and 3 of Cianfarani et al. 2022, whole or row by row."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -43,7 +43,7 @@ def table2(study: Study) -> Rows:
 def table2_claims(study: Study) -> Iterator[Claim]:
     paper = as_published()
     for threat in ("none", *study.threats):
-        ours, theirs = (_of_threat(one, threat) for one in (study, paper))
+        ours, theirs = (_of_threat(source, threat) for source in (study, paper))
         network = "standard" if threat == "none" else attack_label(threat)
         yield from _reproduced(f"table2_{threat}", f"The {network} network", ours, theirs)
 
@@ -61,7 +61,7 @@ def table3_claims(study: Study) -> Iterator[Claim]:
     paper, widths = as_published(), study.networks.all_widths
     for width in widths:
         for kind in TRAININGS:
-            ours, theirs = (_of_width(one, width, kind) for one in (study, paper))
+            ours, theirs = (_of_width(source, width, kind) for source in (study, paper))
             network = f"The {kind} network of width {width}"
             yield from _reproduced(f"table3_{width}_{kind}", network, ours, theirs)
     wide, narrow = (_of_width(study, widths[end], "robust")["adv_val"] for end in (-1, 0))
@@ -96,7 +96,10 @@ def robustness_gain(study: Study) -> Rows:
 
 
 def single_rows(study: Study) -> Iterator[Entry]:
-    """A row of Table 3 has two networks, and either is a target as well."""
+    """Yield a target for each row of Tables 2 and 3.
+
+    A row of Table 3 has a standard and a robust network, and each network gets a target too.
+    """
     for threat in ("none", *study.threats):
         describe = partial(_by_threat, threats=[threat])
         yield Entry(f"table2_{threat}", f"Table 2's row {threat}", True, describe, table2.caption)
@@ -107,18 +110,22 @@ def single_rows(study: Study) -> Iterator[Entry]:
 
 
 def _of_threat(study: Study, threat: str) -> dict[str, Statistic]:
+    """Return the cells of Table 2's row for `threat`, by column."""
     published = shipped("published")["table2"].get(threat, ())
     return _accuracies(study, None if threat == "none" else threat, study.wrn(), published)
 
 
 def _of_width(study: Study, width: int, kind: str) -> dict[str, Statistic]:
+    """Return Table 3's cells for the standard or the robust network of `width`, by column."""
     published = shipped("published")["table3"].get(width, {}).get(kind, ())
     return _accuracies(study, TRAININGS[kind], study.wrn(width), published)
 
 
 def _by_threat(study: Study, threats: Sequence[str]) -> Rows:
     headings = {key: heading.capitalize() for key, heading in COLUMNS.items()}
-    rows: list[Cells] = [[one, *map(_of_threat(study, one).get, COLUMNS)] for one in threats]
+    rows: list[Cells] = [
+        [threat, *map(_of_threat(study, threat).get, COLUMNS)] for threat in threats
+    ]
     return Rows({"threat": "Threat model"} | headings, rows, PUBLISHED)
 
 
@@ -129,7 +136,7 @@ def _by_width(study: Study, widths: Sequence[int], kinds: Sequence[str]) -> Rows
         for key in _of_width(study, widths[0], kind)
     }
     rows: list[Cells] = [
-        [str(width), *(one for kind in kinds for one in _of_width(study, width, kind).values())]
+        [str(width), *(cell for kind in kinds for cell in _of_width(study, width, kind).values())]
         for width in widths
     ]
     return Rows({"width": "Width"} | headings, rows, PUBLISHED)
@@ -138,7 +145,11 @@ def _by_width(study: Study, widths: Sequence[int], kinds: Sequence[str]) -> Rows
 def _accuracies(
     study: Study, threat: str | None, arch: str, published: Sequence[float]
 ) -> dict[str, Statistic]:
-    """By column: clean on the training and test images; then, with a threat, the same under it."""
+    """Return one network's accuracies, by the names in `COLUMNS`.
+
+    The first two are on clean training and test images. With a `threat`, two more are on the same
+    images under its attack. `published` holds the paper's values in the same order.
+    """
     model, attack = study.model(threat, arch), study.attack(threat) if threat else None
     cells = product(("clean_accuracy", "accuracy")[: 2 if threat else 1], ("train", "test"))
     statistics = (
@@ -151,6 +162,11 @@ def _accuracies(
 def _reproduced(
     row: str, network: str, ours: Mapping[str, Statistic], theirs: Mapping[str, Statistic]
 ) -> Iterator[Claim]:
+    """Yield the claims that a network's clean and attacked test accuracies match the paper's.
+
+    `ours` holds the network's cells in this study, and `theirs` its cells at the `paper`
+    scale. A claim has an obstacle if the two differ in their training or attack.
+    """
     for column, inputs in INPUTS.items():
         if (cell := ours.get(column)) and cell.published:
             differs = _method(cell) != _method(theirs[column])
@@ -167,6 +183,7 @@ def _reproduced(
 
 
 def _method(cell: Statistic) -> tuple[object, ...]:
+    """Return the training method and the attack behind a cell."""
     (evaluation,) = cell.sources
     assert isinstance(evaluation, Evaluation)
     assert isinstance(evaluation.model, Model)

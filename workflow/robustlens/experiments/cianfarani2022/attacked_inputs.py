@@ -1,6 +1,6 @@
-"""Cianfarani et al. 2022, Section 4 and Appendix C: representations of adversarial images.
+"""Reproduces Section 4 and Appendix C of Cianfarani et al. 2022: layers on adversarial images.
 
-Each network's adversarial images are made against that network.
+Each network is measured on adversarial images that were made against that same network.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -60,8 +60,8 @@ def fig17(study: Study) -> Grid:
 def fig17_claims(study: Study) -> Iterator[Claim]:
     shown = panels(fig17, study)
     changes = {
-        one.title: gap(one.sources[0], shown[threat, "PGD"].sources[0], SAME_LAYER)
-        for (threat, attack), one in shown.items()
+        panel.title: gap(panel.sources[0], shown[threat, "PGD"].sources[0], SAME_LAYER)
+        for (threat, attack), panel in shown.items()
         if attack != "PGD"
     }
     yield claim(
@@ -142,8 +142,8 @@ def fig21(study: Study) -> Grid:
 @about(fig21)
 def fig21_claims(study: Study) -> Iterator[Claim]:
     means = {
-        f"{one.rows}; {one.columns}": similarity(one.sources[0], EVERYWHERE)
-        for one in panels(fig21, study).values()
+        f"{panel.rows}; {panel.columns}": similarity(panel.sources[0], EVERYWHERE)
+        for panel in panels(fig21, study).values()
     }
     yield claim(
         "unlike_on_any_inputs",
@@ -204,15 +204,18 @@ def fig23(study: Study) -> Grid:
 @about(fig23)
 def fig23_claims(study: Study) -> Iterator[Claim]:
     networks = study.networks
+    # These figures already compare the layers of a width on clean images, so the claims reuse them.
     clean_maps = {networks.all_widths[0]: "fig9", networks.width: "fig2"}
-    widths = [one for one in networks.shown_widths if one in clean_maps] or networks.shown_widths
+    widths = [
+        width for width in networks.shown_widths if width in clean_maps
+    ] or networks.shown_widths
     also = tuple(dict.fromkeys(clean_maps.get(width, "claims") for width in widths))
 
     def fall(threat: str | None, width: int) -> Quantity:
         model = study.model(threat, study.wrn(width))
         stores = study.activations(model), study.activations(model, study.attack("linf"))
-        plain, under_attack = (Comparison((store,), (store,)) for store in stores)
-        return gap(plain, under_attack, APART)
+        clean, under_attack = (Comparison((store,), (store,)) for store in stores)
+        return gap(clean, under_attack, APART)
 
     statistic = "CKA of layers a quarter of the network apart or more, clean minus attacked"
     yield claim(
@@ -261,12 +264,14 @@ def fig24_claims(study: Study) -> Iterator[Claim]:
 
 
 def _clean_against(study: Study, model: Model, attack: Attack, detail: str) -> Heatmap:
+    """Return a heatmap of a model's layers on clean images against its layers under `attack`."""
     clean, attacked = study.activations(model), study.activations(model, attack)
     title = f"{robustness_name(model)}, {detail}"
     return layer_map(clean, attacked, title, ("Clean", "Adversarial"))
 
 
 def _by_width(study: Study, panel: Callable[[Model], Heatmap]) -> Grid:
+    """Return a row of standard and a row of robust networks, with a `panel` for each width."""
     widths = study.networks.shown_widths
     shown = {
         (threat, width): panel(study.model(threat, study.wrn(width)))
@@ -280,4 +285,7 @@ def _arch(model: Model) -> str:
 
 
 def _per_network(sources: Iterable[Comparison], region: Region) -> dict[str, Quantity]:
-    return {display_name(one.left[0].model.arch): similarity(one, region) for one in sources}
+    """Return each comparison's mean similarity over `region`, by the name of its architecture."""
+    return {
+        display_name(source.left[0].model.arch): similarity(source, region) for source in sources
+    }

@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Section 3 and Appendix B: representations of clean images."""
+"""Reproduces Section 3 and Appendix B of Cianfarani et al. 2022: layers on clean images."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -39,7 +39,7 @@ from robustlens.models import display_name
 from robustlens.settings.loading import shipped
 from robustlens.specs import Comparison
 
-METRICS = ("cka", "svcca", "procrustes")  # of Figure 11
+METRICS = ("cka", "svcca", "procrustes")  # the rows of Figure 11
 LARGE_DATASETS = ("imagenette", "imagewoof")
 
 
@@ -139,7 +139,7 @@ def fig13(study: Study) -> Grid:
 @about(fig13)
 def fig13_claims(study: Study) -> Iterator[Claim]:
     standard, robust = matrices(fig12, study), panels(fig13, study)
-    gaps = {one.title: gap(one.sources[0], standard[name]) for name, one in robust.items()}
+    gaps = {panel.title: gap(panel.sources[0], standard[name]) for name, panel in robust.items()}
     yield claim(
         "long_range_datasets",
         "Robust ResNets are more alike across distant layers on Imagenette and Imagewoof.",
@@ -267,7 +267,9 @@ def fig19(study: Study) -> Grid:
 @about(fig19)
 def fig19_claims(study: Study) -> Iterator[Claim]:
     shown = panels(fig19, study)
-    shares = {one.title: [series.sources[0] for series in one.series] for one in shown.values()}
+    shares = {
+        panel.title: [series.sources[0] for series in panel.series] for panel in shown.values()
+    }
     growth = {
         f"{title}, {kind}": similarity(source, LATE) - similarity(source, EARLY)
         for title, pair in shares.items()
@@ -300,13 +302,17 @@ def fig19_claims(study: Study) -> Iterator[Claim]:
 
 
 def _resnets(study: Study, threat: str | None) -> Grid:
+    """Return each ResNet's heatmap against itself, with a row for each dataset of large images."""
+
     def panel(dataset: str, arch: str) -> Heatmap:
         model = study.model(threat, arch, dataset=dataset)
         title = f"{dataset_name(model.dataset, dataset)}\n{display_name(arch)}"
         return layer_map(study.activations(model), title=title)
 
     resnets = study.networks.resnets
-    grid = Grid.of({one: panel(*one) for one in product(LARGE_DATASETS, resnets)}, len(resnets))
+    grid = Grid.of(
+        {place: panel(*place) for place in product(LARGE_DATASETS, resnets)}, len(resnets)
+    )
     if study.settings.datasets.digits:
         return replace(
             grid, title=f"{'Robust' if threat else 'Standard'} ResNets on generated digits"

@@ -1,4 +1,8 @@
-"""Our control for Cianfarani et al. 2022: a network that has learnt little is self-similar too."""
+"""Adds our control for Cianfarani et al. 2022: CKA between distant layers at equal accuracy.
+
+A network that has learnt little also has distant layers that are alike, so a robust network might
+be self-similar only because it is less accurate.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,7 +24,7 @@ from robustlens.experiments.layouts import Claim, Curves, Series, Statistic
 from robustlens.experiments.study import Study
 from robustlens.specs import Comparison, Evaluation, Model
 
-EPOCHS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70)  # closest where accuracy changes fastest
+EPOCHS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70)  # densest where accuracy changes fastest
 
 
 @figure(
@@ -31,8 +35,12 @@ EPOCHS = (1, 2, 3, 5, 7, 10, 15, 20, 30, 50, 70)  # closest where accuracy chang
 def cka_controls(study: Study) -> Grid:
     def series(label: str, model: Model, epochs: tuple[int, ...]) -> Series:
         comparison, evaluation = _over_training(study, model)
-        accuracy = tuple(Statistic("clean_accuracy", (evaluation,), epoch=one) for one in epochs)
-        cka = (Statistic("similarity", (comparison,), epoch=one, region=DISTANT) for one in epochs)
+        accuracy = tuple(
+            Statistic("clean_accuracy", (evaluation,), epoch=epoch) for epoch in epochs
+        )
+        cka = (
+            Statistic("similarity", (comparison,), epoch=epoch, region=DISTANT) for epoch in epochs
+        )
         return Series(label, "statistics", (), x=accuracy, y=tuple(cka))
 
     models = study.model(), study.model("linf")
@@ -48,7 +56,7 @@ def cka_controls(study: Study) -> Grid:
 @about(cka_controls)
 def cka_controls_claims(study: Study) -> Iterator[Claim]:
     (standard, accuracy), (robust, target) = (
-        _over_training(study, study.model(one)) for one in (None, "linf")
+        _over_training(study, study.model(threat)) for threat in (None, "linf")
     )
     final = measured("similarity", robust, epoch=target.epochs[-1], region=DISTANT)
     matched = measured("at_matched_accuracy", standard, accuracy, target, region=DISTANT)
@@ -72,7 +80,10 @@ def cka_controls_claims(study: Study) -> Iterator[Claim]:
 
 
 def _over_training(study: Study, model: Model) -> tuple[Comparison, Evaluation]:
-    """All layers against each other, and the accuracy, from before the first epoch to the last."""
+    """Return the comparison of all of a model's layers, and its evaluation, at several epochs.
+
+    The epochs run from 0, which is before any training, to the last.
+    """
     last = model.recipe.epochs
     epochs = (0, *(epoch for epoch in EPOCHS if epoch < last), last)
     store = replace(study.history(model, ()), layers=None, epochs=epochs)

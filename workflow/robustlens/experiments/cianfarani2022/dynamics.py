@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Section 5 and Appendix D: representations over the course of training."""
+"""Reproduces Section 5 and Appendix D of Cianfarani et al. 2022: layers during training."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -29,7 +29,7 @@ from robustlens.specs import Attack, Comparison, Extraction, Freeze, Model
 BLOCK_OUTPUTS = ("block1", "block2", "block3", "avgpool")
 TO_FINAL = "CKA to final"
 DIP = "The largest fall of CKA to the final epoch"
-ELBOW = 0.2  # share of the run: epoch 20 of 100
+ELBOW = 0.2  # the share of training after which the paper's block 1 has settled: epoch 20 of 100
 
 
 @figure(
@@ -176,7 +176,10 @@ def fig26_claims(study: Study) -> Iterator[Claim]:
 def fig27(study: Study) -> Grid:
     threats = ("linf", "jpeg", "gabor")
     return Grid.of(
-        {one: _convergence(study, study.model(one), attack_label(one)) for one in threats}
+        {
+            threat: _convergence(study, study.model(threat), attack_label(threat))
+            for threat in threats
+        }
     )
 
 
@@ -229,8 +232,8 @@ def fig28_claims(study: Study) -> Iterator[Claim]:
     bends = {}
     for series in panel.series[1:]:
         first, elbow, last = (
-            to_final(series.sources[0], series.key, one)
-            for one in (1, round(ELBOW * epochs), epochs)
+            to_final(series.sources[0], series.key, epoch)
+            for epoch in (1, round(ELBOW * epochs), epochs)
         )
         bends[series.key] = (elbow - first) - (last - elbow)
     yield claim(
@@ -302,6 +305,7 @@ def _epoch_pairs(history: Extraction) -> Comparison:
 
 
 def _convergence(study: Study, model: Model, title: str) -> Curves:
+    """Return curves of each block's CKA to its final state by epoch, with the validation losses."""
     comparison = _epoch_pairs(study.history(model, BLOCK_OUTPUTS))
     series = [Series(layer, "to_final", (comparison,), layer) for layer in BLOCK_OUTPUTS]
     for kind in ("clean", "adversarial") if model.objective.attack else ("clean",):
@@ -311,4 +315,8 @@ def _convergence(study: Study, model: Model, title: str) -> Curves:
 
 
 def _dip(source: Comparison, layer: str = "block3", until: float = 1) -> Quantity:
+    """Return the largest fall in a layer's CKA to its final state, from any epoch to a later one.
+
+    Only the first share `until` of the epochs counts.
+    """
     return measured("dip", source, layer=layer, region=Region(rows=(0, until)))

@@ -1,4 +1,4 @@
-"""What Cianfarani et al. 2022 propose in closing: one network trained against several threats."""
+"""Tests the closing proposal of Cianfarani et al. 2022: training against several threats."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -36,7 +36,9 @@ def joint_threats(study: Study) -> Grid:
         return bar(model, Statistic("similarity", (source,), region=SAME_LAYER))
 
     def accuracies(title: str, statistic: str, threat: str) -> Bars:
-        sources = ((one, study.evaluation(one, study.attack(threat))) for one in (*singles, joint))
+        sources = (
+            (model, study.evaluation(model, study.attack(threat))) for model in (*singles, joint)
+        )
         bars = tuple(bar(model, Statistic(statistic, (source,))) for model, source in sources)
         return Bars(title, bars, "Accuracy (%)")
 
@@ -47,14 +49,18 @@ def joint_threats(study: Study) -> Grid:
         "clean": accuracies("Clean", "clean_accuracy", "linf"),
     }
     shown |= {
-        one: accuracies(f"Under {attack_label(one)}", "accuracy", one) for one in study.threats
+        threat: accuracies(f"Under {attack_label(threat)}", "accuracy", threat)
+        for threat in study.threats
     }
     return Grid.of(shown, 3, "Each bar is a network, named by its training.")
 
 
 @about(joint_threats)
 def joint_threats_claims(study: Study) -> Iterator[Claim]:
-    """Appendix E.2 and E.3. The paper trains no such network, so the statistics are ours."""
+    """Yield the claims of Appendices E.2 and E.3.
+
+    The paper trains no network against several threats, so we chose the statistics ourselves.
+    """
 
     def under(threat: str, model: Model) -> Quantity:
         return measured("accuracy", study.evaluation(model, study.attack(threat)))
@@ -66,7 +72,8 @@ def joint_threats_claims(study: Study) -> Iterator[Claim]:
         "threats is less robust than those trained against one.",
         "Accuracy under each attack, that threat's own network minus the joint one, averaged",
         mean(
-            under(one, study.model(one)) - under(one, joint) for one in study.settings.joint.threats
+            under(threat, study.model(threat)) - under(threat, joint)
+            for threat in study.settings.joint.threats
         ),
         above=BETTER,
     )
@@ -90,6 +97,7 @@ def joint_threats_claims(study: Study) -> Iterator[Claim]:
 
 
 def _joint_model(study: Study) -> Model:
+    """Return the model that is trained against all the threats in the config's `joint` section."""
     settings = study.settings.joint
     first, *more = (study.attack(threat, training=True) for threat in settings.threats)
     model = study.trained_with(settings.loss, attack=first)

@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Appendix A: the threat models, and how stable CKA is."""
+"""Reproduces Appendix A of Cianfarani et al. 2022: the threat models, and how stable CKA is."""
 
 from collections.abc import Iterable, Iterator
 
@@ -29,7 +29,7 @@ from robustlens.specs import Comparison, Extraction, Model
 )
 def fig8(study: Study) -> Grid:
     attacks = map(study.attack, study.threats)
-    attacked = {attack_name(one): study.evaluation(study.model(), one) for one in attacks}
+    attacked = {attack_name(attack): study.evaluation(study.model(), attack) for attack in attacks}
     return Grid([examples(attacked)], "The network is the standard one.")
 
 
@@ -90,8 +90,8 @@ def fig10(study: Study) -> Grid:
 @about(fig10)
 def fig10_claims(study: Study) -> Iterator[Claim]:
     spreads = {
-        one.title: measured("spread_over_shuffles", *one.sources)
-        for one in panels(fig10, study).values()
+        panel.title: measured("spread_over_shuffles", *panel.sources)
+        for panel in panels(fig10, study).values()
     }
     yield claim(
         "shuffles_agree",
@@ -103,6 +103,7 @@ def fig10_claims(study: Study) -> Iterator[Claim]:
 
 
 def _spread(repeats: Iterable[Extraction]) -> Heatmap:
+    """Return a heatmap of the standard deviation, over `repeats`, of a store's CKA with itself."""
     stores = list(repeats)
     assert isinstance(stores[0].model, Model)
     comparisons = tuple(Comparison((store,), (store,)) for store in stores)

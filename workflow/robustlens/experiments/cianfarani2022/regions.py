@@ -1,4 +1,4 @@
-"""The parts of a heatmap that claims speak of."""
+"""Defines the regions of a heatmap that claims refer to."""
 
 from robustlens.experiments.claims import (
     similarity,
@@ -15,10 +15,12 @@ EARLY = Region(rows=(0, 0.25), apart=(0, 0))
 LATE = Region(rows=(0.75, 1), apart=(0, 0))
 OFF_DIAGONAL = Region(apart=(1e-6, 1))
 
+# These describe a claim's statistic in the table of verdicts.
 GAP = "CKA of layers half the network apart or more, robust minus standard"
 DIAGONAL = "CKA of each layer with its counterpart, averaged"
 ALL_PAIRS = "CKA of all layer pairs, averaged"
 
 
 def gap(first: Comparison, second: Comparison, region: Region = DISTANT) -> Quantity:
+    """Return the mean similarity over `region` in `first`, minus the same mean in `second`."""
     return similarity(first, region) - similarity(second, region)

@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Figures 15 and 18: RobustBench's networks, or local stand-ins."""
+"""Reproduces Figures 15 and 18 of Cianfarani et al. 2022 on RobustBench's networks or stand-ins."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -44,7 +44,9 @@ def fig15(study: Study) -> Grid:
 @about(fig15)
 def fig15_claims(study: Study) -> Iterator[Claim]:
     (standard,) = _of_kind("standard", fig15, study).values()
-    gaps = {title: gap(one, standard) for title, one in _of_kind("robust", fig15, study).items()}
+    gaps = {
+        title: gap(robust, standard) for title, robust in _of_kind("robust", fig15, study).items()
+    }
     yield claim(
         "long_range_robustbench",
         "RobustBench's robust networks lack a standard network's blocks.",
@@ -63,7 +65,7 @@ def fig18(study: Study) -> Grid:
     bench = study.settings.robustbench
     if bench.stand_ins:
         models = study.model(), study.trained_with("augmix"), study.model("linf")
-        return _stand_ins(study, {kind: [one] for kind, one in zip(KINDS, models, strict=True)})
+        return _stand_ins(study, {kind: [model] for kind, model in zip(KINDS, models, strict=True)})
     keys = [bench.baseline], bench.corruption, bench.adversarial[:1]
     return _checkpoints(study, dict(zip(KINDS, keys, strict=True)))
 
@@ -72,7 +74,7 @@ def fig18(study: Study) -> Grid:
 def fig18_claims(study: Study) -> Iterator[Claim]:
     (robust,) = _of_kind("robust", fig18, study).values()
     corrupted = _of_kind("corruption-robust", fig18, study)
-    gaps = {title: gap(robust, one) for title, one in corrupted.items()}
+    gaps = {title: gap(robust, source) for title, source in corrupted.items()}
     yield claim(
         "corruptions_matter_less",
         "Robustness to common corruptions raises long-range similarity less.",
@@ -84,6 +86,8 @@ def fig18_claims(study: Study) -> Iterator[Claim]:
 
 
 def _checkpoints(study: Study, keys: Mapping[str, Sequence[str]]) -> Grid:
+    """Return a heatmap of each RobustBench model in `keys`, which lists the models by kind."""
+
     def panel(key: str) -> Heatmap:
         entry = study.settings.robustbench.models[key]
         measure = "corrupted" if entry.threat == "corruptions" else "robust"
@@ -95,15 +99,23 @@ def _checkpoints(study: Study, keys: Mapping[str, Sequence[str]]) -> Grid:
 
 
 def _stand_ins(study: Study, models: Mapping[str, Sequence[Model]]) -> Grid:
+    """Return a heatmap of each locally trained stand-in in `models`, which lists them by kind."""
+
     def panel(model: Model) -> Heatmap:
         title = f"Stand-in: {robustness_name(model)}\n{display_name(model.arch)}"
         return layer_map(study.activations(model), title=title)
 
     note = "Stand-ins: trained locally, in place of RobustBench's checkpoints."
-    return Grid.of({(kind, one): panel(one) for kind in models for one in models[kind]}, 3, note)
+    return Grid.of(
+        {(kind, model): panel(model) for kind in models for model in models[kind]}, 3, note
+    )
 
 
 def _of_kind(kind: str, entry: Entry, study: Study) -> dict[str, Any]:
-    """The comparisons of that kind's panels, by their titles."""
+    """Return the comparisons in the figure's panels for networks of `kind`, by panel title."""
     shown = panels(entry, study)
-    return {one.title: one.sources[0] for (its_kind, _), one in shown.items() if its_kind == kind}
+    return {
+        panel.title: panel.sources[0]
+        for (panel_kind, _), panel in shown.items()
+        if panel_kind == kind
+    }

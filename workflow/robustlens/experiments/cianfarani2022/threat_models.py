@@ -1,4 +1,4 @@
-"""Cianfarani et al. 2022, Section 7 and Appendix E: threat models against each other."""
+"""Reproduces Section 7 and Appendix E of Cianfarani et al. 2022: comparing threat models."""
 
 from collections.abc import Iterator
 from itertools import combinations, product
@@ -22,6 +22,7 @@ from robustlens.experiments.panels import layer_map
 from robustlens.experiments.study import Study
 from robustlens.specs import Comparison, Model
 
+# The paper finds that networks are alike within each of these two groups of threat models.
 NORMS, WEATHER = ("linf", "l2", "jpeg"), ("gabor", "snow")
 
 
@@ -55,16 +56,23 @@ def fig30(study: Study) -> Grid:
 
 @about(fig30)
 def fig30_claims(study: Study) -> Iterator[Claim]:
+    # The matrix starts with the standard network, so the smallest budget is its second column.
     second = 1 / len(study.settings.sweeps.budget_factors)
     cell = Region(rows=(0, 0), columns=(second, second))
-    found = {one.title: similarity(one.sources[0], cell) for one in panels(fig30, study).values()}
+    similarities = {
+        panel.title: similarity(panel.sources[0], cell) for panel in panels(fig30, study).values()
+    }
     yield claim(
         "smallest_budget_differs",
         "Even the smallest budget gives other features than standard training.",
         "CKA at the last feature layer, smallest budget to none",
-        found,
+        similarities,
         below=ALIKE,
-        only=[store.model for one in matrices(fig30, study).values() for store in one.left[:2]],
+        only=[
+            store.model
+            for comparison in matrices(fig30, study).values()
+            for store in comparison.left[:2]
+        ],
     )
 
 
@@ -83,8 +91,8 @@ def fig31(study: Study) -> Grid:
 
 @about(fig31)
 def fig31_claims(study: Study) -> Iterator[Claim]:
-    """Figure 7 shows four of these pairs."""
-    by_pair = {frozenset(pair): one for pair, one in matrices(fig31, study).items()}
+    """Yield the claims about groups of threat models. Figure 7 shows four of the same pairs."""
+    by_pair = {frozenset(pair): comparison for pair, comparison in matrices(fig31, study).items()}
 
     def average(pairs: Iterator[tuple[str, str]]) -> Quantity:
         return mean(similarity(by_pair[frozenset(pair)], SAME_LAYER) for pair in pairs)
@@ -148,11 +156,13 @@ def fig36(study: Study) -> Grid:
 
 
 def _pair(study: Study, row: Model, column: Model, with_budget: bool = False) -> Heatmap:
+    """Return a heatmap of the layers of the model `row` against those of the model `column`."""
     names = training_name(row, with_budget), training_name(column, with_budget)
     return layer_map(study.activations(row), study.activations(column), names=names)
 
 
 def _budget_grid(study: Study, down: str, across: str) -> Grid:
+    """Return a heatmap for each pair of training budgets of the threats `down` and `across`."""
     factors = study.settings.sweeps.budget_factors
     shown = {
         (row, column): _pair(
@@ -163,7 +173,9 @@ def _budget_grid(study: Study, down: str, across: str) -> Grid:
     return Grid.of(shown, len(factors))
 
 
-def _budgets(entry: Entry) -> Topic:
+def _budget_claims(entry: Entry) -> Topic:
+    """Return the claim that, in a figure from `_budget_grid`, alignment falls as budgets grow."""
+
     def describe(study: Study) -> Iterator[Claim]:
         shown, factors = matrices(entry, study), study.settings.sweeps.budget_factors
         smallest, largest = shown[factors[0], factors[0]], shown[factors[-1], factors[-1]]
@@ -184,5 +196,5 @@ def _budgets(entry: Entry) -> Topic:
 
 
 fig32_claims, fig33_claims, fig34_claims, fig35_claims, fig36_claims = map(
-    _budgets, (fig32, fig33, fig34, fig35, fig36)
+    _budget_claims, (fig32, fig33, fig34, fig35, fig36)
 )

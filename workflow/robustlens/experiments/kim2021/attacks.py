@@ -1,4 +1,7 @@
-"""Kim et al. 2021, Section 4: NRF beside other attacks, and against CW at equal distortion."""
+"""Reproduces Section 4 of Kim et al. 2021: NRF beside other attacks.
+
+Our controls also compare NRF with CW at equal distortion.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -20,8 +23,9 @@ from robustlens.experiments.study import Study
 from robustlens.specs import Evaluation
 
 PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
-EXTRAS = "autoattack", "nrf2", "rf", "rf2"  # The paper has none of these.
+EXTRAS = "autoattack", "nrf2", "rf", "rf2"  # attacks that the paper's table lacks
 RMS_LIMITS = tuple(step / 500 for step in range(21))
+# The attacks that are compared at equal distortion: each label has an attack's name and variant.
 RIVALS = {
     "CW": ("cw", None),
     "NRF": ("nrf", None),
@@ -50,13 +54,13 @@ def ib_attacks(study: Study) -> Rows:
     }
 
     rows: list[Cells] = []
-    fewer = min(settings.extra_images, settings.attack_images)
+    extra_images = min(settings.extra_images, settings.attack_images)
     for subject in (
-        replace(one, method=name) for one in subjects(study) for name in settings.methods
+        replace(base, method=name) for base in subjects(study) for name in settings.methods
     ):
         results = {
             attack: subject.evaluation(
-                attack, fewer if attack in EXTRAS else settings.attack_images
+                attack, extra_images if attack in EXTRAS else settings.attack_images
             )
             for attack in (*LINF_ATTACKS, *L2_ATTACKS)
         }
@@ -75,8 +79,10 @@ def ib_attacks(study: Study) -> Rows:
         f"{chosen.square_queries}; CW and the NRF family {chosen.cw_steps}, with c = {chosen.c:g}. "
         "RMS pools all images, and a failure of CW or the NRF family counts as zero."
     )
-    if fewer < settings.attack_images:
-        note += f" AutoAttack, NRF2, RF, RF2 and the worst cases are on {fewer:,} of the images."
+    if extra_images < settings.attack_images:
+        note += (
+            f" AutoAttack, NRF2, RF, RF2 and the worst cases are on {extra_images:,} of the images."
+        )
     return Rows(columns, rows, note, intervals=True)
 
 
@@ -91,19 +97,19 @@ def ib_attacks_claims(study: Study) -> Iterator[Claim]:
         }
         for attack in ("nrf", "cw")
     )
-    left = {name: measured("accuracy", one) for name, one in nrf.items()}
+    under_nrf = {name: measured("accuracy", evaluation) for name, evaluation in nrf.items()}
     yield claim(
         "nrf_breaks",
         "NRF fools robust networks on most of the images that they get right.",
         "Accuracy under NRF minus half the clean accuracy",
-        {name: left[name] - measured("clean_accuracy", nrf[name]) * 0.5 for name in nrf},
+        {name: under_nrf[name] - measured("clean_accuracy", nrf[name]) * 0.5 for name in nrf},
         below=0,
     )
     yield claim(
         "nrf_beats_cw",
         "NRF beats CW at the same c, whatever the distortion.",
         "Accuracy under CW minus NRF",
-        {name: measured("accuracy", cw[name]) - left[name] for name in nrf},
+        {name: measured("accuracy", cw[name]) - under_nrf[name] for name in nrf},
         above=BETTER,
     )
 
@@ -121,7 +127,8 @@ def ib_nrf(study: Study) -> Grid:
             for c in settings.attacks.c_sweep
         )
         rms, accuracy = (
-            tuple(Statistic(key, (one,)) for one in sweep) for key in ("rms", "accuracy")
+            tuple(Statistic(key, (evaluation,)) for evaluation in sweep)
+            for key in ("rms", "accuracy")
         )
         by_weight.append(Series(label, "statistics", (), x=rms, y=accuracy))
         by_limit.append(_by_limit(study, label, sweep))
@@ -139,12 +146,12 @@ def ib_nrf(study: Study) -> Grid:
 
 @about(ib_nrf)
 def ib_nrf_claims(study: Study) -> Iterator[Claim]:
-    left = _averaged(study, panels(ib_nrf, study)["by limit"])
+    accuracy = _averaged(study, panels(ib_nrf, study)["by limit"])
     yield claim(
         "nrf_at_equal_distortion",
         "With the authors' step size, NRF beats CW at equal distortion.",
         f"{_averaged_name(study)}, CW minus NRF",
-        left["CW"] - left["NRF"],
+        accuracy["CW"] - accuracy["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
@@ -152,7 +159,7 @@ def ib_nrf_claims(study: Study) -> Iterator[Claim]:
         "nrf_needs_its_mask",
         "With the authors' step size, NRF beats NRF with a random mask at equal distortion.",
         f"{_averaged_name(study)}, random minus fitted mask",
-        left["NRF, random mask"] - left["NRF"],
+        accuracy["NRF, random mask"] - accuracy["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
@@ -166,32 +173,33 @@ def ib_nrf_claims(study: Study) -> Iterator[Claim]:
 )
 def ib_nrf_converged(study: Study) -> Grid:
     settings, subject = study.settings.bottleneck, main_subject(study)
-    walk, images = settings.converged, min(settings.extra_images, settings.attack_images)
-    runs = [(label, walk.steps) for label in ("CW", "NRF", "NRF, random mask")]
-    runs += [(label, walk.steps // 2) for label in ("CW", "NRF")]
+    converged, images = settings.converged, min(settings.extra_images, settings.attack_images)
+    runs = [(label, converged.steps) for label in ("CW", "NRF", "NRF, random mask")]
+    runs += [(label, converged.steps // 2) for label in ("CW", "NRF")]
     series = []
     for label, steps in runs:
         name, variant = RIVALS[label]
-        search = {"variant": variant, "steps": steps, "step_size": walk.step_size}
-        sweep = tuple(subject.evaluation(name, images, c=c, **search) for c in walk.c_sweep)
-        shown = label if steps == walk.steps else f"{label}, half the steps"
+        search = {"variant": variant, "steps": steps, "step_size": converged.step_size}
+        sweep = tuple(subject.evaluation(name, images, c=c, **search) for c in converged.c_sweep)
+        shown = label if steps == converged.steps else f"{label}, half the steps"
         series.append(replace(_by_limit(study, shown, sweep), group=label))
     panel = Curves("", tuple(series), "RMS change allowed", "Accuracy (%)", top=None)
     note = (
-        f"Steps: {walk.steps} of {walk.step_size:g}. Each image counts with its closest success at "
-        f"c = {', '.join(f'{c:g}' for c in walk.c_sweep)}. Lower is stronger."
+        f"Steps: {converged.steps} of {converged.step_size:g}. "
+        "Each image counts with its closest success at "
+        f"c = {', '.join(f'{c:g}' for c in converged.c_sweep)}. Lower is stronger."
     )
     return Grid.of({"by limit": panel}, note=note)
 
 
 @about(ib_nrf_converged)
 def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
-    left = _averaged(study, panels(ib_nrf_converged, study)["by limit"])
+    accuracy = _averaged(study, panels(ib_nrf_converged, study)["by limit"])
     yield claim(
         "attacks_converged",
         "With short steps, CW and NRF have converged.",
         f"{_averaged_name(study)}, after half the steps minus after all",
-        {name: left[f"{name}, half the steps"] - left[name] for name in ("CW", "NRF")},
+        {name: accuracy[f"{name}, half the steps"] - accuracy[name] for name in ("CW", "NRF")},
         within=BETTER,
         origin=CONTROL,
     )
@@ -199,7 +207,7 @@ def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
         "nrf_converged",
         "With both converged, NRF beats CW at equal distortion.",
         f"{_averaged_name(study)}, CW minus NRF",
-        left["CW"] - left["NRF"],
+        accuracy["CW"] - accuracy["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
@@ -207,19 +215,24 @@ def ib_nrf_converged_claims(study: Study) -> Iterator[Claim]:
         "nrf_converged_needs_its_mask",
         "With both converged, NRF beats NRF with a random mask at equal distortion.",
         f"{_averaged_name(study)}, random minus fitted mask",
-        left["NRF, random mask"] - left["NRF"],
+        accuracy["NRF, random mask"] - accuracy["NRF"],
         above=BETTER,
         origin=CONTROL,
     )
 
 
 def _by_limit(study: Study, label: str, sweep: tuple[Evaluation, ...]) -> Series:
+    """Return a curve of accuracy against the largest RMS perturbation allowed.
+
+    An image counts as fooled if any evaluation in `sweep` fools it within the limit.
+    """
     limits = tuple(study.distortion_factor * limit for limit in RMS_LIMITS)
     within = tuple(Statistic("accuracy", sweep, limit=limit) for limit in limits)
     return Series(label, "statistics", (), x=limits, y=within)
 
 
 def _largest_averaged(study: Study) -> float:
+    """Return the largest RMS limit that the claims average over."""
     return study.distortion_factor * (2 * PAPER_RMS)
 
 
@@ -228,6 +241,7 @@ def _averaged_name(study: Study) -> str:
 
 
 def _averaged(study: Study, panel: Curves) -> dict[str, Quantity]:
+    """Return each curve's mean accuracy over the positive RMS limits up to `_largest_averaged`."""
     largest = _largest_averaged(study)
     return {
         series.label: mean(
@@ -238,6 +252,7 @@ def _averaged(study: Study, panel: Curves) -> dict[str, Quantity]:
 
 
 def _measured(attack: str, result: Evaluation) -> Cells:
+    """Return the numbers in an attack's row of the table `ib_attacks`."""
     # An l-inf attack spends its whole budget, so a limit on its RMS would say nothing.
     within = Statistic("accuracy", (result,), limit=PAPER_RMS) if attack in L2_ATTACKS else None
     rest = (Statistic(name, (result,)) for name in ("rms", "linf", "attacks_run"))

@@ -1,4 +1,7 @@
-"""Kim et al. 2021, Section 3: what robust and non-robust channels predict, with our controls."""
+"""Reproduces Section 3 of Kim et al. 2021: what robust and non-robust channels predict.
+
+Our controls show how much of the result comes from fitting each mask to a label.
+"""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -26,6 +29,7 @@ from robustlens.specs import Distillation
 SUBJECT_COLUMNS = {"dataset": "Data", "network": "Network", "attack": "Attack"}
 TAYLOR_SCALES = (0.03, 0.1, 0.3, 1, 3)
 ATTACKS = ("fgsm", "pgd", "cw")
+# The paper's mask, and then masks that are fitted to other images or with another draw of noise.
 TRANSFERRED = ("true_label", "clean_image", "classmate", "training_vote", "other_seed")
 
 
@@ -53,13 +57,13 @@ def ib_features(study: Study) -> Rows:
 @about(ib_features)
 def ib_features_claims(study: Study) -> Iterator[Claim]:
     def ahead_of(name: str, mask: str) -> dict[str, Quantity]:
-        return _each(study, lambda one: _of_mask(one) - _of_mask(one, name, mask))
+        return _per_subject(study, lambda source: _of_mask(source) - _of_mask(source, name, mask))
 
     yield claim(
         "robust_channels_win",
         "Robust channels classify attacked images far better than non-robust ones.",
         "Accuracy from robust minus non-robust channels",
-        _each(study, _lead, ATTACKS),
+        _per_subject(study, _robust_advantage, ATTACKS),
         above=FAR_BETTER,
     )
     controls = {
@@ -80,9 +84,11 @@ def ib_features_claims(study: Study) -> Iterator[Claim]:
         "helps_without_label",
         "Fitted to the network's own answer, robust channels beat all channels.",
         "Accuracy from that mask minus all channels",
-        _each(
+        _per_subject(
             study,
-            lambda one: _of_mask(one, mask="predicted_label") - _of_mask(one, "accuracy_of_all"),
+            lambda source: (
+                _of_mask(source, mask="predicted_label") - _of_mask(source, "accuracy_of_all")
+            ),
         ),
         above=BETTER,
         origin=CONTROL,
@@ -113,7 +119,7 @@ def ib_agreement_claims(study: Study) -> Iterator[Claim]:
         "non_robust_agree",
         "Non-robust channels mostly give the attack's answer.",
         "Their agreement on fooled images, in percent",
-        _each(study, lambda one: _of_mask(one, "agreement_fooled"), ATTACKS),
+        _per_subject(study, lambda source: _of_mask(source, "agreement_fooled"), ATTACKS),
         above=50,
     )
 
@@ -144,8 +150,8 @@ def ib_controls(study: Study) -> Grid:
             ("Voted on training set", blind, more, "robust_accuracy", "training_vote"),
         ]
         bars = (
-            Bar(label, group, Statistic(name, (one,), mask))
-            for label, group, one, name, mask in rows
+            Bar(label, group, Statistic(name, (source,), mask))
+            for label, group, source, name, mask in rows
         )
         return Bars("\n".join(subject.names[:2]), tuple(bars), "Accuracy (%)")
 
@@ -156,23 +162,23 @@ def ib_controls(study: Study) -> Grid:
         return Bars("", (bar,), "Jaccard index (%)")
 
     shown = {
-        (one.dataset, one.arch, kind.__name__): kind(one)
-        for _, same_data in groupby(subjects(study), lambda one: one.dataset)
-        for kind, one in product((panel, overlap), same_data)
+        (subject.dataset, subject.arch, kind.__name__): kind(subject)
+        for _, same_data in groupby(subjects(study), lambda subject: subject.dataset)
+        for kind, subject in product((panel, overlap), same_data)
     }
     return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK)
 
 
 @about(ib_controls)
 def ib_controls_claims(study: Study) -> Iterator[Claim]:
-    def over_untrained(one: Distillation) -> Quantity:
-        return _of_mask(one) - _of_mask(replace(one, masks=("true_label",), untrained=True))
+    def over_untrained(source: Distillation) -> Quantity:
+        return _of_mask(source) - _of_mask(replace(source, masks=("true_label",), untrained=True))
 
     yield claim(
         "beats_untrained",
         "Robust channels do far better in the trained network than in an untrained one.",
         "Accuracy from robust channels, trained minus untrained",
-        _each(study, over_untrained),
+        _per_subject(study, over_untrained),
         above=FAR_BETTER,
         origin=CONTROL,
     )
@@ -188,14 +194,14 @@ def ib_fig2(study: Study) -> Grid:
 
 @about(ib_fig2)
 def ib_fig2_claims(study: Study) -> Iterator[Claim]:
-    def surplus(one: Distillation) -> Quantity:
-        return _of_mask(one, "robust_channels") - _of_mask(one, "non_robust_channels")
+    def surplus(source: Distillation) -> Quantity:
+        return _of_mask(source, "robust_channels") - _of_mask(source, "non_robust_channels")
 
     yield claim(
         "standard_reverses",
         "After standard training, non-robust channels classify better.",
         "Clean accuracy, robust minus non-robust, averaged over betas",
-        _over_betas(study, "standard", None, _lead),
+        _over_betas(study, "standard", None, _robust_advantage),
         below=-BETTER,
     )
     yield claim(
@@ -221,7 +227,7 @@ def ib_beta_claims(study: Study) -> Iterator[Claim]:
         "robust_lead_over_betas",
         "After adversarial training, robust channels beat non-robust ones across betas.",
         "Accuracy under PGD, robust minus non-robust, averaged over betas",
-        _over_betas(study, "pgd", "pgd", _lead),
+        _over_betas(study, "pgd", "pgd", _robust_advantage),
         above=BETTER,
     )
 
@@ -275,7 +281,10 @@ def _by_attack(
     columns: dict[str, tuple[str, str, str]],
     note: str,
 ) -> Rows:
-    """`columns` give each one's heading, statistic and mask."""
+    """Return a table with a row for each subject and attack.
+
+    `columns` maps each column's name to its heading, its statistic and its mask.
+    """
     rows: list[Cells] = []
     for subject in subjects(study):
         for attack in attacks:
@@ -287,6 +296,7 @@ def _by_attack(
 
 
 def _beta_sweep(study: Study, subject: Subject) -> list[Curves]:
+    """Return three panels against β: clean accuracy, accuracy under PGD, and channel counts."""
     betas = study.settings.bottleneck.betas
 
     def panel(attack: str | None, y_label: str, curves: dict[str, tuple[str, str]]) -> Curves:
@@ -297,7 +307,7 @@ def _beta_sweep(study: Study, subject: Subject) -> list[Curves]:
                 "statistics",
                 (),
                 x=betas,
-                y=tuple(Statistic(name, (one,), mask) for one in sources),
+                y=tuple(Statistic(name, (source,), mask) for source in sources),
             )
             for label, (name, mask) in curves.items()
         )
@@ -327,16 +337,19 @@ def _beta_sweep(study: Study, subject: Subject) -> list[Curves]:
 def _of_mask(
     source: Distillation, name: str = "robust_accuracy", mask: str = "true_label"
 ) -> Quantity:
+    """Return the statistic `name` of one mask: by default, the paper's robust-channel accuracy."""
     return measured(name, source, mask=mask)
 
 
-def _lead(source: Distillation) -> Quantity:
+def _robust_advantage(source: Distillation) -> Quantity:
+    """Return the accuracy from robust channels minus the accuracy from non-robust channels."""
     return _of_mask(source) - _of_mask(source, "non_robust_accuracy")
 
 
-def _each(
+def _per_subject(
     study: Study, quantity: Callable[[Distillation], Quantity], under: Sequence[str] = ("pgd",)
 ) -> dict[str, Quantity]:
+    """Return `quantity` for each subject and each attack in `under`, as the parts of a claim."""
     return {
         ", ".join([*subject.names[:2], attack_label(attack)]): quantity(
             subject.distillation(attack)
@@ -349,6 +362,7 @@ def _each(
 def _over_betas(
     study: Study, method: str, attack: str | None, quantity: Callable[[Distillation], Quantity]
 ) -> dict[str, Quantity]:
+    """Return `quantity` averaged over the betas for each subject, as the parts of a claim."""
     return {
         ", ".join(subject.names[:2]): mean(map(quantity, _at_each_beta(subject, attack)))
         for subject in subjects(study, method)

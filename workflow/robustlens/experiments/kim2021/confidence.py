@@ -1,7 +1,8 @@
-"""Our control for Kim et al. 2021: what a network's confidence alone does to its masks.
+"""Adds our control for Kim et al. 2021: what a network's confidence alone does to its masks.
 
-Only the cross-entropy's gradient can raise a channel's noise above the threshold, and it vanishes
-where the network is sure of the label. Scaling the logits changes the confidence and nothing else.
+Only the cross-entropy's gradient can raise a channel's noise above the threshold, and that gradient
+vanishes where the network is sure of the label. Scaling the logits changes the confidence and
+nothing else.
 """
 
 from collections.abc import Iterator
@@ -33,12 +34,17 @@ def ib_confidence(study: Study) -> Grid:
     def panel(subject: Subject) -> Curves:
         series = []
         for label, name in CURVES.items():
-            y = tuple(Statistic(name, (one,), "true_label") for one in _at_each_scale(subject))
+            y = tuple(
+                Statistic(name, (source,), "true_label") for source in _at_each_scale(subject)
+            )
             series.append(Series(label, "statistics", (), x=scales, y=y))
-        title, ticks = "\n".join(subject.names[:2]), tuple((one, f"{one:g}") for one in scales)
+        title, ticks = (
+            "\n".join(subject.names[:2]),
+            tuple((scale, f"{scale:g}") for scale in scales),
+        )
         return Curves(title, tuple(series), "Factor on the logits", "Percent", top=100, ticks=ticks)
 
-    shown = {(one.dataset, one.arch): panel(one) for one in subjects(study)}
+    shown = {(subject.dataset, subject.arch): panel(subject) for subject in subjects(study)}
     return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK)
 
 
@@ -46,7 +52,7 @@ def ib_confidence(study: Study) -> Grid:
 def ib_confidence_claims(study: Study) -> Iterator[Claim]:
     rises = {}
     for subject in subjects(study):
-        empty = [measured("empty", one, mask="true_label") for one in _at_each_scale(subject)]
+        empty = [measured("empty", source, mask="true_label") for source in _at_each_scale(subject)]
         rises[", ".join(subject.names[:2])] = empty[-1] - empty[0]
     yield claim(
         "confidence_empties_masks",
@@ -59,5 +65,8 @@ def ib_confidence_claims(study: Study) -> Iterator[Claim]:
 
 
 def _at_each_scale(subject: Subject) -> list[Distillation]:
+    """Return a distillation of clean images for each factor on the logits."""
     scales = subject.study.settings.bottleneck.logit_scales
-    return [subject.distillation(None, masks=("true_label",), logit_scale=one) for one in scales]
+    return [
+        subject.distillation(None, masks=("true_label",), logit_scale=scale) for scale in scales
+    ]

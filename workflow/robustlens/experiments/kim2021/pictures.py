@@ -1,4 +1,4 @@
-"""Kim et al. 2021, Appendices D and E: t-SNE and inversions of the two kinds of channel."""
+"""Reproduces Appendices D and E of Kim et al. 2021: t-SNE and inversions of the channels."""
 
 from collections.abc import Iterator
 
@@ -36,12 +36,13 @@ def ib_fig1(study: Study) -> Grid:
 
 @about(ib_fig1)
 def ib_fig1_claims(study: Study) -> Iterator[Claim]:
-    sources = {one.title: one.source for one in panels(ib_fig1, study).values()}
+    sources = {panel.title: panel.source for panel in panels(ib_fig1, study).values()}
 
     def ahead_of(part: str) -> dict[str, Quantity]:
         return {
-            title: measured("clustered", one, mask="robust") - measured("clustered", one, mask=part)
-            for title, one in sources.items()
+            title: measured("clustered", source, mask="robust")
+            - measured("clustered", source, mask=part)
+            for title, source in sources.items()
         }
 
     statistic = "Points whose nearest neighbour has their class, in percent, robust minus"
@@ -104,6 +105,7 @@ def ib_fig6(study: Study) -> Grid:
 
 
 def _inversions(study: Study, dataset: str) -> Grid:
+    """Return the sheet of inversions from all, robust and non-robust channels on `dataset`."""
     subject, steps = main_subject(study, dataset), study.settings.bottleneck.inversion_steps
     attacked = tuple(subject.distillation(attack) for attack in ATTACKS)
     inversion = Inversion(subject.distillation(None), attacked, tuple(PARTS.values()), steps)
@@ -115,6 +117,7 @@ def _inversions(study: Study, dataset: str) -> Grid:
 
 
 def _by_eye(entry: Entry, statement: str) -> Topic:
+    """Return a topic with a single claim that only a person looking at the figure can judge."""
     return about(entry)(lambda _: iter([claim(entry.name, statement, "", {}, obstacle=BY_EYE)]))
 
 

@@ -1,4 +1,4 @@
-"""Targets as data: their parts, and the results that each part reads."""
+"""Describes targets as data: their parts, and the results that each part reads."""
 
 from robustlens.experiments.layouts.base import Layout, Region, Statistic, Stored, results_in
 from robustlens.experiments.layouts.evidence import REPORT, Claim, Claims, Exhibit, Quantity, Report

@@ -1,4 +1,4 @@
-"""What every target shares, and the single numbers that any of them may show."""
+"""Defines what all targets share, and the single numbers that any target may show."""
 
 import dataclasses
 from collections.abc import Iterator
@@ -12,7 +12,10 @@ from robustlens.specs.encoding import Spec
 
 @dataclass(frozen=True)
 class Stored(Result):
-    """Stands for a result in a layout's JSON. Drawing needs only its path, which is short."""
+    """Stands for a result in a layout's JSON.
+
+    Drawing needs only the result's path, which is much shorter than its spec.
+    """
 
     file: str
 
@@ -23,21 +26,28 @@ class Stored(Result):
 
 @dataclass(frozen=True)
 class Region(Spec):
-    """Cells of a matrix, by inclusive ranges of position: 0 is an axis's first, and 1 its last."""
+    """Selects cells of a similarity matrix by inclusive ranges of relative position.
+
+    Position 0 is the first place along an axis, and position 1 is the last.
+    """
 
     rows: tuple[float, float] = (0, 1)
     columns: tuple[float, float] = (0, 1)
-    apart: tuple[float, float] = (0, 1)  # of a cell's two positions
+    apart: tuple[float, float] = (0, 1)  # the distance between a cell's row and column positions
 
 
 class OverRuns(Spec):
-    """Its `sources` are those of `runs` trainings in turn, which differ in their seed."""
+    """Is the base of specs whose `sources` come from `runs` trainings with different seeds.
+
+    `sources` lists all the sources of the first run, then all those of the second, and so on.
+    """
 
     sources: tuple[Result, ...]
     runs: int
 
     @property
     def each_run(self) -> list[Self]:
+        """A copy of this spec for each run, with only that run's sources."""
         size = len(self.sources) // self.runs
         groups = (self.sources[run * size : (run + 1) * size] for run in range(self.runs))
         return [dataclasses.replace(self, sources=group, runs=1) for group in groups]
@@ -45,10 +55,12 @@ class OverRuns(Spec):
 
 @dataclass(frozen=True)
 class Statistic(OverRuns):
-    """A number that reporting/statistics.py or reporting/quantities.py knows by `name`.
+    """A `Statistic` is one number that is computed from stored results.
 
-    Several attacks give their worst case. `mask` chooses among a distillation's masks, and `limit`
-    is the largest RMS change that counts. `epoch` and `layer` narrow a matrix before `region` does.
+    `name` selects the computation in reporting/statistics.py or reporting/quantities.py. If the
+    sources of an accuracy are several attacks, the number is their worst case for each image.
+    `mask` chooses among a distillation's masks, and `limit` is the largest RMS perturbation that
+    counts as an attack. `epoch` and `layer` narrow a matrix before `region` is applied to it.
     """
 
     name: str
@@ -63,7 +75,10 @@ class Statistic(OverRuns):
 
 
 class Layout(Result):
-    """A target. `provenance` states scale, data and networks, and is printed on it."""
+    """A `Layout` is the spec of a target.
+
+    `provenance` states the scale, data and networks, and is printed on the target.
+    """
 
     name: str
     title: str
@@ -77,11 +92,12 @@ class Layout(Result):
         return tuple(self.__dict__["_needs"])
 
     def to_json(self, whole: bool = True) -> str:
+        """Return the layout as JSON, with each result that it reads reduced to its path."""
         return Spec.to_json(_by_path(self, outermost=True), whole)
 
 
 def results_in(value: Any) -> Iterator[Result]:
-    """Those that `value` names itself, without what they rest on."""
+    """Yield the results that `value` refers to directly, without their upstream results."""
     if isinstance(value, Result):
         yield value
     elif isinstance(value, Spec):
@@ -92,6 +108,7 @@ def results_in(value: Any) -> Iterator[Result]:
 
 
 def _by_path(value: Any, outermost: bool = False) -> Any:
+    """Replace each result within `value` by a `Stored` that holds only its path."""
     if isinstance(value, Result) and not outermost:
         return Stored(value.path.as_posix())
     if isinstance(value, Spec):

@@ -1,4 +1,4 @@
-"""The claims, and the report that shows their verdicts."""
+"""Defines the specs of claims, and of the report that shows their verdicts."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +12,10 @@ REPORT = RESULTS / "report" / "index.html"
 
 @dataclass(frozen=True)
 class Quantity(Spec):
-    """A weighted sum of statistics. Its terms may be those of several `seeds` in turn."""
+    """A `Quantity` is a weighted sum of statistics.
+
+    If it is a mean over several `seeds`, `terms` lists the terms of each seed in turn.
+    """
 
     terms: tuple[tuple[float, Statistic], ...]
     seeds: int = 1
@@ -21,15 +24,16 @@ class Quantity(Spec):
         return Quantity(self.terms + (other * -1).terms)
 
     def __mul__(self, factor: float) -> "Quantity":
-        return Quantity(tuple((factor * weight, one) for weight, one in self.terms))
+        return Quantity(tuple((factor * weight, statistic) for weight, statistic in self.terms))
 
 
 @dataclass(frozen=True)
 class Claim(Spec):
-    """It holds if each of its named `parts` lies `above` and `below` those bounds.
+    """A `Claim` is a statement that holds if each of its named `parts` lies within its bounds.
 
-    `networks` have a name, and the clean accuracy in percent from which they count as having
-    learnt. An `obstacle` says why no result can decide it.
+    `above` is the lower bound and `below` is the upper bound. Each item of `networks` is a name, a
+    network, and the clean accuracy in percent that the network needs to count as having learnt. An
+    `obstacle` says why no result can decide the claim.
     """
 
     name: str
@@ -43,11 +47,13 @@ class Claim(Spec):
     published: float | None = None
     networks: tuple[tuple[str, Result, float], ...] = ()
     obstacle: str = ""
-    seeds: tuple[int, ...] = ()  # of its networks
+    seeds: tuple[int, ...] = ()  # the training seeds of its networks
 
 
 @dataclass(frozen=True)
 class Claims(Layout):
+    """Describes the table of claims and their verdicts."""
+
     rule = "write_table"
 
     name: str
@@ -62,7 +68,7 @@ class Claims(Layout):
 
 @dataclass(frozen=True)
 class Exhibit(Spec):
-    """A figure or table in the report. It has no `target` if it is not built."""
+    """An `Exhibit` is a figure or table in the report. `target` is None if it is not built."""
 
     name: str
     title: str
@@ -74,6 +80,8 @@ class Exhibit(Spec):
 
 @dataclass(frozen=True)
 class Report(Layout):
+    """Describes the HTML report: the table of verdicts in `claims`, and the `exhibits`."""
+
     rule = "write_report"
 
     name: str

@@ -1,4 +1,4 @@
-"""Figures and tables: their panels and cells."""
+"""Defines the specs of figures and tables, and of their panels and cells."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,12 @@ from robustlens.specs.encoding import Spec
 
 @dataclass(frozen=True)
 class Heatmap(OverRuns):
-    """One comparison, or the standard deviation of several.
+    """Shows one comparison, or the standard deviation of several comparisons.
 
-    The axes run over `along`: "layer", "epoch", or "member" (the stores, labelled by `ticks`).
-    `layer` fixes the tap that the other two show. With `zoomed`, the colours start at the lowest
-    value, and not at the bottom of the measure's range.
+    The axes run over `along`: "layer", "epoch", or "member" (the compared stores, labelled
+    by `ticks`). Along epochs or members, `layer` names the one layer that is shown. With
+    `zoomed`, the colour scale starts at the lowest value instead of the bottom of the
+    measure's range.
     """
 
     sources: tuple[Result, ...]
@@ -30,7 +31,11 @@ class Heatmap(OverRuns):
 
 @dataclass(frozen=True)
 class Clusters(Spec):
-    """Models by models. Each of `closer` is the places among `names` of a question in `source`."""
+    """Shows a matrix of models against models, ordered by hierarchical clustering.
+
+    Each item of `closer` is three indices into `names`, for a question that `source` answers: is
+    the first model more like the second or the third?
+    """
 
     source: Result
     names: tuple[str, ...]
@@ -39,9 +44,11 @@ class Clusters(Spec):
 
 @dataclass(frozen=True)
 class Series(OverRuns):
-    """A curve. `kind` names its reader in reporting/tidy.py, and `key` a layer or a metrics column.
+    """A `Series` is one curve in a panel.
 
-    With `x`, each source gives one point, or else each of `y` does.
+    `kind` names the function in reporting/tidy.py that reads its points, and `key` names a layer or
+    a column of the training metrics. If `x` is given, each of its values is paired with one of
+    `sources`, or else with one of `y`.
     """
 
     label: str
@@ -52,26 +59,28 @@ class Series(OverRuns):
     y: tuple[Statistic, ...] = ()
     right_axis: bool = False
     group: str = ""  # Series of one group share a colour, and differ in their dashes.
-    dataset: Result | None = None  # for "best", whose intervals depend on its number of images
+    dataset: Result | None = None  # for the kind "best", whose intervals need its number of images
     runs: int = 1
 
 
 @dataclass(frozen=True)
 class Curves(Spec):
+    """Shows several `Series` in one panel."""
+
     title: str
     series: tuple[Series, ...]
     x_label: str
     y_label: str
     right_label: str = ""
-    top: float | None = 1.0  # of the y axis, which then starts at zero
+    top: float | None = 1.0  # the top of the y axis; if it is set, the axis starts at zero
     log_axes: str = ""  # "x", "y" or both
-    point_names: tuple[str, ...] = ()  # for each series' points, where x does not tell them apart
-    ticks: tuple[tuple[float, str], ...] = ()  # places on x, and their names
+    point_names: tuple[str, ...] = ()  # names of a series' points, where x does not tell them apart
+    ticks: tuple[tuple[float, str], ...] = ()  # positions on the x axis, and their labels
 
 
 @dataclass(frozen=True)
 class Examples(Spec):
-    """A column of the first `count` images of an evaluation: attacked, or else the clean ones."""
+    """Shows a column of the first `count` images of an evaluation, either attacked or clean."""
 
     title: str
     evaluation: Result
@@ -82,7 +91,7 @@ class Examples(Spec):
 
 @dataclass(frozen=True)
 class Tiles(Spec):
-    """A sheet of inversions. `stacked` puts the attacked tiles below the clean ones."""
+    """Shows a sheet of feature inversions. `stacked` puts attacked tiles below the clean tiles."""
 
     source: Result
     dataset: Result
@@ -93,7 +102,7 @@ class Tiles(Spec):
 
 @dataclass(frozen=True)
 class Scatter(Spec):
-    """One `part` of an embedding. `row` names its row of panels."""
+    """Shows one `part` of a t-SNE embedding. `row` is the label of the panel's row."""
 
     title: str
     row: str
@@ -104,6 +113,8 @@ class Scatter(Spec):
 
 @dataclass(frozen=True)
 class Bar(Spec):
+    """A `Bar` is one bar of a chart. Bars of the same `group` share a colour."""
+
     label: str
     group: str
     value: Statistic
@@ -111,6 +122,8 @@ class Bar(Spec):
 
 @dataclass(frozen=True)
 class Bars(Spec):
+    """Shows a bar chart. `top` is the end of the axis of values."""
+
     title: str
     bars: tuple[Bar, ...]
     x_label: str
@@ -119,7 +132,10 @@ class Bars(Spec):
 
 @dataclass(frozen=True)
 class Style(Spec):
-    """Without a `width`, in inches, a figure is as wide as its panels need, up to a page."""
+    """Sets a figure's size, font size and colours, and whether it has a footer and a title.
+
+    `width` is in inches. Without it, a figure is as wide as its panels need, up to a page.
+    """
 
     width: float | None = None
     font_size: float = 8
@@ -133,7 +149,7 @@ Panel = Heatmap | Clusters | Curves | Examples | Tiles | Scatter | Bars | None
 
 @dataclass(frozen=True)
 class Figure(Layout):
-    """A grid of panels of one kind. None leaves a place empty."""
+    """Describes a figure as a grid of panels of one kind. None leaves a place empty."""
 
     rule = "plot_figure"
 
@@ -151,7 +167,10 @@ class Figure(Layout):
 
 @dataclass(frozen=True)
 class Audits(Layout):
-    """A figure with an HTML page beside it. `audits` and any `corruptions` follow `labels`."""
+    """Describes the figure of several models' audits, which has an HTML page beside it.
+
+    `audits`, and `corruptions` if there are any, are in the same order as `labels`.
+    """
 
     rule = "plot_figure"
 
@@ -171,7 +190,7 @@ class Audits(Layout):
 
 @dataclass(frozen=True)
 class Table(Layout):
-    """`columns` name the CSV's columns, and `headings` the LaTeX table's."""
+    """Describes a table. `columns` name the CSV's columns, and `headings` the LaTeX table's."""
 
     rule = "write_table"
 
@@ -190,7 +209,11 @@ class Table(Layout):
 
 @dataclass(frozen=True)
 class ScoreRow(Spec):
-    """`values` are those of the swept keys. `printed` has the model's label, then their text."""
+    """A `ScoreRow` is one model's row in a `Scores` table.
+
+    `values` are the model's values of the swept keys, as the CSV holds them. `printed` holds the
+    model's label, followed by those values as they are printed.
+    """
 
     model: str
     values: tuple[str | float | None, ...]
@@ -200,9 +223,11 @@ class ScoreRow(Spec):
 
 @dataclass(frozen=True)
 class Scores(Layout):
-    """A table of models by attacks, over runs. `headings` are those of its printed columns.
+    """Describes a table of accuracies, with models as rows and attacks as columns.
 
-    With `datasets`, each a name and a label, a row has the cells of each dataset in turn.
+    Each cell is averaged over the model's runs. `keys` are the swept keys, and `headings` head the
+    printed columns. If there are `datasets`, each given as a name and a label, a row holds the
+    cells of each dataset in turn.
     """
 
     rule = "write_table"

@@ -1,1 +1,1 @@
-"""The study that a user describes under `own` in the config."""
+"""Builds the study that a user describes under `own` in the config."""

@@ -1,4 +1,7 @@
-"""Several models under several attacks, over seeds: as a table, or as bars."""
+"""Describes the accuracy of several models under several attacks, as a table or as bars.
+
+Each accuracy is averaged over the model's seeds.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,6 +25,8 @@ ACCURACY = "Accuracy (%)"
 
 @dataclass(frozen=True)
 class AccuracyLayouts:
+    """Builds the accuracies that one figure or table shows on one dataset."""
+
     study: OwnStudy
     naming: Naming
     dataset: str
@@ -29,32 +34,38 @@ class AccuracyLayouts:
 
     @property
     def dataset_label(self) -> str:
+        """The user's label for the dataset, or else its usual printed name."""
         is_own = self.dataset in self.study.settings.own.datasets
-        usual = self.dataset if is_own else dataset_name(self.study.dataset(self.dataset))
-        return self.naming.of(self.dataset, usual)
+        default = self.dataset if is_own else dataset_name(self.study.dataset(self.dataset))
+        return self.naming.of(self.dataset, default)
 
     def bars(self, panel: own.AttackedPanel) -> Bars:
-        """One model's bars are coloured as clean or attacked, and those of several by the model."""
+        """Return a bar for each model, on clean images and under each attack.
+
+        With a single model, the colours tell clean from attacked. With several models, each model
+        has a colour.
+        """
         variants = self.variants(panel)
-        is_alone = len(variants) == 1
+        has_one_model = len(variants) == 1
         bars = tuple(
             Bar(
                 label,
-                ("Attacked" if attack else "Clean") if is_alone else model,
+                ("Attacked" if attack else "Clean") if has_one_model else model,
                 self.accuracy(variant, panel, attack),
             )
             for label, attack in self.columns(panel).items()
             for model, variant in variants.items()
         )
-        return Bars(panel.title or (next(iter(variants)) if is_alone else ""), bars, ACCURACY)
+        return Bars(panel.title or (next(iter(variants)) if has_one_model else ""), bars, ACCURACY)
 
     def variants(self, panel: own.AttackedPanel) -> dict[str, Variant]:
+        """Return the variants that the panel shows, by their labels."""
         return self.naming.chosen(panel.names, self.dataset, panel.where)
 
     def columns(self, panel: own.AttackedPanel) -> dict[str, Column]:
-        """Return the clean images and each attack or audit, by its label."""
+        """Return the panel's columns by their labels: clean images, then each attack or audit."""
         attacks = [choice for choice in panel.attacks if isinstance(choice, AttackChoice)]
-        self.naming.attacks(attacks)  # It refuses two attacks with one label.
+        self.naming.attacks(attacks)  # called only to refuse two attacks with the same label
         columns: dict[str, Column] = {self.naming.of(CLEAN, "Clean"): None}
         for choice in panel.attacks:
             is_audit = isinstance(choice, AuditChoice)
@@ -68,7 +79,11 @@ class AccuracyLayouts:
         return columns
 
     def accuracy(self, variant: Variant, panel: own.AttackedPanel, column: Column) -> Statistic:
-        """Every evaluation holds the clean answers too, so those are the first attack's."""
+        """Return the variant's accuracy in `column`, averaged over its seeds.
+
+        Every evaluation also stores the clean predictions, so the clean accuracy is read from the
+        evaluation of the panel's first attack.
+        """
         networks = [self.study.classifier(network) for network in variant.networks]
         sources: list[Result]
         if isinstance(column, AuditChoice):
@@ -90,13 +105,17 @@ class AccuracyLayouts:
 
 
 def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) -> Scores:
-    """`each` is for one of the table's datasets, which each get a group of columns."""
-    naming, columns = each[0].naming, each[0].columns(table)
-    by_dataset = [list(accuracies.variants(table).values()) for accuracies in each]
-    keys = tuple(dict.fromkeys(key for variant in by_dataset[0] for key in variant.swept))
+    """Return the layout of a table of accuracies, with a row for each variant.
 
-    def row(*on_each: Variant) -> ScoreRow:
-        variant = on_each[0]
+    `each` has an item for each of the table's datasets, and every dataset gets its own group
+    of columns.
+    """
+    naming, columns = each[0].naming, each[0].columns(table)
+    variants_by_dataset = [list(accuracies.variants(table).values()) for accuracies in each]
+    keys = tuple(dict.fromkeys(key for variant in variants_by_dataset[0] for key in variant.swept))
+
+    def row(*variants: Variant) -> ScoreRow:
+        variant = variants[0]
         values = [value_of(key, variant) for key in keys]
         shown = [
             "" if value is None else naming.value(key, value, variant.networks[0])
@@ -104,7 +123,7 @@ def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) 
         ]
         cells = tuple(
             accuracies.accuracy(on_dataset, table, column)
-            for accuracies, on_dataset in zip(each, on_each, strict=True)
+            for accuracies, on_dataset in zip(each, variants, strict=True)
             for column in columns.values()
         )
         printed = naming.of(variant.name), *shown
@@ -117,7 +136,7 @@ def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) 
         keys,
         tuple(naming.attack_key(column) if column else CLEAN for column in columns.values()),
         (naming.of("model", "Model"), *map(naming.of, keys), *columns),
-        tuple(map(row, *by_dataset)),
+        tuple(map(row, *variants_by_dataset)),
         table.decimals,
         datasets=tuple((accuracies.dataset, accuracies.dataset_label) for accuracies in each)
         if each[1:]
@@ -127,7 +146,11 @@ def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) 
 
 
 def value_of(key: str, variant: Variant) -> Any:
-    """A key that the model does not sweep has the value that it was trained with, if any."""
+    """Return the variant's value of the `train` key `key`.
+
+    If the model does not sweep the key, the result is the value that it was trained with, or None
+    if there is no such value.
+    """
     if key in variant.swept:
         return variant.swept[key]
     if not isinstance(model := variant.networks[0], Model):
@@ -135,5 +158,5 @@ def value_of(key: str, variant: Variant) -> Any:
     objective, attack = model.objective, model.objective.attack
     known = {"loss": objective.name, "threat": attack and attack.name, "arch": model.arch}
     holders = (attack, model.recipe, objective) if key != "arguments" else ()
-    found = (getattr(holder, key) for holder in holders if hasattr(holder, key))
-    return known.get(key) or next(found, None)
+    values = (getattr(holder, key) for holder in holders if hasattr(holder, key))
+    return known.get(key) or next(values, None)

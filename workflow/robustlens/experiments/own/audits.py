@@ -1,4 +1,4 @@
-"""`kind: audit`: every run of the named models, with the transfer between them."""
+"""Describes figures of `kind: audit`: an audit of each network, and transfer attacks among them."""
 
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from robustlens.specs.audits import Audit, Corruptions, Transfer
 
 
 def audits_of(name: str, figure: own.AuditEntry, study: OwnStudy) -> Audits:
+    """Return the layout of the audit figure `name`, with any transfer and corruption results."""
     named = Naming(study, figure.labels, ()).networks(figure.models, figure.dataset, figure.where)
     models = tuple(map(study.classifier, named.values()))
     threat, corruptions = study.audited_threat(figure.norm, figure.eps), []
@@ -23,10 +24,11 @@ def audits_of(name: str, figure: own.AuditEntry, study: OwnStudy) -> Audits:
     if folder := figure.corruptions:
         images = CorruptedImages(folder, figure.images)
         contents = images.checksum()
-        corruptions = [Corruptions(one, images.count, contents, str(folder)) for one in models]
-    # An attack on one crop of an image says nothing of another crop.
-    are_alike = len({model.dataset.path for model in models}) == 1
-    is_transferred = len(models) > 1 and are_alike and figure.norm in TRANSFERRED
+        corruptions = [Corruptions(model, images.count, contents, str(folder)) for model in models]
+    # Attacks are transferred only between models that take the same images, because an attack on
+    # one crop of an image says nothing about another crop.
+    share_images = len({model.dataset.path for model in models}) == 1
+    is_transferred = len(models) > 1 and share_images and figure.norm in TRANSFERRED
     return Audits(
         name,
         figure.title or name,

@@ -1,4 +1,4 @@
-"""`kind: certified`: each model's certified accuracy, beside its smoothed accuracy under attack."""
+"""Describes figures of `kind: certified`, which show randomised smoothing's certificates."""
 
 import json
 from dataclasses import replace
@@ -12,12 +12,13 @@ from robustlens.settings import own
 from robustlens.specs import Model, Network
 from robustlens.specs.audits import Certification
 
-BOUNDS = {"certified": "certified", "smoothed_attack": "under attack"}  # by their kinds of series
+BOUNDS = {"certified": "certified", "smoothed_attack": "under attack"}  # labels, by kind of series
 
 
 def certificates_of(figure: own.CertifiedEntry, study: OwnStudy) -> Grid:
+    """Return curves of each smoothed model's certified accuracy and its accuracy under attack."""
     variants = Naming(study, figure.labels, ()).chosen(figure.models, figure.dataset, figure.where)
-    series, terms = [], []
+    series, descriptions = [], []
     for label, variant in variants.items():
         sigma = figure.sigma or _trained_sigma(variant.networks[0])
         smoothing = Smoothing.checked(sigma, figure.samples, figure.alpha)
@@ -31,16 +32,16 @@ def certificates_of(figure: own.CertifiedEntry, study: OwnStudy) -> Grid:
             series.append(
                 Series(f"{label}: {bound}", kind, sources, group=label, runs=len(sources))
             )
-        terms.append((label, smoothing.described()))
-    distinct = dict.fromkeys(text for _, text in terms)
-    said = distinct if len(distinct) == 1 else (f"{label}: {text}" for label, text in terms)
+        descriptions.append((label, smoothing.described()))
+    distinct = dict.fromkeys(text for _, text in descriptions)
+    notes = distinct if len(distinct) == 1 else (f"{label}: {text}" for label, text in descriptions)
     panel = Curves("", tuple(series), "ℓ₂ radius", "Accuracy of the smoothed model (%)", top=100)
     style = replace(style_of(figure.over(study.settings.plot)), titled=figure.title != "")
-    return Grid([[panel]], " ".join([OF_THE_SMOOTHED, *said]), style=style)
+    return Grid([[panel]], " ".join([OF_THE_SMOOTHED, *notes]), style=style)
 
 
 def _trained_sigma(network: Network) -> float:
-    """A network that was trained on noise is certified at that same noise."""
+    """Return the sigma of the Gaussian noise that a network was trained on, or else the default."""
     is_gaussian = isinstance(network, Model) and network.objective.name == "gaussian"
     settings = json.loads(network.objective.settings) if isinstance(network, Model) else {}
     return float(settings.get("sigma", SIGMA)) if is_gaussian else SIGMA

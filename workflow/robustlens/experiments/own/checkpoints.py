@@ -1,4 +1,7 @@
-"""Where the weights of a config's model come from. Planning fetches a pretrained one."""
+"""Finds the weights of a model in the user's config.
+
+A pretrained model is downloaded here, while the jobs are still being planned.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,7 +18,11 @@ from robustlens.storage import read_metadata
 
 @dataclass(frozen=True)
 class LocatedCheckpoint:
-    """`origin` is the name and revision of a pretrained model, and empty for any other."""
+    """A `LocatedCheckpoint` says where a model's weights are, and `contents` is their hash.
+
+    `path` is None if the model has no checkpoint. `origin` is the name and revision of a pretrained
+    model, and is empty for any other model.
+    """
 
     model_name: str
     path: Path | None = None
@@ -25,6 +32,7 @@ class LocatedCheckpoint:
 
     @classmethod
     def of(cls, name: str, model: own.ModelEntry) -> Self:
+        """Find the checkpoint of the config's model `name`, and download it if it is pretrained."""
         if not (location := model.checkpoint):
             return cls(name)
         if not hub.is_pretrained(location):
@@ -44,6 +52,7 @@ class LocatedCheckpoint:
         )
 
     def architecture(self, model: own.ModelEntry) -> str:
+        """Return the model's architecture, from its config entry or its checkpoint's metadata."""
         if model.factory or self.origin or model.arch:
             return model.only_arch or OWN
         is_stamped = self.path and self.path.suffix.lower() == ".safetensors"
@@ -55,7 +64,11 @@ class LocatedCheckpoint:
         )
 
     def fitting(self, model: own.ModelEntry) -> Fitting | None:
-        """None if the model takes the dataset as it is. Planning builds no model to ask it."""
+        """Return how a dataset must be prepared for the model, or None if it needs no change.
+
+        The answer comes from the config entry and the checkpoint's files, because planning never
+        builds a model.
+        """
         labels = "own" if model.head else "restricted" if model.restrict else "outputs"
         images = None if model.train else model.head_images if model.head == "linear" else 0
         fitting, library = Fitting(labels=labels, train_images=images), str(model.factory)

@@ -1,4 +1,4 @@
-"""The figures and tables of a user's config, from the same panels as the papers' figures."""
+"""Describes a user's own figures and tables, with the same panels as the papers' figures."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -43,10 +43,12 @@ from robustlens.specs import (
 
 MASKS = ("true_label", "wrong_label", "predicted_label", "random")
 MOST_PER_ROW = 3
-NARROWEST = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}  # inches that a panel needs with 8-point text
+# The width in inches that each kind of panel needs with 8-point text.
+NARROWEST = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}
 
 
 def own_entries(settings: Settings) -> list[Entry]:
+    """Return a target for each figure and table under `own.figures`."""
     with_seed = cache(lambda seed: OwnStudy(settings.with_seed(seed)))
 
     def entry(name: str, figure: own.AnyFigure) -> Entry:
@@ -84,14 +86,14 @@ def _attacks_in(figure: own.TableEntry | own.WithPanels) -> Iterator[AttackChoic
 
 
 def _on_each_dataset(each: Sequence[AccuracyLayouts], figure: own.FigureEntry) -> Grid:
-    """With several datasets, every panel is repeated for each, under its name."""
-    first, *others = drafters = [_Drafter(accuracies, figure) for accuracies in each]
+    """Return the figure's grid. With several datasets, every panel is repeated for each dataset."""
+    first, *others = builders = [_FigureBuilder(accuracies, figure) for accuracies in each]
     grid = first.grid()
     if not others:
         return grid
     panels: list[Panel] = []
-    for accuracies, drafter in zip(each, drafters, strict=True):
-        for panel in (panel for row in drafter.grid().panels for panel in row if panel):
+    for accuracies, builder in zip(each, builders, strict=True):
+        for panel in (panel for row in builder.grid().panels for panel in row if panel):
             if not isinstance(panel, Heatmap | Curves | Bars):
                 raise RobustlensError("A figure of this kind shows one dataset. Make one for each.")
             title = ", ".join(filter(None, [accuracies.dataset_label, panel.title]))
@@ -99,13 +101,16 @@ def _on_each_dataset(each: Sequence[AccuracyLayouts], figure: own.FigureEntry) -
     return replace(first.wrapped(panels, grid.note), style=grid.style, colormap=grid.colormap)
 
 
-class _Drafter:
+class _FigureBuilder:
+    """Builds the panels of one of the user's figures on one dataset."""
+
     def __init__(self, accuracies: AccuracyLayouts, figure: own.FigureEntry) -> None:
         self._accuracies, self._figure = accuracies, figure
         self._study, self._naming = accuracies.study, accuracies.naming
         self._plot = figure.over(self._study.settings.plot)
 
     def grid(self) -> Grid:
+        """Return the figure's panels, with its style and colormap."""
         style = replace(style_of(self._plot), titled=self._figure.title != "")
         return replace(self._panels(), style=style, colormap=self._plot.colormap)
 
@@ -120,7 +125,7 @@ class _Drafter:
             case own.AccuraciesEntry(kind="examples"):
                 return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.ChannelsEntry(kind="channels"):
-                charts = [chart for one in figure.panels for chart in self._channels(one)]
+                charts = [chart for panel in figure.panels for chart in self._channels(panel)]
                 return self.wrapped(charts, LEAK)
             case own.ChannelsEntry(kind="scatter"):
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
@@ -129,10 +134,10 @@ class _Drafter:
         raise NotImplementedError(figure)
 
     def wrapped(self, panels: Sequence[Panel], note: str = "") -> Grid:
-        """By default a row has as many panels as its width has room for."""
-        needed = NARROWEST.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
-        fitting = min(max(int((self._plot.width or 5.5) / needed), 1), MOST_PER_ROW)
-        return Grid.of(dict(enumerate(panels)), self._figure.per_row or fitting, note)
+        """Arrange the panels in rows, by default as many as fit the figure's width."""
+        panel_width = NARROWEST.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
+        per_row = min(max(int((self._plot.width or 5.5) / panel_width), 1), MOST_PER_ROW)
+        return Grid.of(dict(enumerate(panels)), self._figure.per_row or per_row, note)
 
     def _heatmap(self, panel: own.HeatmapPanel) -> Heatmap:
         stores, names = [], []
@@ -151,10 +156,11 @@ class _Drafter:
         return Heatmap((source,), names[0], names[1], panel.title or "")
 
     def _curves(self, panel: own.CurvesPanel) -> Curves:
+        """Return accuracy against the panel's `x`, or else clean-to-attacked CKA by layer."""
         if panel.x:
             return along(self._accuracies, panel, panel.x)
         variants, series = self._accuracies.variants(panel), []
-        is_alone = len(variants) == 1
+        has_one_model = len(variants) == 1
         for model, variant in variants.items():
             for label, attack in self._naming.attacks(panel.plain_attacks).items():
                 sources = tuple(
@@ -164,12 +170,13 @@ class _Drafter:
                     )
                     for network in variant.networks
                 )
-                name, group = (label, "") if is_alone else (f"{model}: {label}", model)
+                name, group = (label, "") if has_one_model else (f"{model}: {label}", model)
                 series.append(Series(name, "diagonal", sources, group=group, runs=len(sources)))
-        title = panel.title or (next(iter(variants)) if is_alone else "")
+        title = panel.title or (next(iter(variants)) if has_one_model else "")
         return Curves(title, tuple(series), "Layers", "CKA, clean to attacked")
 
     def _channels(self, panel: own.ChannelsPanel) -> list[Bars]:
+        """Return a bar chart for each attack: accuracy from masked channels, with the controls."""
         paper, leaky, blind = "The paper's", "Control given a label", "Control given no test label"
         rows = [
             ("All channels", paper, "accuracy_of_all", "true_label"),
@@ -198,7 +205,7 @@ class _Drafter:
         inversion = Inversion(clean, tuple(attacked.values()), tuple(PARTS.values()), steps)
         dataset, names = (
             clean.evaluation.model.dataset,
-            [one.replace(" ", "\n") for one in attacked],
+            [label.replace(" ", "\n") for label in attacked],
         )
         return Grid([[Tiles(inversion, dataset, tuple(names), tuple(PARTS))]], FITTED)
 

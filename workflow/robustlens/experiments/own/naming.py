@@ -1,4 +1,4 @@
-"""What a figure or table of the user's own calls its models, swept values and attacks."""
+"""Labels the models, swept values and attacks in a user's own figures and tables."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -19,7 +19,11 @@ SYMBOLS = {"eps": "ε", "arch": "Network"}
 
 
 class Naming:
-    """`labels` are the user's own, by the name of a model, an attack, a loss or a swept key."""
+    """A `Naming` chooses the printed labels within one figure or table.
+
+    `labels` are the user's own labels, keyed by the name of a model, an attack, a loss or a swept
+    key. They take precedence over `own.labels`. `attacks` are all the figure's attacks.
+    """
 
     def __init__(
         self, study: OwnStudy, labels: Mapping[str, str], attacks: Iterable[AttackChoice]
@@ -27,13 +31,15 @@ class Naming:
         self._study, self._labels = study, study.settings.own.labels | dict(labels)
         self._choices = list(attacks)
         budgets = {study.chosen_attack(choice).eps or 0 for choice in self._choices}
-        # As few as tell the figure's budgets apart.
+        # Print the fewest significant digits, from 4 up, that tell the figure's budgets apart.
         self._digits = min(range(4, 13), key=lambda n: -len({f"{eps:.{n}g}" for eps in budgets}))
 
     def of(self, name: str, default: str | None = None) -> str:
+        """Return the user's label for `name`, or else `default`, or else its symbol or itself."""
         return self._labels.get(name, SYMBOLS.get(name, name) if default is None else default)
 
     def variant(self, variant: Variant, without: str | None = None) -> str:
+        """Return a variant's label: its model, then every swept value but the key `without`."""
         values = (
             self.value(key, value, variant.networks[0])
             if key in ("loss", "threat", "threats", "arguments", "recipe", "arch")
@@ -44,7 +50,7 @@ class Naming:
         return ", ".join([self.of(variant.name), *values])
 
     def value(self, key: str, value: Any, network: Network) -> str:
-        """Of a key of `train`, as it is printed."""
+        """Return a value of the `train` key `key` as it is printed."""
         attack = network.objective.attack if isinstance(network, Model) else None
         if key in ("eps", "step_size") and attack:
             return ATTACKS[attack.name].budget_text(value)
@@ -57,39 +63,43 @@ class Naming:
                 value.name, value.settings
             )
         if isinstance(value, tuple):
-            return " + ".join(self.value(key, one, network) for one in value)
+            return " + ".join(self.value(key, item, network) for item in value)
         return str(plain(value))
 
     def attack(self, choice: AttackChoice) -> str:
-        """With all that the user changed, so that no two attacks share one."""
+        """Return an attack's label, with enough of its settings to tell it from other attacks."""
         attack, changes = self._study.chosen_attack(choice), self._study.changes_in(choice)
-        if (full := self.attack_key(choice)) in self._labels and changes:
-            return self._labels[full]
+        if (full_key := self.attack_key(choice)) in self._labels and changes:
+            return self._labels[full_key]
         if choice.name not in self._labels:
             changes.pop("eps", None)
             return attack_name(attack, self._digits) + _listed(choice.name, changes)
-        alike = {self._study.chosen_attack(one) for one in self._choices if one.name == choice.name}
-        if len(alike) == 1:
+        namesakes = {
+            self._study.chosen_attack(other) for other in self._choices if other.name == choice.name
+        }
+        if len(namesakes) == 1:
             return self._labels[choice.name]
         changes.pop("eps", None)
         budget = attack_name(attack, self._digits).removeprefix(ATTACKS[choice.name].label)
         return self._labels[choice.name] + budget + _listed(choice.name, changes)
 
     def attack_key(self, choice: AttackChoice | AuditChoice) -> str:
-        """As a table's CSV has it."""
+        """Return the name of an attack or audit in a table's CSV, with its changed settings."""
         if isinstance(choice, AuditChoice):
             return choice.name + _listed(choice.norm, choice.settings, self._digits)
         return choice.name + _listed(choice.name, self._study.changes_in(choice), self._digits)
 
     def attacks(self, choices: Iterable[AttackChoice]) -> dict[str, Attack]:
-        found: dict[str, Attack] = {}
+        """Return the attacks by their labels, and refuse two attacks with the same label."""
+        by_label: dict[str, Attack] = {}
         for choice in choices:
             label, attack = self.attack(choice), self._study.chosen_attack(choice)
-            if found.setdefault(label, attack) != attack:
+            if by_label.setdefault(label, attack) != attack:
                 raise RobustlensError(f"Two attacks have the label '{label}'. Change `labels`.")
-        return found
+        return by_label
 
     def audit(self, choice: AuditChoice) -> str:
+        """Return an audit's label, which by default states its effort, norm and budget."""
         norm, eps = self._study.audited_threat(choice.norm, choice.eps)
         name = self.of(choice.name, "Quick audit" if choice.effort == "quick" else "Audit")
         budget = f"{eps:g}°" if norm == "spatial" else ATTACKS[norm].budget_text(eps, self._digits)
@@ -98,20 +108,24 @@ class Naming:
         )
 
     def variants(self, variants: Iterable[Variant]) -> dict[str, Variant]:
-        found: dict[str, Variant] = {}
+        """Return the variants by their labels, and refuse two variants with the same label."""
+        by_label: dict[str, Variant] = {}
         for variant in variants:
-            if found.setdefault(label := self.variant(variant), variant) != variant:
+            if by_label.setdefault(label := self.variant(variant), variant) != variant:
                 raise RobustlensError(f"Two models have the label '{label}'. Change `labels`.")
-        return found
+        return by_label
 
     def chosen(self, names: Iterable[str], dataset: str, where: Where) -> dict[str, Variant]:
-        each = (self._study.variants(name, dataset, where) for name in names)
-        found = self.variants(variant for variants in each for variant in variants)
-        self._study.check_where([*dict.fromkeys(one.name for one in found.values())], where)
-        return found
+        """Return the variants of the models in `names` that match `where`, by their labels."""
+        per_model = (self._study.variants(name, dataset, where) for name in names)
+        by_label = self.variants(variant for variants in per_model for variant in variants)
+        self._study.check_where(
+            [*dict.fromkeys(variant.name for variant in by_label.values())], where
+        )
+        return by_label
 
     def networks(self, names: Iterable[str], dataset: str, where: Where) -> dict[str, Network]:
-        """Every run by itself, with its seed in its label where there are several."""
+        """Return every matching network by its label, with its seed if a variant has several."""
         return {
             f"{label}, seed {network.seed}"
             if isinstance(network, Model) and variant.networks[1:]
@@ -122,7 +136,7 @@ class Naming:
 
 
 def plain(value: Any) -> Any:
-    """A swept value as a CSV has it: a number as itself, and anything else as text."""
+    """Return a swept value as a CSV holds it: a number as itself, and anything else as text."""
     if isinstance(value, AttackChoice):
         return value.name + _listed(value.name, value.settings)
     if isinstance(value, tuple):
@@ -130,11 +144,12 @@ def plain(value: Any) -> Any:
     if isinstance(value, Extra):
         return f"{value.share:g} {value.dataset or ''}".strip()
     if isinstance(value, Mapping):
-        return " ".join(f"{key}={one}" for key, one in value.items())
+        return " ".join(f"{key}={item}" for key, item in value.items())
     return value
 
 
 def _listed(attack: str, settings: Mapping[str, Any], digits: int = 4) -> str:
+    """Return an attack's settings as " key=value" pairs, to be appended to its name."""
     others = {key: value for key, value in settings.items() if key != "arguments"}
     in_pixels = ATTACKS[attack].unit == PIXELS or ATTACKS[attack].is_plugin
 
@@ -143,5 +158,5 @@ def _listed(attack: str, settings: Mapping[str, Any], digits: int = 4) -> str:
             return in_levels(value, digits) if in_pixels else f"{value:.{digits}g}"
         return str(value)
 
-    given = others | from_text(settings.get("arguments", "{}"))
-    return "".join(f" {key}={text(key, value)}" for key, value in given.items())
+    all_settings = others | from_text(settings.get("arguments", "{}"))
+    return "".join(f" {key}={text(key, value)}" for key, value in all_settings.items())

@@ -1,4 +1,4 @@
-"""The activation stores that a user's comparisons read, and `kind: matrix`."""
+"""Describes the activation stores that a user's comparisons read, and figures of `kind: matrix`."""
 
 import json
 from dataclasses import replace
@@ -14,7 +14,7 @@ from robustlens.settings import own
 from robustlens.similarity import MEASURES, MeasureKind
 from robustlens.specs import Attack, Extraction, ModelComparison, Network
 
-MATRIX_BATCH = 64  # A matrix keeps each image's embedding, so its batches only bound the memory.
+MATRIX_BATCH = 64  # A matrix keeps every image's embedding, so the batch size only bounds memory.
 
 
 def store_of(
@@ -26,15 +26,19 @@ def store_of(
     pool: str,
     attack: Attack | None = None,
 ) -> Extraction:
-    """It is CKA's own store wherever that holds enough for the measure."""
+    """Return the store of a network's `layers` that the similarity measure `kind` needs.
+
+    Wherever CKA's store holds enough for the measure, the result is that same store, so that the
+    two measures share it.
+    """
     batch, passes = study.settings.similarity.batch_size, study.settings.similarity.passes
     own_images = network.dataset.own
     count = min(images, own_images.counts[1]) if own_images else images
     if kind.features or (kind.gram and count > batch):
         batch, passes = batch if kind.features else images, 1
-    # Our own architectures have no tokens, and are shown in all their layers.
-    is_foreign = network.arch == OWN
-    usual = (OUTPUT,) if kind.of_logits else (BLOCKS_IF_LARGE,) if is_foreign else None
+    # The built-in architectures have no tokens to pool, and by default all their layers are shown.
+    is_users_arch = network.arch == OWN
+    default_layers = (OUTPUT,) if kind.of_logits else (BLOCKS_IF_LARGE,) if is_users_arch else None
     needs_labels = attack and attack.settings.get("objective") != "features"
     return Extraction(
         study.classifier(network) if needs_labels else network,
@@ -42,28 +46,31 @@ def store_of(
         batch,
         passes,
         attack=attack,
-        layers=layers or usual,
+        layers=layers or default_layers,
         activations=kind.features,
-        pool=pool if is_foreign or pool != AUTO else "flatten",
+        pool=pool if is_users_arch or pool != AUTO else "flatten",
         moments=kind.gram == "uncentred",
     )
 
 
 def matrix_of(figure: own.MatrixEntry, study: OwnStudy) -> Grid:
+    """Return a clustered matrix of every model against every other, at one layer of each."""
     naming, kind = Naming(study, figure.labels, ()), MEASURES[figure.metric]
     layers = figure.layer if isinstance(figure.layer, dict) else {}
     layers = {known_name("model", name, figure.models): layer for name, layer in layers.items()}
-    usual = (
+    default_layer = (
         figure.layer if isinstance(figure.layer, str) else OUTPUT if kind.of_logits else FEATURES
     )
     stores: dict[str, Extraction] = {}
-    places: dict[str, int] = {}
+    indices: dict[str, int] = {}
     for label, network in naming.networks(figure.models, figure.dataset, figure.where).items():
         (name, *_) = (
-            one for one in figure.models if network in study.networks_of(one, figure.dataset)
+            candidate
+            for candidate in figure.models
+            if network in study.networks_of(candidate, figure.dataset)
         )
         store = store_of(
-            study, network, figure.images, kind, (layers.get(name, usual),), figure.pool
+            study, network, figure.images, kind, (layers.get(name, default_layer),), figure.pool
         )
         stores[label] = replace(
             store,
@@ -72,12 +79,13 @@ def matrix_of(figure: own.MatrixEntry, study: OwnStudy) -> Grid:
             activations=kind.features or "raw",
             moments=False,
         )
-        is_alone = len(study.networks_of(name, figure.dataset)) == 1
-        places |= dict.fromkeys([label, *[name] * is_alone], len(stores) - 1)
+        has_one_network = len(study.networks_of(name, figure.dataset)) == 1
+        indices |= dict.fromkeys([label, *[name] * has_one_network], len(stores) - 1)
     if len(stores) < 2:
         raise RobustlensError("A matrix needs at least two models, or a sweep.")
     triples = (
-        [places[known_name("model", one, places)] for one in three] for three in figure.closer
+        [indices[known_name("model", model, indices)] for model in triple]
+        for triple in figure.closer
     )
     settings = json.dumps(kind.from_arguments(figure.arguments), sort_keys=True)
     closer = tuple((anchor, first, second) for anchor, first, second in triples)

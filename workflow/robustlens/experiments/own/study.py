@@ -1,4 +1,4 @@
-"""The datasets, models and attacks of a user's config as specs."""
+"""Turns the datasets, models and attacks of a user's config into specs."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -20,13 +20,15 @@ from robustlens.specs import Dataset, Model, Network, OwnImages, OwnModel, Start
 from robustlens.specs.arguments import to_text
 from robustlens.training import with_current_code
 
-DIGITS_TO_TRAIN_ON = 1280  # where the scale names no number
-PRETRAINED_SIDE = 224  # It only sizes jobs. The images get the side that their model states.
+DIGITS_TO_TRAIN_ON = 1280  # generated images, if the scale sets no number of digits
+# This side, in pixels, only estimates a job's resources. The images get the side that their model
+# asks for.
+PRETRAINED_SIDE = 224
 
 
 @dataclass(frozen=True)
 class Variant:
-    """A model at one value of each of its `swept` keys, with a network for each seed."""
+    """A `Variant` is a model at one value of each `swept` key, with a network for each seed."""
 
     name: str
     swept: dict[str, Any]
@@ -34,17 +36,21 @@ class Variant:
 
 
 class OwnStudy(UsersStudy):
-    """Here a dataset is itself and whole at every scale: digits never stand in for one."""
+    """An `OwnStudy` makes the specs for the datasets and models under the config's `own` section.
+
+    A dataset is used whole at every scale, and generated digits never stand in for it.
+    """
 
     def __init__(self, settings: Settings) -> None:
         real = settings.datasets.model_copy(update={"digits": None, "cifar10_train_images": None})
         super().__init__(settings.model_copy(update={"datasets": real}))
         self._digits = settings.datasets.digits or DIGITS_TO_TRAIN_ON
         self._runs: dict[tuple[str, str], list[tuple[Where, Network]]] = {}
-        self._doubts: dict[str, str] = {}
+        self._class_order_warnings: dict[str, str] = {}
         self._own: dict[str, Dataset] = {}
 
     def dataset(self, name: str = DIGITS) -> Dataset:
+        """Return the user's own dataset called `name`, or else the built-in dataset."""
         described = self.settings.own.datasets
         name = known_name("dataset", name, [*described, *DATASETS])
         if name in described and name not in self._datasets:
@@ -54,14 +60,18 @@ class OwnStudy(UsersStudy):
         return super().dataset(name)
 
     def _unsized(self, name: str) -> Dataset:
+        """Return the spec of a user's dataset before its image size is set."""
         if name not in self._own:
-            self._own[name], self._doubts[name] = _own_dataset(
+            self._own[name], self._class_order_warnings[name] = _own_dataset(
                 name, self.settings.own.datasets[name]
             )
         return self._own[name]
 
     def _dataset_for(self, model: own.ModelEntry, name: str, source: LocatedCheckpoint) -> Dataset:
-        """A model that states how it takes its images gets a copy of its own."""
+        """Return the dataset `name` as `model` takes it.
+
+        A model that has its own preprocessing or labels gets a separately prepared copy.
+        """
         described, fitting = self.settings.own.datasets, source.fitting(model)
         name = known_name("dataset", name, [*described, *DATASETS])
         if fitting is None:
@@ -74,28 +84,30 @@ class OwnStudy(UsersStudy):
         return replace(whole, size=size, fitting=replace(fitting, crops=crops))
 
     def variants(self, name: str, dataset: str, where: Where | None = None) -> list[Variant]:
-        """One for each combination of the swept keys but the seed, of those that match `where`.
+        """Return the variants of the model `name` that match `where`.
 
-        A name that is not described is a training of the scale's own network.
+        There is a variant for each combination of the swept keys other than the seed. A name that
+        is in neither `own.models` nor RobustBench's list names a way to train the scale's own
+        network.
         """
         name, model = self._described(name)
         if (name, dataset) not in self._runs:
             self._runs[name, dataset] = self._all_runs(name, model, dataset)
         swept = _swept_keys(model) if model else []
-        wanted = {key: value for key, value in (where or Where()).given.items() if key in swept}
+        conditions = {key: value for key, value in (where or Where()).given.items() if key in swept}
         groups: dict[str, Variant] = {}
         for run, network in self._runs[name, dataset]:
-            if not differing(wanted, run.given):
+            if not differing(conditions, run.given):
                 values = {key: getattr(run, key) for key in swept if key != "seed"}
                 groups.setdefault(repr(values), Variant(name, values, [])).networks.append(network)
         if not groups:
             raise RobustlensError(
-                f"No run of {name} has the {' and '.join(wanted)} that `where` gives."
+                f"No run of {name} has the {' and '.join(conditions)} that `where` gives."
             )
         return list(groups.values())
 
     def _described(self, name: str) -> tuple[str, own.ModelEntry | None]:
-        """Return a model's name in its own spelling, and its entry. RobustBench's have none."""
+        """Return a model's canonical name and its config entry. RobustBench's have no entry."""
         described, published = self.settings.own.models, self.settings.robustbench.models
         name = known_name("model", name, [*described, *trainings(), *published])
         if name in described or name not in published:
@@ -105,6 +117,7 @@ class OwnStudy(UsersStudy):
     def _all_runs(
         self, name: str, model: own.ModelEntry | None, dataset: str
     ) -> list[tuple[Where, Network]]:
+        """Return every network of a model, each with the values of the keys that select it."""
         if model is None:
             return [(Where(), self._published(name, dataset))]
         if model.start:
@@ -128,7 +141,11 @@ class OwnStudy(UsersStudy):
     def _continued(
         self, name: str, model: own.ModelEntry, dataset: str
     ) -> list[tuple[Where, Network]]:
-        """Each run starts from the other model, or from its run of the same seed."""
+        """Return the runs of a model whose `start` names another model.
+
+        Each run starts from that other model or, if that model sweeps seeds, from its run with the
+        same seed.
+        """
         lineage, (first, root) = [name], (name, model)
         while root.start:
             first, earlier = self._described(root.start)
@@ -144,7 +161,7 @@ class OwnStudy(UsersStudy):
             )
         built = root.model_copy(update={"train": model.train, "arch": root.arch and root.arch[:1]})
         runs = self._all_runs(name, built, dataset)
-        if len(lineage) == 2 and not root.train:  # It starts from the same checkpoint.
+        if len(lineage) == 2 and not root.train:  # `runs` start from root's checkpoint already.
             return runs
         parents = self.variants(lineage[1], dataset)
         by_seed = {
@@ -165,10 +182,11 @@ class OwnStudy(UsersStudy):
         return continued
 
     def networks_of(self, name: str, dataset: str) -> list[Network]:
+        """Return all networks of the model `name`, over its variants and seeds."""
         return [network for variant in self.variants(name, dataset) for network in variant.networks]
 
     def network(self, name: str, dataset: str, where: Where | None = None) -> Network:
-        """The one run that a panel about a single network shows."""
+        """Return the one network that `where` selects, for a panel that shows a single network."""
         first, *others = self.variants(name, dataset, where)
         self.check_where([first.name], where or Where())
         if others or first.networks[1:]:
@@ -182,29 +200,39 @@ class OwnStudy(UsersStudy):
         return first.networks[0]
 
     def check_where(self, names: Sequence[str], where: Where) -> None:
-        """A key that chooses nothing would put its value on a network that does not have it."""
+        """Refuse a key of `where` that none of the models in `names` sweeps.
+
+        Such a key would select nothing, and would label a network with a value that it does not
+        have.
+        """
         models = filter(None, map(self.settings.own.models.get, names))
         swept = {key for model in models for key in _swept_keys(model)}
-        if idle := sorted(where.given.keys() - swept):
+        if unswept := sorted(where.given.keys() - swept):
             raise RobustlensError(
-                f"`where` gives {idle[0]}, which {' or '.join(names)} does not sweep. Leave it out."
+                f"`where` gives {unswept[0]}, which {' or '.join(names)} does not sweep. "
+                "Leave it out."
             )
 
     def classifier(self, network: Network) -> Network:
-        """The network, where its answers will be held against the dataset's labels."""
+        """Return `network`, after checking that its predictions can be scored against the labels.
+
+        It refuses an encoder, and a user's model whose order of classes may not be the dataset's.
+        """
         if isinstance(network, OwnModel) and network.is_encoder:
             raise RobustlensError(NO_CLASSIFIER.format(network.name))
-        # A model that names its classes, or is fitted to these, does not go by their order.
-        goes_by_order = isinstance(network, OwnModel) and not (
+        # The order of the classes does not matter to a pretrained model, which names its classes,
+        # or to a linear probe, which is fitted to the dataset's labels.
+        relies_on_order = isinstance(network, OwnModel) and not (
             network.origin or network.head == "linear"
         )
-        if goes_by_order and (doubt := self._doubts.get(network.dataset.name)):
-            raise RobustlensError(doubt)
+        if relies_on_order and (warning := self._class_order_warnings.get(network.dataset.name)):
+            raise RobustlensError(warning)
         return network
 
     def _trained(
         self, name: str, model: own.ModelEntry, data: Dataset, source: LocatedCheckpoint
     ) -> list[tuple[Run, Network]]:
+        """Return each run of the model's `train` sweep, with the spec of its network."""
         assert model.train is not None
         _check_has_training_images(name, data)
         arch = source.architecture(model) if source.path or model.factory else model.only_arch
@@ -231,13 +259,18 @@ class OwnStudy(UsersStudy):
     def _finished(
         self, spec: Model, run: Run, model: own.ModelEntry, source: LocatedCheckpoint
     ) -> Model:
-        """A mirrored digit or X-ray has another label, so a user's images must allow mirroring."""
+        """Complete a model's spec with its mirroring, its extra dataset and the key of its code.
+
+        Mirroring can change the label of a digit or an X-ray, so a user's images are mirrored only
+        if their entry allows it.
+        """
         described = self.settings.own.datasets.get(spec.dataset.name)
         if described and described.mirror is None and spec.recipe.augment:
             spec = replace(spec, recipe=replace(spec.recipe, mirror=False))
         return with_current_code(replace(spec, extra=self._extra(run, model, source)))
 
     def _extra(self, run: Run, model: own.ModelEntry, source: LocatedCheckpoint) -> Dataset | None:
+        """Return the dataset of extra training images that the run mixes in, if there is any."""
         extra = self.completed(run).extra
         if not (extra and extra.share):
             return None
@@ -251,6 +284,7 @@ class OwnStudy(UsersStudy):
     def _imported(
         self, name: str, model: own.ModelEntry, data: Dataset, source: LocatedCheckpoint
     ) -> Network:
+        """Return the spec of a user's model that is loaded instead of trained."""
         if model.head == "linear":
             _check_has_training_images(name, data)
         return OwnModel(
@@ -284,28 +318,30 @@ def _check_has_training_images(name: str, data: Dataset) -> None:
 
 
 def _at_its_size(dataset: Dataset, images: own.DatasetEntry) -> Dataset:
+    """Set the dataset's image size as the user gave it, or else from the first test image."""
     if images.size:
         return replace(dataset, size=images.size)
-    found = open_images(images.path, images.classes, images.split == "val")
-    _, height, width, _ = found.read("test", None, 1)[0].shape
+    collection = open_images(images.path, images.classes, images.split == "val")
+    _, height, width, _ = collection.read("test", None, 1)[0].shape
     if height != width:
         raise RobustlensError(f"The images of {images.path} are not square. Give their `size`.")
     return replace(dataset, size=height)
 
 
 def _own_dataset(name: str, images: own.DatasetEntry) -> tuple[Dataset, str]:
-    found = open_images(images.path, images.classes, images.split == "val")
+    """Return the spec of a user's dataset, and a warning if its order of classes is ambiguous."""
+    collection = open_images(images.path, images.classes, images.split == "val")
     named = images.classes or ()
     pairs = named.items() if isinstance(named, dict) else zip(named, range(len(named)), strict=True)
     source = OwnImages(
-        found.checksum(),
+        collection.checksum(),
         tuple(pairs),
-        found.complete,
+        collection.complete,
         images.mirror is not False,
         images.split,
         bool(images.size),
-        (found.count("train"), found.count("test")),
-        len(found.classes),
+        (collection.count("train"), collection.count("test")),
+        len(collection.classes),
         str(images.path),
     )
-    return Dataset(name, own=source), found.doubt
+    return Dataset(name, own=source), collection.doubt

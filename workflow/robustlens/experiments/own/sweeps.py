@@ -1,4 +1,4 @@
-"""Accuracy along an axis: a swept key, a loss's argument, an attack's setting, or the epochs."""
+"""Describes curves of accuracy against a swept key, loss argument, attack setting or the epoch."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -18,14 +18,14 @@ from robustlens.settings.trainings import Where
 from robustlens.specs import Evaluation, Model
 
 EPOCH = "epoch"
-OF_THE_ATTACK = "attack."  # It starts an x that a training may have too, as in attack.eps.
-MOST_EPOCHS = 40  # points on a curve
+OF_THE_ATTACK = "attack."  # tells an attack's setting from a training's, as in `x: attack.eps`
+MOST_EPOCHS = 40  # the most points on a curve over epochs
 SPLITS = {"test": "", "train": ", training images"}
 
 
 @dataclass(frozen=True)
 class Point:
-    """One accuracy, at the value `x`, on the curve of a model and a column."""
+    """A `Point` is one accuracy at the value `x`, on the curve for one model and one column."""
 
     model: str
     column: str
@@ -35,7 +35,10 @@ class Point:
 
 
 def along(accuracies: AccuracyLayouts, panel: own.CurvesPanel, x: str) -> Curves:
-    """A key that a model sweeps goes before an attack's setting of the same name."""
+    """Return a panel of accuracy against `x`, with a curve for each model and attack.
+
+    If `x` names both a key that a model sweeps and an attack's setting, the model's key is used.
+    """
     variants, naming = accuracies.variants(panel), accuracies.naming
     swept = {key for variant in variants.values() for key in variant.swept}
     arguments = {key for variant in variants.values() for key in variant.swept.get("arguments", ())}
@@ -71,6 +74,7 @@ def _by_training(
     key: str,
     is_argument: bool,
 ) -> Iterator[Point]:
+    """Yield the points along a swept `train` key or, with `is_argument`, a loss's argument."""
     naming = accuracies.naming
     for variant in variants.values():
         others = dict(variant.swept.get("arguments", {}))
@@ -91,13 +95,14 @@ def _by_training(
 def _by_attack(
     accuracies: AccuracyLayouts, panel: own.CurvesPanel, variants: Mapping[str, Variant], key: str
 ) -> Iterator[Point]:
+    """Yield the points along a setting for which each attack or audit lists several values."""
     naming = accuracies.naming
     for choice in panel.attacks:
         if key not in choice.swept:
             raise RobustlensError(f"x is {key}, so give {choice.name} a list for that too.")
         if isinstance(choice, AuditChoice):
             value, kind = getattr(choice, key), ATTACKS[choice.norm]
-            others = {name: given for name, given in choice.settings.items() if name != key}
+            others = {name: setting for name, setting in choice.settings.items() if name != key}
             label = naming.of(choice.name, "Audit")
         else:
             others, kind = dict(choice.settings), ATTACKS[choice.name]
@@ -111,7 +116,10 @@ def _by_attack(
 def _by_epoch(
     accuracies: AccuracyLayouts, panel: own.CurvesPanel, variants: Mapping[str, Variant]
 ) -> Iterator[Point]:
-    """Attacked training images stand beside the test images, so that overfitting shows."""
+    """Yield the points along the epochs of training.
+
+    Each attack has a curve for training images as well as test images, so that overfitting shows.
+    """
     attacks = accuracies.naming.attacks(panel.plain_attacks)
     curves = [(accuracies.naming.of(CLEAN, "Clean"), next(iter(attacks.values())), "test", True)]
     curves += [
@@ -136,6 +144,7 @@ def _by_epoch(
 
 
 def _curves(points: list[Point], title: str | None, x_label: str, has_ticks: bool) -> Curves:
+    """Join the points into curves. Values of x that are not all numbers are evenly spaced."""
     ticks = {point.x: point.tick for point in points}
     is_number = all(isinstance(x, Real) and not isinstance(x, bool) for x in ticks)
     places = {x: float(x if is_number else place) for place, x in enumerate(ticks)}

@@ -1,4 +1,4 @@
-"""From the attacks and the `train` keys that a user writes, to specs."""
+"""Turns the attacks and the `train` keys that a user writes into specs."""
 
 import json
 from dataclasses import fields, replace
@@ -14,42 +14,48 @@ from robustlens.settings.trainings import Run
 from robustlens.specs import Attack, Model, Objective, Recipe
 from robustlens.training import LOSSES, LossKind
 
-WALK = ("eps", "steps", "step_size")
-ONE_STEP_VALIDATION = 10  # steps of the attack that checks a loss which takes only one
-MOST_HELD_OUT = 0.1  # A recipe's `held_out` suits its own dataset, and must not use up a small one.
+WALK = ("eps", "steps", "step_size")  # the keys of `train` that set the training attack
+ONE_STEP_VALIDATION = 10  # steps of the attack that validates a one-step training loss
+# A recipe's `held_out` count suits the recipe's own dataset. Capping it at this share of the
+# training images keeps it from using up a small dataset.
+MOST_HELD_OUT = 0.1
 
 
 class UsersStudy(Study):
-    """What a user leaves out is as the scale has it."""
+    """A `UsersStudy` completes a user's attacks and trainings with the scale's defaults."""
 
     def chosen_attack(self, choice: AttackChoice) -> Attack:
+        """Return the spec of the attack that a user chose, with defaults for what is left out."""
         kind, changes = ATTACKS[choice.name], self.changes_in(choice)
-        usual = {
+        defaults = {
             key: value
-            for key, value in self._usual(choice.name).items()
+            for key, value in self._default_settings(choice.name).items()
             if changes.keys().isdisjoint(kind.settings[key].follows)
         }
         if "norm" in changes and not kind.is_plugin:
-            usual["eps"] = CUSTOMARY_BUDGETS[changes["norm"]]
-        return Attack.of(choice.name, **usual | changes)
+            defaults["eps"] = CUSTOMARY_BUDGETS[changes["norm"]]
+        return Attack.of(choice.name, **defaults | changes)
 
     def audited_threat(self, norm: str, eps: float | None) -> tuple[str, float]:
-        """An l-inf budget that is left out is as under `threats`, at which models are trained."""
+        """Return the checked norm and budget of an audit.
+
+        An l-inf budget that is left out is the budget under `threats`, at which models are trained.
+        """
         return checked_threat(norm, eps or (self.threats["linf"].eps if norm == "linf" else None))
 
     def changes_in(self, choice: AttackChoice) -> dict[str, Any]:
-        """The settings that make it another attack than its bare name does."""
-        settings, usual = ATTACKS[choice.name].settings, self._usual(choice.name)
-        usual = {key: one.default for key, one in settings.items()} | usual
-        changes = differing(choice.settings, usual)
+        """Return the user's settings that make the attack differ from the default of its name."""
+        settings, defaults = ATTACKS[choice.name].settings, self._default_settings(choice.name)
+        defaults = {key: setting.default for key, setting in settings.items()} | defaults
+        changes = differing(choice.settings, defaults)
         return {
             key: value
             for key, value in choice.settings.items()
             if key in changes or changes.keys() & set(settings[key].follows)
         }
 
-    def _usual(self, name: str) -> dict[str, Any]:
-        """What the user leaves out is as under `threats`, and else as the attack declares it."""
+    def _default_settings(self, name: str) -> dict[str, Any]:
+        """Return an attack's defaults: those under `threats`, or else just a default budget."""
         kind = ATTACKS[name]
         if name in self.threats:
             return self.attack(name).settings
@@ -60,11 +66,18 @@ class UsersStudy(Study):
     def attack(
         self, threat: str, factor: float = 1, dataset: str = CIFAR10, training: bool = False
     ) -> Attack:
-        """`threats` holds for every dataset, so a model is attacked as it was trained."""
+        """Return the attack under `threats`, whatever the dataset.
+
+        Large images get no separate l-inf settings here, so a model is attacked as it was trained.
+        """
         return super().attack(threat, factor, CIFAR10, training)
 
     def completed(self, run: Run) -> Run:
-        """With the keys of its recipe. A step of the recipe's does not suit another budget."""
+        """Return `run` with the keys that it leaves out filled in from its recipe.
+
+        A recipe's step size suits only the recipe's budget, so it is scaled to the run's `eps`. If
+        the run names its own threat, the recipe's budget, steps and step size are dropped.
+        """
         if run.recipe is None:
             return run
         recipe = self.settings.recipes[
@@ -75,18 +88,21 @@ class UsersStudy(Study):
         elif run.eps and {"eps", "step_size"} <= recipe.keys():
             recipe["step_size"] *= run.eps / recipe["eps"]
         if run.loss not in (None, recipe.get("loss")):
-            recipe.pop("arguments", None)  # They are the settings of the recipe's own loss.
+            recipe.pop("arguments", None)  # The arguments belong to the recipe's own loss.
         merged = {}
         if "arguments" in recipe:
             merged["arguments"] = recipe["arguments"] | (run.arguments or {})
         return run.model_copy(update=recipe | run.given | merged)
 
     def trained_by(self, run: Run, standard: Model, loss: LossKind | None = None) -> Model:
-        """A standard model's counterpart, as yet without its `code` and its `extra` dataset."""
-        given, run = run, self.completed(run)
-        keys = {key: one for key, one in run.given.items() if key in _names_of(Recipe)}
+        """Return the counterpart of the model `standard` that is trained as `run` says.
+
+        The caller still has to set the model's `code` and its `extra` dataset.
+        """
+        as_written, run = run, self.completed(run)
+        keys = {key: value for key, value in run.given.items() if key in _names_of(Recipe)}
         keys["extra_share"] = run.extra.share if run.extra else 0.0
-        if run.held_out and given.held_out is None:
+        if run.held_out and as_written.held_out is None:
             keys["most_held_out"] = MOST_HELD_OUT
         if run.gpus and run.gpus > (batch_size := run.batch_size or standard.recipe.batch_size):
             raise RobustlensError(
@@ -105,15 +121,20 @@ class UsersStudy(Study):
         )
 
     def _objective(self, run: Run, loss: LossKind) -> Objective:
+        """Return the run's training objective: its loss, the loss's settings and its attacks."""
         settings = self.loss_settings(loss.name) | loss.from_arguments(run.arguments or {})
         if run.clean_weight is not None and "clean_weight" in loss.settings:
             settings["clean_weight"] = run.clean_weight
         elif run.clean_weight:
             raise RobustlensError(f"The loss {loss.name} has no clean_weight. Leave it out.")
         completed = loss.completed(settings)
-        named = {key: one for key, one in completed.items() if key in _names_of(Objective)}
+        named = {key: value for key, value in completed.items() if key in _names_of(Objective)}
         others = differing(
-            {key: one for key, one in completed.items() if key not in named and one is not None},
+            {
+                key: value
+                for key, value in completed.items()
+                if key not in named and value is not None
+            },
             loss.completed({}),
         )
         perturbation = run.weight_perturbation
@@ -125,9 +146,12 @@ class UsersStudy(Study):
         )
         if not loss.attacked:
             return objective
-        first, *more = (self._training_attack(one, run, loss) for one in self._threats(run, loss))
-        # The scale's clean start would skip a user's own loss, which may not even attack.
-        usual_start = 0.0 if loss.is_plugin else self.settings.training.clean_start
+        first, *more = (
+            self._training_attack(threat, run, loss) for threat in self._threats(run, loss)
+        )
+        # The scale starts training with some steps on clean images. Those would bypass a user's
+        # own loss, which may not even use an attack, so a plug-in gets none by default.
+        default_start = 0.0 if loss.is_plugin else self.settings.training.clean_start
         if run.eps_warm_up and not all(attack.eps for attack in (first, *more)):
             raise RobustlensError("eps_warm_up needs an attack that has an `eps`. Leave it out.")
         mode = run.attack_mode or loss.attack_mode
@@ -135,13 +159,14 @@ class UsersStudy(Study):
             objective,
             attack=first,
             more_attacks=tuple(more),
-            clean_start=usual_start if run.clean_start is None else run.clean_start,
+            clean_start=default_start if run.clean_start is None else run.clean_start,
             evaluation_mode=mode == "eval",
             keeps_statistics=mode == "batch",
             eps_warm_up=run.eps_warm_up or 0.0,
         )
 
     def _threats(self, run: Run, loss: LossKind) -> tuple[AttackChoice, ...]:
+        """Return the run's training threats, after checking that the loss takes them."""
         if not run.threats:
             if loss.joint:
                 raise RobustlensError(f"The loss {loss.name} needs `threats`, such as [linf, l2].")
@@ -159,27 +184,33 @@ class UsersStudy(Study):
         return run.threats
 
     def _training_attack(self, threat: AttackChoice, run: Run, loss: LossKind) -> Attack:
-        """A step that is left out keeps the share of the budget that all steps add up to."""
+        """Return the attack that the run trains against for `threat`.
+
+        If `step_size` is left out, it is chosen so that steps x step_size / eps is the same as in
+        the scale's own attack.
+        """
         kind = ATTACKS[threat.name]
-        given = threat.settings | kind.checked({key: getattr(run, key) for key in WALK})
+        requested = threat.settings | kind.checked({key: getattr(run, key) for key in WALK})
         if loss.searches_ball and threat.name not in ("linf", "pgd", "l2"):
             raise RobustlensError(f"The loss {loss.name} is defined for linf and l2 only.")
-        if "restarts" in given:
+        if "restarts" in requested:
             raise RobustlensError("A training attack takes no restarts. Leave them out.")
-        if kind.unit == PIXELS and given.get("eps", 0) >= 1:
+        if kind.unit == PIXELS and requested.get("eps", 0) >= 1:
             raise RobustlensError(
-                f"Pixels range over [0, 1], so write eps as {given['eps']:g}/255."
+                f"Pixels range over [0, 1], so write eps as {requested['eps']:g}/255."
             )
         if threat.name not in self.threats:
-            return self.chosen_attack(AttackChoice(name=threat.name, settings=given))
-        usual = self.attack(threat.name, training=True).settings
+            return self.chosen_attack(AttackChoice(name=threat.name, settings=requested))
+        defaults = self.attack(threat.name, training=True).settings
         if loss.attack_steps:
-            usual = {"eps": usual["eps"], "steps": ONE_STEP_VALIDATION}
-        changed = usual | differing(given, usual)
-        if "step_size" in usual.keys() - given.keys() and kind.settings["step_size"].follows:
-            ratio = changed["eps"] / usual["eps"] * usual["steps"] / max(changed["steps"], 1)
-            changed["step_size"] *= ratio
-        return Attack.of(threat.name, **changed)
+            defaults = {"eps": defaults["eps"], "steps": ONE_STEP_VALIDATION}
+        settings = defaults | differing(requested, defaults)
+        if "step_size" in defaults.keys() - requested.keys() and kind.settings["step_size"].follows:
+            ratio = (
+                settings["eps"] / defaults["eps"] * defaults["steps"] / max(settings["steps"], 1)
+            )
+            settings["step_size"] *= ratio
+        return Attack.of(threat.name, **settings)
 
 
 def _names_of(spec: type[Recipe | Objective]) -> set[str]:
