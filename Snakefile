@@ -1,5 +1,8 @@
-# Costly results are named by a digest of their spec, and the catalogue leads from any path back to
-# that spec. So each rule has one parameter that matters, and knows no figure by name.
+# Builds the figures and tables, and every result that they need.
+#
+# A costly result is named by a digest of its spec (the description of that result), and the
+# catalogue finds the spec for any path. So a rule only hands a spec to its stage, and no rule
+# knows a figure by name.
 
 from pathlib import Path
 
@@ -12,15 +15,16 @@ min_version("9.27")
 
 IS_MAIN = Path(workflow.snakefile).resolve() == Path(workflow.main_snakefile).resolve()
 
-# As the main Snakefile, this reads config/config.yaml. Under another one, the settings are its
-# config, or one section of that.
+# As the main Snakefile, this reads config/config.yaml. When another workflow includes it, the
+# settings are the `robustlens` section of that workflow's config, or else its whole config.
 wiring = Wiring(workflow, config.get("robustlens", config), IS_MAIN)
 
-# Editing this makes every job stale. Finished models are still not trained again.
-# The spec is piped, since a large table's is longer than one argument may be.
+# Editing this shell line makes every job stale, though finished models are not trained again.
+# The spec is piped in, since a large table's spec is longer than one argument may be.
 STAGE = "printf %s {params.spec:q} | {params.command:q} --log {log:q}"
 THREADS = wiring.threads
-DIGESTED = "[^/]+-[0-9a-f]+"  # so that no rule claims a file of a workflow that includes this one
+# Names must end in a digest, so that no rule claims a file of a workflow that includes this one.
+DIGESTED = "[^/]+-[0-9a-f]+"
 
 
 if IS_MAIN:
@@ -36,7 +40,7 @@ if IS_MAIN:
         input:
             wiring.targets,
 
-    # The one job of `robustlens doctor --profile NAME`.
+    # This is the only job that `robustlens doctor --profile NAME` runs.
     rule examine_device:
         output:
             "results/doctor/report.json",
@@ -48,7 +52,7 @@ if IS_MAIN:
         shell:
             "{params.command:q} --report {output:q}"
 
-    # Snakemake would only say that no rule makes it.
+    # This rule explains an unknown target. Snakemake would only say that no rule makes the file.
     rule misspelt_target:
         input:
             wiring.refuse,

@@ -1,3 +1,5 @@
+# These rules test a model's robustness: audits, transfer, corruptions and certificates.
+
 AUDIT = "results/audits/{name}.h5"
 TRANSFER = "results/transfers/{name}.h5"
 CORRUPTIONS = "results/corruptions/{name}.h5"

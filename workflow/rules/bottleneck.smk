@@ -1,3 +1,5 @@
+# These rules find a model's robust and non-robust channels, and visualise them.
+
 DISTILLATION = "results/distillations/{name}.h5"
 INVERSION = "results/inversions/{name}.h5"
 EMBEDDING = "results/embeddings/{name}.h5"

@@ -1,3 +1,5 @@
+# These rules download the datasets, and prepare each as one HDF5 file.
+
 SOURCE = "results/downloads/{name}.json"
 DATASET = "results/datasets/{name}.h5"
 

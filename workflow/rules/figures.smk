@@ -1,3 +1,5 @@
+# These rules make the figures, the tables and the report.
+
 FIGURE = "results/figures/{name}.pdf"
 TABLE = "results/tables/{name}.csv"
 REPORT = "results/report/index.html"

@@ -1,3 +1,5 @@
+# These rules attack a model, record its activations, and compare its layers.
+
 EVALUATION = "results/evaluations/{name}.h5"
 ACTIVATIONS = "results/activations/{name}.h5"
 COMPARISON = "results/comparisons/{name}.h5"

@@ -1,10 +1,12 @@
+# These rules train models, and import those that were trained elsewhere.
+
 # Only receipts are outputs, because Snakemake deletes a job's outputs before it reruns the job.
 MODEL = "results/models/{dataset}/{arch}/{name}/receipt.json"
 CHECKPOINT = "results/downloads/checkpoints/{name}.json"
 IMPORTED = "results/imported/{dataset}/{arch}/{name}/receipt.json"
 
 
-# There is no code parameter: other training code gives a model another path.
+# This rule needs no `code` parameter, because a change of training code changes the model's path.
 rule train_model:
     input:
         wiring.inputs(MODEL),

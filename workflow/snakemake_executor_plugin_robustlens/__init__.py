@@ -1,9 +1,12 @@
-"""Snakemake's Slurm executor, with a watch over its jobs that never hangs.
+"""Extends Snakemake's Slurm executor with job monitoring that never hangs.
 
-Version 2.8 of that plugin waits for ever for a job that was pre-empted, cancelled or forgotten, and
-drops all jobs in silence once its queries fail. Submission and the --slurm-* options are its own.
-Snakemake finds an executor by the name of its top-level package, which is why this one is apart.
-Every start of Snakemake imports it, so robustlens itself is loaded only once it is used.
+Version 2.8 of the Slurm plugin waits for ever for a job that was pre-empted, cancelled or
+forgotten, and silently drops all jobs once its queries fail. Only the monitoring is replaced:
+submission and the --slurm-* options remain the plugin's.
+
+This package lies outside `robustlens` because Snakemake finds an executor by the name of its
+top-level package. Snakemake imports it at every start, so `robustlens` itself is imported only once
+the executor is used.
 """
 
 import sys
@@ -18,6 +21,8 @@ common_settings = slurm.common_settings
 
 
 class Executor(slurm.Executor):  # type: ignore[misc]
+    """Submits jobs as the Slurm plugin does, but follows them with a `JobMonitor`."""
+
     def __post_init__(self, test_mode: bool = False) -> None:
         from snakemake.cli import parse_args
 
@@ -30,6 +35,7 @@ class Executor(slurm.Executor):  # type: ignore[misc]
         self._watch = JobMonitor(self.run_uuid)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
+        """Yield the jobs that are still active, and report the others as succeeded or failed."""
         from robustlens.errors import RobustlensError
         from robustlens.pipeline.slurm import COMPLETED, FORGOTTEN, cancel, nodes_of
 
@@ -45,7 +51,7 @@ class Executor(slurm.Executor):  # type: ignore[misc]
             if state is None:
                 yield job
             elif state in (COMPLETED, FORGOTTEN):
-                # Snakemake looks for the job's outputs next, and without them submits it again.
+                # Snakemake looks for the job's outputs next, and resubmits if they are missing.
                 self.report_job_success(job)
                 if state == COMPLETED and not self.workflow.executor_settings.keep_successful_logs:
                     log.unlink(missing_ok=True)
@@ -58,5 +64,8 @@ class Executor(slurm.Executor):  # type: ignore[misc]
 
 
 def _cluster_of(resources: Any) -> str | None:
-    """The plugin takes any of these three resources for sbatch's --clusters."""
+    """Return the cluster that a job was sent to, if its resources name one.
+
+    The Slurm plugin accepts any of these three resources for sbatch's --clusters.
+    """
     return next(filter(None, map(resources.get, ("cluster", "clusters", "slurm_cluster"))), None)

@@ -1,5 +1,5 @@
-# One host with GPUs: each job gets one of its own. CUDA_VISIBLE_DEVICES limits the choice, and
-# `--resources gpu=N` with more than you have lets jobs share them evenly.
+# This profile runs on one host with GPUs, and gives each job a GPU of its own. CUDA_VISIBLE_DEVICES
+# limits the choice. With `--resources gpu=N` above your number of GPUs, jobs share them evenly.
 __use_yte__: true
 __definitions__:
   - import os

@@ -1,1 +1,1 @@
-"""Running a study: its stages, what is stale, what jobs cost, and what is unused."""
+"""Runs a study with Snakemake, and works out what is stale, what jobs cost and what is unused."""

@@ -1,4 +1,4 @@
-"""Snakemake from the outside: the config that it would read, and the command that starts it."""
+"""Builds the command that starts Snakemake, and reads the config that Snakemake would read."""
 
 import sys
 from collections.abc import Sequence
@@ -12,18 +12,22 @@ from robustlens.specs.reading import read_file
 
 @dataclass(frozen=True)
 class Overrides:
-    """The values of Snakemake's options --configfile and --config."""
+    """Holds the values of Snakemake's options --configfile and --config."""
 
     files: Sequence[Path] = ()
     pairs: Sequence[str] = ()
 
     @cached_property
     def layers(self) -> list[Layer]:
+        """Return the project's config file and then the overrides, as layers to be merged."""
         return read_layers(self.files, self.pairs)
 
     def command(self, *arguments: str) -> list[str]:
-        """With -P, no file in the working directory is imported in place of a package."""
-        words = [
+        """Return the command line that runs Snakemake with `arguments` and these overrides.
+
+        Python's -P keeps a file in the working directory from being imported in place of a package.
+        """
+        command_line = [
             sys.executable,
             "-P",
             "-m",
@@ -32,13 +36,17 @@ class Overrides:
             str(snakefile()),
             *arguments,
         ]
-        files = [path for path in self.files if read_file(path)]  # Snakemake refuses an empty one.
+        # Snakemake refuses an empty config file.
+        files = [path for path in self.files if read_file(path)]
         for option, values in (("--configfile", files), ("--config", self.pairs)):
-            words += [option, *map(str, values)] if values else []
-        return words
+            command_line += [option, *map(str, values)] if values else []
+        return command_line
 
 
 def profile_path(name: str) -> str:
-    """A shipped profile is known by its name, unless a folder here has that name."""
+    """Return the folder of the shipped profile called `name`, or else `name` unchanged.
+
+    A folder of that name in the working directory takes precedence over the shipped profile.
+    """
     shipped = snakefile().parent / "workflow" / "profiles" / Path(name).name
     return str(shipped) if shipped.is_dir() and not Path(name).exists() else name

@@ -1,4 +1,7 @@
-"""Snakemake's lock on a folder says nothing of who holds it, so each run signs in beside it."""
+"""Releases Snakemake's lock on a folder once the runs that held it have died.
+
+The lock does not say who holds it, so each run writes a record of its host and process beside it.
+"""
 
 import atexit
 import json
@@ -17,14 +20,17 @@ LOCKS, RUNS = Path(".snakemake", "locks"), Path(".snakemake", "robustlens-runs")
 
 
 def sign_in() -> None:
-    """Until this process ends. If it is killed, the record stays."""
+    """Record that this process is running a workflow in this folder.
+
+    The record is deleted when the process exits, but stays if the process is killed.
+    """
     record = (RUNS / f"{socket.gethostname()}-{os.getpid()}.json").absolute()
     write_text(record, json.dumps([socket.gethostname(), os.getpid(), _start_of(os.getpid())]))
     atexit.register(record.unlink, missing_ok=True)
 
 
 def release_dead_runs() -> None:
-    """Unlock the folder if every run that has signed in is known to be dead."""
+    """Unlock the folder if every recorded run is known to be dead."""
     records = list(RUNS.glob("*.json"))
     if records and all(map(_is_dead, records)):
         shutil.rmtree(LOCKS, ignore_errors=True)
@@ -33,6 +39,7 @@ def release_dead_runs() -> None:
 
 
 def check_unlocked() -> None:
+    """Raise an error if a workflow may still be running in this folder."""
     release_dead_runs()
     if any(LOCKS.glob("*")):
         raise RobustlensError(
@@ -42,21 +49,28 @@ def check_unlocked() -> None:
 
 
 def forget_runs() -> None:
-    """With --unlock, the user vouches that they are all dead."""
+    """Delete the records of all runs. By passing --unlock, the user vouches that they are dead."""
     shutil.rmtree(RUNS, ignore_errors=True)
 
 
 def _is_dead(record: Path) -> bool:
+    """Return whether the recorded process has ended. That can be known only on its own host."""
     try:
-        host, pid, started = json.loads(record.read_bytes())
+        host, pid, recorded_start = json.loads(record.read_bytes())
     except (OSError, ValueError):
         return False
-    now = _start_of(pid)  # Another process may have been given its number since.
-    return bool(host == socket.gethostname() and (now is None or abs(now - started) > 2))
+    current_start = _start_of(pid)  # Another process may have reused the pid.
+    return bool(
+        host == socket.gethostname()
+        and (current_start is None or abs(current_start - recorded_start) > 2)
+    )
 
 
 def _start_of(pid: int) -> float | None:
-    """Seconds from the host's start to the process's, which no change of the clock moves."""
+    """Return when a process started, in seconds since boot, or None if it has ended.
+
+    Unlike the time of day, this number is not moved by a change of the clock.
+    """
     with suppress(psutil.NoSuchProcess):
         if (process := psutil.Process(pid)).status() != psutil.STATUS_ZOMBIE:
             return process.create_time() - psutil.boot_time()

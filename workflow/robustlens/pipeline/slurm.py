@@ -1,4 +1,7 @@
-"""What has become of a run's Slurm jobs. Every job ends, whatever Slurm says or fails to say."""
+"""Finds out what has become of a run's Slurm jobs.
+
+Every job is reported as ended sooner or later, whatever Slurm says or fails to say.
+"""
 
 import subprocess
 import time
@@ -7,53 +10,67 @@ from dataclasses import dataclass, field
 
 from robustlens.errors import RobustlensError
 
-# In any other state a job will not run again by itself. That includes the held ones.
+# A job in any other state, including the held states, will not run again by itself.
 ALIVE = {
     *("PENDING", "CONFIGURING", "RUNNING", "COMPLETING", "SUSPENDED", "STOPPED", "RESIZING"),
     *("SIGNALING", "STAGE_OUT", "REQUEUED", "REQUEUE_FED", "POWER_UP_NODE"),
 }
 COMPLETED, FORGOTTEN = "COMPLETED", "FORGOTTEN"
-# A job passes through these when Slurm requeues it, or has only just taken it.
+# A job is briefly in one of these states when Slurm requeues it, or has only just accepted it.
 PASSING = {"PREEMPTED", "NODE_FAIL", FORGOTTEN}
-LONGEST_SILENCE = 30 * 60  # seconds, which a controller's restart stays well within
-ANSWERS_WITHIN = 60  # seconds
+LONGEST_SILENCE = 30 * 60  # seconds; a restart of Slurm's controller takes far less
+ANSWERS_WITHIN = 60  # seconds that one Slurm command may take
 
 
 @dataclass
 class JobMonitor:
-    """The jobs of one run share their `name`."""
+    """Polls Slurm for the jobs of one run, which all have the job name `name`."""
 
     name: str
-    _doubted: set[str] = field(default_factory=set)
+    _suspected: set[str] = field(default_factory=set)
     _silent_since: float | None = None
 
     def ended(self, jobs: Collection[str], on_all_clusters: bool = False) -> dict[str, str]:
-        """The last state of each of `jobs` that has ended. One that no tool knows is FORGOTTEN."""
-        where = ["--clusters=all"] * on_all_clusters
+        """Return the final state of each of `jobs` that has ended.
+
+        A job that has left squeue, and whose end sacct has not recorded, is FORGOTTEN. A state in
+        `PASSING` counts as final only at the second poll that sees it.
+        """
+        cluster_option = ["--clusters=all"] * on_all_clusters
         # Without --all, squeue leaves out the jobs of hidden partitions.
         options = "--format=%i|%T", "--states=all", "--array", "--all"
-        queued = _states("squeue", *options, *where, *self._own)
+        queued = _states("squeue", *options, *cluster_option, *self._shared_options)
         recorded: dict[str, str] | None = None
         if queued is None or not queued.keys() >= {*jobs}:
-            since = "--starttime=now-30days", "--endtime=now"
+            period = "--starttime=now-30days", "--endtime=now"
             recorded = _states(
-                "sacct", "-X", "--parsable2", "--format=JobID,State", *since, *where, *self._own
+                "sacct",
+                "-X",
+                "--parsable2",
+                "--format=JobID,State",
+                *period,
+                *cluster_option,
+                *self._shared_options,
             )
         self._note_silence(queued is None)
         states = {job: _state_of(job, queued, recorded or {}) for job in jobs}
-        passing = {job for job, state in states.items() if state in PASSING}
-        waited_for = passing - self._doubted
-        # Silence clears no doubt, or a controller that answers every other time would end no job.
-        self._doubted = passing | self._doubted if queued is None else passing
+        transient = {job for job, state in states.items() if state in PASSING}
+        unconfirmed = transient - self._suspected
+        # If squeue fails, keep the jobs that are already suspected of having ended. Otherwise no
+        # job would ever end under a controller that answers only every other poll.
+        self._suspected = transient | self._suspected if queued is None else transient
         return {
-            job: one for job, one in states.items() if one not in ALIVE and job not in waited_for
+            job: state
+            for job, state in states.items()
+            if state not in ALIVE and job not in unconfirmed
         }
 
     @property
-    def _own(self) -> tuple[str, ...]:
+    def _shared_options(self) -> tuple[str, ...]:
         return "--noheader", "--name", self.name
 
     def _note_silence(self, is_silent: bool) -> None:
+        """Track how long squeue has been failing, and raise an error once that is too long."""
         self._silent_since = (self._silent_since or time.monotonic()) if is_silent else None
         if self._silent_since and time.monotonic() - self._silent_since > LONGEST_SILENCE:
             raise RobustlensError(
@@ -63,30 +80,35 @@ class JobMonitor:
 
 
 def cancel(job: str, cluster: str | None) -> None:
-    """So that Slurm does not revive a job that is being submitted anew."""
+    """Cancel a job, so that Slurm does not requeue it while Snakemake submits it again."""
     _output_of("scancel", *[f"--clusters={cluster}"] * bool(cluster), job)
 
 
 def nodes_of(job: str, cluster: str | None) -> set[str]:
-    where = [f"--clusters={cluster}"] * bool(cluster)
+    """Return the nodes that a job ran on, as sacct lists them."""
+    cluster_option = [f"--clusters={cluster}"] * bool(cluster)
     options = "-X", "--noheader", "--parsable2", "--format=NodeList"
-    return set((_output_of("sacct", "--jobs", job, *options, *where) or "").split()) - {
+    return set((_output_of("sacct", "--jobs", job, *options, *cluster_option) or "").split()) - {
         "None",
         "assigned",
     }
 
 
 def _state_of(job: str, queued: dict[str, str] | None, recorded: dict[str, str]) -> str:
-    if queued is None:  # With no word from the controller, only a recorded end counts.
+    """Return a job's state from the answers of squeue (None if it failed) and of sacct."""
+    if queued is None:  # If squeue failed, a job has ended only if sacct says so.
         return recorded.get(job, "RUNNING")
-    # Accounting can say for ever that a job is running which the controller has long forgotten.
+    # sacct can report a job as running for ever, long after the controller has forgotten it.
     return queued.get(job) or (
         FORGOTTEN if recorded.get(job, "RUNNING") in ALIVE else recorded[job]
     )
 
 
 def _states(*command: str) -> dict[str, str] | None:
-    """sacct says "CANCELLED by 1000", of which the first word is the state."""
+    """Run squeue or sacct, and return the state of each job, or None if the command fails.
+
+    The state is the first word of its column, since sacct prints "CANCELLED by 1000".
+    """
     if (output := _output_of(*command)) is None:
         return None
     rows = (line.replace("|", " ").split() for line in output.splitlines() if "|" in line)

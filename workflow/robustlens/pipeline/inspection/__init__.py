@@ -1,1 +1,1 @@
-"""What the commands report about a folder of results and about the host."""
+"""Gathers what the commands report about a folder of results and about the host."""

@@ -1,4 +1,4 @@
-"""Every stored evaluation as one tidy table."""
+"""Collects every stored evaluation into one tidy table."""
 
 import json
 from collections.abc import Iterator
@@ -32,10 +32,11 @@ MEASURED = (
 
 
 def evaluations(folder: str | Path = ".") -> pd.DataFrame:
-    """A row for each evaluation and epoch under `folder`, with a column for each setting.
+    """Return a table of the evaluations stored under `folder`, with a row for each epoch of each.
 
-    `folder` is the one that you run in, or its `results`. The training's attack has the columns
-    `train_*`. `current` is False for a stale result, and for a model of code that was edited since.
+    `folder` is the folder that you run in, or its `results`. Each setting has a column, and the
+    settings of the training attack have the columns `train_*`. `current` is False for a stale
+    result, and for a model whose training code has been edited since.
     """
     root = Path(folder).expanduser().absolute()
     root = root.parent if root.name == RESULTS.name and not (root / RESULTS).exists() else root
@@ -52,19 +53,22 @@ def evaluations(folder: str | Path = ".") -> pd.DataFrame:
 
 
 def _rows(path: Path, freshness: Freshness) -> Iterator[dict[str, Any]]:
+    """Yield one evaluation's row for each of its epochs."""
     with open_hdf5(path) as file:
         spec, labels = from_json(file.attrs["spec"]), file["labels"][:]
-        settings = _of_network(spec.model) | {"attack": spec.attack.name if spec.attack else "none"}
-        for key, value in _spread(spec.attack.settings).items() if spec.attack else ():
+        settings = _network_columns(spec.model) | {
+            "attack": spec.attack.name if spec.attack else "none"
+        }
+        for key, value in _flattened(spec.attack.settings).items() if spec.attack else ():
             # A plug-in's argument may have the name of any other column.
             is_taken = key in {*settings, *MEASURED, "loss", "seed"}
             settings[f"attack_{key}" if is_taken else key] = value
         facts = {"current": _is_current(spec, freshness), "path": path.as_posix()}
         for epoch in spec.epochs or (None,):
-            answers = file[snapshot_group(epoch)]
-            clean = answers["clean_prediction"]
-            right = int((answers.get("adversarial_prediction", clean)[:] == labels).sum())
-            low, high = wilson(right, len(labels))
+            predictions = file[snapshot_group(epoch)]
+            clean = predictions["clean_prediction"]
+            correct = int((predictions.get("adversarial_prediction", clean)[:] == labels).sum())
+            low, high = wilson(correct, len(labels))
             yield (
                 settings
                 | facts
@@ -73,38 +77,42 @@ def _rows(path: Path, freshness: Freshness) -> Iterator[dict[str, Any]]:
                     "images": len(labels),
                     "epoch": epoch,
                     "clean_accuracy": 100 * float((clean[:] == labels).mean()),
-                    "accuracy": 100 * right / len(labels),
+                    "accuracy": 100 * correct / len(labels),
                     "low": low,
                     "high": high,
                 }
             )
 
 
-def _of_network(network: Network) -> dict[str, Any]:
-    found = {"model": network.folder.name, "dataset": network.dataset.name, "arch": network.arch}
+def _network_columns(network: Network) -> dict[str, Any]:
+    """Return the columns that describe a network and, if it was trained here, its training."""
+    columns = {"model": network.folder.name, "dataset": network.dataset.name, "arch": network.arch}
     origin = network.start if isinstance(network, Model) else network
-    found["factory"] = getattr(origin, "factory", None)  # type: ignore[assignment]
+    columns["factory"] = getattr(origin, "factory", None)  # type: ignore[assignment]
     if not isinstance(network, Model):
-        return found
+        return columns
     objective, recipe = network.objective, asdict(network.recipe)
-    shown: tuple[str, ...] = (
+    objective_fields: tuple[str, ...] = (
         "clean_weight",
         "divergence_weight",
         "clean_start",
         "weight_perturbation",
     )
-    shown += ("eps_warm_up",)
-    trained = _of_attack(objective.attack)
-    trained["attack"] = "+".join(one.name for one in objective.attacks) or None
+    objective_fields += ("eps_warm_up",)
+    attack_settings = _attack_columns(objective.attack)
+    attack_settings["attack"] = "+".join(attack.name for attack in objective.attacks) or None
     return (
-        found
+        columns
         | {"loss": objective.name, "seed": network.seed, "code": network.code or None}
-        | {f"loss_{key}": one for key, one in _spread(json.loads(objective.settings)).items()}
-        | {f"train_{key}": value for key, value in trained.items()}
-        | {key: getattr(objective, key) for key in shown}
         | {
-            key: one
-            for key, one in recipe.items()
+            f"loss_{key}": value
+            for key, value in _flattened(json.loads(objective.settings)).items()
+        }
+        | {f"train_{key}": value for key, value in attack_settings.items()}
+        | {key: getattr(objective, key) for key in objective_fields}
+        | {
+            key: value
+            for key, value in recipe.items()
             if key not in ("branch_epochs", "snapshots", "watched", "most_held_out", "gpus")
         }
         | {"attack_mode": objective.attack and _attack_mode(objective)}
@@ -114,17 +122,18 @@ def _of_network(network: Network) -> dict[str, Any]:
 
 
 def _attack_mode(objective: Objective) -> str:
+    """Name the mode that the network is in while its training attack runs."""
     return (
         "eval" if objective.evaluation_mode else "batch" if objective.keeps_statistics else "train"
     )
 
 
-def _of_attack(attack: Attack | None) -> dict[str, Any]:
-    return _spread(attack.settings) if attack else {}
+def _attack_columns(attack: Attack | None) -> dict[str, Any]:
+    return _flattened(attack.settings) if attack else {}
 
 
-def _spread(settings: dict[str, Any]) -> dict[str, Any]:
-    """A plug-in's `arguments` get a column each."""
+def _flattened(settings: dict[str, Any]) -> dict[str, Any]:
+    """Return `settings` with a plug-in's `arguments` unpacked, so that each gets a column."""
     return from_text(settings.pop("arguments", "{}")) | settings
 
 
@@ -134,5 +143,5 @@ def _is_current(spec: Evaluation, freshness: Freshness) -> bool:
             isinstance(spec.model, Model) and with_current_code(spec.model) != spec.model
         )
         return not (is_superseded or freshness.fault(spec))
-    except RobustlensError:  # Its plug-in is gone.
+    except RobustlensError:  # A plug-in that the evaluation used is gone.
         return False

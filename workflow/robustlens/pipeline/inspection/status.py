@@ -1,4 +1,4 @@
-"""The trainings that are running, or that stopped before they finished."""
+"""Finds the trainings that are running, or that stopped before they finished."""
 
 import json
 from collections.abc import Iterator
@@ -13,7 +13,10 @@ from robustlens.training.run.activity import running_job
 
 @dataclass(frozen=True)
 class TrainingStatus:
-    """Accuracies are in percent, on the validation images after the last finished epoch."""
+    """A `TrainingStatus` says how far an unfinished training has got.
+
+    Accuracies are in percent, on the validation images after the last finished epoch.
+    """
 
     folder: Path
     host: str | None  # None if no job is running
@@ -25,6 +28,7 @@ class TrainingStatus:
 
 
 def unfinished_trainings() -> Iterator[TrainingStatus]:
+    """Yield the status of each training that is running, or that stopped and can resume."""
     for folder in sorted(RESULTS.glob("models/*/*/*/")):
         job, (history, epochs) = running_job(folder), _saved_progress(folder)
         if (job or history) and not (folder / WEIGHTS).exists():
@@ -41,12 +45,15 @@ def unfinished_trainings() -> Iterator[TrainingStatus]:
 
 
 def finished_epochs(folder: Path) -> int:
-    """Those that an unfinished training will not repeat."""
+    """Return the number of epochs that an unfinished training has saved, and will not repeat."""
     return len(_saved_progress(folder)[0])
 
 
 def share_left(result: Result) -> float:
-    """Of a job's time and disk."""
+    """Return the fraction of a job's time and disk that is still to be spent.
+
+    It is below 1 only for a training that resumes.
+    """
     if not isinstance(result, Model):
         return 1
     first, last = result.freeze.epoch if result.freeze else 0, result.recipe.epochs
@@ -54,8 +61,9 @@ def share_left(result: Result) -> float:
 
 
 def _saved_progress(folder: Path) -> tuple[list[dict[str, float]], int | None]:
+    """Return the metrics of each saved epoch, and the number of epochs that are planned."""
     try:
         metadata = read_metadata(folder / RESUME_STATE)
-    except RobustlensError:  # there is none, or the job that reads it will name the damage
+    except RobustlensError:  # The file is missing, or damaged, which its own job will report.
         return [], None
     return json.loads(metadata["history"]), json.loads(metadata["spec"])["recipe"]["epochs"]

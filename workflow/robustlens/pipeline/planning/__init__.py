@@ -1,1 +1,1 @@
-"""Estimates of what each job costs, made before it runs."""
+"""Estimates what each job will cost, before it runs."""

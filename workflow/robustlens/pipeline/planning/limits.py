@@ -1,4 +1,4 @@
-"""Work that cannot fit is refused before any of it starts."""
+"""Refuses a run that cannot fit in memory or on disk, before any of its jobs starts."""
 
 import shutil
 from collections.abc import Sequence
@@ -17,31 +17,36 @@ from robustlens.specs import RESULTS, Result
 
 
 def free_disk() -> int:
+    """Return the free bytes on the disk that holds the results."""
     return shutil.disk_usage(RESULTS if RESULTS.exists() else ".").free
 
 
 def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bool) -> None:
-    """A cluster's nodes are unknown, so there memory is checked only against a stated limit."""
+    """Raise an error if the pending jobs need more GPUs, memory or disk than there is.
+
+    A cluster's nodes are unknown, so on a cluster memory is checked only against the limits that
+    the config states.
+    """
     costs, limits = [(result, cost_of(result)) for result in pending], settings.limits
     memory = GB * limits.memory_gb if limits.memory_gb else float("inf")
     if on_this_host and not limits.memory_gb:
         memory = psutil.virtual_memory().total
     has_gpu = settings.device == "cuda" or not on_this_host or bool(visible_gpus())
-    card = GB * limits.gpu_memory_gb if limits.gpu_memory_gb else float("inf")
+    gpu_memory = GB * limits.gpu_memory_gb if limits.gpu_memory_gb else float("inf")
     if has_gpu and on_this_host and not limits.gpu_memory_gb:
-        card = smallest_gpu()
-    cards = len(visible_gpus()) if on_this_host else 0
+        gpu_memory = smallest_gpu()
+    gpu_count = len(visible_gpus()) if on_this_host else 0
     for result, cost in costs:
-        if 0 < cards < (wanted := gpus(result, settings)):
+        if 0 < gpu_count < (gpus_needed := gpus(result, settings)):
             raise RobustlensError(
-                f"{result.path} is to be trained on {wanted} GPUs, and this host shows {cards}. "
-                "Lower its `gpus`, which changes no model's name."
+                f"{result.path} is to be trained on {gpus_needed} GPUs, and this host shows "
+                f"{gpu_count}. Lower its `gpus`, which changes no model's name."
             )
-        least = GPU_RESERVE + cost.least_on_gpu
-        if has_gpu and gpus(result, settings) and least > FAR_OVER * card:
+        least_gpu_memory = GPU_RESERVE + cost.least_on_gpu
+        if has_gpu and gpus(result, settings) and least_gpu_memory > FAR_OVER * gpu_memory:
             raise RobustlensError(
-                f"{result.path} would need about {least / GB:,.1f} GB on its GPU, which has "
-                f"{card / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
+                f"{result.path} would need about {least_gpu_memory / GB:,.1f} GB on its GPU, "
+                f"which has {gpu_memory / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
                 "limits.gpu_memory_gb if more is available."
             )
         needed = memory_bytes(cost, on_gpu=False)
@@ -53,17 +58,17 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
                 f"{memory / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
                 "limits.memory_gb if more is available."
             )
-    room = GB * limits.disk_gb if limits.disk_gb else free_disk()
-    new = [
+    disk_space = GB * limits.disk_gb if limits.disk_gb else free_disk()
+    new_results = [
         (result, replace(cost, disk=share_left(result) * cost.disk))
         for result, cost in costs
         if not result.path.exists()
     ]
-    if (needed := sum(cost.disk for _, cost in new)) > room:
-        result, cost = max(new, key=lambda pair: pair[1].disk)
+    if (needed := sum(cost.disk for _, cost in new_results)) > disk_space:
+        result, cost = max(new_results, key=lambda pair: pair[1].disk)
         raise RobustlensError(
             f"These jobs would write about {needed / GB:,.1f} GB, and there is room for "
-            f"{room / GB:,.1f} GB. The largest is {result.path} ({cost.disk / GB:,.1f} GB). Free "
-            f"space (`robustlens clean`), build fewer targets, lower {cost.setting}, or set "
-            "limits.disk_gb if more is available."
+            f"{disk_space / GB:,.1f} GB. The largest is {result.path} "
+            f"({cost.disk / GB:,.1f} GB). Free space (`robustlens clean`), build fewer targets, "
+            f"lower {cost.setting}, or set limits.disk_gb if more is available."
         )

@@ -1,4 +1,4 @@
-"""What a run would do, why, and at what cost. Snakemake itself says which jobs are due."""
+"""Works out what a run would do, why, and at what cost. Snakemake says which jobs are due."""
 
 import subprocess
 import sys
@@ -29,12 +29,16 @@ REASONS = {
 
 @dataclass(frozen=True)
 class DueJob:
+    """A `DueJob` is a result that a run would make, with the reason for making it."""
+
     result: Result
     reason: str
 
 
 @dataclass(frozen=True)
 class RunEstimate:
+    """A `RunEstimate` is one row of the plan: the totals of all jobs with one rule and reason."""
+
     rule: str
     reason: str
     jobs: int
@@ -43,7 +47,7 @@ class RunEstimate:
 
 
 def due_steps(targets: Sequence[str], overrides: Overrides, catalogue: Catalogue) -> list[DueJob]:
-    """Upstream steps come first."""
+    """Return the jobs that building `targets` would run, with upstream jobs first."""
     paths = [catalogue.target_path(target) for target in targets]
     command = overrides.command(*paths, "--summary", "--rerun-incomplete", "--cores", "1")
     summary = subprocess.run(command, capture_output=True, text=True)
@@ -60,7 +64,7 @@ def due_steps(targets: Sequence[str], overrides: Overrides, catalogue: Catalogue
 
 
 def estimate(steps: Sequence[DueJob], device_name: str) -> tuple[list[RunEstimate], str]:
-    """A row for each rule and reason, and the hardware that the hours are for."""
+    """Return a row for each rule and reason, and the name of the hardware that was timed."""
     # Imported here, since a plan with nothing to do should not wait for torch.
     import torch
 
@@ -73,35 +77,44 @@ def estimate(steps: Sequence[DueJob], device_name: str) -> tuple[list[RunEstimat
     for step in steps:
         cost, with_torch = cost_of(step.result), wants_gpu(step.result)
         device = best_device() if with_torch and device_name != "cpu" else cpu
-        seconds = sum(count * seconds_each(one, device) for one, count in cost.work.items())
-        left = share_left(step.result)
-        written = 0 if step.result.path.exists() else left * cost.disk
+        seconds = sum(
+            count * seconds_each(operation, device) for operation, count in cost.work.items()
+        )
+        fraction = share_left(step.result)
+        written = 0 if step.result.path.exists() else fraction * cost.disk
         groups[step.result.rule, step.reason].append(
-            (left * seconds + seconds_to_start(with_torch), written)
+            (fraction * seconds + seconds_to_start(with_torch), written)
         )
     rows = [
-        RunEstimate(*key, len(jobs), sum(s for s, _ in jobs) / 3600, sum(b for _, b in jobs) / GB)
+        RunEstimate(
+            *key,
+            len(jobs),
+            sum(duration for duration, _ in jobs) / 3600,
+            sum(size for _, size in jobs) / GB,
+        )
         for key, jobs in groups.items()
     ]
     return rows, f"{hardware()}, {torch.get_num_threads()} threads"
 
 
 def _reason(result: Result, status: str, freshness: Freshness) -> str:
+    """Explain why a job is due. `status` is what Snakemake's summary says of its output."""
     if is_trained(result):
         return "already trained, so only confirmed"
     if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
         return f"resumes after epoch {epochs}"
-    if isinstance(result, Model) and _has_an_earlier_form(result):
+    if isinstance(result, Model) and _was_trained_by_other_code(result):
         return "its code changed, so it is a new model"
     return freshness.fault(result) or REASONS.get(status, "an input is rebuilt")
 
 
-def _has_an_earlier_form(model: Model) -> bool:
-    """Whether a finished model differs from it in nothing but the code that trained it."""
+def _was_trained_by_other_code(model: Model) -> bool:
+    """Return whether a finished model differs from `model` only in the code that trained it."""
     specs = filter(None, map(stored_spec, model.folder.parent.glob(f"*/{RECEIPT}")))
-    others = (one for one in map(from_json, specs) if one.code != model.code)
-    return any(replace(one, code=model.code).digest == model.digest for one in others)
+    others = (other for other in map(from_json, specs) if other.code != model.code)
+    return any(replace(other, code=model.code).digest == model.digest for other in others)
 
 
 def _depth(result: Result) -> int:
+    """Return the length of the longest chain of jobs that ends in `result`."""
     return 1 + max(map(_depth, result.needs), default=0)

@@ -1,4 +1,4 @@
-"""What a job asks of a scheduler."""
+"""Works out the GPUs, memory and time that a job requests from the scheduler."""
 
 import math
 
@@ -15,7 +15,7 @@ ON_GPU = (
 )
 CUDA_BYTES = 5 * GB  # of the host's memory, for CUDA's libraries and the compiler
 MEMORY_MARGIN = 1.5
-START_MINUTES = 20
+START_MINUTES = 20  # added to every job's time limit
 # Cautious rates for an older data-centre GPU and for four CPU cores. They only size requests.
 GPU_FLOPS, CPU_FLOPS = 5e12, 5e10
 GPU_IMAGE_SECONDS, CPU_IMAGE_SECONDS = 3e-5, 3e-4  # the least that a pass or a rendering takes
@@ -23,46 +23,57 @@ ELEMENTWISE_SECONDS = 2e-8
 
 
 def wants_gpu(result: specs.Result) -> bool:
-    """A finished model is only confirmed, and must not queue for a card."""
+    """Return whether the job would use a GPU if there is one.
+
+    The job of a finished model only checks its weights, and must not queue for a GPU.
+    """
     return isinstance(result, ON_GPU) and not is_trained(result)
 
 
 def gpus(result: specs.Result, settings: Settings) -> int:
+    """Return the number of GPUs that the job requests."""
     return processes(result) if settings.device != "cpu" and wants_gpu(result) else 0
 
 
 def processes(result: specs.Result) -> int:
+    """Return the number of processes that the job runs. Only a training can have several."""
     return result.recipe.gpus if isinstance(result, specs.Model) and wants_gpu(result) else 1
 
 
 def memory_bytes(cost: Cost, on_gpu: bool) -> float:
+    """Return the host memory that a job of this cost needs, with or without a GPU."""
     return PROCESS_BYTES + cost.memory + (CUDA_BYTES if on_gpu else cost.device_memory)
 
 
 def memory_mb(result: specs.Result, settings: Settings, attempt: int) -> int:
-    cards = gpus(result, settings)
-    needed = memory_bytes(cost_of(result), bool(cards)) + max(cards - 1, 0) * CUDA_BYTES
+    """Return the host memory to request, in MB. It grows with each attempt, up to double."""
+    gpu_count = gpus(result, settings)
+    needed = memory_bytes(cost_of(result), bool(gpu_count)) + max(gpu_count - 1, 0) * CUDA_BYTES
     needed *= MEMORY_MARGIN
-    # A long run is retried for time and for pre-emption too, so memory stops growing.
-    asked = needed * min(1 + (attempt - 1) / 2, 2) / 1e6
-    return math.ceil(min(asked, 1e3 * (settings.limits.memory_gb or math.inf)))
+    # A long run is also retried after timeouts and pre-emptions, so the request stops growing.
+    megabytes = needed * min(1 + (attempt - 1) / 2, 2) / 1e6
+    return math.ceil(min(megabytes, 1e3 * (settings.limits.memory_gb or math.inf)))
 
 
 def minutes(result: specs.Result, settings: Settings, attempt: int) -> int:
+    """Return the time limit to request. It doubles with each attempt, up to the cluster's limit."""
     on_gpu = bool(gpus(result, settings))
     work = cost_of(result).work
     seconds = sum(count * _seconds(operation, on_gpu) for operation, count in work.items())
-    asked = (START_MINUTES + seconds / 60) * 2 ** (attempt - 1)
-    return math.ceil(min(asked, 60 * settings.cluster.longest_hours))
+    requested = (START_MINUTES + seconds / 60) * 2 ** (attempt - 1)
+    return math.ceil(min(requested, 60 * settings.cluster.longest_hours))
 
 
 def _seconds(operation: Operation, on_gpu: bool) -> float:
-    flops, least = (GPU_FLOPS, GPU_IMAGE_SECONDS) if on_gpu else (CPU_FLOPS, CPU_IMAGE_SECONDS)
+    """Return a cautious estimate of an operation's duration, without measuring anything."""
+    flops, min_seconds = (
+        (GPU_FLOPS, GPU_IMAGE_SECONDS) if on_gpu else (CPU_FLOPS, CPU_IMAGE_SECONDS)
+    )
     match operation.kind:
         case "training" | "searching" | "measuring":
-            return least + size_at(operation.subject, operation.side).flops / flops
+            return min_seconds + size_at(operation.subject, operation.side).flops / flops
         case "rendering":
-            return 3 * least
+            return 3 * min_seconds
         case "product":
             return 1 / flops
         case "elementwise":

@@ -1,6 +1,6 @@
-"""A network's size, as torch counts it.
+"""Counts a network's weights, layers, operations and activations with torch.
 
-The counts of the scales' networks are shipped, so that planning them never waits for torch.
+The counts for the scales' networks are shipped, so that planning them never has to import torch.
 """
 
 import json
@@ -26,15 +26,16 @@ STAND_IN = "resnet-18"
 
 @dataclass(frozen=True)
 class Size:
-    """All but `weights` and `taps` are for one image."""
+    """A `Size` holds a network's counts. All but `weights` and `taps` are for one image."""
 
     weights: int
-    taps: int
+    taps: int  # the number of layers whose output can be recorded
     flops: int  # of a forward pass
-    values: int  # in all taps together
-    widest: int  # values in the largest tap
+    values: int  # in the outputs of all those layers together
+    widest: int  # values in the largest layer's output
     last: int  # values in the last feature map
-    # In bytes of float32: the fields of `runtime.footprint.Footprint`.
+    # The bytes that a float32 pass saves for its backward pass. These are the fields of
+    # `runtime.hardware.footprint.Footprint`.
     saved: int
     saved_between: int
     saved_in_a_block: int
@@ -42,17 +43,18 @@ class Size:
 
 @dataclass(frozen=True)
 class Foreign:
-    """A user's network: what a factory builds, or else the pretrained model at `location`."""
+    """Describes a user's network: what `factory` builds, or the pretrained model at `location`."""
 
     factory: str | None
     arguments: str
     location: str
 
 
-Subject = str | Foreign  # or one of our architectures
+Subject = str | Foreign  # A string names one of our own architectures.
 
 
 def subject_of(model: Network) -> Subject:
+    """Return what is needed to build `model`: the name of our architecture, or a `Foreign`."""
     origin = model.start if isinstance(model, Model) else model
     if model.arch != OWN or not isinstance(origin, Start | OwnModel):
         return model.arch
@@ -60,6 +62,7 @@ def subject_of(model: Network) -> Subject:
 
 
 def network_of(subject: Subject) -> "nn.Module":
+    """Build the network that `subject` describes."""
     from robustlens.models.loading.checkpoints import as_built
     from robustlens.models.networks.building import build
 
@@ -71,7 +74,10 @@ def network_of(subject: Subject) -> "nn.Module":
 
 
 def usable(subject: Subject, side: int) -> Subject:
-    """A network that cannot be built or run here is costed as another. Its own job says why."""
+    """Return `subject`, or `STAND_IN` if it is a user's network that cannot be built or run here.
+
+    Planning goes on in that case, and the network's own job reports what is wrong.
+    """
     return subject if isinstance(subject, str) or _counted_or_none(subject, side) else STAND_IN
 
 
@@ -84,6 +90,7 @@ def _counted_or_none(subject: Foreign, side: int) -> Size | None:
 
 @cache
 def size_at(arch: Subject, side: int) -> Size:
+    """Return a network's size for images of `side` pixels, from the shipped counts if possible."""
     if isinstance(arch, Foreign):
         return _counted_or_none(arch, side) or size_at(STAND_IN, side)
     shipped = json.loads(SHIPPED.read_bytes()).get(f"{arch} at {side}")
@@ -91,7 +98,10 @@ def size_at(arch: Subject, side: int) -> Size:
 
 
 def count(arch: Subject, side: int) -> Size:
-    """Ours are built on the meta device, which has shapes and computes nothing."""
+    """Count a network's size by running one image of `side` pixels through it.
+
+    Our own architectures are built on the meta device, which tracks shapes and computes nothing.
+    """
     import torch
     from torch.utils.flop_counter import FlopCounterMode
 

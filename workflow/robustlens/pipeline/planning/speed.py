@@ -1,4 +1,4 @@
-"""How long each kind of operation takes on this device, from a short measurement."""
+"""Measures briefly how long each kind of operation takes on this device."""
 
 import subprocess
 import sys
@@ -25,12 +25,14 @@ from robustlens.runtime.modes import measuring, private_generators
 from robustlens.runtime.reading.inputs import as_taken
 from robustlens.training.run.trainer import Trainer
 
-CPU_FLOPS = 2e10  # in the forward pass of a measured batch, which keeps a wide network's short
-STEPS = 2  # of a measured attack
+# On a CPU, a timed batch is cut to about this many forward FLOPs, so wide networks are timed fast.
+CPU_FLOPS = 2e10
+STEPS = 2  # of an attack that is timed
 
 
 @cache
 def seconds_each(operation: Operation, device: torch.device) -> float:
+    """Measure the seconds that one `operation` takes on `device`."""
     with private_generators(device), importing_from_here():
         match operation.kind:
             case "training":
@@ -50,6 +52,7 @@ def seconds_each(operation: Operation, device: torch.device) -> float:
 
 @cache
 def seconds_to_start(with_torch: bool) -> float:
+    """Measure the seconds that a job takes to start Python and import its stage."""
     stage = "evaluate_attack" if with_torch else "plot_figure"
     started = time.perf_counter()
     subprocess.run(
@@ -59,7 +62,10 @@ def seconds_to_start(with_torch: bool) -> float:
 
 
 def _timed(work: Callable[[], object]) -> float:
-    """The faster of two runs after a first, which warms up. `work` waits for the device."""
+    """Return the seconds that `work` takes: the faster of two runs, after a run to warm up.
+
+    `work` must itself wait for the device to finish.
+    """
     durations = []
     for _ in range(3):
         started = time.perf_counter()
@@ -69,35 +75,41 @@ def _timed(work: Callable[[], object]) -> float:
 
 
 def _batch_size(operation: Operation, device: torch.device) -> int:
-    usual = 128 if operation.side <= 64 else 32
+    usual_size = 128 if operation.side <= 64 else 32
     if device.type == "cuda" or operation.kind == "rendering":
-        return usual
-    return int(np.clip(CPU_FLOPS / size_at(operation.subject, operation.side).flops, 4, usual))
+        return usual_size
+    return int(np.clip(CPU_FLOPS / size_at(operation.subject, operation.side).flops, 4, usual_size))
 
 
-def _attack_step(name: str, network: nn.Module, operation: Operation, on: torch.device) -> float:
-    count, attack = _batch_size(operation, on), attacks.make(name, steps=STEPS)
-    images = torch.rand(count, 1, operation.side, operation.side, device=on).repeat(1, 3, 1, 1)
+def _attack_step(
+    name: str, network: nn.Module, operation: Operation, device: torch.device
+) -> float:
+    """Measure the seconds that one step of the named attack takes for one image."""
+    count, attack = _batch_size(operation, device), attacks.make(name, steps=STEPS)
+    images = torch.rand(count, 1, operation.side, operation.side, device=device).repeat(1, 3, 1, 1)
     images = images.contiguous(memory_format=torch.channels_last)
-    labels = torch.zeros(count, dtype=torch.long, device=on)
+    labels = torch.zeros(count, dtype=torch.long, device=device)
     return _timed(lambda: float(attack(network, images, labels).sum())) / (count * STEPS)
 
 
 def _measuring(operation: Operation, device: torch.device) -> float:
+    """Measure the seconds of one image's forward or backward pass in evaluation mode."""
     network = network_of(operation.subject).to(device).eval().requires_grad_(False)
     count, side = _batch_size(operation, device), operation.side
     count *= POOLED_ON_A_GPU if device.type == "cuda" else 1
     images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
     embedding, labels = Encoder(network), torch.zeros(count, dtype=torch.long, device=device)
-    with measuring(network):  # An embedding costs what logits do, and any network has one.
-        form = fastest_copy(embedding, images, may_round=operation.kind == "searching")
-        victim = Victim(embedding, FastCopies(embedding).of(form.network))
+    # The embedding is timed, because every network has one and it costs as much as the logits.
+    with measuring(network):
+        fast_copy = fastest_copy(embedding, images, may_round=operation.kind == "searching")
+        victim = Victim(embedding, FastCopies(embedding).of(fast_copy.network))
         if not has_gradient(embedding, images):
             return _timed(lambda: float(victim.logits(images).sum())) / count
         return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)
 
 
 def _training(operation: Operation, device: torch.device) -> float:
+    """Measure the seconds of one image's pass in training, where a step counts as three passes."""
     batch, side = _batch_size(operation, device), operation.side
     count = batch * (8 if device.type == "cuda" else 1)  # enough steps to record a CUDA graph
     pixels = (

@@ -1,4 +1,7 @@
-"""One thin module per Snakemake rule: `run` reads a spec, calls the science, writes the result.
+"""Holds one thin module for each Snakemake rule.
 
-Without Snakemake: python -m robustlens.pipeline.stages [--data-dir DIR] < SPEC.json
+A module's `run` takes a spec, calls the library code that does the work, and writes the result. To
+run a stage without Snakemake:
+
+python -m robustlens.pipeline.stages [--data-dir DIR] < SPEC.json
 """

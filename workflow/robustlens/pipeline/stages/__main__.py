@@ -1,3 +1,5 @@
+"""Runs one job from the command line. Every Snakemake rule that makes a result calls this."""
+
 import gc
 import json
 import os
@@ -15,6 +17,8 @@ from robustlens.specs.encoding import from_json
 
 
 class Device(StrEnum):
+    """Lists the values of --device."""
+
     AUTO = "auto"
     CPU = "cpu"
     CUDA = "cuda"
@@ -41,7 +45,10 @@ def main(
 
 
 def _load_stage(spec: Result) -> None:
-    """Searching torch's modules for garbage, as they load and at exit, costs each job a second."""
+    """Import the spec's stage, and keep the garbage collector away from what it loads.
+
+    Searching torch's modules for garbage, as they load and at exit, would cost each job a second.
+    """
     gc.disable()
     job.stage_of(spec)
     gc.freeze()

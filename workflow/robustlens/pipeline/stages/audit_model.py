@@ -1,4 +1,7 @@
-"""One model's audit. Finished attacks wait in a folder beside the output, so that it resumes."""
+"""Audits one model's robustness.
+
+Finished attacks are saved in a folder beside the output, so an interrupted audit resumes.
+"""
 
 import shutil
 
@@ -16,13 +19,15 @@ from robustlens.storage import WEIGHTS, create_hdf5
 
 
 def run(spec: Audit) -> None:
+    """Run the audit's attacks on the test images, and store each image's outcome."""
     data = read_images(spec.model.dataset.path, "test", spec.images, spec.first)
     network, folder = load_network(spec.model), spec.path.with_suffix(".unfinished")
-    is_named = classes_of(spec.model, network, data) == len(data.classes)
+    has_class_names = classes_of(spec.model, network, data) == len(data.classes)
     origin = origin_of(spec, spec.model.folder / WEIGHTS, data)
     threat = spec.norm, spec.eps
     attacks = [
-        further_attack(own.name, *threat, **keywords_of(own.settings)) for own in spec.attacks
+        further_attack(attack.name, *threat, **keywords_of(attack.settings))
+        for attack in spec.attacks
     ]
     auditor = Auditor(*threat, spec.effort, 0, folder, origin, attacks, spec.pixels)
     progress, batches = Progress(spec.path.stem, len(data.ids)), []
@@ -31,6 +36,6 @@ def run(spec: Audit) -> None:
         progress.advance(len(batch.labels))
     with create_hdf5(spec.path, spec.to_json()) as file:
         AuditRecord.joined(batches).write(file)
-        file["ids"], file.attrs["class_names"] = data.ids, data.classes if is_named else ()
+        file["ids"], file.attrs["class_names"] = data.ids, data.classes if has_class_names else ()
         file.attrs["weights"] = weights_hash(network)
     shutil.rmtree(folder)

@@ -1,4 +1,7 @@
-"""One model's certificates. Finished images wait in a folder beside the output, so it resumes."""
+"""Certifies one model by randomised smoothing.
+
+Finished images are saved in a folder beside the output, so an interrupted job resumes.
+"""
 
 import shutil
 
@@ -14,6 +17,7 @@ from robustlens.storage import WEIGHTS, create_hdf5
 
 
 def run(spec: Certification) -> None:
+    """Classify noisy copies of each test image, and store the votes."""
     data = read_images(spec.model.dataset.path, "test", spec.images, spec.first)
     network, folder = load_network(spec.model), spec.path.with_suffix(".unfinished")
     classes_of(spec.model, network, data)

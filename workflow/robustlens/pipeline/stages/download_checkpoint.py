@@ -1,4 +1,4 @@
-"""Make sure that a RobustBench checkpoint is at hand. The output is only a receipt."""
+"""Makes sure that a RobustBench checkpoint is on disk."""
 
 from pathlib import Path
 
@@ -8,10 +8,12 @@ from robustlens.storage import write_receipt
 
 
 def run(spec: Checkpoint, data_dir: Path | None) -> None:
+    """Find or download the checkpoint, and write a receipt, which is the job's only output."""
     obtain(spec, data_dir)
     write_receipt(spec.path, spec.to_json())
 
 
 def obtain(spec: Checkpoint, data_dir: Path | None) -> Path:
+    """Return the checkpoint's path, after downloading it if there is no copy yet."""
     folders = [data_dir, data_dir / "models"] if data_dir else []
     return robustbench.obtain(spec.key, spec.threat, spec.drive_id, folders, RESULTS / "downloads")

@@ -1,4 +1,4 @@
-"""Make sure that a dataset's raw files are at hand. The output is only a receipt."""
+"""Makes sure that a dataset's raw files are on disk."""
 
 from pathlib import Path
 
@@ -11,11 +11,16 @@ from robustlens.storage.downloads import download
 
 
 def run(spec: Source, data_dir: Path | None) -> None:
+    """Find or download the raw files, and write a receipt, which is the job's only output."""
     obtain(spec, data_dir)
     write_receipt(spec.path, spec.to_json())
 
 
 def obtain(spec: Source, data_dir: Path | None) -> Path:
+    """Return the path of the raw files, after downloading them if there is no copy yet.
+
+    It is an error if their contents differ from those that the run was planned for.
+    """
     archive = archive_named(spec.name)
     copy = locate(archive, data_dir) or download(
         [archive.url, *archive.mirrors],

@@ -1,4 +1,4 @@
-"""t-SNE of the robust and non-robust channels, averaged over space."""
+"""Embeds the robust and the non-robust channels, averaged over space, with t-SNE."""
 
 import numpy as np
 from sklearn.manifold import TSNE
@@ -11,6 +11,7 @@ PERPLEXITY = 30
 
 
 def run(spec: Embedding) -> None:
+    """Store each image's 2D point for its robust, non-robust and wrong-label channels."""
     with open_hdf5(spec.distillation.path) as source:
         rows = choose_images(len(source["ids"]), spec.images)
         ids, pooled, labels = (source[name][:][rows] for name in ("ids", "pooled", "labels"))

@@ -1,6 +1,6 @@
-"""Per-image results of one attack on one model. Adversarial test images are kept for later stages.
+"""Evaluates one model under one attack, or on clean images.
 
-Finished batches wait in a folder beside the output, so an interrupted evaluation resumes.
+Finished batches are saved in a folder beside the output, so an interrupted evaluation resumes.
 """
 
 import shutil
@@ -24,16 +24,21 @@ from robustlens.storage import create_hdf5, open_hdf5, snapshot_group, snapshot_
 
 
 def run(spec: Evaluation) -> None:
+    """Store each image's outcome, and keep adversarial test images for later stages."""
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
     network = load_network(spec.model)
     classes = 0 if traits_of(network).is_encoder else classes_of(spec.model, network, data)
     attack = ATTACKS.find(spec.attack.name).build(spec.attack.settings) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
-    parts = {epoch: _finish(spec, data, attack, epoch, folder, progress) for epoch in epochs}
-    ran = attack.parts(classes) or [attack.name] if attack else []
+    parts = {
+        epoch: _finish_batches(spec, data, attack, epoch, folder, progress) for epoch in epochs
+    }
+    attack_names = attack.parts(classes) or [attack.name] if attack else []
     with create_hdf5(spec.path, spec.to_json()) as file:
-        file.attrs.update(dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(ran))
+        file.attrs.update(
+            dataset_checksum=data.checksum, split=spec.split, attacks=" ".join(attack_names)
+        )
         file.attrs["logits"] = traits_of(network).logits
         file.update(ids=data.ids, labels=data.labels)
         groups = {epoch: file.create_group(snapshot_group(epoch)) for epoch in parts}
@@ -42,7 +47,7 @@ def run(spec: Evaluation) -> None:
     shutil.rmtree(folder)
 
 
-def _finish(
+def _finish_batches(
     spec: Evaluation,
     data: Images,
     attack: Attack | None,
@@ -50,16 +55,16 @@ def _finish(
     folder: Path,
     progress: Progress,
 ) -> list[Path]:
-    """The files of one snapshot's batches, after making those that are missing."""
+    """Evaluate the missing batches of one snapshot, and return the files of all its batches."""
     weights, source = snapshot_path(spec.model.folder, epoch), ImageSource.of(data)
     origin, size = origin_of(spec, weights, data), usual_batch_size(source)
     paths = [folder / f"{origin}-{start}.h5" for start in range(0, len(source), size)]
     finished = len(list(takewhile(Path.exists, paths)))
     progress.advance(min(finished * size, len(source)))
     network = load_network(spec.model, epoch)
-    answers = not traits_of(network).is_encoder or attack is None or attack.needs_labels
+    needs_predictions = not traits_of(network).is_encoder or attack is None or attack.needs_labels
     batches = evaluate_batches(
-        network, source, [attack], start=finished * size, with_answers=answers
+        network, source, [attack], start=finished * size, with_answers=needs_predictions
     )
     for path in paths[finished:]:
         started = time.monotonic()
@@ -73,7 +78,10 @@ def _finish(
 
 
 def _join(paths: list[Path], images: int, group: h5py.Group) -> float:
-    """Returns the seconds that the batches took, in this job or an interrupted one."""
+    """Concatenate the batches' files into `group`, and return the seconds that they took.
+
+    The seconds include those of batches that an interrupted job finished.
+    """
     seconds, start = 0.0, 0
     for path in paths:
         with open_hdf5(path) as part:

@@ -1,4 +1,4 @@
-"""One model's answers on CIFAR-10-C or CIFAR-100-C."""
+"""Evaluates one model on CIFAR-10-C or CIFAR-100-C."""
 
 from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
@@ -10,6 +10,7 @@ from robustlens.storage import create_hdf5
 
 
 def run(spec: Corruptions) -> None:
+    """Store whether the model classifies each corrupted image correctly."""
     images = CorruptedImages(spec.location, spec.images)
     if images.checksum() != spec.contents:
         raise RobustlensError(f"{spec.location} changed during this run. Run Snakemake again.")

@@ -1,4 +1,4 @@
-"""One model's Gram triangles, and on request activations, on clean or stored attacked images."""
+"""Records one model's layers on clean test images, or on stored adversarial ones."""
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -24,6 +24,7 @@ Rows = NDArray[np.int64]
 
 
 def run(spec: Extraction) -> None:
+    """Store a triangle of each layer's Gram matrix and, on request, the activations."""
     dataset = spec.model.dataset.path
     with open_hdf5(dataset) as file:
         labels = file["test/labels"][:]
@@ -37,9 +38,9 @@ def run(spec: Extraction) -> None:
         writer = StoreWriter(file, ids, labels[ids], checksum, batches, epochs, pool)
         for epoch in spec.epochs or (None,):
             if spec.adversarial:
-                images = _attacked(spec.adversarial.path, epoch, ids, batches)
+                images = _adversarial_batches(spec.adversarial.path, epoch, ids, batches)
             else:
-                images = _clean(dataset, ids, batches)
+                images = _clean_batches(dataset, ids, batches)
             extract(
                 load_network(spec.model, epoch),
                 images,
@@ -52,15 +53,16 @@ def run(spec: Extraction) -> None:
             )
 
 
-def _clean(dataset: Path, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor]:
+def _clean_batches(dataset: Path, ids: Rows, batches: Sequence[Rows]) -> Iterator[Tensor]:
     with open_hdf5(dataset) as file:
         for batch in batches:
             yield to_float_images(torch.from_numpy(read_rows(file["test/pixels"], ids[batch])))
 
 
-def _attacked(
+def _adversarial_batches(
     path: Path, epoch: int | None, ids: Rows, batches: Sequence[Rows]
 ) -> Iterator[Tensor]:
+    """Yield each batch of the adversarial images that the evaluation at `path` stored."""
     with open_hdf5(path) as file:
         if not np.array_equal(file["ids"], ids):
             raise RobustlensError(f"{path} holds other images than expected. Delete it.")

@@ -1,4 +1,4 @@
-"""Someone's checkpoint, checked and stored as ours."""
+"""Imports a model that was not trained here: a user's own, or one from RobustBench."""
 
 import json
 from pathlib import Path
@@ -29,24 +29,30 @@ from robustlens.runtime.reading.inputs import check_takes
 from robustlens.specs import ImportedModel, OwnModel
 from robustlens.storage import WEIGHTS, open_hdf5, stamp, write_receipt
 
-TOLERANCE = 0.1  # points; hardware flips a few of the 10,000 predictions, a wrong network far more
+# In percentage points. Other hardware flips a few of the 10,000 predictions, while a wrongly built
+# network flips far more.
+TOLERANCE = 0.1
 
-Imported = tuple[nn.Module, dict[str, str]]  # and metadata
+Imported = tuple[nn.Module, dict[str, str]]  # a network, and the metadata to store with it
 
 
 def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
+    """Load and check the network, and store its weights and any new head in our own format."""
     receipt: dict[str, Any] = {}
     if isinstance(spec, OwnModel) and spec.factory:
         with watching([UsersCode(spec.factory, spec.arguments)]) as watch:
-            network, facts = _own(spec)
+            network, facts = _load_own(spec)
         receipt["reads"] = watch.reads()
     else:
-        network, facts = _own(spec) if isinstance(spec, OwnModel) else _published(spec, data_dir)
+        network, facts = (
+            _load_own(spec) if isinstance(spec, OwnModel) else _load_published(spec, data_dir)
+        )
     metadata = stamp(spec.to_json()) | {"standardize": json.dumps([spec.mean, spec.std])} | facts
-    # Copies, since safetensors refuses tied weights.
+    # The tensors are copied, since safetensors refuses tied weights.
     weights = {name: tensor.clone() for name, tensor in network.state_dict().items()}
     if isinstance(spec, OwnModel) and spec.origin:
-        # Its library may rename its weights in a later version, and then translates its own files.
+        # A pretrained model is kept in its library's own files. A later version of the library may
+        # rename the weights, and will then convert its own files but not ours.
         hub.keep_copy(Path(spec.location), spec.folder)
         weights, receipt["identity"] = {}, spec.digest
     if isinstance(spec, OwnModel) and spec.head:
@@ -55,7 +61,8 @@ def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
     write_receipt(spec.path, spec.to_json(), **receipt)
 
 
-def _own(spec: OwnModel) -> Imported:
+def _load_own(spec: OwnModel) -> Imported:
+    """Load a user's network, and check that it accepts the dataset's images."""
     path = Path(spec.location) if spec.location else None
     if path and hub.contents_of(path) != spec.contents:
         raise RobustlensError(f"{path} changed while this job was waiting. Run Snakemake again.")
@@ -71,6 +78,7 @@ def _own(spec: OwnModel) -> Imported:
 
 
 def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
+    """Return the tensors of the spec's head: zero-shot, a linear probe, or a subset of outputs."""
     network.to(best_device())
     data = read_images(spec.dataset.path, "train" if spec.head == "linear" else "test")
     if spec.head == "zero-shot":
@@ -88,7 +96,8 @@ def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
         return Restricted(network, torch.as_tensor(file.attrs["outputs"]), task.reader).stored()
 
 
-def _published(spec: ImportedModel, data_dir: Path | None) -> Imported:
+def _load_published(spec: ImportedModel, data_dir: Path | None) -> Imported:
+    """Load a RobustBench network, and check that it reaches its published clean accuracy."""
     path = obtain(spec.checkpoint, data_dir)
     network, _ = network_from(read_checkpoint(path), spec.arch, (spec.mean, spec.std), path)
     test = read_images(spec.dataset.path, "test")

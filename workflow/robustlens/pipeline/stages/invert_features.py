@@ -1,4 +1,4 @@
-"""A sheet of tiles: images, and inversions of blends of their robust and non-robust channels."""
+"""Visualises blends of an image's robust and non-robust channels by feature inversion."""
 
 from dataclasses import dataclass
 
@@ -19,30 +19,33 @@ from robustlens.storage import create_hdf5, open_hdf5
 
 @dataclass(frozen=True)
 class Example:
+    """An `Example` is one image to show, with its attack and whether the attack succeeded."""
+
     attack: int  # index into the spec's `attacked`
     row: int
     fooled: bool
 
 
 def run(spec: Inversion) -> None:
+    """Store a sheet of tiles: each example, clean and attacked, and the inversion of each blend."""
     model, device = spec.clean.evaluation.model, best_device()
     network = load_network(model)
-    split, examples = Split.at(network, spec.clean.layer), _choose(spec)
-    shown = [
+    split, examples = Split.at(network, spec.clean.layer), _choose_examples(spec)
+    images_and_masks = [
         _image_and_mask(source, example.row)
         for example in examples
         for source in (spec.clean, spec.attacked[example.attack])
     ]
-    images, masks = (torch.cat(part).to(device) for part in zip(*shown, strict=True))
+    images, masks = (torch.cat(part).to(device) for part in zip(*images_and_masks, strict=True))
     with classifying(network, images[:1], [0]), constant_weights(network):
         features, logits = split.run(images)
         weights = [torch.where(masks, *blend) for blend in spec.blends]
         targets = (features[:, None] * torch.stack(weights, 1)[..., None, None]).flatten(0, 1)
         inverted = invert(split.body, targets, images.shape[-1], spec.steps)
-        answers = split.head(images.repeat_interleave(len(spec.blends), 0))(targets).argmax(1)
+        predictions = split.head(images.repeat_interleave(len(spec.blends), 0))(targets).argmax(1)
 
     def sheet(of_images: Tensor, of_targets: Tensor) -> Tensor:
-        """(examples, clean or attacked, the image and then each blend, ...)."""
+        """Arrange values as (examples, clean or attacked, the image and then each blend, ...)."""
         tiles = torch.cat([of_images[:, None], of_targets.unflatten(0, (len(images), -1))], 1)
         return torch.unflatten(tiles, 0, (-1, 2)).cpu()
 
@@ -50,15 +53,18 @@ def run(spec: Inversion) -> None:
     rows = [example.row for example in examples]
     with create_hdf5(spec.path, spec.to_json()) as file, open_hdf5(spec.clean.path) as clean:
         file["tiles"] = sheet(images, inverted).movedim(3, -1).numpy()
-        file["prediction"] = sheet(logits.argmax(1), answers).numpy()
+        file["prediction"] = sheet(logits.argmax(1), predictions).numpy()
         file["empty"] = sheet(empty.new_zeros(len(images)), empty).numpy()
         file.update(ids=clean["ids"][:][rows], labels=clean["labels"][:][rows])
         file["attack"] = [example.attack for example in examples]
         file["fooled"] = [example.fooled for example in examples]
 
 
-def _choose(spec: Inversion) -> list[Example]:
-    """For each attack, the first unused image that it fools, and one that it does not fool."""
+def _choose_examples(spec: Inversion) -> list[Example]:
+    """Choose for each attack the first unused image on which it fools the model.
+
+    With `spec.failures`, each attack also gets an image on which it fails.
+    """
     examples: list[Example] = []
     for attack, source in enumerate(spec.attacked):
         with open_hdf5(source.path) as file:

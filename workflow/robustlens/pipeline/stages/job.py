@@ -1,4 +1,4 @@
-"""What surrounds every stage: its device, the record of how its result was made, and its errors."""
+"""Runs a stage as a job: chooses its device, records its lineage, and reports its errors."""
 
 import os
 import sys
@@ -29,10 +29,11 @@ OUT_OF_MEMORY = (
     "it ran out of memory. Run fewer jobs at once (--profile workflow/profiles/local gives each "
     "its own GPU), or lower its batch_size."
 )
-NO_KERNEL_IMAGE = 209  # CUDA's number for a build that has no code for the card
+NO_KERNEL_IMAGE = 209  # CUDA's error code when a build has no kernels for the GPU
 
 
 def stage_of(spec: Result) -> ModuleType:
+    """Import and return the module of the stage that makes `spec`."""
     return import_module(f"robustlens.pipeline.stages.{spec.rule}")
 
 
@@ -43,24 +44,25 @@ def run(
     gpu_jobs: int = 0,
     config: Mapping[str, Any] | None = None,
 ) -> None:
-    """With `gpu_jobs`, this is one of that many jobs that share this host's GPUs.
+    """Make the result that `spec` describes, and record its lineage.
 
-    A figure or table records `config`, the settings that it was asked for with.
+    If `gpu_jobs` is not 0, this job is one of that many that share this host's GPUs. A figure or
+    table also records `config`, the settings with which it was requested.
     """
     stage = stage_of(spec)
     reads_files = isinstance(spec, Download | Dataset | ImportedModel | OwnModel)
     extras = [data_dir] if reads_files else [config] if isinstance(spec, Audits) else []
-    with ExitStack() as held:
+    with ExitStack() as stack:
         if device == "cpu":
             os.environ[VISIBLE] = ""
         elif wants_gpu(spec):
             if gpu_jobs:
-                held.enter_context(reserve_gpu(gpu_jobs, processes(spec)))
+                stack.enter_context(reserve_gpu(gpu_jobs, processes(spec)))
             if device == "cuda":
                 _require_gpu()
         if plugins := plugins_of(spec):
-            held.enter_context(watching(plugins))
-        # A user's network may import its neighbours as it runs.
+            stack.enter_context(watching(plugins))
+        # A user's network may import other modules from the working directory as it runs.
         with recording(lineage_now(spec)), importing_from_here():
             stage.run(spec, *extras)
             if isinstance(spec, Layout):
@@ -73,6 +75,7 @@ def run(
 
 
 def report(spec: Result, error: Exception) -> None:
+    """Log why a job failed. Only an error in a user's code, or a bug, gets a traceback."""
     if explanation := _explanation(error):
         logger.error("robustlens: %s failed: %s", spec.path, explanation)
     elif _is_in_users_code(error):
@@ -87,7 +90,10 @@ def _is_in_users_code(error: Exception) -> bool:
 
 
 def _explanation(error: Exception) -> str:
-    """Of bad input, or a fault of the host. Only a module that is loaded can have raised."""
+    """Explain an error that is due to bad input or to the host. Return "" for any other error.
+
+    torch is looked up and not imported, since a module that is not loaded cannot have raised.
+    """
     torch, compiler = sys.modules.get("torch"), sys.modules.get("torch._dynamo.exc")
     if isinstance(error, RobustlensError | OSError):
         return str(error)

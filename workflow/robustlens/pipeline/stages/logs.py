@@ -1,4 +1,4 @@
-"""A job's messages, which go to the terminal and to its log file."""
+"""Sends a job's messages to the terminal and to its log file."""
 
 import logging
 from pathlib import Path
@@ -13,6 +13,7 @@ class _WithoutCredentials(logging.Formatter):
 
 
 def start_logging(log: Path | None) -> None:
+    """Send messages and warnings to the terminal and to any `log`, with credentials removed."""
     handlers: list[logging.Handler] = [logging.StreamHandler()]
     if log:
         handlers.append(logging.FileHandler(log, encoding="utf-8"))
@@ -25,6 +26,9 @@ def start_logging(log: Path | None) -> None:
 
 
 def log_file() -> Path | None:
+    """Return the file that this process logs to, if there is one."""
     handlers = logging.getLogger().handlers
-    files = (one.baseFilename for one in handlers if isinstance(one, logging.FileHandler))
+    files = (
+        handler.baseFilename for handler in handlers if isinstance(handler, logging.FileHandler)
+    )
     return next(map(Path, files), None)

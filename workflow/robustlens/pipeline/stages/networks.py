@@ -1,4 +1,4 @@
-"""The network that a spec describes, on this job's device."""
+"""Loads and checks the network that a spec describes, for the stages that measure it."""
 
 import sys
 from pathlib import Path
@@ -24,6 +24,7 @@ from robustlens.storage import snapshot_path
 
 
 def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
+    """Load a network onto this job's device, with its final weights or those of `epoch`."""
     weights = snapshot_path(spec.folder, epoch)
     if isinstance(spec, OwnModel) and spec.factory:
         network = load_model(weights, factory=spec.factory, arguments=arguments_of(spec))
@@ -39,24 +40,34 @@ def load_network(spec: Network, epoch: int | None = None) -> nn.Module:
 
 
 def arguments_of(spec: OwnModel) -> dict[str, Any]:
-    """Of its factory, whose code must be what the run was planned for until it is imported."""
+    """Return the arguments for the factory of a user's model.
+
+    If the factory is not imported yet, first check that its code is what the run was planned for.
+    """
     if spec.factory and (code := UsersCode(spec.factory, spec.arguments)).module not in sys.modules:
         check_unedited(code.name, spec.code, code.whole)
     return dict(revealed(from_text(spec.arguments)))
 
 
 def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
-    """The network's, which must be the dataset's unless the user has mapped those to its own."""
+    """Return the network's number of classes, after checking it against the dataset.
+
+    The two must agree, unless the user has mapped the dataset's classes to the network's outputs.
+    """
     classes = count_classes(network, ImageSource.of(data).first())
-    if data.mismatch and not isinstance(spec, Model):  # A training gives it a new last layer.
+    # A mismatch does not matter for a model that was trained here, which got a new last layer.
+    if data.mismatch and not isinstance(spec, Model):
         raise RobustlensError(data.mismatch)
     if not spec.dataset.own or spec.dataset.own.complete:
-        # A dataset of ours has no `classes` to set.
+        # A built-in dataset has no `classes` setting, so it needs another remedy.
         remedy = "If its first outputs are these classes, give the model `restrict: true`."
         check_class_count(len(data.classes), classes, "" if spec.dataset.own else remedy)
     return classes
 
 
 def origin_of(result: Result, weights: Path, data: Images) -> str:
-    """Names unfinished work, so that none by other code, weights or images is ever taken up."""
+    """Return a hash of the code, images and weights, under which unfinished work is saved.
+
+    A job thus never resumes from work that was done with other code, images or weights.
+    """
     return short_hash(f"{code_key(result)}{data.checksum}".encode() + weights.read_bytes())

@@ -1,4 +1,4 @@
-"""A figure as PDF and PNG, and its plotted numbers as CSV."""
+"""Draws a figure."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -26,6 +26,7 @@ from robustlens.storage import read_array, write_text
 
 
 def run(spec: Figure | Audits, config: Mapping[str, Any] | None = None) -> None:
+    """Write the figure as PDF and PNG, and its numbers as CSV. Audits also get an HTML page."""
     with matplotlib.style.context("default"), canvas.styled(spec.style):
         if isinstance(spec, Audits):
             page = _page_of(spec).made_by(command(spec.name, config or {}))
@@ -40,13 +41,13 @@ def run(spec: Figure | Audits, config: Mapping[str, Any] | None = None) -> None:
 
 
 def _page_of(spec: Audits) -> AuditPage:
-    audits = (Audited.stored_in(one.path) for one in spec.audits)
+    audits = (Audited.stored_in(result.path) for result in spec.audits)
     return AuditPage.of(
         spec.title,
         spec.provenance,
         dict(zip(spec.labels, audits, strict=True)),
         read_array(spec.transfer.path, "shares") if spec.transfer else None,
-        [read_array(one.path, "correct") for one in spec.corruptions],
+        [read_array(result.path, "correct") for result in spec.corruptions],
     )
 
 

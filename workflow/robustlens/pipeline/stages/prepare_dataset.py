@@ -1,4 +1,4 @@
-"""Raw files, or generated digits, to one HDF5 file; for a pretrained model, as that takes them."""
+"""Turns a dataset's raw files, or generated digits, into one HDF5 file."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +22,7 @@ from robustlens.specs.credentials import revealed
 
 
 def run(spec: Dataset, data_dir: Path | None) -> None:
+    """Write the dataset. With a `fitting`, its crops and labels are those that one model takes."""
     if spec.fitting:
         contents = _fitted(spec, spec.fitting, data_dir)
     else:
@@ -30,6 +31,7 @@ def run(spec: Dataset, data_dir: Path | None) -> None:
 
 
 def _contents(spec: Dataset, size: Size, data_dir: Path | None) -> Any:
+    """Load or generate the dataset's images at `size`."""
     if spec.own:
         return OWN_IMAGES.load()(spec.own, size)
     kind = DATASETS.find(spec.name)
@@ -43,13 +45,17 @@ def _contents(spec: Dataset, size: Size, data_dir: Path | None) -> Any:
 
 
 def _with_part(contents: Contents, images: int) -> Contents:
-    """The same training images at every run, and a larger part holds each smaller one."""
+    """Keep only this many training images.
+
+    The same images are chosen at every run, and a larger subset contains each smaller subset.
+    """
     pixels, labels = contents.train
     rows = choose_images(len(labels), images)
     return replace(contents, train=(pixels[rows], labels[rows]))
 
 
 def _fitted(spec: Dataset, fitting: Fitting, data_dir: Path | None) -> Contents:
+    """Return the dataset with the crop that a model takes, and labelled as `fitting` asks."""
     traits = _traits(fitting)
     size = traits.cropping if traits.cropping and fitting.crops else spec.size
     contents = _cropped(spec, size, fitting.train_images, data_dir)
@@ -58,18 +64,20 @@ def _fitted(spec: Dataset, fitting: Fitting, data_dir: Path | None) -> Contents:
         contents = replace(_relabelled(contents, outputs, names), mismatch=mismatch)
     if fitting.labels == "restricted":
         present = np.unique(contents.test[1])
-        places = np.searchsorted(present, np.arange(len(contents.classes)))
-        contents = _relabelled(contents, places, tuple(contents.classes[one] for one in present))
+        new_labels = np.searchsorted(present, np.arange(len(contents.classes)))
+        contents = _relabelled(
+            contents, new_labels, tuple(contents.classes[label] for label in present)
+        )
         contents = replace(contents, outputs=tuple(present.tolist()))
     return contents
 
 
 def _traits(fitting: Fitting) -> Traits:
+    """Build the model that the dataset is fitted to, and return what it says about itself."""
     if not (fitting.factory or fitting.location):
         return Traits()
-    from robustlens.models.loading.checkpoints import (
-        as_built,  # Other datasets do not wait for torch.
-    )
+    # Imported here, so that preparing any other dataset does not wait for torch.
+    from robustlens.models.loading.checkpoints import as_built
 
     arguments = revealed(from_text(fitting.arguments))
     location = fitting.location or None
@@ -80,24 +88,36 @@ def _traits(fitting: Fitting) -> Traits:
 def _cropped(
     spec: Dataset, size: Size, train_images: int | None, data_dir: Path | None
 ) -> Contents:
-    """Only as many training images are kept as are needed, since they may now be far larger."""
+    """Return the dataset resized or cropped to `size`.
 
-    def some(split: Split, count: int | None) -> Split:
+    Only `train_images` training images are kept, since resizing may make them far larger.
+    """
+
+    def resized_subset(split: Split, count: int | None) -> Split:
         rows = choose_images(len(split[1]), len(split[1]) if count is None else count)
         return resized(some_of(split[0], rows), size), split[1][rows]
 
     if spec.own:
-        found = reopened(spec.own)
-        test = found.read("test", size)
-        has_train = train_images != 0 and "train" in found.parts
-        train = found.read("train", size, train_images) if has_train else some(test, 0)
-        return Contents(train, test, found.classes, spec.own.mirror)
+        collection = reopened(spec.own)
+        test = collection.read("test", size)
+        has_train = train_images != 0 and "train" in collection.parts
+        train = (
+            collection.read("train", size, train_images) if has_train else resized_subset(test, 0)
+        )
+        return Contents(train, test, collection.classes, spec.own.mirror)
     # Archives of photographs are cropped as they are decoded, and other images afterwards.
     side = DATASETS.find(spec.name).side
     whole: Contents = _contents(spec, side or size, data_dir)
-    return replace(whole, train=some(whole.train, train_images), test=some(whole.test, None))
+    return replace(
+        whole,
+        train=resized_subset(whole.train, train_images),
+        test=resized_subset(whole.test, None),
+    )
 
 
-def _relabelled(contents: Contents, new: Any, names: tuple[str, ...]) -> Contents:
-    train, test = ((pixels, new[labels]) for pixels, labels in (contents.train, contents.test))
+def _relabelled(contents: Contents, new_labels: Any, names: tuple[str, ...]) -> Contents:
+    """Replace each label by its entry in `new_labels`, and the class names by `names`."""
+    train, test = (
+        (pixels, new_labels[labels]) for pixels, labels in (contents.train, contents.test)
+    )
     return replace(contents, train=train, test=test, classes=names)

@@ -1,4 +1,4 @@
-"""One job's work in several processes of this node, started as `torchrun --standalone` would."""
+"""Runs one training in several processes on this node, as `torchrun --standalone` would."""
 
 import logging
 import multiprocessing
@@ -29,10 +29,13 @@ Work = Callable[[Model, torch.device, Processes], None]
 
 
 def run_in_processes(work: Work, spec: Model) -> None:
-    """Each process gets a GPU of its own, or else a share of the CPU. If one fails, all end."""
-    count, cards = spec.recipe.gpus, torch.cuda.device_count()
-    if 0 < cards < count:
-        raise RobustlensError(f"It is to be trained on {count} GPUs, and this job got {cards}.")
+    """Run `work` in as many processes as the model's recipe has GPUs.
+
+    Each process gets a GPU of its own, or else a share of the CPU. If one process fails, all end.
+    """
+    count, gpu_count = spec.recipe.gpus, torch.cuda.device_count()
+    if 0 < gpu_count < count:
+        raise RobustlensError(f"It is to be trained on {count} GPUs, and this job got {gpu_count}.")
     threads = max(torch.get_num_threads() // count, 1)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     with TemporaryDirectory() as scratch:
@@ -58,24 +61,28 @@ def run_in_processes(work: Work, spec: Model) -> None:
 
 
 def _process(work: Work, spec: Model, threads: int, log: Path | None) -> None:
+    """Set up one worker process, and run `work` in it."""
     rank = int(os.environ["LOCAL_RANK"])
     start_logging(log)
     logger.setLevel(logging.WARNING if rank else logging.INFO)
     threading.Thread(target=_end_with_the_job, daemon=True).start()
     torch.set_num_threads(threads)
     device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
-    with ExitStack() as held:
+    with ExitStack() as stack:
         try:
-            held.enter_context(recording(lineage_now(spec)))
-            held.enter_context(importing_from_here())
-            work(spec, device, held.enter_context(joined(device)))
+            stack.enter_context(recording(lineage_now(spec)))
+            stack.enter_context(importing_from_here())
+            work(spec, device, stack.enter_context(joined(device)))
         except Exception as error:
             job.report(spec, error)
-            os._exit(1)  # Leaving in good order would wait for the other processes.
+            os._exit(1)  # A normal exit would wait for the other processes.
 
 
 def _end_with_the_job() -> None:
-    """The job holds the lock on the model's folder, so nothing may write there once it is dead."""
+    """Wait for the parent process to die, and then end this worker.
+
+    The parent holds the lock on the model's folder, so no worker may write there without it.
+    """
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

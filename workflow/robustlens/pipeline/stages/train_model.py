@@ -1,4 +1,4 @@
-"""Train a model unless its folder already holds whole weights. The output is only a receipt."""
+"""Trains a model, unless its folder already holds the final weights."""
 
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 
 def run(spec: Model) -> None:
+    """Train the model or check its stored weights, and write a receipt, the job's only output."""
     weights = spec.folder / WEIGHTS
     with exclusive(spec.folder):
         _check_parent(spec)
@@ -46,31 +47,38 @@ def run(spec: Model) -> None:
             logger.warning("%s: %s", spec.folder, collapse)
         facts = {}
         if spec.start and spec.start.factory:
-            # Once a package of its layers is upgraded, the network is measured again.
-            reads = {key: one for key, one in recorded_reads(spec.folder).items() if key != CONTEXT}
+            # The receipt notes the present version of each package that the network's layers come
+            # from, so that the network is measured again after an upgrade.
+            reads = {
+                key: state for key, state in recorded_reads(spec.folder).items() if key != CONTEXT
+            }
             facts["reads"] = reads | changes_in(reads)
         write_receipt(spec.path, spec.to_json(), **facts)
 
 
 def _check_parent(spec: Model) -> None:
-    """A run that continues another belongs to one training of it, and notes which at its start."""
+    """Check that a training which continues another still starts from the same checkpoint.
+
+    A hash of that checkpoint is noted at the start. It differs if the parent is trained anew.
+    """
     if spec.freeze:
-        parent, first = spec.unfrozen, branch_path(spec.unfrozen.folder, spec.freeze.epoch)
+        parent, checkpoint = spec.unfrozen, branch_path(spec.unfrozen.folder, spec.freeze.epoch)
     elif spec.parent:
-        parent, first = spec.parent, spec.parent.folder / WEIGHTS
+        parent, checkpoint = spec.parent, spec.parent.folder / WEIGHTS
     else:
         return
-    if first.exists():
-        note, found = spec.folder / "parent.txt", short_hash(first.read_bytes())
-        if note.exists() and note.read_text() != found:
+    if checkpoint.exists():
+        note, checksum = spec.folder / "parent.txt", short_hash(checkpoint.read_bytes())
+        if note.exists() and note.read_text() != checksum:
             raise RobustlensError(
                 f"{spec.folder} continues an earlier training of {parent.folder}. "
                 "Move it away to train it anew."
             )
-        write_text(note, found)
+        write_text(note, checksum)
 
 
 def _check_finished(spec: Model) -> None:
+    """Raise an error unless the stored weights are this model's, trained on the same images."""
     metadata = read_metadata(spec.folder / WEIGHTS)
     if metadata.get("digest") != spec.digest:
         raise RobustlensError(f"{spec.folder} holds another model's weights. Move it away.")
@@ -82,6 +90,7 @@ def _check_finished(spec: Model) -> None:
 
 
 def _train(spec: Model) -> None:
+    """Check that no code was edited since planning, and train in one process or in several."""
     # Imported here, because confirming a finished model should not wait seconds for torch.
     from robustlens.runtime.hardware.devices import best_device
     from robustlens.training.step.processes import ALONE
@@ -103,6 +112,7 @@ def _train(spec: Model) -> None:
 
 
 def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> None:
+    """Load the images and run the training loop, as one of `processes`."""
     from robustlens.training.run.loop import train
 
     data = read_images(spec.dataset.path, "train")
@@ -115,7 +125,10 @@ def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> No
 
 
 def _extra_images(dataset: Dataset, classes: Sequence[str]) -> Images:
-    """A dataset without splits is prepared as a test set, and then all of it is trained on."""
+    """Return the extra training images, labelled by their index in `classes`.
+
+    A dataset without splits is prepared as a test set, and then all of it is trained on.
+    """
     has_one_part = dataset.own and not dataset.own.counts[0]
     images = read_images(dataset.path, "test" if has_one_part else "train")
     return replace(images, labels=labels_among(images.classes, classes)[images.labels])

@@ -1,4 +1,4 @@
-"""Every model's answers under the attack on every other."""
+"""Measures how well the attack on each model transfers to every other model."""
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from robustlens.storage import create_hdf5
 
 
 def run(spec: Transfer) -> None:
+    """Attack each model, and store how every model fares on each of the adversarial images."""
     data = read_images(spec.models[0].dataset.path, "test", spec.images, spec.first)
     networks = list(map(load_network, spec.models))
     for model, network in zip(spec.models, networks, strict=True):

@@ -1,4 +1,4 @@
-"""The verdicts, figures and tables as one page."""
+"""Writes the report."""
 
 from robustlens.experiments.layouts import Report
 from robustlens.reporting.page import render
@@ -6,4 +6,5 @@ from robustlens.storage import write_text
 
 
 def run(spec: Report) -> None:
+    """Write the verdicts, figures and tables as one HTML page."""
     write_text(spec.path, render(spec))

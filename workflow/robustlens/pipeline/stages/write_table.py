@@ -1,4 +1,4 @@
-"""A table as CSV, LaTeX and Markdown."""
+"""Writes a table of accuracies, scores or claims."""
 
 from robustlens.experiments.layouts import Claims, Scores, Table
 from robustlens.reporting.scores import tabulate_scores
@@ -9,6 +9,7 @@ from robustlens.storage import write_text
 
 
 def run(spec: Table | Scores | Claims) -> None:
+    """Write the table as CSV, LaTeX and Markdown."""
     if isinstance(spec, Scores):
         numbers, latex, markdown = tabulate_scores(spec)
     elif isinstance(spec, Table):

@@ -1,1 +1,1 @@
-"""Deciding whether a stored result is current and undamaged."""
+"""Decides whether a stored result is current and undamaged."""

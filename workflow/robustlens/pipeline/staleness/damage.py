@@ -1,4 +1,4 @@
-"""Stored results that cannot be trusted, found before anything is built on them or deleted."""
+"""Finds stored results that cannot be trusted, before anything is built on them or deleted."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,13 +12,17 @@ from robustlens.storage.metrics import whole_metrics
 
 
 def check_inputs(pending: Sequence[Result]) -> None:
-    """Snakemake deletes a job's old result first, so a damaged input would cost that too."""
+    """Raise an error if a stored input of a pending job is damaged or lacks what the job needs.
+
+    Snakemake deletes a job's old result before it runs the job, so a damaged input that was found
+    only then would lose that result too.
+    """
     due = {result.path for result in pending}
     for result in pending:
-        for need in (one for one in result.needs if one.path not in due and one.path.exists()):
+        for need in (need for need in result.needs if need.path not in due and need.path.exists()):
             epochs = getattr(result, "epochs", ())
             if isinstance(need, Model) and (isinstance(result, Figure | Model) or epochs):
-                _check_was_watched(need)
+                _check_was_tracked(need)
             if isinstance(need, Model) and isinstance(result, Layout):
                 whole_metrics(need.folder)
             elif isinstance(need, Network) and not isinstance(result, Layout):
@@ -32,7 +36,10 @@ def check_inputs(pending: Sequence[Result]) -> None:
 
 
 def check_was_trained_at_its_size(model: Model) -> None:
-    """Weights that record no `image_shape` were trained on crops of 224 pixels."""
+    """Raise an error if a model was fine-tuned on crops of another size than its network takes.
+
+    Weights that record no `image_shape` were trained on crops of 224 pixels.
+    """
     fitting, dataset = model.dataset.fitting, model.dataset.path
     stored = [file for name in (WEIGHTS, RESUME_STATE) if (file := model.folder / name).exists()]
     if not (fitting and fitting.crops and stored and dataset.exists()):
@@ -47,10 +54,13 @@ def check_was_trained_at_its_size(model: Model) -> None:
 
 
 def _weights_read_by(result: Result, network: Network) -> Iterable[Path]:
-    return (snapshot_path(network.folder, one) for one in (None, *getattr(result, "epochs", ())))
+    return (
+        snapshot_path(network.folder, epoch) for epoch in (None, *getattr(result, "epochs", ()))
+    )
 
 
-def _check_was_watched(model: Model) -> None:
+def _check_was_tracked(model: Model) -> None:
+    """Raise an error if the model was trained without being tracked from epoch to epoch."""
     stored = from_json(read_metadata(model.folder / WEIGHTS).get("spec", "null"))
     if isinstance(stored, Model) and not stored.recipe.watched:
         raise RobustlensError(

@@ -1,6 +1,6 @@
-"""The part of a result's key that stands for the code that makes it.
+"""Computes a result's code key, which stands for the code that makes the result.
 
-Snakemake and each result's lineage record that key, and the result is stale once it differs.
+Snakemake and each result's lineage both record that key, and the result is stale once it differs.
 """
 
 import json
@@ -29,13 +29,13 @@ from robustlens.training import training_components
 
 @dataclass(frozen=True)
 class Stage(Component):
-    """What a rule runs, apart from the components that its spec names.
+    """A `Stage` declares the code that a rule runs, apart from the components that a spec names.
 
-    `token` starts the key of each of its results, and so must never change.
+    `token` is the start of the key of each of the stage's results, and so must never change.
     """
 
     token: str = ""
-    also: tuple[str, ...] = ()  # definitions that it runs without naming them
+    also: tuple[str, ...] = ()  # definitions that the stage runs although its code never names them
 
     @property
     def definitions(self) -> tuple[str, ...]:
@@ -73,24 +73,39 @@ STAGES = Registry(
 
 
 def code_key(result: Result) -> str:
+    """Return the code key of `result`.
+
+    It joins the stage's token, any revisions or edits of the components, and the context of any
+    plug-ins.
+    """
     return (
         STAGES[result.rule].token + changes(components_of(result)) + context_of(plugins_of(result))
     )
 
 
 def plugins_of(result: Result) -> list[UsersCode]:
-    """The user's attack or measure that a measurement runs. A network's name covers its own."""
+    """Return the user's attacks or similarity measure that the job of `result` runs.
+
+    A user's network is not among them, because the network's name already covers its code.
+    """
     if isinstance(result, Evaluation) and result.attack:
         return ATTACKS[result.attack.name].as_used(result.attack.settings)
     if isinstance(result, Audit):
-        return [code for own in result.attacks for code in ATTACKS[own.name].as_used(own.settings)]
+        return [
+            code
+            for attack in result.attacks
+            for code in ATTACKS[attack.name].as_used(attack.settings)
+        ]
     if isinstance(result, Comparison | ModelComparison):
         return MEASURES[result.metric].as_used(json.loads(result.settings))
     return []
 
 
 def components_of(result: Result) -> Iterator[Component]:
-    """Those that the result's own job runs. What made its inputs acts through those inputs."""
+    """Yield the components that the job of `result` itself runs.
+
+    The components that made its inputs are left out, since they act through those inputs.
+    """
     if isinstance(result, Model):
         yield from training_components(result)
     elif not isinstance(result, Download):
@@ -104,15 +119,15 @@ def components_of(result: Result) -> Iterator[Component]:
     if isinstance(result, Audit):
         parts = "apgd-ce", "apgd-dlr", "apgd-t", "fab", "square"
         names = ["bim", *(parts if result.norm in BALLS else ["sparse-rs"])]
-        yield from map(ATTACKS.find, [*names, *(own.name for own in result.attacks)])
+        yield from map(ATTACKS.find, [*names, *(attack.name for attack in result.attacks)])
     if isinstance(result, Comparison | ModelComparison):
         yield MEASURES.find(result.metric)
     if isinstance(result, Dataset) and (fitting := result.fitting):
         yield from [FACTORY] * bool(fitting.factory or fitting.location)
     elif not isinstance(result, Model):
-        networks = (one for one in (result, *result.needs) if isinstance(one, Network))
+        networks = (spec for spec in (result, *result.needs) if isinstance(spec, Network))
         yield from [FACTORY] * any(network.arch == OWN for network in networks)
-    for one in (result, *result.needs):
-        # The path of a trained model, or of a factory's, already changes with its code.
-        if isinstance(one, Network) and not isinstance(one, Model) and one.arch != OWN:
-            yield family_of(one.arch)
+    for spec in (result, *result.needs):
+        # The path of a trained model, or of a factory's network, already changes with its code.
+        if isinstance(spec, Network) and not isinstance(spec, Model) and spec.arch != OWN:
+            yield family_of(spec.arch)
