@@ -1,4 +1,7 @@
-"""Which GPU a job may use. This must be settled before CUDA starts, so it never imports torch."""
+"""Chooses which GPUs a job may use.
+
+The choice must be made before CUDA starts, so this module never imports torch.
+"""
 
 import fcntl
 import itertools
@@ -17,57 +20,60 @@ RETRY_SECONDS = 1
 
 
 def visible_gpus() -> list[str]:
+    """Return the ids of the GPUs in CUDA_VISIBLE_DEVICES, or of all GPUs if it is not set."""
     if VISIBLE in os.environ:
-        named = (card.strip() for card in os.environ[VISIBLE].split(","))
-        return list(itertools.takewhile(lambda card: card not in ("", "-1"), named))
+        listed = (gpu.strip() for gpu in os.environ[VISIBLE].split(","))
+        return list(itertools.takewhile(lambda gpu: gpu not in ("", "-1"), listed))
     return of_each_gpu("index")
 
 
-def of_each_gpu(fact: str) -> list[str]:
-    """What nvidia-smi says, such as "driver_version". It is empty without a working driver."""
+def of_each_gpu(field: str) -> list[str]:
+    """Ask nvidia-smi for a field, such as "driver_version", and return its value for each GPU.
+
+    The list is empty if there is no working driver.
+    """
     if not shutil.which("nvidia-smi"):
         return []
-    command = "nvidia-smi", f"--query-gpu={fact}", "--format=csv,noheader,nounits"
+    command = "nvidia-smi", f"--query-gpu={field}", "--format=csv,noheader,nounits"
     listing = subprocess.run(command, capture_output=True, text=True)
     return [] if listing.returncode else listing.stdout.strip().splitlines()
 
 
 def smallest_gpu() -> float:
-    """The memory in bytes of the smallest visible card. It is infinite if that is unknown."""
-    visible, cards = (
+    """Return the memory of the smallest visible GPU in bytes, or infinity if it is unknown."""
+    visible, gpus = (
         visible_gpus(),
         zip(of_each_gpu("index"), of_each_gpu("memory.total"), strict=False),
     )
-    sizes = (
-        int(mebibytes) for card, mebibytes in cards if card in visible and mebibytes.isdecimal()
-    )
+    sizes = (int(mebibytes) for gpu, mebibytes in gpus if gpu in visible and mebibytes.isdecimal())
     return min(sizes, default=math.inf) * 2**20
 
 
 @contextmanager
 def reserve_gpu(jobs: int, count: int = 1) -> Iterator[None]:
-    """Wait for `count` cards, and hide the others. Cards are shared only if `jobs` outnumber them.
+    """Wait until `count` GPUs are free, lock them, and hide the other GPUs from this process.
 
-    The system frees a lock when its holder dies, so a killed job never blocks a card.
+    `jobs` is how many jobs may run at once. Jobs share a GPU only if they outnumber the GPUs. The
+    system frees a lock when its holder dies, so a killed job never blocks a GPU.
     """
-    cards = visible_gpus()
-    if not cards:
+    gpus = visible_gpus()
+    if not gpus:
         yield
         return
     folder = Path(tempfile.gettempdir(), f"robustlens-cards-{os.getuid()}")
     folder.mkdir(mode=0o700, exist_ok=True)
-    seats = list(itertools.product(range(math.ceil(jobs / len(cards))), cards))
+    slots = list(itertools.product(range(math.ceil(jobs / len(gpus))), gpus))
     while True:
-        # A job that gets too few gives them back, so that two such jobs cannot block each other.
+        # A job that gets too few GPUs releases them, so that two jobs cannot block each other.
         with ExitStack() as locks:
-            taken: list[str] = []
-            for seat, card in (pair for pair in seats if pair[1] not in taken):
-                lock = locks.enter_context((folder / f"{card.replace('/', '-')}.{seat}").open("w"))
+            reserved: list[str] = []
+            for slot, gpu in (pair for pair in slots if pair[1] not in reserved):
+                lock = locks.enter_context((folder / f"{gpu.replace('/', '-')}.{slot}").open("w"))
                 with suppress(BlockingIOError):
                     fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    taken.append(card)
-                if len(taken) == min(count, len(cards)):
-                    os.environ[VISIBLE] = ",".join(taken)
+                    reserved.append(gpu)
+                if len(reserved) == min(count, len(gpus)):
+                    os.environ[VISIBLE] = ",".join(reserved)
                     yield
                     return
         time.sleep(RETRY_SECONDS)

@@ -1,4 +1,4 @@
-"""Architectures, and their weights on disk. Importing this does not import torch."""
+"""Builds networks and loads their weights. Importing this package does not import torch."""
 
 from robustlens.models.declarations import (
     ARCHITECTURES,

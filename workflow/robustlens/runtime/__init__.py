@@ -1,1 +1,1 @@
-"""Devices, precision, checks of a model, sampling and progress."""
+"""Handles devices, precision, checks of a model, sampling of images, and progress reports."""

@@ -1,4 +1,4 @@
-"""Temporary states of a network and of torch. Each context restores what it found."""
+"""Puts a network or torch into a temporary state. Each context restores the earlier state."""
 
 import random
 import sys
@@ -18,10 +18,16 @@ from robustlens.runtime.hardware.memory import is_out_of_memory
 
 @contextmanager
 def evaluation_mode(network: nn.Module) -> Iterator[None]:
-    """A layer's own `train` may do work, as LoRA's merges weights. Undoing that leaves rounding."""
+    """Put the network in evaluation mode, and afterwards restore each module's own mode.
+
+    A layer that overrides `train` may change its weights there, as LoRA does when it merges them.
+    Undoing that change leaves rounding errors, so such weights are restored from copies.
+    """
     modes = [(module, module.training) for module in network.modules()]
-    working = (one for one, mode in modes if mode and type(one).train is not nn.Module.train)
-    weights = {weight for module in working for weight in module.parameters()}
+    with_own_train = (
+        layer for layer, mode in modes if mode and type(layer).train is not nn.Module.train
+    )
+    weights = {weight for module in with_own_train for weight in module.parameters()}
     copies = [(weight, weight.detach().clone()) for weight in weights]
     try:
         network.eval()
@@ -34,11 +40,12 @@ def evaluation_mode(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def measuring(network: nn.Module) -> Iterator[None]:
-    """Evaluation mode in true float32, without autocast.
+    """Run the network in evaluation mode and in true float32, without autocast.
 
-    What the user has compiled runs uncompiled, since compiled code skips hooks.
+    Code that the user has compiled runs uncompiled, since compiled code skips hooks.
     """
-    is_compiled = "torch._dynamo" in sys.modules  # Otherwise its import would take seconds.
+    # Nothing is compiled unless dynamo is loaded, and `set_stance` would take seconds to import it.
+    is_compiled = "torch._dynamo" in sys.modules
     device = device_of(network, torch.device("cpu"))
     with (
         in_true_float32(),
@@ -51,16 +58,17 @@ def measuring(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def in_true_float32() -> Iterator[None]:
-    """No TF32, with its 10-bit mantissa.
+    """Turn off TF32, which has only a 10-bit mantissa.
 
-    torch has older and newer switches for it. Reading an older one raises if the two disagree.
+    torch has older and newer switches for TF32. Reading an older switch raises an error if it
+    disagrees with the newer switches.
     """
     cudnn, mkldnn = cast(Any, torch.backends.cudnn), cast(Any, torch.backends.mkldnn)
     backends = torch.backends.cuda.matmul, cudnn.conv, cudnn.rnn, mkldnn.matmul, mkldnn.conv
     precisions = [backend.fp32_precision for backend in backends]
-    convolved_in_tf32, multiplied_in = cudnn.conv.fp32_precision == "tf32", "highest"
+    convolved_in_tf32, matmul_precision = cudnn.conv.fp32_precision == "tf32", "highest"
     with suppress(RuntimeError):
-        multiplied_in = torch.get_float32_matmul_precision()
+        matmul_precision = torch.get_float32_matmul_precision()
     try:
         cudnn.allow_tf32 = False
         torch.set_float32_matmul_precision("highest")
@@ -69,14 +77,17 @@ def in_true_float32() -> Iterator[None]:
         yield
     finally:
         cudnn.allow_tf32 = convolved_in_tf32
-        torch.set_float32_matmul_precision(multiplied_in)
+        torch.set_float32_matmul_precision(matmul_precision)
         for backend, precision in zip(backends, precisions, strict=True):
             backend.fp32_precision = precision
 
 
 @contextmanager
 def at_least_float32(network: nn.Module) -> Iterator[None]:
-    """Half precision would round an attack's steps and gradients away. No value changes."""
+    """Convert the network's half-precision tensors to float32, which changes no value.
+
+    Half precision would round an attack's steps and gradients away.
+    """
     halves = [
         (tensor, tensor.data)
         for tensor in chain(network.parameters(), network.buffers())
@@ -100,7 +111,7 @@ def at_least_float32(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def constant_weights(network: nn.Module) -> Iterator[None]:
-    """No weight gradients, so a backward pass computes only the input's."""
+    """Turn off the weights' gradients, so that a backward pass computes only the input's."""
     trainable = [weight for weight in network.parameters() if weight.requires_grad]
     try:
         for weight in trainable:
@@ -113,20 +124,25 @@ def constant_weights(network: nn.Module) -> Iterator[None]:
 
 @contextmanager
 def keeping_buffers(network: nn.Module) -> Iterator[None]:
-    """Inside, the network has copies of its buffers, so its running statistics stay as they are."""
-    own = [(layer, dict(layer._buffers)) for layer in network.modules()]
-    for layer, buffers in own:
-        layer._buffers.update({key: one.clone() for key, one in buffers.items() if one is not None})
+    """Let the network work on copies of its buffers, so that its running statistics are kept."""
+    originals = [(layer, dict(layer._buffers)) for layer in network.modules()]
+    for layer, buffers in originals:
+        layer._buffers.update(
+            {key: buffer.clone() for key, buffer in buffers.items() if buffer is not None}
+        )
     try:
         yield
     finally:
-        for layer, buffers in own:
+        for layer, buffers in originals:
             layer._buffers.update(buffers)
 
 
 @contextmanager
 def left_as_found(network: nn.Module) -> Iterator[None]:
-    """Its modes and the layout of its weights, which training changes. Their values stay new."""
+    """Restore the modules' modes and the weights' memory layout, which training changes.
+
+    The weights keep their new values.
+    """
     modes = [(module, module.training) for module in network.modules()]
     contiguous = [weight for weight in network.parameters() if weight.is_contiguous()]
     try:
@@ -138,6 +154,7 @@ def left_as_found(network: nn.Module) -> Iterator[None]:
 
 
 def restore_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
+    """Put each module back into its recorded mode, where True means training."""
     for module, mode in modes:  # Parents come first, and set their children too.
         if module.training != mode:
             module.train(mode)
@@ -145,12 +162,16 @@ def restore_modes(modes: Iterable[tuple[nn.Module, bool]]) -> None:
 
 @contextmanager
 def private_random_state(device: torch.device) -> Iterator[None]:
+    """Restore torch's global random state afterwards, on the CPU and on `device`."""
     with torch.random.fork_rng([device] if device.type == "cuda" else []):
         yield
 
 
 def seed_global_state(generator: torch.Generator, device: torch.device) -> None:
-    """For code that draws from torch's own generators. Call it inside `private_random_state`."""
+    """Seed torch's global generators from `generator`, for code that takes no generator.
+
+    Call this within `private_random_state()`.
+    """
     seed = int(torch.randint(2**62, (), generator=generator, device=generator.device))
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
@@ -159,18 +180,18 @@ def seed_global_state(generator: torch.Generator, device: torch.device) -> None:
 
 @contextmanager
 def private_generators(device: torch.device) -> Iterator[None]:
-    """Afterwards, the global generators of torch, NumPy and Python are as they were before."""
-    pythons, numpys = random.getstate(), np.random.get_state()
+    """Restore the global random states of torch, NumPy and Python afterwards."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
     try:
         with private_random_state(device):
             yield
     finally:
-        random.setstate(pythons)
-        np.random.set_state(numpys)
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
 
 
 def seed_everything(entropy: Sequence[int], device: torch.device) -> None:
-    """Seed all three, since a user's transforms and losses may draw from any of them."""
+    """Seed torch, NumPy and Python, since a user's transforms and losses may draw from any."""
     seed = int(np.random.SeedSequence(entropy).generate_state(1)[0])
     random.seed(seed)
     np.random.seed(seed)

@@ -1,4 +1,4 @@
-"""Progress as occasional log lines, which stay readable when several jobs share a terminal."""
+"""Reports progress in occasional log lines, which stay readable when jobs share a terminal."""
 
 import logging
 import time
@@ -11,7 +11,11 @@ logger = logging.getLogger("robustlens")
 
 
 class Progress:
-    """A call of the library has a progress `bar`, which follows it."""
+    """Counts finished work, and logs the share that is done and the time left.
+
+    `done` is the work that was finished before this run. A library call may pass a progress `bar`,
+    which is then advanced too.
+    """
 
     def __init__(self, title: str, total: int, done: int = 0, bar: Any = None) -> None:
         self._bar = bar
@@ -22,6 +26,7 @@ class Progress:
         self._started = self._reported = time.monotonic()
 
     def advance(self, count: int = 1) -> None:
+        """Count `count` more items as done, and report at most once every `INTERVAL` seconds."""
         self._done += count
         if self._bar is not None:
             self._bar.update(count)
@@ -30,12 +35,14 @@ class Progress:
 
     @property
     def seconds_left(self) -> float | None:
+        """Estimate the time left from this run's pace, or return None before any progress."""
         if self._done == self._first:
             return None
         pace = (time.monotonic() - self._started) / (self._done - self._first)
         return pace * (self._total - self._done)
 
     def report(self, detail: str = "") -> None:
+        """Log the progress at once, with `detail` before the percentage."""
         self._reported, done = time.monotonic(), self._done
         left = timedelta(seconds=round(self.seconds_left or 0))
         logger.info("%s: %s%d%% done, %s left", self._title, detail, 100 * done / self._total, left)

@@ -1,6 +1,7 @@
-"""Which images are measured, and in which batches. Both depend on counts and the seed alone.
+"""Chooses which images are measured, and in which batches.
 
-RandomState is used because NumPy guarantees its stream for all future versions.
+Both choices depend only on counts and the seed. RandomState is used because NumPy guarantees its
+stream for all future versions.
 """
 
 import math
@@ -14,7 +15,10 @@ SMALLEST_BATCH = 4  # the unbiased HSIC estimator divides by m (m - 3)
 
 
 def choose_images(available: int, wanted: int, first: bool = False) -> NDArray[np.int64]:
-    """Sorted ids of a fixed random subset, or the `first` ones. Each contains every smaller one."""
+    """Return the sorted ids of a fixed random subset of the images, or of the `first` images.
+
+    The subsets are nested: a larger subset contains every smaller subset.
+    """
     if first:
         return np.arange(min(available, wanted))
     return np.sort(np.random.RandomState(0).permutation(available)[:wanted])
@@ -23,7 +27,10 @@ def choose_images(available: int, wanted: int, first: bool = False) -> NDArray[n
 def deal_batches(
     count: int, batch_size: int, passes: int, seed: int | None
 ) -> list[NDArray[np.int64]]:
-    """Positions in batches whose sizes differ by at most one. A seed shuffles them each pass."""
+    """Split `count` positions into batches, once for each pass, and return all the batches.
+
+    Batch sizes differ by at most one. With a `seed`, the positions are shuffled for each pass.
+    """
     if min(count, batch_size) < SMALLEST_BATCH or passes < 1:
         raise RobustlensError(
             f"CKA needs at least one pass over batches of {SMALLEST_BATCH} images or more; got "

@@ -1,1 +1,1 @@
-"""Copies of a network that compute the same function faster."""
+"""Makes copies of a network that compute the same function faster."""

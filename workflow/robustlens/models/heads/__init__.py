@@ -1,1 +1,1 @@
-"""Giving a network another last layer: a probe, a zero-shot head, or a subset of its logits."""
+"""Gives a network another last layer: a probe, a zero-shot head, or a subset of its logits."""

@@ -1,4 +1,4 @@
-"""A new last layer for a pretrained network, so that it can be trained on other classes."""
+"""Gives a pretrained network a new last layer, so that it can be trained on other classes."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -18,13 +18,13 @@ from robustlens.runtime.reading.inputs import as_taken
 from robustlens.runtime.reading.outputs import steps_to
 from robustlens.runtime.reading.traits import set_traits, traits_of
 
-ADDED = "new_head"  # the name of the layer that an encoder gets
+ADDED = "new_head"  # the name of the layer that is added to an encoder
 
 
 def give_new_head(network: nn.Module, classes: Sequence[str], examples: Tensor) -> None:
-    """Replace a classifier's last layer in place, or add one to an encoder.
+    """Replace a classifier's last layer in place, or add a last layer to an encoder.
 
-    Its weights are drawn from torch's own generator.
+    The new layer's weights are drawn from torch's global generator.
     """
     traits = traits_of(network)
     if traits.is_encoder:
@@ -34,7 +34,7 @@ def give_new_head(network: nn.Module, classes: Sequence[str], examples: Tensor) 
         network.register_forward_hook(_through_added_layer)
     else:
         for name in _last_layers(network, examples):
-            layer = _like(network.get_submodule(name), len(classes))
+            layer = _resized_layer(network.get_submodule(name), len(classes))
             network.set_submodule(name, layer.to(examples.device))
     names = tuple((name,) for name in classes)
     changes: dict[str, Any] = {"is_encoder": False, "is_classifier": True, "logits": ""}
@@ -47,7 +47,10 @@ def give_new_head(network: nn.Module, classes: Sequence[str], examples: Tensor) 
 
 
 def restore_new_head(network: nn.Module, metadata: Mapping[str, str]) -> None:
-    """Repeat what the training did that wrote `metadata`, so that its weights fit the network."""
+    """Give the network a new head if a checkpoint's `metadata` says that its training did so.
+
+    The checkpoint's weights fit the network only after this.
+    """
     if "new_head" in metadata:
         examples = as_taken(network, torch.zeros(2, 3, *json.loads(metadata["image_shape"])))
         with torch.random.fork_rng([]):
@@ -60,11 +63,14 @@ def _through_added_layer(network: nn.Module, _inputs: Any, output: Any) -> Tenso
 
 
 def _last_layers(network: nn.Module, examples: Tensor) -> list[str]:
-    """Name the layers that the logits come from with no other in between. DeiT has two."""
-    makers: dict[Node | None, str] = {}
+    """Return the names of the linear or convolutional layers that produce the logits.
+
+    No other such layer lies between these layers and the logits. DeiT has two of them.
+    """
+    layer_of: dict[Node | None, str] = {}
 
     def note(name: str) -> Any:
-        return lambda _layer, _inputs, output: makers.__setitem__(output.grad_fn, name)
+        return lambda _layer, _inputs, output: layer_of.__setitem__(output.grad_fn, name)
 
     with classifying(network, examples, [0] * len(examples)) as task, ExitStack() as hooks:
         for name, layer in network.named_modules():
@@ -72,10 +78,11 @@ def _last_layers(network: nn.Module, examples: Tensor) -> list[str]:
                 hooks.enter_context(layer.register_forward_hook(note(name)))
         with torch.enable_grad():
             logits = network(task.images.requires_grad_().clone())
-    return sorted(makers[node] for node in steps_to(logits, makers) if node in makers)
+    return sorted(layer_of[node] for node in steps_to(logits, layer_of) if node in layer_of)
 
 
-def _like(layer: Any, outputs: int) -> nn.Module:
+def _resized_layer(layer: Any, outputs: int) -> nn.Module:
+    """Return a freshly initialised layer like `layer`, but with `outputs` outputs."""
     has_bias = layer.bias is not None
     if isinstance(layer, nn.Linear):
         return nn.Linear(layer.in_features, outputs, has_bias).train(layer.training)

@@ -1,4 +1,4 @@
-"""A model with something after it. Its layers keep their names."""
+"""Wraps a model to change what it returns. The wrapped model's layers keep their names."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,11 +16,14 @@ from robustlens.runtime.reading.classifier import LogitReader
 from robustlens.runtime.reading.features import output_and_features
 from robustlens.runtime.reading.traits import Traits, set_traits, traits_of
 
-HEAD = "head.safetensors"  # beside an imported model's weights
-UNDONE = "", "logarithm", "squashing"  # A stored restriction has its reader's by this number.
+HEAD = "head.safetensors"  # the file of a stored head, beside an imported model's weights
+# The values of `LogitReader.undoes`. A stored `Restricted` records its value as an index into them.
+UNDONE = "", "logarithm", "squashing"
 
 
 class _Wrapper(nn.Module):
+    """Holds a model as `_orig_mod`, a name that `named_layers` leaves out of layer names."""
+
     def __init__(self, model: nn.Module, traits: Traits) -> None:
         super().__init__()
         self._orig_mod, self.training = model, model.training
@@ -28,7 +31,11 @@ class _Wrapper(nn.Module):
 
 
 class Encoder(_Wrapper):
-    """It returns one vector for each image. A model is taken for an encoder unless it is known."""
+    """Wraps a model so that it returns one embedding vector for each image.
+
+    If the model is known to be a classifier, the embedding is the input of its last layer. Any
+    other model is assumed to be an encoder, and the embedding is its output.
+    """
 
     def __init__(self, model: nn.Module) -> None:
         super().__init__(model, Traits())
@@ -39,22 +46,22 @@ class Encoder(_Wrapper):
 
 
 class Probed(Encoder):
-    """A linear classifier on the embedding."""
+    """Classifies images with a linear probe on the model's embedding."""
 
     def __init__(self, model: nn.Module, weight: Tensor, bias: Tensor) -> None:
         super().__init__(model)
         like = next(model.parameters(), weight)
         self.probe = nn.Linear(weight.shape[1], len(weight), device="meta")
         self.probe.load_state_dict({"weight": weight.to(like), "bias": bias.to(like)}, assign=True)
-        own = replace(traits_of(model), classes=(), logits="a linear probe's")
-        set_traits(self, replace(own, is_encoder=False, is_classifier=True))
+        traits = replace(traits_of(model), classes=(), logits="a linear probe's")
+        set_traits(self, replace(traits, is_encoder=False, is_classifier=True))
 
     def forward(self, images: Tensor) -> Tensor:
         return cast(Tensor, self.probe(super().forward(images)))
 
 
 class ZeroShot(Probed):
-    """A linear classifier on the embedding's direction, whose weights come from a text tower."""
+    """Classifies the normalised embedding with a linear layer made by a text tower."""
 
     def __init__(
         self, model: nn.Module, weight: Tensor, bias: Tensor, classes: Sequence[str] = ()
@@ -68,7 +75,7 @@ class ZeroShot(Probed):
 
 
 class Restricted(_Wrapper):
-    """Only the logits of `outputs` are left, in that order."""
+    """Wraps a classifier so that it returns only the logits listed in `outputs`, in that order."""
 
     outputs: Tensor
 
@@ -79,9 +86,9 @@ class Restricted(_Wrapper):
                 f"{reader.classes:,}, but the images have {len(outputs)}, with labels up to "
                 f"{int(outputs.max())}."
             )
-        own, said = traits_of(model), f"{len(outputs):,} of {reader.classes:,}"
-        names = tuple(own.classes[output] for output in outputs.tolist() if own.classes)
-        super().__init__(model, replace(own, classes=names, logits=said))
+        traits, description = traits_of(model), f"{len(outputs):,} of {reader.classes:,}"
+        names = tuple(traits.classes[output] for output in outputs.tolist() if traits.classes)
+        super().__init__(model, replace(traits, classes=names, logits=description))
         self.register_buffer("outputs", outputs.to(next(model.parameters(), outputs).device))
         self._reader = reader
 
@@ -90,6 +97,7 @@ class Restricted(_Wrapper):
             return cast(Tensor, self._orig_mod(images)[:, self.outputs])
 
     def stored(self) -> dict[str, Tensor]:
+        """Return the tensors from which `with_stored_head` rebuilds this wrapper."""
         reader = self._reader
         parts = {"total": reader.width, "is_squashed": UNDONE.index(reader.undoes)}
         parts |= {"place": reader.place, "is_plain": reader.is_plain}
@@ -99,7 +107,10 @@ class Restricted(_Wrapper):
 
 
 def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
-    """The model, with what the pipeline put after it when it was imported to `weights`."""
+    """Wrap the model in the head that the pipeline stored beside the file `weights`, if any.
+
+    The pipeline stores a probe, a zero-shot head or a restriction when it imports a model.
+    """
     if not (file := weights.with_name(HEAD)).exists():
         return model
     parts: dict[str, Any] = read_tensors(file)[0]

@@ -1,4 +1,4 @@
-"""The linear head that a CLIP's or a SigLIP's text tower makes of the classes' names."""
+"""Builds a linear head from class names, with the text tower of a CLIP or SigLIP model."""
 
 import re
 from collections.abc import Sequence
@@ -23,7 +23,7 @@ def zero_shot_head(
 ) -> dict[str, Tensor]:
     """Return the weight and bias that turn a unit image embedding into the model's own logits.
 
-    A class's vector is the mean of its prompts' unit embeddings, brought to length 1 again.
+    A class's vector is the mean of its prompts' unit embeddings, normalised to length 1 again.
     """
     if len(classes) < 2 or len(set(classes)) < len(classes):
         raise RobustlensError(
@@ -31,10 +31,10 @@ def zero_shot_head(
         )
     if not prompts or not all("{}" in prompt for prompt in prompts):
         raise RobustlensError('Each prompt needs {} for the name, as in "a photo of a {}".')
-    whole, tokenizer = _both_towers(location)
+    model, tokenizer = _both_towers(location)
     texts = [prompt.replace("{}", _in_words(name)) for name in classes for prompt in prompts]
-    # SigLIP reads a text's last position, and so was trained on texts of the full length.
-    length = whole.config.text_config.max_position_embeddings
+    # SigLIP embeds a text by its last position, and was trained on texts padded to full length.
+    length = model.config.text_config.max_position_embeddings
     tokens = tokenizer(texts, padding="max_length", max_length=length, return_tensors=None)
     if too_long := [
         text for text, ids in zip(texts, tokens["input_ids"], strict=True) if ids[length:]
@@ -42,16 +42,17 @@ def zero_shot_head(
         raise RobustlensError(f"The prompt '{too_long[0]}' has over {length} tokens. Shorten it.")
     embeddings = []
     for first in range(0, len(texts), TEXTS_AT_ONCE):
-        some = {
+        batch = {
             key: torch.tensor(rows[first : first + TEXTS_AT_ONCE]) for key, rows in tokens.items()
         }
-        embeddings.append(F.normalize(whole.get_text_features(**some).pooler_output))
+        embeddings.append(F.normalize(model.get_text_features(**batch).pooler_output))
     vectors = F.normalize(torch.cat(embeddings).unflatten(0, (len(classes), -1)).mean(1))
-    bias = getattr(whole, "logit_bias", torch.zeros(1)).detach().flatten()
-    return {"weight": whole.logit_scale.exp() * vectors, "bias": bias.repeat(len(classes))}
+    bias = getattr(model, "logit_bias", torch.zeros(1)).detach().flatten()
+    return {"weight": model.logit_scale.exp() * vectors, "bias": bias.repeat(len(classes))}
 
 
 def _both_towers(location: str | Path) -> tuple[Any, Any]:
+    """Load a CLIP or SigLIP model with its image and text towers, and its tokenizer."""
     folder = hub.folder_of(location)
     if hub.config_of(folder).get("model_type") not in ("clip", "siglip"):
         raise RobustlensError(
@@ -63,16 +64,16 @@ def _both_towers(location: str | Path) -> tuple[Any, Any]:
     hub.with_tokenizer(location)
     auto: Any = transformers
     with quietly(), torch.random.fork_rng([]):
-        whole = auto.AutoModel.from_pretrained(folder, trust_remote_code=False, dtype=torch.float32)
+        model = auto.AutoModel.from_pretrained(folder, trust_remote_code=False, dtype=torch.float32)
         try:
-            return whole.eval(), auto.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+            return model.eval(), auto.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         except (OSError, ValueError, TypeError, ImportError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise RobustlensError(f"Cannot load the tokenizer of {location}: {cause}") from error
 
 
 def _in_words(name: str) -> str:
-    """A folder's name may be a WordNet id, or have underscores for its spaces."""
+    """Return a class name in words. A folder's name may be a WordNet id, or have underscores."""
     if re.fullmatch(WORDNET_ID, name):
         from timm.data import ImageNetInfo
 

@@ -1,1 +1,1 @@
-"""Loading a network from a checkpoint, a factory, a model hub or RobustBench."""
+"""Loads a network from a checkpoint, a factory, a model hub or RobustBench."""

@@ -1,4 +1,4 @@
-"""Networks from stored weights."""
+"""Builds a network and loads its stored weights and input standardisation."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
@@ -48,8 +48,8 @@ def load_model(
     network = with_stored_head(network, Path(str(path)).expanduser()) if is_file else network
     revision = traits_of(network).revision if hub.is_on_hub(path) else ""
     location = f"{str(path).partition('@')[0]}@{revision}" if revision else path and str(path)
-    given = {"arch": arch, "factory": factory, "arguments": arguments, "mean": mean, "std": std}
-    listed = "".join(f", {key}={value!r}" for key, value in given.items() if _is_given(value))
+    options = {"arch": arch, "factory": factory, "arguments": arguments, "mean": mean, "std": std}
+    listed = "".join(f", {key}={value!r}" for key, value in options.items() if _is_given(value))
     note_origin(network, scrubbed(f"load_model({location!r}{listed})", arguments), location)
     return network.eval()
 
@@ -68,9 +68,12 @@ def as_built(
     seed: int = 0,
     is_final: bool = True,
 ) -> tuple[nn.Module, Standardisation]:
-    """Build it in its own mode, since a layer's `eval` may change its weights.
+    """Build a network and load its weights, and return it with the mean and std of its input.
 
-    Weights that are not final, being yet to be trained, suit any standardisation.
+    The network stays in the mode in which it was built, because a layer's `eval` may change its
+    weights. `seed` sets a factory's initial weights. Pass `is_final=False` if the weights are yet
+    to be trained: any standardisation then suits them, so an uncertain standardisation is not
+    refused.
     """
     if arch and factory:
         raise RobustlensError("Give either arch or factory, not both.")
@@ -80,138 +83,167 @@ def as_built(
         if arch or factory:
             raise RobustlensError(f"{path} names its own architecture. Leave arch and factory out.")
         folder = hub.folder_of(path)
-        typed = _per_channel("mean", mean), _per_channel("std", std)
-        return _pretrained(folder, *hub.name_and_revision(path, folder), typed)
+        users_standardisation = _per_channel("mean", mean), _per_channel("std", std)
+        return _load_pretrained(folder, *hub.name_and_revision(path, folder), users_standardisation)
     file = None if path is None else Path(path).expanduser()
-    if file and not (arch or factory) and (kept := _kept_beside(file)):
-        return _stored_pretrained(file, kept)
+    if file and not (arch or factory) and (copy_folder := _pretrained_copy_for(file)):
+        return _load_imported_pretrained(file, copy_folder)
     weights, metadata = read_weights(file) if file else ({}, {})
     recorded = json.loads(metadata.get("standardize", "[null, null]"))
-    given = _per_channel("mean", mean) or recorded[0], _per_channel("std", std) or recorded[1]
+    standardisation = (
+        _per_channel("mean", mean) or recorded[0],
+        _per_channel("std", std) or recorded[1],
+    )
     if factory:
         network = build_with(factory, arguments, seed)
         with importing_from_here():
-            stated = stated_by(network, resolve_name(code_name(factory)), arguments)
-        if stated:
-            set_traits(network, _with_logits(stated.traits))
+            info = stated_by(network, resolve_name(code_name(factory)), arguments)
+        if info:
+            set_traits(network, _with_logits(info.traits))
         if file:
             restore_new_head(network, metadata)
-            found = sort_out(weights, network.state_dict(), file)
-            given = _standardisation(found.standardisation, given, file)
-            _fill(network, found, file, factory)
-        if stated and not (any(given) or "standardize" in metadata):
+            state = sort_out(weights, network.state_dict(), file)
+            standardisation = _merged_standardisation(state.standardisation, standardisation, file)
+            _load_weights(network, state, file, factory)
+        if info and not (any(standardisation) or "standardize" in metadata):
             is_random = not (file or arguments.get("checkpoint_path")) and factory.startswith(
                 "timm"
             )
-            if is_final and not (stated.is_certain or is_random):
+            if is_final and not (info.is_certain or is_random):
                 raise RobustlensError(
                     f"{file or factory} does not have timm's published weights, so how its input "
                     "was standardised is unknown. Give its mean and std: 0 and 1 for none, or "
-                    f"timm's {stated.mean} and {stated.std}."
+                    f"timm's {info.mean} and {info.std}."
                 )
-            given = stated.mean, stated.std
-        if stated:
-            stated.reorder_channels(network)
-        return standardising(network, *given), given
-    stored = metadata.get("arch")
-    if arch and stored and check_architecture(arch) != stored:
-        # The forms of WRN have the same tensors, so strict loading would not notice.
-        raise RobustlensError(f"{path} holds {stored}, not {arch}. Leave arch out.")
-    if not (arch := arch or stored):
+            standardisation = info.mean, info.std
+        if info:
+            info.reorder_channels(network)
+        return standardising(network, *standardisation), standardisation
+    stored_arch = metadata.get("arch")
+    if arch and stored_arch and check_architecture(arch) != stored_arch:
+        # The WRN variants have the same tensors, so strict loading would not notice a mix-up.
+        raise RobustlensError(f"{path} holds {stored_arch}, not {arch}. Leave arch out.")
+    if not (arch := arch or stored_arch):
         raise RobustlensError(
             f"{path} does not name its architecture. Give an arch such as wrn-28-10, or a factory "
             "such as torchvision.models:resnet18."
         )
     assert file is not None
-    return network_from(weights, check_architecture(arch), given, file)
+    return network_from(weights, check_architecture(arch), standardisation, file)
 
 
-def _pretrained(
-    folder: Path, name: str, revision: str, given: Standardisation = (None, None)
+def _load_pretrained(
+    folder: Path, name: str, revision: str, requested: Standardisation = (None, None)
 ) -> tuple[nn.Module, Standardisation]:
-    network, stated = build_pretrained(folder, name)
-    own = _standardisation({"mean": stated.mean, "std": stated.std}, given, name)
-    set_traits(network, _with_logits(replace(stated.traits, name=name, revision=revision)))
-    return standardising(network, *own), own
+    """Load the pretrained model in `folder`, with the standardisation that its library states."""
+    network, info = build_pretrained(folder, name)
+    standardisation = _merged_standardisation({"mean": info.mean, "std": info.std}, requested, name)
+    set_traits(network, _with_logits(replace(info.traits, name=name, revision=revision)))
+    return standardising(network, *standardisation), standardisation
 
 
 def _with_logits(traits: Traits) -> Traits:
+    """Record in the traits that all of the model's logits compete, if its classes are known."""
     return replace(traits, logits=f"all {len(traits.classes):,}") if traits.classes else traits
 
 
-def _kept_beside(file: Path) -> Path | None:
-    """The pipeline's copy of the pretrained model that `file`, or its epoch, started from."""
+def _pretrained_copy_for(file: Path) -> Path | None:
+    """Return the folder of the pretrained model that the weights in `file` started from, if any.
+
+    The pipeline keeps a copy of that model in the results. `file` may be the final weights, or the
+    snapshot of an epoch.
+    """
     folder = file.parent.parent if file.parent.name == "epochs" else file.parent
-    is_ours = file.name == WEIGHTS or folder != file.parent
-    return folder / hub.KEPT if is_ours and (folder / hub.KEPT / hub.CONFIG).exists() else None
+    is_result = file.name == WEIGHTS or folder != file.parent
+    return folder / hub.KEPT if is_result and (folder / hub.KEPT / hub.CONFIG).exists() else None
 
 
-def _stored_pretrained(file: Path, kept: Path) -> tuple[nn.Module, Standardisation]:
-    """The file has no tensors unless the model was trained further."""
+def _load_imported_pretrained(file: Path, copy_folder: Path) -> tuple[nn.Module, Standardisation]:
+    """Load the pipeline's copy of a pretrained model, and then any weights in `file`.
+
+    The file has no tensors unless the model was trained further.
+    """
     weights, metadata = read_tensors(file)
-    name, _, revision = metadata.get("pretrained", kept.parent.name).partition("@")
-    network, standardisation = _pretrained(kept, name, revision)
+    name, _, revision = metadata.get("pretrained", copy_folder.parent.name).partition("@")
+    network, standardisation = _load_pretrained(copy_folder, name, revision)
     if weights:
         restore_new_head(network, metadata)
-        _fill(network, sort_out(weights, network.state_dict(), file), file, name)
+        _load_weights(network, sort_out(weights, network.state_dict(), file), file, name)
     return network, standardisation
 
 
 def network_from(
-    weights: Mapping[str, Tensor], arch: str, given: Standardisation, file: Path
+    weights: Mapping[str, Tensor], arch: str, standardisation: Standardisation, file: Path
 ) -> tuple[nn.Module, Standardisation]:
+    """Build the architecture `arch` with `weights`, and return it with its mean and std.
+
+    The number of classes is read from the last layer's weights. `file` is named in error messages.
+    """
+
     def shapes_of(classes: int) -> nn.Module:
-        """It takes no memory, so a mistyped width is refused before it can fill any."""
+        """Build on the meta device, so that a mistyped width is refused before it fills memory."""
         with torch.device("meta"):
             return build(arch, classes)
 
     expected = shapes_of(10).state_dict()
-    found = sort_out(weights, expected, file, partial(under_our_names, arch=arch))
-    last = [name for name, tensor in expected.items() if tensor.ndim == 2][-1]
-    classes = len(found.weights[last]) if last in found.weights else 10
-    _fitting(shapes_of(classes), found, file, arch)
-    given = _standardisation(found.standardisation, given, file)
+    state = sort_out(weights, expected, file, partial(under_our_names, arch=arch))
+    last_layer = [name for name, tensor in expected.items() if tensor.ndim == 2][-1]
+    classes = len(state.weights[last_layer]) if last_layer in state.weights else 10
+    _checked_weights(shapes_of(classes), state, file, arch)
+    standardisation = _merged_standardisation(state.standardisation, standardisation, file)
     with torch.random.fork_rng([]):
-        network = build(arch, classes, *given)
-    _fill(network, found, file, arch)
-    return network.eval(), given
+        network = build(arch, classes, *standardisation)
+    _load_weights(network, state, file, arch)
+    return network.eval(), standardisation
 
 
-def _standardisation(
-    own: Mapping[str, Sequence[float]], given: Standardisation, file: Path | str
+def _merged_standardisation(
+    own: Mapping[str, Sequence[float]], requested: Standardisation, file: Path | str
 ) -> Standardisation:
-    """What the checkpoint's own wrapper applied holds, and what the user gives must agree."""
+    """Return the mean and std that came with the weights, or else those that the user gave.
+
+    If there are both, they must agree.
+    """
     stored = own.get("mean"), own.get("std")
-    for name, theirs, users in zip(("mean", "std"), stored, given, strict=True):
-        if theirs and users and not np.allclose(theirs, users, atol=1e-3):
-            listed = ", ".join(f"{value:.4g}" for value in theirs)
+    for name, saved, wanted in zip(("mean", "std"), stored, requested, strict=True):
+        if saved and wanted and not np.allclose(saved, wanted, atol=1e-3):
+            listed = ", ".join(f"{value:.4g}" for value in saved)
             raise RobustlensError(f"{file} has a {name} of its own ({listed}). Leave {name} out.")
-    return stored[0] or given[0], stored[1] or given[1]
+    return stored[0] or requested[0], stored[1] or requested[1]
 
 
-def _per_channel(name: str, given: Any) -> list[float] | None:
-    if given is None:
+def _per_channel(name: str, numbers: Any) -> list[float] | None:
+    """Validate the user's mean or std, and return it as a list of one or three numbers."""
+    if numbers is None:
         return None
-    values: list[float] = torch.as_tensor(given, dtype=torch.float64).flatten().tolist()
+    values: list[float] = torch.as_tensor(numbers, dtype=torch.float64).flatten().tolist()
     if len(values) not in (1, 3) or not all(0 <= value <= 1 for value in values):
-        raise RobustlensError(f"{name} must be one number or three, for pixels in [0, 1]: {given}.")
+        raise RobustlensError(
+            f"{name} must be one number or three, for pixels in [0, 1]: {numbers}."
+        )
     if name == "std" and not all(values):
         raise RobustlensError("std must be above 0.")
     return values
 
 
-def _fill(network: nn.Module, found: Sorted, file: Path, builder: str) -> None:
-    network.load_state_dict(_fitting(network, found, file, builder))
+def _load_weights(network: nn.Module, found: Sorted, file: Path, builder: str) -> None:
+    network.load_state_dict(_checked_weights(network, found, file, builder))
 
 
-def _fitting(network: nn.Module, found: Sorted, file: Path, builder: str) -> dict[str, Tensor]:
-    """Every tensor must be present and of its shape, and none left over."""
+def _checked_weights(
+    network: nn.Module, found: Sorted, file: Path, builder: str
+) -> dict[str, Tensor]:
+    """Return the state dict to load, after checking that it fits the network.
+
+    Every tensor must be present and have the expected shape, and no tensor may be left over.
+    """
     expected, weights = network.state_dict(keep_vars=True), dict(found.weights)
-    # safetensors keeps a tied tensor once, and older files lack batch norm's unread step counter.
-    given = {id(expected[key]): tensor for key, tensor in weights.items() if key in expected}
+    # Two absences are harmless: safetensors stores a tied tensor only once, and older files lack
+    # batch norm's step counter, which is not read.
+    stored_by_id = {id(expected[key]): tensor for key, tensor in weights.items() if key in expected}
     for key, tensor in expected.items():
-        if id(tensor) in given or key.endswith("batches_tracked"):
-            weights.setdefault(key, given.get(id(tensor), tensor))
+        if id(tensor) in stored_by_id or key.endswith("batches_tracked"):
+            weights.setdefault(key, stored_by_id.get(id(tensor), tensor))
     faults: dict[str, Collection[str]] = {
         "missing": expected.keys() - weights.keys(),
         "unexpected": found.others.keys(),
@@ -221,12 +253,12 @@ def _fitting(network: nn.Module, found: Sorted, file: Path, builder: str) -> dic
             if weights[key].shape != expected[key].shape
         },
     }
-    if told := [
+    if reasons := [
         f"{len(keys)} {fault} ({', '.join(sorted(keys)[:5])})"
         for fault, keys in faults.items()
         if keys
     ]:
         raise RobustlensError(
-            f"{file} does not fit {builder}. Tensors: {'; '.join(told)}. Check the architecture."
+            f"{file} does not fit {builder}. Tensors: {'; '.join(reasons)}. Check the architecture."
         )
     return weights

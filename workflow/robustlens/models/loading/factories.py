@@ -1,4 +1,4 @@
-"""Networks that a user's own function builds."""
+"""Builds a network by calling a factory, which is a user's function named "module:name"."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from robustlens.specs.credentials import scrubbed
 
 @dataclass(frozen=True)
 class _Preprocess:
-    """A hook and no wrapper, so that the layers keep their names."""
+    """Standardises a network's input. It is a hook, since a wrapper would rename the layers."""
 
     standardize: Standardize
 
@@ -25,25 +25,29 @@ class _Preprocess:
         if not inputs:
             raise RobustlensError("Pass the images by position, so that they are standardised.")
         images = self.standardize.to(inputs[0].device).apply_to(inputs[0]).to(inputs[0].dtype)
-        return images.contiguous(), *inputs[1:]  # `view` in others' code fails on channels-last
+        # A user's network may call `view`, which fails on a channels-last tensor.
+        return images.contiguous(), *inputs[1:]
 
 
 def is_from_factory(network: nn.Module) -> bool:
+    """Return whether the network has the `standardising` hook, as every factory's network does."""
     return any(isinstance(hook, _Preprocess) for hook in network._forward_pre_hooks.values())
 
 
 def build_with(factory: str, arguments: Mapping[str, Any], seed: int = 0) -> nn.Module:
+    """Call `factory` with `arguments` under a fixed seed, and return its network on the CPU."""
     name = code_name(factory)
     with importing_from_here(), torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)  # what no checkpoint sets is alike in every job
+        # With a fixed seed, the weights that no checkpoint overwrites are the same in every job.
+        torch.default_generator.manual_seed(seed)
         try:
             network = resolve_name(name)(**arguments)
         except Exception as error:
-            said = scrubbed(str(error), arguments)
+            message = scrubbed(str(error), arguments)
             raise RobustlensError(
-                f"The factory {name} failed with {type(error).__name__}: {said}. Check its name "
+                f"The factory {name} failed with {type(error).__name__}: {message}. Check its name "
                 "and arguments. Its module must be installed, or lie in the working directory."
-            ) from error if said == str(error) else None
+            ) from error if message == str(error) else None
     if isinstance(network, nn.DataParallel):
         network = network.module
     if not isinstance(network, nn.Module):
@@ -57,5 +61,6 @@ def build_with(factory: str, arguments: Mapping[str, Any], seed: int = 0) -> nn.
 def standardising(
     network: nn.Module, mean: Sequence[float] | None, std: Sequence[float] | None
 ) -> nn.Module:
+    """Add a hook that standardises the network's input, and return the same network."""
     network.register_forward_pre_hook(_Preprocess(Standardize(mean or [0.0], std or [1.0])))
     return network

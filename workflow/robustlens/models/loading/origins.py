@@ -1,4 +1,7 @@
-"""How each network that `load_model` gave was built. It is kept beside the network, not in it."""
+"""Remembers how `load_model` built each network, so that a report can say so.
+
+The records are kept in a table of this module, and not on the networks themselves.
+"""
 
 import hashlib
 from dataclasses import dataclass
@@ -10,11 +13,11 @@ from torch import nn
 
 @dataclass(frozen=True)
 class Origin:
-    """`call` is the text of the call. `location` is what it read, as that was at `modified`."""
+    """An `Origin` records the text of a `load_model` call, and the location that the call read."""
 
     call: str
     location: str = ""
-    modified: int | None = None  # of a file, in nanoseconds
+    modified: int | None = None  # the file's modification time when it was read, in nanoseconds
 
     def described(self) -> str:
         """Return the call and, unless its file has changed since, the hash of that file."""
@@ -30,6 +33,7 @@ _ORIGINS: WeakKeyDictionary[nn.Module, Origin] = WeakKeyDictionary()
 
 
 def note_origin(network: nn.Module, call: str, location: str | Path | None) -> None:
+    """Record that `call` loaded the network from `location`."""
     path = Path(location or "").expanduser()
     if location and path.exists():
         _ORIGINS[network] = Origin(call, str(path.absolute()), path.stat().st_mtime_ns)
@@ -43,6 +47,7 @@ def origin_of(model: nn.Module) -> Origin | None:
 
 
 def how_built(model: nn.Module) -> str:
+    """Describe in words where the model came from: a `load_model` call, or the caller's code."""
     kind = f"{type(model).__module__}.{type(model).__qualname__}"
     if not (origin := origin_of(model)):
         return f"{kind}, built by the caller"

@@ -1,4 +1,4 @@
-"""RobustBench's WideResNet checkpoints, under our layer names."""
+"""Downloads RobustBench's WideResNet checkpoints, and translates their layer names to ours."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -11,8 +11,9 @@ from robustlens.models.loading.weight_files import NoCheckpointError, read_weigh
 from robustlens.storage.downloads import download
 
 DRIVE_URL = "https://drive.usercontent.google.com/download?id={}&export=download&confirm=t"
-STANDARDISATION = ("mu", "sigma", "mean", "std")  # kept in the config, because files omit them
-NEVER_READ = "sub_block1."
+# Tensors with these names are dropped. The config holds the mean and std, as files may omit them.
+STANDARDISATION = ("mu", "sigma", "mean", "std")
+NEVER_READ = "sub_block1."  # a block in some checkpoints that the forward pass never uses
 
 DEEPMIND_NAMES = (
     (r"^init_conv\.", "conv1."),
@@ -37,12 +38,13 @@ def obtain(key: str, threat: str, drive_id: str, folders: Sequence[Path], downlo
             return folder / relative
     home = f"DIR/models/{relative}, where DIR is data_dir or, for load_model, the working directory"
     url = DRIVE_URL.format(drive_id)
-    # RobustBench publishes no checksums. In the pipeline, the accuracy stands in for one.
+    # RobustBench publishes no checksums, so the pipeline checks the model's accuracy instead.
     path = download([url], None, downloads / relative, home)
     try:
         read_checkpoint(path)
     except NoCheckpointError as error:
-        path.unlink()  # Over its quota, Drive sends a web page, which must not block the next try.
+        # Over its quota, Google Drive sends a web page, which must not block the next download.
+        path.unlink()
         raise RobustlensError(
             f"{url} sent no checkpoint, but perhaps a web page about its quota. Try again later, "
             f"or fetch it in a browser and save it as {home}."
@@ -51,14 +53,17 @@ def obtain(key: str, threat: str, drive_id: str, folders: Sequence[Path], downlo
 
 
 def read_checkpoint(path: Path) -> dict[str, Tensor]:
+    """Return a checkpoint's tensors, without wrapper prefixes and standardisation constants."""
     weights, _ = read_weights(path)
     named = {
-        key.removeprefix("module.").removeprefix("model."): one for key, one in weights.items()
+        key.removeprefix("module.").removeprefix("model."): tensor
+        for key, tensor in weights.items()
     }
     return {name: tensor for name, tensor in named.items() if name not in STANDARDISATION}
 
 
 def under_our_names(weights: Mapping[str, Tensor], arch: str) -> dict[str, Tensor]:
+    """Rename a checkpoint's tensors to the layer names of `arch`, and drop the unused block."""
     renamed = {}
     for name, tensor in weights.items():
         for pattern, replacement in DEEPMIND_NAMES if arch.startswith("dm-") else ():

@@ -1,4 +1,4 @@
-"""Others' checkpoints, read without running any code that they hold."""
+"""Reads checkpoints from any source, without running any code that they hold."""
 
 import pickle
 import warnings
@@ -15,8 +15,9 @@ from torch.serialization import safe_globals
 from robustlens.errors import RobustlensError
 from robustlens.models.tensor_files import read_tensors
 
-DEEPEST = 4  # of the mappings around a state_dict
-# What trainers save beside the weights. None of it is needed, so none of it is ever built.
+DEEPEST = 4  # how many levels of nested mappings and lists are searched for a state_dict
+# Training frameworks save objects of these types beside the weights. They are not needed, so an
+# empty placeholder is unpickled instead of each.
 IGNORED = {
     "argparse": ("Namespace",),
     "types": ("SimpleNamespace",),
@@ -47,16 +48,19 @@ CONVERSION = (
 
 
 class NoCheckpointError(RobustlensError):
-    """The file is no whole checkpoint of any kind, so fetching it again may help."""
+    """The file is not a complete checkpoint of any kind, so downloading it again may help."""
 
 
 class _Ignored:
+    """Takes the place of an object that is not needed, and discards its pickled state."""
+
     def __init__(self, *_: Any) -> None: ...
 
     def __setstate__(self, _: Any) -> None: ...
 
 
 def _stand_ins() -> list[Any]:
+    """Return pairs of a harmless substitute and the pickled type that it replaces."""
     return [
         *((_Ignored, f"{module}.{name}") for module, names in IGNORED.items() for name in names),
         *((OrderedDict, name) for name in MAPPINGS),
@@ -65,7 +69,7 @@ def _stand_ins() -> list[Any]:
 
 
 def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors on the CPU, and the metadata if it is a safetensors file."""
+    """Return a checkpoint's tensors on the CPU, and its metadata if it is a safetensors file."""
     if not path.is_file():
         raise RobustlensError(f"There is no file {path}. Check the path.")
     if path.suffix.lower() == ".safetensors":
@@ -83,11 +87,15 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
             f"{path} is no checkpoint of plain tensors: it may be cut short, or a web page saved "
             "in its place. Download it again."
         ) from error
-    found = dict(_states_in(content, ""))
-    if found.get("") and len(found[""]) == len(content):
-        return found[""], {}
-    # Metrics and random states are tensors too.
-    states = {place: one for place, one in found.items() if any("weight" in name for name in one)}
+    candidates = dict(_states_in(content, ""))
+    if candidates.get("") and len(candidates[""]) == len(content):
+        return candidates[""], {}
+    # Metrics and random states are tensors too, so a state_dict must have a name with "weight".
+    states = {
+        place: tensors
+        for place, tensors in candidates.items()
+        if any("weight" in name for name in tensors)
+    }
     first = next(iter(states.values()), {})
     if not states or not all(are_same(first, state) for state in states.values()):
         held = f"several sets of weights ({', '.join(states)})" if states else "no state_dict"
@@ -96,22 +104,29 @@ def read_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def are_same(first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> bool:
+    """Return whether two state dicts have the same names and equal tensors."""
     return first.keys() == second.keys() and all(torch.equal(first[k], second[k]) for k in first)
 
 
 def _states_in(content: Any, place: str) -> Iterator[tuple[str, dict[str, Tensor]]]:
-    """The named tensors of each mapping, however deep it lies."""
+    """Yield the path and the named tensors of each mapping that is nested in `content`."""
     if isinstance(content, list | tuple) and place.count("/") < DEEPEST:
         for number, part in enumerate(content):
             yield from _states_in(part, f"{place}/{number}".removeprefix("/"))
     elif isinstance(content, Mapping) and place.count("/") < DEEPEST:
-        yield place, {str(key): one for key, one in content.items() if isinstance(one, Tensor)}
+        yield (
+            place,
+            {str(key): value for key, value in content.items() if isinstance(value, Tensor)},
+        )
         for key, part in content.items():
             yield from _states_in(part, f"{place}/{key}".removeprefix("/"))
 
 
 def _holds_objects(path: Path, error: Exception) -> bool:
-    """Whether torch refused a whole file. What is no pickle at all gets an UnpicklingError too."""
+    """Return whether torch refused an intact file because it holds Python objects.
+
+    The error's type is not enough: a file that is not a pickle raises UnpicklingError too.
+    """
     refused = isinstance(error, pickle.UnpicklingError)
     if zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:

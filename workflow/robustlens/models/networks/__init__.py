@@ -1,1 +1,1 @@
-"""The architectures that robustlens can build by name."""
+"""Defines the architectures that robustlens can build by name."""

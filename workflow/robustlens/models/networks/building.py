@@ -1,4 +1,4 @@
-"""Networks by name."""
+"""Builds a network from the name of its architecture."""
 
 from collections.abc import Sequence
 
@@ -14,7 +14,7 @@ def build(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
 ) -> nn.Module:
-    """A freshly initialised network. With `mean` or `std` it standardises its own input."""
+    """Return a freshly initialised network. With `mean` or `std`, it standardises its own input."""
     standardize = Standardize(mean or [0.0], std or [1.0]) if mean or std else None
     family = family_of(name := check_architecture(arch))
     sizes = family.numbers(name) or {}

@@ -1,4 +1,4 @@
-"""Pieces that several architectures share."""
+"""Defines the pieces that several architectures share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ BOTTLENECK_STANDARDISATION = [0.5], [0.25]  # the mean and std in the networks o
 
 
 class Standardize(nn.Module):
-    """Per-channel (x - mean) / std inside the network, so that budgets stay in pixel units."""
+    """Computes (x - mean) / std per channel inside the network, so budgets stay in pixel units."""
 
     mean: Tensor
     std: Tensor
@@ -22,13 +22,19 @@ class Standardize(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1), persistent=False)
 
     def apply_to(self, images: Tensor) -> Tensor:
-        """Not `forward`: preprocessing is no layer, and must not become a tap."""
+        """Return the standardised images.
+
+        This is not called `forward`, because preprocessing must not be recorded as a layer (a tap).
+        """
         return (images - self.mean) / self.std
 
 
 @dataclass(frozen=True)
 class PooledHead:
-    """The end of a network: an activation, max pooling over `window`, the mean, and `linear`."""
+    """A `PooledHead` is the end of a network, which turns a feature map into logits.
+
+    It applies `activation`, max pooling over `window`, the mean over positions, and `linear`.
+    """
 
     activation: Callable[[Tensor], Tensor]
     linear: nn.Module
@@ -38,9 +44,9 @@ class PooledHead:
         return self.shifted(features)(features.new_zeros(features.shape[:2]))
 
     def shifted(self, features: Tensor) -> Callable[[Tensor], Tensor]:
-        """The logits as a function of a shift (N, C) of each channel.
+        """Return a function from a shift (N, C) of each channel of `features` to the logits.
 
-        A maximum commutes with the shift and with a ReLU, so it is taken only once.
+        Max pooling commutes with the shift and with a ReLU, so it is computed only once.
         """
         pooled = F.max_pool2d(features, self.window) if self.window > 1 else features
         positions = pooled.flatten(2).permute(2, 0, 1).contiguous()  # (P, N, C) sums fastest
@@ -48,7 +54,7 @@ class PooledHead:
 
 
 def initialize_convolutions(network: nn.Module) -> None:
-    """He et al. 2015: normal weights of variance 2 / (kernel area x output channels)."""
+    """Draw normal weights of variance 2 / (kernel area x output channels), as in He et al. 2015."""
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             nn.init.kaiming_normal_(module.weight, mode="fan_out", nonlinearity="relu")

@@ -1,4 +1,4 @@
-"""The small network of Wong and Kolter 2018 for MNIST, under the layer names of its checkpoints."""
+"""Defines the MNIST network of Wong and Kolter 2018, with the layer names of its checkpoints."""
 
 from torch import nn
 
@@ -7,7 +7,7 @@ from robustlens.models.networks.layers import Standardize
 
 
 def mnist_net(classes: int = 10, standardize: Standardize | None = None) -> nn.Module:
-    """It takes one channel of 28 x 28 pixels."""
+    """Build the network, which takes one channel of 28 x 28 pixels."""
     network = nn.Sequential(
         *(nn.Conv2d(1, 16, 4, 2, 1), nn.ReLU(), nn.Conv2d(16, 32, 4, 2, 1), nn.ReLU()),
         *(nn.Flatten(), nn.Linear(32 * 7 * 7, 100), nn.ReLU(), nn.Linear(100, classes)),

@@ -1,4 +1,7 @@
-"""PreActResNet-18 (He et al. 2016) for 32 x 32 images, under the layer names of its checkpoints."""
+"""Defines PreActResNet-18 (He et al. 2016) for 32 x 32 images.
+
+The layer names are those of its published checkpoints.
+"""
 
 from functools import partial
 
@@ -11,6 +14,8 @@ WIDTHS = (64, 128, 256, 512)
 
 
 class PreActUnit(nn.Module):
+    """A `PreActUnit` is a residual unit with batch norm and ReLU before each convolution."""
+
     def __init__(self, inputs: int, width: int, raw_shortcut: bool) -> None:
         super().__init__()
         stride, self.raw_shortcut = 1 if inputs == width else 2, raw_shortcut
@@ -31,9 +36,11 @@ class PreActUnit(nn.Module):
 
 
 class PreActResNet(nn.Module):
-    """The shortcuts read the activated input (Rice et al. 2020), or the raw one (Wong et al. 2020).
+    """A `PreActResNet` is a ResNet-18 whose units activate before they convolve.
 
-    Both forms have the same tensors, so a checkpoint of one loads into the other without an error.
+    The shortcut convolutions read the activated input (Rice et al. 2020), or with `raw_shortcut`
+    the raw input (Wong et al. 2020). Both variants have the same tensors, so a checkpoint of either
+    loads into the other without an error.
     """
 
     def __init__(
@@ -62,7 +69,7 @@ class PreActResNet(nn.Module):
 
     @property
     def heads_after(self) -> dict[str, PooledHead]:
-        """The rest of the network after these layers, for `bottleneck.split`."""
+        """Map a layer's name to the rest of the network after it, for `bottleneck.split`."""
         return {
             "bn": PooledHead(F.relu, self.linear),
             "relu": PooledHead(nn.Identity(), self.linear),

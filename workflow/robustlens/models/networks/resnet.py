@@ -1,6 +1,6 @@
-"""ResNet-18 and ResNet-50 (He et al. 2016), with torchvision's stem and layer names.
+"""Defines ResNet-18 and ResNet-50 (He et al. 2016), with torchvision's stem and layer names.
 
-Unlike torchvision's, these can be narrowed, which the smaller scales need.
+Unlike torchvision's networks, these can be narrowed, which the smaller scales need.
 """
 
 from torch import Tensor, nn
@@ -9,15 +9,16 @@ from torch.nn import functional
 from robustlens.models.networks.layers import Standardize, initialize_convolutions
 
 PUBLISHED_WIDTH = 64  # channels of the stem
-STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}  # units in each
+STAGES = {18: (2, 2, 2, 2), 50: (3, 4, 6, 3)}  # for each depth, the units in each stage
 VECTOR_CHANNELS = 16  # float32 values in a CPU's widest register
 
 
 class SubsampledConv2d(nn.Conv2d):
-    """A strided 1x1 convolution that drops the skipped pixels first.
+    """Computes a strided 1x1 convolution by dropping the skipped pixels first.
 
-    With channels last and fewer inputs than fill a register, oneDNN's own overruns a buffer in the
-    weights' gradient, which crashes or is silently wrong (uxlfoundation/oneDNN#6035).
+    This avoids a bug in oneDNN's strided convolution (uxlfoundation/oneDNN#6035). With a
+    channels-last layout and too few input channels to fill a register, it overruns a buffer while
+    computing the weights' gradient, and then crashes or is silently wrong.
     """
 
     def forward(self, features: Tensor) -> Tensor:
@@ -31,7 +32,10 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Co
 
 
 class Unit(nn.Module):
-    """Two 3x3 convolutions, or a 1x1, 3x3, 1x1 bottleneck that widens its output fourfold."""
+    """A `Unit` is a residual unit of a ResNet.
+
+    It has two 3x3 convolutions, or a 1x1, 3x3, 1x1 bottleneck that widens its output fourfold.
+    """
 
     def __init__(self, inputs: int, width: int, stride: int, bottleneck: bool) -> None:
         super().__init__()
@@ -63,7 +67,10 @@ class Unit(nn.Module):
 
 
 class ResNet(nn.Module):
-    """`width` is the stem's channel count, which each later stage doubles."""
+    """A `ResNet` has a stem of `width` channels, and four stages that start at that width.
+
+    Each stage after the first doubles the width.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""VGG-16 with batch norm and one linear layer, as Kim et al. 2021 use it."""
+"""Defines VGG-16 with batch norm and one linear layer, as Kim et al. 2021 use it."""
 
 from collections import OrderedDict
 
@@ -12,7 +12,8 @@ from robustlens.models.networks.layers import (
     initialize_convolutions,
 )
 
-BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))  # convolutions, and channels over the first's
+# Each block's number of convolutions, and its channel count as a multiple of the first block's.
+BLOCKS = ((2, 1), (2, 2), (3, 4), (3, 8), (3, 8))
 SMALLEST_SIDE = 32  # Five poolings leave nothing of a smaller image.
 
 
@@ -30,7 +31,10 @@ def _block(convolutions: int, inputs: int, outputs: int) -> nn.Sequential:
 
 
 class Vgg(nn.Module):
-    """`width` is the first block's channel count. Small images, such as MNIST's, are padded."""
+    """A `Vgg` is a VGG-16 whose first block has `width` channels.
+
+    It pads small images, such as MNIST's, to 32 x 32 pixels.
+    """
 
     def __init__(self, classes: int, standardize: Standardize | None, width: int = 64) -> None:
         super().__init__()
@@ -57,7 +61,7 @@ class Vgg(nn.Module):
 
     @property
     def heads_after(self) -> dict[str, PooledHead]:
-        """The rest of the network after these layers, for `bottleneck.split`."""
+        """Map a layer's name to the rest of the network after it, for `bottleneck.split`."""
         return {
             "block5.bn3": PooledHead(F.relu, self.fc, window=2),
             "block5.relu3": PooledHead(nn.Identity(), self.fc, window=2),

@@ -1,4 +1,4 @@
-"""Pre-activation wide residual networks (Zagoruyko and Komodakis 2016).
+"""Defines pre-activation wide residual networks (Zagoruyko and Komodakis 2016).
 
 Layer names are those of Cianfarani et al. 2022, which RobustBench's plain WideResNet shares.
 """
@@ -21,7 +21,7 @@ BOTTLENECK_DROPOUT = 0.3
 
 
 class EndPaddedConv2d(nn.Conv2d):
-    """A stride-2 3x3 convolution padded on the right and bottom only, as TensorFlow pads."""
+    """Pads a stride-2 3x3 convolution on the right and bottom only, as TensorFlow does."""
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(F.pad(input, (0, 1, 0, 1)))
@@ -32,6 +32,8 @@ def _activation(deepmind: bool) -> nn.Module:
 
 
 class Unit(nn.Module):
+    """A `Unit` is a pre-activation residual unit with two 3x3 convolutions."""
+
     def __init__(
         self, inputs: int, outputs: int, stride: int, deepmind: bool, dropout: float
     ) -> None:
@@ -60,7 +62,10 @@ class Unit(nn.Module):
 
 
 class WideResNet(nn.Module):
-    """WRN-depth-width on images in [0, 1]. `deepmind` selects the SiLU form of Gowal et al."""
+    """A `WideResNet` is a WRN-depth-width for images in [0, 1].
+
+    `deepmind` selects the variant of Gowal et al., which uses SiLU and TensorFlow's padding.
+    """
 
     def __init__(
         self,
@@ -100,7 +105,7 @@ class WideResNet(nn.Module):
 
     @property
     def heads_after(self) -> dict[str, PooledHead]:
-        """The rest of the network after these layers, for `bottleneck.split`."""
+        """Map a layer's name to the rest of the network after it, for `bottleneck.split`."""
         activate = F.silu if isinstance(self.relu, nn.SiLU) else F.relu  # not in place
         return {"bn1": PooledHead(activate, self.fc), "relu": PooledHead(nn.Identity(), self.fc)}
 
@@ -108,6 +113,7 @@ class WideResNet(nn.Module):
 def deepmind_wrn(
     depth: int, width: int, classes: int, standardize: Standardize | None
 ) -> WideResNet:
+    """Build DeepMind's WideResNet, which by default standardises with CIFAR-10's mean and std."""
     standardize = standardize or Standardize(*DEEPMIND_STANDARDISATION)
     return WideResNet(depth, width, classes, deepmind=True, standardize=standardize)
 
@@ -115,5 +121,6 @@ def deepmind_wrn(
 def dropout_wrn(
     depth: int, width: int, classes: int, standardize: Standardize | None
 ) -> WideResNet:
+    """Build the WideResNet of Kim et al. 2021, which has dropout inside each unit."""
     standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)
     return WideResNet(depth, width, classes, standardize=standardize, dropout=BOTTLENECK_DROPOUT)

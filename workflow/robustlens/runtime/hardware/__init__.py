@@ -1,1 +1,1 @@
-"""Running a network on the CPU or a GPU, within the memory that it has."""
+"""Runs a network on the CPU or a GPU, within the memory that the device has."""

@@ -1,4 +1,4 @@
-"""Where tensors and networks live, and in which precision and layout."""
+"""Moves tensors and networks between devices, precisions and memory layouts."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -16,12 +16,14 @@ Key = TypeVar("Key")
 
 
 def best_device() -> torch.device:
+    """Return the current GPU if there is one, or else the CPU."""
     if torch.cuda.is_available():
         return torch.device("cuda", torch.cuda.current_device())
     return torch.device("cpu")
 
 
 def device_of(network: nn.Module, default: torch.device) -> torch.device:
+    """Return the device of the network's tensors, or `default` if it has no tensors."""
     if not isinstance(network, nn.Module):
         raise RobustlensError(
             f"A model must be a torch.nn.Module, not {type(network).__name__}. "
@@ -32,14 +34,19 @@ def device_of(network: nn.Module, default: torch.device) -> torch.device:
 
 
 def as_input(network: nn.Module, images: Tensor) -> Tensor:
-    """A copy for the network's device and precision, which its in-place layers may overwrite."""
-    dtype = next((one for one in network.parameters() if one.is_floating_point()), images).dtype
+    """Return a copy of the images on the network's device and in its precision.
+
+    It is always a copy, because an in-place layer may overwrite its input.
+    """
+    dtype = next(
+        (weight for weight in network.parameters() if weight.is_floating_point()), images
+    ).dtype
     device = device_of(network, images.device)
     return images.detach().to(device, dtype, copy=True, non_blocking=device.type == "cuda")
 
 
 def on_host(tensors: Mapping[Key, Tensor]) -> dict[Key, NDArray[Any]]:
-    """Copy tensors into arrays, and wait for their device only once."""
+    """Copy tensors into NumPy arrays, and wait for their device only once."""
     copies = {key: tensor.to("cpu", non_blocking=True) for key, tensor in tensors.items()}
     for device in {tensor.device for tensor in tensors.values() if tensor.is_cuda}:
         torch.cuda.current_stream(device).synchronize()
@@ -47,7 +54,10 @@ def on_host(tensors: Mapping[Key, Tensor]) -> dict[Key, NDArray[Any]]:
 
 
 def on_host_later(tensors: Mapping[Key, Tensor]) -> Callable[[], dict[Key, NDArray[Any]]]:
-    """Return a function with which another thread copies the tensors, beside a GPU's later work."""
+    """Return a function that copies the tensors into NumPy arrays, for another thread to call.
+
+    On a GPU the copy uses its own stream, so it overlaps with the work that is queued later.
+    """
     device = next((tensor.device for tensor in tensors.values() if tensor.is_cuda), None)
     if device is None:
         return partial(on_host, tensors)
@@ -62,25 +72,26 @@ def on_host_later(tensors: Mapping[Key, Tensor]) -> Callable[[], dict[Key, NDArr
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """True only for native support: emulated bfloat16 is slower than float32."""
+    """Return whether the device supports bfloat16 natively. Emulation is slower than float32."""
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
 def channels_last(network: nn.Module, device: torch.device) -> nn.Module:
+    """Move the network to `device` in the channels-last memory layout, and return it."""
     placed: nn.Module = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     return placed
 
 
 def to_float_images(pixels: Tensor) -> Tensor:
-    """Bytes or floats (N, H, W, 3) as floats (N, 3, H, W) in [0, 1], channels-last in memory."""
+    """Convert bytes or floats (N, H, W, 3) to channels-last floats (N, 3, H, W) in [0, 1]."""
     images = pixels.permute(0, 3, 1, 2)
     return images if pixels.is_floating_point() else images.float().div_(255)
 
 
 def why_no_gpu() -> str:
-    """The likeliest cause, with its remedy."""
+    """Return a message with the likeliest reason that torch sees no GPU, and its remedy."""
     if torch.version.cuda is None:
         return (
             "This build of PyTorch has no CUDA, as conda chooses on a login node. Install one that "

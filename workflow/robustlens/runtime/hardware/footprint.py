@@ -1,4 +1,4 @@
-"""What a backward pass keeps in memory, and how to keep less with the same result."""
+"""Measures the memory that a backward pass needs, and reduces it by recomputing activations."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -15,12 +15,18 @@ from robustlens.runtime.hardware.memory import GPU_MARGIN, GPU_RESERVE
 from robustlens.runtime.modes import evaluation_mode, keeping_buffers
 from robustlens.runtime.reading.layout import blocks_of, named_layers
 
+# Saved bytes are counted by block name. These two keys count what is saved outside every block, and
+# the blocks' inputs.
 OUTSIDE, INPUTS = "", ":inputs"
 
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes for one image. Recomputing keeps what lies `between` blocks, and one `block`."""
+    """A `Footprint` is the memory that autograd saves for a backward pass, in bytes per image.
+
+    `whole` is everything that is saved without recomputation. With recomputation, a pass keeps only
+    what lies `between` the blocks, and the activations of one `block`, counted at the largest.
+    """
 
     whole: int
     between: int
@@ -28,42 +34,52 @@ class Footprint:
 
 
 def footprint(network: nn.Module, forward: Callable[[Tensor], Any], image: Tensor) -> Footprint:
-    """From what autograd saves for four images and not for two, which leaves out the weights."""
-    few, more = (_saved(network, forward, torch.cat([image[:1]] * count)) for count in (2, 4))
-    each = {part: (more[part] - few[part]) // 2 for part in more}
-    outside, inputs = each.pop(OUTSIDE, 0), each.pop(INPUTS, 0)
-    return Footprint(outside + sum(each.values()), outside + inputs, max(each.values(), default=0))
+    """Measure the memory per image that `forward` saves for its backward pass.
+
+    The result comes from the difference between four images and two, which cancels out the weights.
+    """
+    for_two, for_four = (
+        _saved_bytes(network, forward, torch.cat([image[:1]] * count)) for count in (2, 4)
+    )
+    per_image = {part: (for_four[part] - for_two[part]) // 2 for part in for_four}
+    outside, inputs = per_image.pop(OUTSIDE, 0), per_image.pop(INPUTS, 0)
+    return Footprint(
+        outside + sum(per_image.values()), outside + inputs, max(per_image.values(), default=0)
+    )
 
 
-def _saved(network: nn.Module, forward: Callable[[Tensor], Any], images: Tensor) -> Counter[str]:
-    sizes, place = Counter[str](), [OUTSIDE]
+def _saved_bytes(
+    network: nn.Module, forward: Callable[[Tensor], Any], images: Tensor
+) -> Counter[str]:
+    """Count the bytes that autograd saves in each block. Shared storage is counted once."""
+    sizes, current_block = Counter[str](), [OUTSIDE]
     storages: dict[int, Any] = {}
 
     def count(tensor: Tensor) -> Tensor:
         if id(storage := tensor.untyped_storage()) not in storages:
             storages[id(storage)] = storage
-            sizes[place[0]] += storage.nbytes()
+            sizes[current_block[0]] += storage.nbytes()
         return tensor.detach()
 
     def enter(name: str, _block: nn.Module, inputs: tuple[Any, ...]) -> None:
-        place[0] = name
-        sizes[INPUTS] += sum(one.nbytes for one in inputs if isinstance(one, Tensor))
+        current_block[0] = name
+        sizes[INPUTS] += sum(value.nbytes for value in inputs if isinstance(value, Tensor))
 
-    with ExitStack() as held:
+    with ExitStack() as hooks:
         for name in blocks_of(network):
             block = named_layers(network)[name]
-            held.enter_context(block.register_forward_pre_hook(partial(enter, name)))
-            held.enter_context(
-                block.register_forward_hook(lambda *_: place.__setitem__(0, OUTSIDE))
+            hooks.enter_context(block.register_forward_pre_hook(partial(enter, name)))
+            hooks.enter_context(
+                block.register_forward_hook(lambda *_: current_block.__setitem__(0, OUTSIDE))
             )
-        held.enter_context(torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor))
+        hooks.enter_context(torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor))
         with evaluation_mode(network), torch.enable_grad():
             forward(images.detach().requires_grad_().clone())
     return sizes
 
 
 def room_on(device: torch.device) -> float:
-    """The bytes of activations that the device has room for. A CPU's are not rationed here."""
+    """Return how many bytes of activations fit on the device. On a CPU, return infinity."""
     if device.type != "cuda":
         return float("inf")
     total = torch.cuda.get_device_properties(device).total_memory
@@ -72,7 +88,10 @@ def room_on(device: torch.device) -> float:
 
 @contextmanager
 def recomputing(network: nn.Module) -> Iterator[None]:
-    """A pass inside keeps only its blocks' inputs, and its backward pass runs each block again."""
+    """Turn on gradient checkpointing for each block of the network.
+
+    A forward pass then keeps only the blocks' inputs, and its backward pass runs each block again.
+    """
     layers = named_layers(network)
     blocks = [layers[name] for name in blocks_of(network) if "forward" not in vars(layers[name])]
     for block in blocks:
@@ -88,5 +107,8 @@ def recomputing(network: nn.Module) -> Iterator[None]:
 
 
 def _contexts(block: nn.Module) -> tuple[Any, Any]:
-    """A batch norm must not count its batch again when the block is recomputed."""
+    """Return the contexts for a block's first run and for its recomputation.
+
+    A batch norm must not count its batch again when the block is recomputed.
+    """
     return nullcontext(), keeping_buffers(block)

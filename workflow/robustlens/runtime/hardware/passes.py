@@ -15,22 +15,26 @@ from torch import Tensor, nn
 from robustlens.runtime.hardware.footprint import footprint, room_on
 from robustlens.runtime.hardware.replay import Recordings
 
-Function = Callable[..., tuple[Tensor, ...]]  # Its arguments and results have a row for each image.
+# Each argument and each result of such a function has one row for each image.
+Function = Callable[..., tuple[Tensor, ...]]
 
-CACHED_BYTES = 2**24  # of saved activations, for each of a CPU's threads
-CPU_IMAGES = 8, 256  # the fewest for each thread, and the most in all
-IMAGES_PER_MULTIPROCESSOR = 8  # of 32 pixels' side, so an H100 takes 1,024 and a V100 takes 512
-# The graphs, their first eager passes and the passes in float32 each keep memory of their own.
+CACHED_BYTES = 2**24  # the saved activations that one CPU thread should hold in a pass
+CPU_IMAGES = 8, 256  # the fewest images in a pass for each thread, and the most in total
+IMAGES_PER_MULTIPROCESSOR = 8  # at 32 x 32 pixels, so an H100 takes 1,024 and a V100 takes 512
+# A pass may use this share of a GPU's free memory, because the CUDA graphs, their eager warm-up
+# passes and the passes in float32 each keep memory of their own.
 SHARE_OF_THE_ROOM = 1 / 3
-HALVINGS = 4  # The smallest of a GPU's sizes is a sixteenth of the largest.
-MOST_PADDING = 0.2  # for each image. A last pass that would need more is split into smaller ones.
+HALVINGS = 4  # A GPU's smallest pass size is a sixteenth of the largest.
+# The most padding, as a share of all the images. A last pass that would need more padding is split
+# into smaller passes.
+MOST_PADDING = 0.2
 
 
 class Passes:
-    """The passes of `network`, and of its faster copies. None holds over `most_images`.
+    """Splits batches into passes for `network` and its fast copies, of at most `most_images`.
 
-    A network in training may read its batch's statistics. For it, `keeps_batches` splits a batch
-    only where memory demands that, and pads nothing.
+    A network in training mode may use the statistics of its batch. For such a network, set
+    `keeps_batches`: a batch is then split only where memory demands it, and is never padded.
     """
 
     def __init__(
@@ -42,9 +46,10 @@ class Passes:
         self._recordings = Recordings()
 
     def map(self, function: Function, *rows: Tensor, key: Hashable = None) -> tuple[Tensor, ...]:
-        """Call `function` on each pass of `rows`, whose first are the images, and join the results.
+        """Call `function` on `rows` one pass at a time, and concatenate the results.
 
-        With a `key`, a GPU replays the function that it first saw under that key.
+        The first tensor of `rows` holds the images. With a `key`, a GPU replays the function that
+        it first saw under that key from a CUDA graph.
         """
         images, results = rows[0], []
         pads = images.is_cuda and not self._keeps_batches
@@ -53,7 +58,7 @@ class Passes:
         for size in sizes(len(images), self.size(images)):
             count = min(size, len(images) - first)
             chosen: Tensor | slice = slice(first, first + size)
-            if count < size:  # The last image stands in for those that are missing.
+            if count < size:  # Pad the pass by repeating the last image.
                 positions = torch.arange(first, first + size, device=images.device)
                 chosen = positions.clamp_max(len(images) - 1)
             inputs = [tensor[chosen] for tensor in rows]
@@ -74,11 +79,11 @@ class Passes:
         return self._size
 
     def runs_at_once(self, images: Tensor, count: int) -> int:
-        """Return how many runs on `count` of these images fit into one pass together."""
+        """Return how many attack runs, each on `count` such images, fit into one pass."""
         return 1 if self._keeps_batches else max(self.size(images) // count, 1)
 
     def most_held(self, images: Tensor) -> int:
-        """Return how many images can wait for their backward pass. A CPU's are not rationed."""
+        """Return the most images that may await a backward pass at once. A CPU has no limit."""
         return self.size(images) if images.is_cuda else sys.maxsize
 
     def _best_size(self, images: Tensor) -> int:
@@ -86,21 +91,25 @@ class Passes:
             if self._keeps_batches:
                 return sys.maxsize
             threads, (fewest, most) = torch.get_num_threads(), CPU_IMAGES
-            return min(threads * max(CACHED_BYTES // self._bytes_each(images), fewest), most)
-        fitting = room_on(images.device) / self._bytes_each(images)
+            return min(threads * max(CACHED_BYTES // self._bytes_per_image(images), fewest), most)
+        fitting = room_on(images.device) / self._bytes_per_image(images)
         if self._keeps_batches:
             return int(fitting)
-        card = torch.cuda.get_device_properties(images.device)
+        gpu = torch.cuda.get_device_properties(images.device)
         side = math.sqrt(images.shape[2:].numel())
-        filling = IMAGES_PER_MULTIPROCESSOR * card.multi_processor_count * 32 / max(side, 32)
+        filling = IMAGES_PER_MULTIPROCESSOR * gpu.multi_processor_count * 32 / max(side, 32)
         return int(2 ** math.floor(math.log2(max(min(filling, SHARE_OF_THE_ROOM * fitting), 1))))
 
-    def _bytes_each(self, images: Tensor) -> int:
-        """Measure what a backward pass keeps for an image. A model without one keeps the image."""
-        kept = images[0].nbytes
+    def _bytes_per_image(self, images: Tensor) -> int:
+        """Measure the bytes that autograd saves for one image.
+
+        The result is at least the image's own size, which also serves if the model has no backward
+        pass.
+        """
+        saved_bytes = images[0].nbytes
         with suppress(RuntimeError):
-            kept = max(footprint(self._network, self._network, images).whole, kept)
-        return kept
+            saved_bytes = max(footprint(self._network, self._network, images).whole, saved_bytes)
+        return saved_bytes
 
 
 def even_sizes(count: int, full: int) -> Iterator[int]:

@@ -1,4 +1,8 @@
-"""CUDA graphs: a small network's step is thousands of tiny kernels, bound by their launches."""
+"""Records work as CUDA graphs and replays it.
+
+A small network's step is thousands of tiny kernels, so launching them takes most of its time. A
+graph launches them all at once.
+"""
 
 import gc
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -10,15 +14,15 @@ from torch import Tensor
 
 from robustlens.runtime.progress import logger
 
-WARM_UP_CALLS = 3  # compile, choose algorithms and allocate before anything is recorded
-LARGEST_GAP = 0.05  # between a replayed result and the eager one, as a share of its length
+WARM_UP_CALLS = 3  # These calls compile, choose algorithms and allocate before the recording.
+LARGEST_GAP = 0.05  # between a replayed and an eager result, relative to the eager result's norm
 
 
 class Replayed:
-    """Runs `work` once per call, from a recorded graph after the first few.
+    """Runs `work` once per call: eagerly for the first few calls, and then from a CUDA graph.
 
-    `work` must read and write the same tensors each time, and never wait for the device.
-    It shares its stream and its memory with the graph that it lies `beside`.
+    `work` must read and write the same tensors each time, and never wait for the device. If
+    `beside` is given, the two graphs share one stream and one memory pool.
     """
 
     def __init__(self, work: Callable[[], None], beside: "Replayed | None" = None) -> None:
@@ -43,7 +47,7 @@ class Replayed:
 
 
 class Recordings:
-    """Functions of tensors, each replayed from a graph of its own. All graphs share one memory."""
+    """Replays several functions, each from its own CUDA graph. The graphs share a memory pool."""
 
     def __init__(self) -> None:
         self._recordings: dict[Hashable, _Recording] = {}
@@ -51,7 +55,10 @@ class Recordings:
     def run(
         self, key: Hashable, function: Callable[..., Sequence[Tensor]], inputs: Sequence[Tensor]
     ) -> Sequence[Tensor]:
-        """Calls with the same `key` must have an equivalent function, and inputs of one shape."""
+        """Return `function(*inputs)`, replayed from the graph for `key` once that is recorded.
+
+        Calls with the same `key` must have an equivalent function, and inputs of the same shapes.
+        """
         if key not in self._recordings:
             first = next(iter(self._recordings.values()), None)
             self._recordings[key] = _Recording(function, inputs, first.replayed if first else None)
@@ -59,7 +66,10 @@ class Recordings:
 
 
 class _Recording:
-    """The first replay is compared with the eager function, and is given up if they differ."""
+    """Replays one function from a CUDA graph, on its own copies of the inputs.
+
+    The first replay is compared with an eager call. If they differ, the graph is never used again.
+    """
 
     def __init__(
         self,
@@ -67,12 +77,13 @@ class _Recording:
         inputs: Sequence[Tensor],
         beside: Replayed | None,
     ) -> None:
-        # The work refers to no owner, so that the graph leaves the GPU as soon as this is dropped.
+        # `work` does not refer to `self`. Without that reference cycle, the graph's GPU memory is
+        # freed as soon as this object is dropped.
         own_inputs, outputs = [tensor.detach().clone() for tensor in inputs], list[Tensor]()
 
         def work() -> None:
             results = function(*own_inputs)
-            # These are made in the first eager call, so no other graph can write over them.
+            # The outputs are allocated in the first eager call, so no graph can reuse their memory.
             outputs[:] = outputs or [torch.empty_like(result) for result in results]
             for output, result in zip(outputs, results, strict=True):
                 output.copy_(result)
@@ -83,8 +94,8 @@ class _Recording:
     def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         if not self._is_sound:
             return self._function(*inputs)
-        for own, given in zip(self._inputs, inputs, strict=True):
-            own.copy_(given.detach())
+        for recorded_input, new_input in zip(self._inputs, inputs, strict=True):
+            recorded_input.copy_(new_input.detach())
         with autotuning():
             self.replayed()
         if self.replayed.calls != WARM_UP_CALLS + 1:
@@ -104,7 +115,10 @@ class _Recording:
 
 @contextmanager
 def autotuning(has_fixed_shapes: bool = True) -> Iterator[None]:
-    """Inside, cuDNN times its algorithms for each new shape, unless it is to be deterministic."""
+    """Let cuDNN time its algorithms for each new shape, unless it has to be deterministic.
+
+    If `has_fixed_shapes` is false, the setting is left as it is.
+    """
     cudnn = torch.backends.cudnn
     before = cudnn.benchmark
     cudnn.benchmark = before or (has_fixed_shapes and not cudnn.deterministic)
@@ -116,7 +130,7 @@ def autotuning(has_fixed_shapes: bool = True) -> Iterator[None]:
 
 @contextmanager
 def _without_collections() -> Iterator[None]:
-    """Collecting a dead graph frees its memory, and that would abort a capture."""
+    """Pause garbage collection, since freeing a dead graph's memory would abort a capture."""
     was_enabled = gc.isenabled()
     gc.collect()
     gc.disable()

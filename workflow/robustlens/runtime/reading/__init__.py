@@ -1,1 +1,1 @@
-"""Reading any user's model, images and labels in one standard form."""
+"""Reads any user's model, images and labels into one standard form."""

@@ -1,4 +1,4 @@
-"""Any network that classifies, made to return plain float logits (N, classes) for a while."""
+"""Makes any classifier return plain float logits (N, classes) within a context."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -23,12 +23,13 @@ from robustlens.runtime.reading.labels import class_indices
 from robustlens.runtime.reading.outputs import place_of_logits, tensors_in, weights_behind
 from robustlens.runtime.reading.traits import NO_CLASSIFIER, traits_of
 
+# The torch functions that squash logits into probabilities.
 SQUASHING = ("softmax", "sigmoid", "special_softmax", "special_expit")
 
 
 @dataclass(frozen=True)
 class Task:
-    """Copies of the images and labels, as the model takes them and on its device."""
+    """A `Task` holds copies of the images and labels, in the model's format and on its device."""
 
     images: Tensor
     labels: Tensor
@@ -40,7 +41,7 @@ class Task:
 
     @property
     def is_squashed(self) -> bool:
-        """Whether the model itself returns probabilities."""
+        """Return whether the model itself returns probabilities instead of logits."""
         return bool(self.reader.undoes)
 
 
@@ -48,9 +49,11 @@ class Task:
 def classifying(
     model: nn.Module, images: Tensor, labels: Any, reader: "LogitReader | None" = None
 ) -> Iterator[Task]:
-    """Inside, the model is `measuring` and returns bare logits. Its layers keep their names.
+    """Make the model return plain logits, and yield the images and labels as a `Task`.
 
-    `reader` is that of an earlier task of this model. A copy that was made then needs it again.
+    The model runs as in `measuring`, and its layers keep their names. Pass the `reader` of an
+    earlier task of this model to use it again, as any copy of the model that was made during that
+    task requires.
     """
     check_images(images)
     device = device_of(model, images.device)
@@ -74,9 +77,10 @@ def classifying(
 
 
 def readers_in_both_modes(model: nn.Module, images: Tensor) -> dict[bool, "LogitReader"]:
-    """Find the logits in evaluation mode (False), and in the present mode of a training (True).
+    """Return a reader for evaluation mode (key False) and one for training (key True).
 
-    While it trains, a network may return auxiliary outputs too, or leave out its softmax.
+    The model must already be in the modes in which it trains. While it trains, a network may return
+    auxiliary outputs too, or leave out its softmax.
     """
     with private_random_state(images.device), keeping_buffers(model), torch.enable_grad():
         with measuring(model):
@@ -96,12 +100,17 @@ def readers_in_both_modes(model: nn.Module, images: Tensor) -> dict[bool, "Logit
 
 
 def count_classes(model: nn.Module, images: Tensor) -> int:
+    """Return the model's number of classes, by running it on the first image."""
     with classifying(model, images[:1], [0]) as task:
         return task.classes
 
 
 class _BeforeSquashing(TorchFunctionMode):
-    """Remembers the latest softmax or sigmoid. Its output has lost what float32 cannot hold."""
+    """Remembers the input and the output of the latest softmax or sigmoid.
+
+    The logits are taken from that input, because float32 probabilities have lost too much precision
+    to give them back.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -114,27 +123,29 @@ class _BeforeSquashing(TorchFunctionMode):
         return result
 
     def made(self, output: Tensor) -> bool:
-        """Whether `output` is that of the latest one, or a view of all of it."""
-        found = self._latest and self._latest[1]
+        """Return whether `output` is the latest squashing's result, or a view of all of it."""
+        squashed = self._latest and self._latest[1]
         return (
-            isinstance(found, Tensor)
-            and found.data_ptr() == output.data_ptr()
-            and (len(found), found.numel()) == (len(output), output.numel())
+            isinstance(squashed, Tensor)
+            and squashed.data_ptr() == output.data_ptr()
+            and (len(squashed), squashed.numel()) == (len(output), output.numel())
         )
 
     def undo(self, output: Tensor) -> Tensor:
+        """Return the input of the latest softmax or sigmoid, in the shape of `output`."""
         assert self._latest is not None
         return self._latest[0].reshape(output.shape)
 
 
 @dataclass(frozen=True)
 class LogitReader:
-    """How a model's output becomes bare logits (N, classes)."""
+    """A `LogitReader` turns a particular model's output into plain logits (N, classes)."""
 
-    place: int  # among `tensors_in(output)`
-    width: int  # values for each image
+    place: int  # the index of the logits in `tensors_in(output)`
+    width: int  # the number of values that the model returns for each image
     dtype: torch.dtype
-    # Probabilities are traced back through the model's own "squashing", or get a "logarithm".
+    # How probabilities become logits: "squashing" takes the input of the model's own softmax or
+    # sigmoid, and "logarithm" takes their logarithm. It is empty if the model returns logits.
     undoes: str = ""
     is_plain: bool = False  # whether the output is the logits already
     squashing: _BeforeSquashing = field(default_factory=_BeforeSquashing, compare=False)
@@ -145,7 +156,10 @@ class LogitReader:
 
     @contextmanager
     def applied_to(self, model: nn.Module, only_in: bool | None = None) -> Iterator[None]:
-        """Inside, the model returns its logits; with `only_in`, when its `training` is that."""
+        """Make the model return plain logits within this context.
+
+        If `only_in` is given, this applies only while `model.training` equals it.
+        """
         squashing = self.squashing
 
         def logits(module: nn.Module, _inputs: Any, output: Any) -> Any:
@@ -168,9 +182,10 @@ class LogitReader:
 def logit_reader(
     model: nn.Module, probe: Tensor, place: int | None = None, width: int | None = None
 ) -> LogitReader:
-    """Try the model on the two images of `probe`. This is the one place that reads a classifier.
+    """Run the model on the two images of `probe`, and work out how to read its logits.
 
-    `place` and `width` are given for a model in training mode, whose output is already known.
+    This is the one place that interprets a classifier's output. `place` and `width` are given for a
+    model in training mode, whose output is already known.
     """
     if traits_of(model).is_encoder:
         raise RobustlensError(NO_CLASSIFIER.format(traits_of(model).name or "The model"))
@@ -178,7 +193,7 @@ def logit_reader(
     with torch.enable_grad(), _BeforeSquashing() as squashing:
         try:
             output = model(probe.clone().requires_grad_(not is_known).clone())
-        except RuntimeError:  # A step in NumPy refuses a tensor that has a gradient.
+        except RuntimeError:  # A model that calls NumPy fails on a tensor that requires a gradient.
             with torch.no_grad():
                 output = model(probe.clone())
     place = place_of_logits(output, len(probe)) if place is None else place
@@ -216,6 +231,7 @@ def _log(probabilities: Tensor) -> Tensor:
 
 @torch.no_grad()
 def _check_unbounded(model: nn.Module, probe: Tensor, place: int) -> None:
+    """Refuse a single output that stays in [0, 1] on extreme inputs: it may be a probability."""
     extremes = torch.cat([probe, 100 * (probe - 0.5), 100 * (0.5 - probe)])
     scores = tensors_in(model(extremes))[place]
     if scores.min() >= 0 and scores.max() <= 1:

@@ -1,4 +1,4 @@
-"""A model's embedding of an image: what its classifier reads, or else what it returns."""
+"""Finds a model's embedding: the input of its classifier layer, or else its output."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -13,10 +13,12 @@ from robustlens.runtime.reading.traits import traits_of
 
 
 def output_and_features(model: nn.Module, images: Tensor, may_classify: bool) -> tuple[Any, Tensor]:
-    """Return the model's output, and what its classifier read.
+    """Return the model's output and its embedding, which is the input of its classifier layer.
 
-    timm names a model's classifier. For any other model it is the last of several layers with
-    weights, if that is linear or a 1x1 convolution with one output for each logit.
+    A timm model names its classifier layer. In any other model, it is the last of several layers
+    with weights, provided that this layer is linear or a 1x1 convolution, with one output for each
+    logit. If the model has no classifier layer, or `may_classify` is false, the embedding is taken
+    from its output. A known classifier is refused in that case.
     """
     named = _named_classifier(model) if may_classify else []
     calls: list[tuple[nn.Module, Any, Any]] = []
@@ -43,8 +45,9 @@ def output_and_features(model: nn.Module, images: Tensor, may_classify: bool) ->
 
 
 def _named_classifier(model: nn.Module) -> list[nn.Module]:
-    ask = getattr(model, "get_classifier", None)
-    layers = ask() if ask and type(model).__module__.startswith("timm.") else ()
+    """Return the classifier layers that a timm model names, or no layers for any other model."""
+    getter = getattr(model, "get_classifier", None)
+    layers = getter() if getter and type(model).__module__.startswith("timm.") else ()
     return list(layers) if isinstance(layers, tuple) else [layers]
 
 
@@ -53,6 +56,7 @@ def _has_own_weights(layer: nn.Module) -> bool:
 
 
 def _gives_logits(layer: nn.Module, scores: Any, output: Any, model: nn.Module) -> bool:
+    """Return whether `layer`, whose output is `scores`, looks like the model's classifier layer."""
     is_linear = isinstance(layer, nn.Linear) and scores.ndim == 2
     if not (is_linear or (isinstance(layer, nn.Conv2d) and layer.kernel_size == (1, 1))):
         return False
@@ -62,8 +66,9 @@ def _gives_logits(layer: nn.Module, scores: Any, output: Any, model: nn.Module) 
 
 
 def embedding_in(output: Any) -> Tensor:
+    """Return an encoder's pooled output if it has one, or else the first tensor of its output."""
     pooled = getattr(output, "pooler_output", None)
-    found = pooled.flatten(1) if isinstance(pooled, Tensor) else main_tensor(output)
-    if found is None:
+    embedding = pooled.flatten(1) if isinstance(pooled, Tensor) else main_tensor(output)
+    if embedding is None:
         raise RobustlensError(f"The model returns {type(output).__name__}, and no tensor.")
-    return found
+    return embedding

@@ -1,4 +1,4 @@
-"""Labels in the forms that people keep them in, as one class index for each image."""
+"""Converts labels from their common formats to one class index for each image."""
 
 from typing import Any
 
@@ -9,22 +9,26 @@ from robustlens.errors import RobustlensError
 
 
 def class_indices(labels: Any, images: int) -> NDArray[np.int64]:
-    """From whole numbers of any type, a column of them, or one-hot rows."""
+    """Return one class index for each image, and refuse labels that cannot be read that way.
+
+    `labels` may be whole numbers of any type, a column of whole numbers, or one-hot rows. `images`
+    is the number of images.
+    """
     is_tensor = hasattr(labels, "detach")
-    found = np.asarray(labels.detach().cpu().double() if is_tensor else labels)
-    if found.dtype.kind not in "biuf":
+    values = np.asarray(labels.detach().cpu().double() if is_tensor else labels)
+    if values.dtype.kind not in "biuf":
         raise RobustlensError("Labels must be class indices, not names.")
-    shape = found.shape
-    if found.ndim == 2 and found.shape[1] == 1:
-        found = found[:, 0]
-    elif found.ndim == 2 and np.isin(found, (0, 1)).all() and (found.sum(1) == 1).all():
-        found = found.argmax(1)
-    if found.shape != (images,):
+    shape = values.shape
+    if values.ndim == 2 and values.shape[1] == 1:
+        values = values[:, 0]
+    elif values.ndim == 2 and np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all():
+        values = values.argmax(1)
+    if values.shape != (images,):
         raise RobustlensError(
             f"Labels must be one class index per image: got {shape} for {images} images."
         )
-    if len(odd := found[~((found >= 0) & (found == found.round()) & (found < 2**24))]):
+    if len(invalid := values[~((values >= 0) & (values == values.round()) & (values < 2**24))]):
         raise RobustlensError(
-            f"Labels must be one class index per image, a whole number from 0: got {odd[0]:g}."
+            f"Labels must be one class index per image, a whole number from 0: got {invalid[0]:g}."
         )
-    return found.astype(np.int64)
+    return values.astype(np.int64)

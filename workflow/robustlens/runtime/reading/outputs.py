@@ -1,4 +1,4 @@
-"""The tensor that matters in whatever a module returns."""
+"""Finds the logits, or the main tensor, in whatever structure a module returns."""
 
 from collections.abc import Container, Mapping
 from typing import Any
@@ -8,11 +8,15 @@ from torch.autograd.graph import Node
 
 from robustlens.errors import RobustlensError
 
-PRODUCTS = ("Mm", "Addmm", "Bmm", "Mv", "Addmv", "Linear", "Convolution")  # as autograd names them
+# The names of autograd's nodes for matrix products and convolutions start with these words.
+PRODUCTS = ("Mm", "Addmm", "Bmm", "Mv", "Addmv", "Linear", "Convolution")
 
 
 def tensors_in(output: Any) -> list[Tensor]:
-    """In order, however deeply nested. Where one is named `logits`, it is the only one."""
+    """Return the tensors in a module's output in order, however deeply they are nested.
+
+    If a container has a tensor named `logits`, its other tensors are left out.
+    """
     if isinstance(output, Tensor):
         return [output]
     named = output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", None)
@@ -26,40 +30,44 @@ def tensors_in(output: Any) -> list[Tensor]:
 
 
 def main_tensor(output: Any) -> Tensor | None:
+    """Return the first of `tensors_in(output)`, or None if the output has no tensor."""
     return next(iter(tensors_in(output)), None)
 
 
 def place_of_logits(output: Any, images: int) -> int:
-    """Among `tensors_in(output)`, which should still have their autograd graph.
+    """Return the index of the logits in `tensors_in(output)`, for a batch of `images` images.
 
-    Features are what a linear layer turns into another output. What follows from an output without
-    such a layer, as probabilities do, adds nothing to it.
+    The tensors should still have their autograd graph, which rules out two kinds of output. An
+    output that a linear layer turns into another output holds features. An output that is computed
+    from another without a linear layer, as probabilities are, adds nothing new.
     """
     tensors = tensors_in(output)
-    rows = {place: one for place, one in enumerate(tensors) if _has_a_row_each(one, images)}
+    rows = {
+        place: tensor for place, tensor in enumerate(tensors) if _has_a_row_each(tensor, images)
+    }
     if not rows:
-        found = ", ".join(f"{one.dtype} {tuple(one.shape)}" for one in tensors)
+        returned = ", ".join(f"{tensor.dtype} {tuple(tensor.shape)}" for tensor in tensors)
         raise RobustlensError(
-            f"The model returns {found or type(output).__name__}, but this needs a classifier: "
+            f"The model returns {returned or type(output).__name__}, but this needs a classifier: "
             "logits (N, classes), alone or among other outputs."
         )
-    steps = {place: steps_to(one) for place, one in rows.items()}
+    history = {place: steps_to(tensor) for place, tensor in rows.items()}
     between = {
-        (first, later): steps[later] - steps[first]
+        (first, later): history[later] - history[first]
         for first in rows
         for later in rows
-        if rows[first].grad_fn in steps[later] - {rows[later].grad_fn}
+        if rows[first].grad_fn in history[later] - {rows[later].grad_fn}
     }
     features = {first for (first, _), nodes in between.items() if any(map(_is_product, nodes))}
     derived = {later for first, later in between if first not in features}
-    left = [place for place in rows if place not in features | derived]
-    if len(left) == 1:
-        return left[0]
-    if isinstance(output, list | tuple) and 0 in left:
-        is_narrowest = all(rows[0].numel() <= rows[place].numel() for place in left)
-        if is_narrowest or [one for one in left if _is_product(rows[one].grad_fn)] == [0]:
+    viable = [place for place in rows if place not in features | derived]
+    if len(viable) == 1:
+        return viable[0]
+    if isinstance(output, list | tuple) and 0 in viable:
+        is_narrowest = all(rows[0].numel() <= rows[place].numel() for place in viable)
+        if is_narrowest or [place for place in viable if _is_product(rows[place].grad_fn)] == [0]:
             return 0
-    shapes = " and ".join(str(tuple(rows[place].shape[1:])) for place in left)
+    shapes = " and ".join(str(tuple(rows[place].shape[1:])) for place in viable)
     raise RobustlensError(
         f"The model returns {shapes} for each image, and nothing says which are the logits. Return "
         "them alone, or in a dict under the name `logits`."
@@ -72,20 +80,20 @@ def weights_behind(tensor: Tensor) -> set[Tensor]:
 
 
 def _has_a_row_each(tensor: Tensor, images: int) -> bool:
-    """A 1x1 map is a row too."""
+    """Return whether the tensor has one row of floats for each image. A 1x1 map counts as a row."""
     is_row = sum(side > 1 for side in tensor.shape[1:]) <= 1
     return tensor.is_floating_point() and tensor.shape[:1] == (images,) and is_row
 
 
 def steps_to(tensor: Tensor, ends: Container[Node | None] = ()) -> set[Node]:
-    """The operations that a tensor was computed by, back to any of `ends`."""
-    found: set[Node] = set()
+    """Return the autograd nodes that computed `tensor`, going no further back than `ends`."""
+    visited: set[Node] = set()
     waiting = [tensor.grad_fn]
     while waiting:
-        if (node := waiting.pop()) and node not in found:
-            found.add(node)
+        if (node := waiting.pop()) and node not in visited:
+            visited.add(node)
             waiting += [earlier for earlier, _ in node.next_functions if node not in ends]
-    return found
+    return visited
 
 
 def _is_product(node: Node | None) -> bool:

@@ -1,4 +1,4 @@
-"""What a model says of itself: its name, how its images are cropped, and what its outputs mean."""
+"""Attaches facts to a model: its name, how its images are cropped, and what its outputs mean."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ NO_CLASSIFIER = (
 
 @dataclass(frozen=True)
 class Cropping:
-    """A library's own resizing, from a PIL image to bytes (height, width, 3)."""
+    """A `Cropping` is a library's own resizing of a PIL image to bytes (height, width, 3)."""
 
     shape: tuple[int, int]  # the height and the width
     apply: Callable[[Any], Any]
@@ -21,16 +21,19 @@ class Cropping:
 
 @dataclass(frozen=True)
 class Traits:
-    """Each of `classes` is an output's names: its WordNet id if it has one, and then its label."""
+    """`Traits` are the facts that are known about a model beyond its layers and weights.
+
+    `classes` has the names of each output: its WordNet id if it has one, and then its label.
+    """
 
     name: str = ""
     revision: str = ""
     cropping: Cropping | None = None
     classes: tuple[tuple[str, ...], ...] = ()
     is_encoder: bool = False
-    is_classifier: bool = False  # A model that says nothing of itself is neither.
-    logits: str = ""  # which of them compete, in words, if there was a choice
-    new_head: tuple[str, ...] = ()  # the classes of a last layer that it got for a training
+    is_classifier: bool = False  # A model of unknown kind is neither an encoder nor a classifier.
+    logits: str = ""  # which logits compete, if there was a choice, such as "10 of 1,000"
+    new_head: tuple[str, ...] = ()  # the classes of a new last layer that was added for training
 
     @property
     def title(self) -> str:
@@ -38,8 +41,10 @@ class Traits:
 
 
 def traits_of(model: Any) -> Traits:
+    """Return the traits that are attached to the model, or empty traits if there are none."""
     return getattr(model, ATTRIBUTE, None) or Traits()
 
 
 def set_traits(model: Any, traits: Traits) -> None:
+    """Attach the traits to the model, as an attribute."""
     setattr(model, ATTRIBUTE, traits)
