@@ -1,8 +1,8 @@
-"""Layer outputs: capturing, reducing and storing them. This file does not import torch."""
+"""Captures, reduces and stores the outputs of layers. This file does not import torch."""
 
 AUTO = "auto"
 POOLS = AUTO, "flatten", "mean", "cls", "unit-tokens"
 
-# These choose layers by their role. No module's name starts with a colon.
+# These selectors choose layers by their role. The colon sets them apart from the names of modules.
 LEAVES, BLOCKS, OUTPUT, FEATURES = ":leaves", ":blocks", ":output", ":features"
 BLOCKS_IF_LARGE = ":auto"

@@ -1,7 +1,7 @@
-"""Every tap of one side against every tap of another.
+"""Compares every tap (layer output) of one side with every tap of the other side.
 
-This is the one computation behind `robustlens.compare`, the command and the stage. They differ in
-their `Sides`: networks that run as they are read (live.py), or stores.
+`robustlens.compare`, the command and the pipeline stage all use this computation. They differ only
+in their `Sides`, which either run the networks on demand (live.py) or read stores.
 """
 
 import json
@@ -27,23 +27,35 @@ SMALLEST_QUARTER = 128  # images
 
 
 class Sides(Protocol):
-    @property
-    def images(self) -> int: ...
+    """Supplies the activations of both sides of a comparison, in the form that a measure needs."""
 
     @property
-    def passes(self) -> int: ...
+    def images(self) -> int:
+        """Return the number of images."""
+
+    @property
+    def passes(self) -> int:
+        """Return how many times the batches go over all the images."""
 
     def triangles(self) -> Iterable[tuple[Floats, Floats, Labels]]:
-        """For each batch, a row for each tap of the left and of the right side, and the labels."""
+        """Yield each batch's left Gram triangles, right Gram triangles and labels.
+
+        Each side's array has a row for each of its taps.
+        """
 
     def features(self) -> Sequence[Iterable[Floats]]:
-        """For each side, each tap's (images, features). Two equal sides come as one."""
+        """Return each side's activations, as an array (images, features) for each tap.
+
+        If a side is compared with itself, it is returned only once.
+        """
 
     def geometries(self) -> Sequence[Sequence[Geometry]]:
-        """The same, as Gram matrices of all images."""
+        """Return the taps as `features` does, but each as the Gram matrix of all images."""
 
 
 class Compared(NamedTuple):
+    """Holds a matrix of similarities with its sampling error, and any shuffled baseline."""
+
     similarity: Uncertain
     baseline: Floats | None = None
 
@@ -51,6 +63,11 @@ class Compared(NamedTuple):
 def compare_sides(
     sides: Sides, measure: Measure, with_baseline: bool = False, with_error: bool = True
 ) -> Compared:
+    """Score every left tap against every right tap.
+
+    `with_error` also estimates the sampling error where the measure allows it: by a jackknife over
+    batches, or else from the spread between four quarters of the images.
+    """
     if isinstance(measure, OverBatches):
         return Compared(_over_batches(sides, measure, with_error))
     left, right = _prepared(sides, measure, slice(None))
@@ -65,6 +82,7 @@ def compare_sides(
 
 
 def _over_batches(sides: Sides, measure: OverBatches, with_error: bool) -> Uncertain:
+    """Sum a measure over batches, and estimate its error by leaving out each batch in turn."""
     terms = starmap(measure.terms, sides.triangles())
     if not with_error:
         return Uncertain.unknown(measure.scores(*summed(terms)))
@@ -77,6 +95,7 @@ def _over_batches(sides: Sides, measure: OverBatches, with_error: bool) -> Uncer
 
 
 def _prepared(sides: Sides, measure: OverFeatures, images: slice) -> tuple[Any, Any]:
+    """Return the left and the right taps, prepared for `measure`."""
     prepared = (
         sides.geometries()
         if isinstance(measure, OverGrams)
@@ -86,12 +105,19 @@ def _prepared(sides: Sides, measure: OverFeatures, images: slice) -> tuple[Any, 
 
 
 class StoredSides:
-    """A side's taps are those of its stores in turn. One list given twice is read once."""
+    """Reads the `Sides` of a comparison from stores.
+
+    A side's taps are those of each of its stores in turn. If `left` and `right` are the same list,
+    it is read only once.
+    """
 
     def __init__(
         self, left: Sequence[Store], right: Sequence[Store], same_pixels: bool = True
     ) -> None:
-        """Unless `same_pixels`, each model has cropped the same images in its own way."""
+        """Check that all stores hold the same images, in the same batches.
+
+        Pass `same_pixels=False` if each model has cropped those images in its own way.
+        """
         self._sides, self._first = [left] if right is left else [left, right], left[0]
         for store in chain(left[1:], right):
             self._first.require_same_samples(store, same_pixels)
@@ -100,7 +126,9 @@ class StoredSides:
 
     def triangles(self) -> Iterator[tuple[Floats, Floats, Labels]]:
         for batch, positions in enumerate(self._first.batches):
-            rows = [np.concatenate([one.triangles(batch) for one in side]) for side in self._sides]
+            rows = [
+                np.concatenate([store.triangles(batch) for store in side]) for side in self._sides
+            ]
             yield rows[0], rows[-1], self._first.labels[positions]
 
     def features(self) -> list[Iterable[Floats]]:
@@ -113,17 +141,18 @@ class StoredSides:
 def stored_sides(
     left: Sequence[Store], right: Sequence[Store], specs: Sequence[Extraction]
 ) -> StoredSides:
-    datasets = [one.model.dataset for one in specs]
+    """Return the two sides. Their pixels may differ if `specs` use crops of the same images."""
+    datasets = [spec.model.dataset for spec in specs]
     is_recropped = (
-        len({one.pictures for one in datasets}) == 1 < len({one.path for one in datasets})
+        len({data.pictures for data in datasets}) == 1 < len({data.path for data in datasets})
     )
     return StoredSides(left, right, same_pixels=not is_recropped)
 
 
 def read_representations(spec: ModelComparison) -> tuple[Representations, tuple[str, ...]]:
-    """And how each was pooled."""
+    """Read one layer of each model from its store, and return the layers and their poolings."""
     with ExitStack() as files:
-        stores = [Store(files.enter_context(open_hdf5(one.path))) for one in spec.stores]
+        stores = [Store(files.enter_context(open_hdf5(store.path))) for store in spec.stores]
         for store, origin in zip(stores, spec.stores, strict=True):
             if store.taps[1:]:
                 raise RobustlensError(
@@ -135,5 +164,5 @@ def read_representations(spec: ModelComparison) -> tuple[Representations, tuple[
             MEASURES[spec.metric],
         )
         measure = kind.make(**json.loads(spec.settings))
-        found = Representations.of(kind, measure, list(features), stores[0].labels)
-    return found, tuple(kind.pooling(store.pool) for store in stores)
+        representations = Representations.of(kind, measure, list(features), stores[0].labels)
+    return representations, tuple(kind.pooling(store.pool) for store in stores)

@@ -1,4 +1,4 @@
-"""From a network and its images into a store, a batch at a time."""
+"""Runs a network on its images, and writes the layers' outputs to a store a batch at a time."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,7 @@ def extract(
 ) -> None:
     """Store each tap's Gram triangles and, if asked, its "raw" or "pooled" `activations`.
 
-    A thread copies and writes each batch while the network runs on the next.
+    A background thread copies and writes each batch while the network runs on the next batch.
     """
     reductions = {"gram": gram_triangle} | ({"moments": moments} if with_moments else {})
     reductions |= {"features": FEATURES[activations]} if activations else {}
@@ -34,13 +34,13 @@ def extract(
         return reduced | {"gram": reduced["gram"].float()}  # as the store holds it
 
     def write(number: int, fetch: Callable[[], Mapping[tuple[str, str], Floats]]) -> None:
-        kept: dict[str, dict[str, Floats]] = {part: {} for part in reductions}
+        arrays_by_part: dict[str, dict[str, Floats]] = {part: {} for part in reductions}
         for (part, layer), array in fetch().items():
-            kept[part][layer] = array
-        writer.add_triangles(epoch, number, kept["gram"])
-        writer.add_features(epoch, number, kept.get("features", {}))
+            arrays_by_part[part][layer] = array
+        writer.add_triangles(epoch, number, arrays_by_part["gram"])
+        writer.add_features(epoch, number, arrays_by_part.get("features", {}))
         if with_moments:
-            writer.add_moments(epoch, number, list(kept["moments"].values()))
+            writer.add_moments(epoch, number, list(arrays_by_part["moments"].values()))
         on_batch()
 
     tapped, writing = Taps(network, layers, writer.pool), None

@@ -1,4 +1,4 @@
-"""The two sides of a comparison, from networks that run as their batches are read."""
+"""Supplies the two sides of a comparison by running the networks as each batch is needed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -21,28 +21,34 @@ from robustlens.similarity.gram import Floats
 
 
 class Side:
-    """`names` are those of its taps, once it has run."""
+    """Holds one network of a comparison, and the layers that are tapped in it.
+
+    `names` lists its taps once the network has run.
+    """
 
     def __init__(self, network: nn.Module, layers: Layers, pool: str = "flatten") -> None:
         self._taps, self.pool = Taps(network, layers, pool), pool
         self.names: tuple[str, ...] = ()
 
     def taps(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> list[Reduced]:
-        found = self._taps(images, reduce)
-        self.names = self.names or tuple(found)
-        if tuple(found) != self.names:
+        """Run the network on a batch, and return each tap's output after `reduce`."""
+        outputs = self._taps(images, reduce)
+        self.names = self.names or tuple(outputs)
+        if tuple(outputs) != self.names:
             raise RobustlensError(
                 "The network calls different layers for different batches. "
                 "List the ones that it always calls in `layers`."
             )
-        return list(found.values())
+        return list(outputs.values())
 
 
 @dataclass(frozen=True)
 class LiveSides:
-    """One side is compared with itself, and one source serves both sides.
+    """Provides the `Sides` of a comparison (see cross.py) by running networks on images.
 
-    `kept` names the reduction of a tap's features, if the measure needs them.
+    If `sides` has a single entry, that side is compared with itself. If `sources` has a single
+    entry, both sides see its images. `kept` is "raw" or "pooled" if the measure needs activations,
+    and says which kind.
     """
 
     sides: Sequence[Side]
@@ -70,28 +76,35 @@ class LiveSides:
         return sum(map(len, self.batches)) // self.images
 
     def triangles(self) -> Iterator[tuple[Floats, Floats, Labels]]:
+        """Yield each batch's left Gram triangles, right Gram triangles and labels."""
         for taps, labels in self._run(gram_triangle):
             rows = [torch.stack(side).cpu().numpy() for side in taps]
             yield rows[0], rows[-1], labels
 
     def features(self) -> Sequence[Iterable[Floats]]:
+        """Return each side's activations, as an array (images, features) for each tap."""
         sides: list[list[Floats]] = []
         for rows, (taps, _) in zip(
             self.batches, self._run(FEATURES[self.kept or "raw"]), strict=True
         ):
-            sides = sides or self._room_for(taps)
+            sides = sides or self._allocate(taps)
             for whole, part in zip(chain(*sides), chain(*taps), strict=True):
                 whole[rows] = part.cpu().numpy()
         return sides
 
     def geometries(self) -> Sequence[Sequence[Geometry]]:
-        """With several batches, all activations must be held until the last."""
+        """Return the Gram matrix of all images for each tap of each side.
+
+        If there are several batches, all activations must be held in memory until the last batch
+        has run.
+        """
         if len(self.batches) > 1:
             return [list(map(Geometry.of, side)) for side in self.features()]
         ((sides, _),) = self._run(geometry)
         return sides
 
-    def _room_for(self, taps: list[list[Tensor]]) -> list[list[Floats]]:
+    def _allocate(self, taps: list[list[Tensor]]) -> list[list[Floats]]:
+        """Allocate an array for all images for each tap, as wide as the tap is in this batch."""
         require_memory(
             self.images * sum(part[0].nbytes for part in chain(*taps)),
             f"The activations of {self.images:,} images",
@@ -105,6 +118,7 @@ class LiveSides:
     def _run(
         self, reduce: Callable[[Tensor], Reduced]
     ) -> Iterator[tuple[list[list[Reduced]], Labels]]:
+        """Yield each batch's reduced taps for every side, with the batch's labels."""
         for read in zip(*(source.batches(self.batches) for source in self.sources), strict=True):
             (first, labels), (second, _) = read[0], read[-1]
             inputs = zip(self.sides, (first, second), strict=False)

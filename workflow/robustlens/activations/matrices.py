@@ -1,4 +1,4 @@
-"""Stored similarity matrices, with the store, epoch and layer of each row and column."""
+"""Writes and reads similarity matrices, with the store, epoch and layer of each row and column."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,15 +19,17 @@ Axis = dict[str, NDArray[np.generic]]  # "member", "epoch" and "layer", one entr
 
 @dataclass(frozen=True)
 class Matrix:
+    """Holds a stored similarity matrix, its sampling error, and the tap of each row and column."""
+
     values: Floats
     rows: Axis
     columns: Axis
     metric: str
     images: int
-    deviations: Floats  # with `freedom`, as in similarity/uncertainty.py
+    deviations: Floats  # This and `freedom` give the error, as in similarity/uncertainty.py.
     freedom: int
     baseline: Floats | None = None
-    pools: tuple[str, ...] = ()  # of the rows' stores, and then of the columns'
+    pools: tuple[str, ...] = ()  # the pooling of each store: first the rows', then the columns'
 
 
 def write_matrix(
@@ -38,6 +40,7 @@ def write_matrix(
     metric: str,
     baseline: Floats | None = None,
 ) -> None:
+    """Write the similarities of the taps of `left` (rows) to the taps of `right` (columns)."""
     file.update({} if baseline is None else {"baseline": baseline})
     file.attrs["pools"] = [MEASURES[metric].pooling(store.pool) for store in (*left, *right)]
     file.update(values=found.value, deviations=found.deviations.astype(np.float32))
@@ -50,6 +53,7 @@ def write_matrix(
 
 
 def read_matrix(path: Path) -> Matrix:
+    """Read a matrix that `write_matrix` wrote."""
     with open_hdf5(path) as file:
         rows, columns = (
             {

@@ -1,4 +1,4 @@
-"""What stands for an image where a layer gives a feature map or a sequence of tokens."""
+"""Pools a layer's feature map, or its sequence of tokens, into the representation of an image."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -15,22 +15,28 @@ from robustlens.runtime.reading.outputs import tensors_in
 
 
 def chosen_pool(network: nn.Module, pool: str, averages: bool = False) -> str:
-    """By its known name. `averages` says that the measure takes the mean over space anyway."""
+    """Check the name `pool`, and replace "auto" with the pooling that suits this network.
+
+    `averages` says that the measure takes the mean over space anyway.
+    """
     pool, modules = known_name("pool", pool, POOLS), list(network.modules())
-    # timm says so itself. Its models may start with other constant tokens, such as registers.
-    if pool == "cls" and any(getattr(one, "has_class_token", True) is False for one in modules):
+    # timm's models declare whether they have a class token. Probing could mistake their other
+    # constant tokens, such as registers, for a class token.
+    if pool == "cls" and any(
+        getattr(module, "has_class_token", True) is False for module in modules
+    ):
         raise RobustlensError("This transformer has no class token. Use pool='mean'.")
     if averages:
         return "flatten" if pool == AUTO else pool
-    is_transformer = any("attention" in type(one).__name__.lower() for one in modules)
+    is_transformer = any("attention" in type(module).__name__.lower() for module in modules)
     return pool if pool != AUTO else "unit-tokens" if is_transformer else "flatten"
 
 
 @torch.no_grad()
 def lengths_with_a_class_token(network: nn.Module, images: Tensor) -> set[int]:
-    """Find the lengths of the sequences that start with a class token.
+    """Return the lengths of the network's token sequences that start with a class token.
 
-    Such a token enters its sequence as the same vector for every image, which no patch does.
+    A class token enters its sequence as the same vector for every image, which no patch does.
     """
     lengths, noise = set(), torch.rand(images[:1].shape, generator=torch.Generator().manual_seed(0))
 
@@ -49,7 +55,11 @@ def lengths_with_a_class_token(network: nn.Module, images: Tensor) -> set[int]:
 
 
 def pooled_by(pool: str, output: Tensor) -> Tensor:
-    """`output` is a vector, tokens (N, L, C) or a map (N, C, H, W). A map has no class token."""
+    """Apply the pooling named `pool` to a layer's output.
+
+    `output` holds vectors (N, C), tokens (N, L, C) or maps (N, C, H, W). A map has no class token,
+    so "cls" takes its mean.
+    """
     if pool == "flatten" or output.ndim not in (3, 4):
         return output
     output = output if output.element_size() >= 4 else output.float()

@@ -1,6 +1,7 @@
-"""What is kept of a layer's output.
+"""Reduces a layer's output to what is kept of it: a Gram triangle, moments or features.
 
-Each is a tensor of its own, and none but `raw` leaves the device or waits for it.
+No result shares memory with the layer's output. Only `raw` and `geometry` copy their result to the
+host. The other reductions stay on the device, and do not wait for it.
 """
 
 from functools import lru_cache
@@ -12,11 +13,18 @@ from robustlens.runtime.hardware.devices import on_host
 from robustlens.similarity.geometry import Geometry, Moments
 from robustlens.similarity.gram import CHUNK, constant_below
 
-ANCHOR_ROWS = 16  # their mean is near enough to the batch's that float32 loses no digit
-BANDS = 4  # of rows; only what lies on or below each one's diagonal block is multiplied
+# The mean of this many rows is subtracted before multiplying. It is near enough to the mean of the
+# whole batch that float32 loses no digit.
+ANCHOR_ROWS = 16
+# The symmetric Gram matrix is computed in this many bands, each from its diagonal block downwards.
+BANDS = 4
 
 
 def gram_triangle(output: Tensor) -> Tensor:
+    """Return the batch's centred Gram matrix as a triangle (see similarity/gram.py), in float64.
+
+    The triangle is all zero if the output is constant to within rounding.
+    """
     if output.ndim == 4 and not output.is_contiguous():
         output = output.permute(0, 2, 3, 1)  # column order is immaterial, and this spares a copy
     features = _at_least_float32(output).reshape(len(output), -1)
@@ -40,28 +48,35 @@ def gram_triangle(output: Tensor) -> Tensor:
 
 @lru_cache(maxsize=2)  # Batches come in two sizes at most.
 def _triangle_positions(count: int, device: torch.device) -> Tensor:
-    """Return where a flat matrix holds its diagonal, and then what lies above that by rows."""
+    """Return the indices in a flattened matrix of its diagonal, and then of its upper triangle."""
     rows, columns = torch.triu_indices(count, count, 1, device=device)
     return torch.cat([torch.arange(count, device=device) * (count + 1), rows * count + columns])
 
 
 def _products(rows: Tensor, columns: Tensor) -> Tensor:
-    """torch would choose MKL, which leaves AMD's AVX-512 unused. oneDNN is twice as fast."""
+    """Return `rows @ columns.T`, through oneDNN on a CPU with AVX-512.
+
+    torch would choose MKL, which leaves AMD's AVX-512 unused. oneDNN is twice as fast.
+    """
     has_avx512 = rows.is_cpu and torch.backends.cpu.get_cpu_capability() == "AVX512"
     if has_avx512 and rows.dtype == torch.float32 and torch.backends.mkldnn.is_available():
-        # What torch.compile calls. The public way, `to_mkldnn`, copies both and costs a fifth more.
+        # torch.compile calls this private operator too. The public way, `to_mkldnn`, copies both
+        # operands and costs a fifth more.
         product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, columns, None, "none", [], "")
         return product
     return rows @ columns.T
 
 
 def raw(output: Tensor) -> Tensor:
-    """(N, C * H * W). It goes to the host at once, since a GPU could not hold every layer's."""
+    """Return the output flattened to (N, C * H * W), on the CPU.
+
+    It is copied there at once, since a GPU could not hold the outputs of all layers.
+    """
     return _at_least_float32(output).reshape(len(output), -1).to("cpu", copy=True)
 
 
 def pooled(output: Tensor) -> Tensor:
-    """(N, C): the mean of a feature map (N, C, H, W) over space, or of tokens (N, L, C)."""
+    """Return the mean (N, C) of a feature map (N, C, H, W) over space, or of tokens (N, L, C)."""
     axes = {4: (2, 3), 3: (1,)}.get(output.ndim)
     features = _at_least_float32(output)
     return features.mean(axes) if axes else features.reshape(len(output), -1).clone()
@@ -72,7 +87,10 @@ def _at_least_float32(output: Tensor) -> Tensor:
 
 
 def moments(output: Tensor) -> Tensor:
-    """The fields of `geometry.Moments` in a row. A chunk at a time is raised to float64."""
+    """Return the fields of `geometry.Moments`, packed in one row.
+
+    The features are converted to float64 a chunk at a time, to save memory.
+    """
     features = output.detach().reshape(len(output), -1)
     along, sums, square = features.new_zeros((3, len(features)), dtype=torch.float64)
     for chunk in map(Tensor.double, features.split(CHUNK, dim=1)):
@@ -86,6 +104,7 @@ def moments(output: Tensor) -> Tensor:
 
 
 def geometry(output: Tensor) -> Geometry:
+    """Return the batch's `Geometry`, which holds its Gram triangle and moments on the host."""
     rounding = torch.finfo(_at_least_float32(output[:1]).dtype).eps
     triangle, packed = on_host({"gram": gram_triangle(output), "moments": moments(output)}).values()
     return Geometry(triangle, Moments.unpacked(packed), rounding)

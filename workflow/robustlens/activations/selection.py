@@ -1,4 +1,4 @@
-"""Which modules of a network are tapped: chosen by name, glob or type."""
+"""Chooses which modules of a network are tapped, by name, glob pattern or type."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -14,47 +14,59 @@ from robustlens.runtime.reading.layout import blocks_of, is_leaf, named_layers
 Selector = str | type[nn.Module]
 Layers = Sequence[Selector] | None
 
-LARGE = 10**7  # weights; a ResNet-18 has a few more
+LARGE = 10**7  # A network with this many weights is large. A ResNet-18 has slightly more.
 
 
 def resolved(network: nn.Module, layers: Layers) -> Layers:
-    """With the names of the leaves or the blocks in place of a selector that stands for them."""
+    """Replace the selectors that stand for all leaves or all blocks with those modules' names.
+
+    The result is None if the choice comes to just the leaves, which is what None stands for.
+    """
     if layers is None or not {LEAVES, BLOCKS, BLOCKS_IF_LARGE} & {*layers}:
         return layers
     blocks = blocks_of(network)
     is_large = not is_ours(network) and sum(map(torch.numel, network.parameters())) >= LARGE
     if BLOCKS in layers and not blocks:
         raise RobustlensError("This network has no numbered blocks. Choose its layers by name.")
-    usual = BLOCKS if is_large and blocks else LEAVES
-    if (layers := [usual if one == BLOCKS_IF_LARGE else one for one in layers]) == [LEAVES]:
+    auto = BLOCKS if is_large and blocks else LEAVES
+    if (layers := [auto if layer == BLOCKS_IF_LARGE else layer for layer in layers]) == [LEAVES]:
         return None
     groups: dict[Selector, list[str]] = {BLOCKS: blocks, LEAVES: [*chosen_modules(network, None)]}
     return [name for selector in layers for name in groups.get(selector, [selector])]
 
 
 def chosen_modules(network: nn.Module, layers: Layers) -> dict[str, nn.Module]:
-    """None chooses every module that does its own work, and has no children to do it."""
+    """Return the modules that `layers` selects, by name.
+
+    None selects the leaves: the modules that do their own work, and call no children to do it.
+    """
     modules = {
         name: module
         for name, module in named_layers(network).items()
-        if name and "parametrizations" not in name.split(".")  # these yield weights
+        if name and "parametrizations" not in name.split(".")  # These compute weights.
     } or {"output": named_layers(network)[""]}
     if layers is None:
         return {name: module for name, module in modules.items() if is_leaf(module)}
     chosen: dict[str, nn.Module] = {}
     for selector in layers:
         any_call = selector.partition("#")[0] if isinstance(selector, str) else selector
-        found = {name: one for name, one in modules.items() if selects(any_call, name, one)}
-        if not found:
+        matching = {
+            name: module for name, module in modules.items() if selects(any_call, name, module)
+        }
+        if not matching:
             kinds = dict.fromkeys(type(module).__name__ for module in modules.values())
             known = [*modules, *kinds] if isinstance(selector, str) else kinds
             raise unknown_name("layer", selector_name(selector), known)
-        chosen |= found
+        chosen |= matching
     return chosen
 
 
 def selects(selector: Selector, label: str, module: nn.Module) -> bool:
-    """A name without "#" covers every call of its module. Text may also be the name of a type."""
+    """Return whether `selector` matches the call of `module` that is named `label`.
+
+    A name without "#" matches every call of its module. A string may also be a glob pattern, or the
+    name of a module's type.
+    """
     if not isinstance(selector, str):
         return isinstance(module, selector)
     names = label, label if "#" in label else f"{label}#1", label.partition("#")[0]
@@ -64,4 +76,5 @@ def selects(selector: Selector, label: str, module: nn.Module) -> bool:
 
 
 def selector_name(selector: Selector) -> str:
+    """Return a selector as text, for use in messages."""
     return selector if isinstance(selector, str) else selector.__name__

@@ -1,4 +1,7 @@
-"""The activation store: one HDF5 file, laid out as docs/formats.md describes. Needs no torch."""
+"""Writes and reads activation stores, without torch.
+
+A store is one HDF5 file, laid out as docs/formats.md describes.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -17,12 +20,14 @@ FINAL = -1  # the "epoch" of final weights
 
 @dataclass(frozen=True)
 class Tap:
+    """Identifies one layer's output in a store, at one epoch of training."""
+
     epoch: int
     layer: str
 
 
 class StoreWriter:
-    """Takes one batch of one snapshot at a time, so memory does not grow with the images."""
+    """Writes a store, one batch of one snapshot at a time, so that memory use stays constant."""
 
     def __init__(
         self,
@@ -42,6 +47,7 @@ class StoreWriter:
             file[f"batches/{number}/positions"] = positions
 
     def add_triangles(self, epoch: int, batch: int, triangles: Mapping[str, Floats]) -> None:
+        """Store each layer's Gram triangle for one batch at one epoch."""
         if "layers" not in self._file:
             self._file["layers"] = list(triangles)
         rows = np.stack(list(triangles.values()))
@@ -50,11 +56,13 @@ class StoreWriter:
         stored[self._epochs.index(epoch)] = rows
 
     def add_moments(self, epoch: int, batch: int, moments: Sequence[Floats]) -> None:
+        """Store each layer's packed `Moments` for one batch at one epoch."""
         shape = len(self._epochs), len(moments), len(moments[0])
         stored = self._file.require_dataset(f"batches/{batch}/moments", shape, np.float64)
         stored[self._epochs.index(epoch)] = moments
 
     def add_features(self, epoch: int, batch: int, features: Mapping[str, Floats]) -> None:
+        """Store each layer's activations for one batch at one epoch."""
         for layer, rows in features.items():
             shape = len(self._epochs), len(self._file["ids"]), rows.shape[1]
             stored = self._file.require_dataset(f"activations/{layer}", shape, np.float32)
@@ -62,7 +70,7 @@ class StoreWriter:
 
 
 class Store:
-    """An open store, narrowed to `layers` if they are given."""
+    """Reads an open store, restricted to `layers` if they are given."""
 
     def __init__(self, file: h5py.File, layers: Sequence[str] | None = None) -> None:
         self._file = file
@@ -78,12 +86,12 @@ class Store:
         self.batches: list[NDArray[np.int64]] = [group["positions"][:] for group in groups]
 
     def triangles(self, batch: int) -> Floats:
-        """One row for each of `taps`."""
+        """Return the Gram triangles of one batch, with a row for each of `taps`."""
         rows: Floats = self._file[f"batches/{batch}/gram"][:, self._rows]
         return rows.reshape(len(self.taps), -1)
 
     def geometries(self) -> Iterator[Geometry]:
-        """For each of `taps` in turn. They have moments only if those were extracted."""
+        """Yield the `Geometry` of each of `taps`. It has moments only if they were extracted."""
         if len(self.batches[0]) < len(self.labels):
             raise RobustlensError(
                 f"{self._file.filename} holds its images in several batches, and this measure "
@@ -95,7 +103,7 @@ class Store:
             yield Geometry(triangle, moments, float(np.finfo(np.float32).eps))
 
     def features(self) -> Iterator[Floats]:
-        """(images, features) for each of `taps` in turn."""
+        """Yield the activations (images, features) of each of `taps`."""
         if "activations" not in self._file:
             raise RobustlensError(
                 f"{self._file.filename} holds Gram matrices only. Extract its activations too."
@@ -104,16 +112,20 @@ class Store:
             yield self._file[f"activations/{tap.layer}"][self._epochs.index(tap.epoch)]
 
     def require_same_samples(self, other: "Store", same_pixels: bool = True) -> None:
-        mine, theirs = self._file, other._file
-        if same_pixels and mine.attrs["dataset_checksum"] != theirs.attrs["dataset_checksum"]:
+        """Raise an error unless both stores hold the same images in the same batches.
+
+        The checksums of their datasets are compared only with `same_pixels`.
+        """
+        file, other_file = self._file, other._file
+        if same_pixels and file.attrs["dataset_checksum"] != other_file.attrs["dataset_checksum"]:
             difference = "datasets"
-        elif not np.array_equal(mine["ids"], theirs["ids"]):
-            difference = f"images ({len(mine['ids'])} and {len(theirs['ids'])} of them)"
+        elif not np.array_equal(file["ids"], other_file["ids"]):
+            difference = f"images ({len(file['ids'])} and {len(other_file['ids'])} of them)"
         elif [rows.tolist() for rows in self.batches] != [rows.tolist() for rows in other.batches]:
             difference = "batches"
         else:
             return
         raise RobustlensError(
-            f"{mine.filename} and {theirs.filename} hold different {difference}. "
+            f"{file.filename} and {other_file.filename} hold different {difference}. "
             "Extract both with the same dataset, image count, batch size and seed."
         )

@@ -1,4 +1,7 @@
-"""A tap is the output of one call of a module. A second call of `relu` is named `relu#2`."""
+"""Captures the outputs of a network's layers with forward hooks.
+
+A tap is the output of one call of a module. The second call of `relu` is named `relu#2`.
+"""
 
 import warnings
 from collections import Counter
@@ -35,26 +38,32 @@ Reduced = TypeVar("Reduced")
 
 
 class Taps:
-    """The chosen layers of a network. The first batch shows how their outputs are laid out."""
+    """Captures the outputs of a network's chosen layers.
+
+    The layout of each output, such as which axis runs over the images, is learnt on the first
+    batch.
+    """
 
     def __init__(self, network: nn.Module, layers: Layers, pool: str = "flatten") -> None:
         self._network, self._layers, self.pool = network, resolved(network, layers), pool
         self._channels_in: int | None = None
-        self._image_axes: dict[str, int | None] = {}  # of those that are not plainly the first
+        # The axis of each tap that runs over the images. The default is 0; None drops the tap.
+        self._image_axes: dict[str, int | None] = {}
         self._channel_axes: dict[str, int] = {}
-        self._reader: LogitReader | None = None  # of the logits, if they are asked for
+        self._reader: LogitReader | None = None  # extracts the logits, if they are asked for
 
     def __call__(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
-        """`reduce` of each output, in execution order, from one pass in evaluation mode.
+        """Run one pass in evaluation mode, and return `reduce` of each tap, in execution order.
 
-        `reduce` gets one row per image: a vector, tokens (N, L, C) or a map (N, C, H, W). It runs
-        at once, before an in-place ReLU can overwrite its argument, and must not keep that tensor.
+        `reduce` gets one row per image: vectors, tokens (N, L, C) or maps (N, C, H, W). It runs at
+        once, before an in-place ReLU can overwrite its argument, and must not keep that tensor.
         """
         if self._channels_in is None and not is_plain(self._network):
             self._learn_layout(as_taken(self._network, images))
         return self._read(images, lambda output: reduce(pooled_by(self.pool, output)))
 
     def _read(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
+        """Run the network, and reduce each tap after moving its axes into the usual order."""
         if self._channels_in == 1 and images.ndim == 4 and images.shape[1] == 3:
             images = as_taken(self._network, images)
         taps: dict[str, Reduced] = {}
@@ -69,18 +78,19 @@ class Taps:
         return taps
 
     def _learn_layout(self, images: Tensor) -> None:
+        """Probe the network for each tap's image and channel axes, and drop unusable taps."""
         self._channels_in = images.shape[1] if images.ndim == 4 else 0
         if OUTPUT in (self._layers or ()):
-            # What is no classifier has no logits, and its output is taken as it is.
+            # A network that is not a classifier has no logits, so its output is taken as it is.
             with suppress(RobustlensError), measuring(self._network):
                 reader = logit_reader(self._network, as_input(self._network, images[[0, -1]]))
                 self._reader = reader if reader.undoes or reader.place else None
 
         def outputs(count: int) -> dict[str, Tensor | None]:
-            found: dict[str, Tensor | None] = {}
+            captured: dict[str, Tensor | None] = {}
 
             def keep(label: str, output: Tensor | None) -> None:
-                found[label] = None if output is None else output.clone()
+                captured[label] = None if output is None else output.clone()
 
             _visit(
                 self._network,
@@ -89,25 +99,28 @@ class Taps:
                 keep,
                 self._reader,
             )
-            return found
+            return captured
 
         check_repeatable(
-            lambda: [one for one in outputs(2).values() if one is not None],
+            lambda: [output for output in outputs(2).values() if output is not None],
             device_of(self._network, images.device),
         )
-        two, three = outputs(2), outputs(3)
-        self._image_axes = {label: _image_axis(one, three.get(label)) for label, one in two.items()}
+        for_two_images, for_three_images = outputs(2), outputs(3)
+        self._image_axes = {
+            label: _image_axis(output, for_three_images.get(label))
+            for label, output in for_two_images.items()
+        }
         _report_left_out(self._image_axes, self._layers, "row per image")
         if images.ndim == 4:
             self._channel_axes = channel_axes(lambda probe: self._read(probe, torch.clone), images)
         if images.ndim == 4 and self.pool == "cls":
-            counts = lengths_with_a_class_token(self._network, images)
+            lengths = lengths_with_a_class_token(self._network, images)
             shapes = self._read(images[:2], lambda output: output.shape)
-            # A map or a vector has no tokens, and stays among the layers unless nothing has any.
+            # Maps and vectors have no tokens. They are kept, unless no layer has a class token.
             lacking = {
                 label: None
                 for label, shape in shapes.items()
-                if not counts or (len(shape) == 3 and shape[1] not in counts)
+                if not lengths or (len(shape) == 3 and shape[1] not in lengths)
             }
             _report_left_out(dict.fromkeys(shapes, 0) | lacking, self._layers, "class token")
             self._image_axes |= lacking
@@ -116,7 +129,7 @@ class Taps:
 def tap(
     network: nn.Module, images: Tensor, layers: Layers, reduce: Callable[[Tensor], Reduced]
 ) -> dict[str, Reduced]:
-    """For a single batch."""
+    """Return `reduce` of each chosen layer's output, for a single batch."""
     return Taps(network, layers)(images, reduce)
 
 
@@ -127,8 +140,9 @@ def _visit(
     visit: Callable[[str, Tensor | None], None],
     reader: LogitReader | None,
 ) -> None:
+    """Run the network once, and call `visit` with the name and output of each chosen tap."""
     calls: Counter[str] = Counter()
-    named = None if layers is None else [one for one in layers if one not in (FEATURES, OUTPUT)]
+    named = None if layers is None else [name for name in layers if name not in (FEATURES, OUTPUT)]
     wanted = ["*"] if named is None else named
     unseen = dict.fromkeys(wanted)
 
@@ -164,9 +178,11 @@ def _visit(
 
 
 def _image_axis(two: Tensor | None, three: Tensor | None) -> int | None:
-    """The axis that grows from two images to three, since a size may equal the batch's by chance.
+    """Return the axis that runs over the images, given a tap's outputs for two and three images.
 
-    Tokens may come first (L, N, D), and windows of an image may be rows of their own (N * W, L, D).
+    That axis is the one that grows with the batch, since another size may equal the batch size by
+    chance. Tokens may come first (L, N, D), and the windows of an image may be rows of their own
+    (N * W, L, D). The result is None if no axis keeps each image's rows together.
     """
     if two is None or three is None or two.ndim != three.ndim:
         return None
@@ -174,11 +190,13 @@ def _image_axis(two: Tensor | None, three: Tensor | None) -> int | None:
     if len(grown) != 1 or 3 * two.shape[grown[0]] != 2 * three.shape[grown[0]]:
         return None
     first, again = _by_image(two, grown[0], 2).float(), _by_image(three, grown[0], 3).float()
-    consecutive = (first - again[:2]).norm() <= 0.01 * first.norm()  # not dealt out in turn
+    # An image's rows must be consecutive, and not interleaved with the rows of other images.
+    consecutive = (first - again[:2]).norm() <= 0.01 * first.norm()
     return grown[0] if two.shape[grown[0]] == 2 or consecutive else None
 
 
 def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
+    """Move the images' axis to the front, and merge each image's windows if it has several."""
     rows = output.movedim(axis, 0)
     if len(rows) == images:
         return rows
@@ -186,6 +204,10 @@ def _by_image(output: Tensor, axis: int, images: int) -> Tensor:
 
 
 def _report_left_out(axes: Mapping[str, int | None], layers: Layers, lacking: str) -> None:
+    """Warn about the taps that are dropped (their axis is None). `lacking` says what they lack.
+
+    Raise an error instead if such a tap was chosen by name, or if no tap remains.
+    """
     left_out = [label for label, axis in axes.items() if axis is None]
     named = [label for label in left_out if label in (layers or ())]
     if named or len(left_out) == len(axes):

@@ -1,4 +1,4 @@
-"""Raw datasets, and the HDF5 files that they become. Importing this does not import torch."""
+"""Reads raw datasets and turns them into HDF5 files. Importing this does not import torch."""
 
 from robustlens.datasets.declarations import (
     DATASETS,

@@ -1,4 +1,4 @@
-"""Chosen rows of a user's images, be they a tensor, a Dataset or a DataLoader."""
+"""Reads batches of a user's images, whether they come as a tensor, a Dataset or a DataLoader."""
 
 from collections.abc import Iterator, Mapping, Sequence, Sized
 from dataclasses import dataclass
@@ -22,24 +22,25 @@ SHUFFLED = "A DataLoader that shuffles cannot be paired with {}. Give it shuffle
 
 @dataclass(frozen=True, eq=False)
 class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
-    """Pairs of a float image (3, H, W) in [0, 1] and its label.
+    """Serves pairs of a float image (3, H, W) in [0, 1] and its label, as a Dataset.
 
-    `classes` are the labels' names, and empty if the labels were given as numbers.
+    `classes` holds the name of each label, and is empty if the labels were given as numbers.
     """
 
     stored: Pixels  # A large set stays on the disk, and is read as it is indexed.
     labels: Tensor
     classes: tuple[str, ...]
-    present: tuple[int, ...] = ()  # the labels of the whole dataset, of which this may be a part
-    ids: Sequence[int] = ()  # the images' places in their split, if those are known
+    present: tuple[int, ...] = ()  # labels that occur in the whole split; this may be a subset
+    ids: Sequence[int] = ()  # each image's index in its split, if known
 
     @classmethod
     def of(cls, images: Images) -> "LabelledImages":
+        """Wrap the images of a prepared dataset."""
         return cls(images.pixels, torch.from_numpy(images.labels), images.classes)
 
     @property
     def pixels(self) -> Tensor:
-        """All images at once (N, H, W, 3): bytes, or floats where 8 bits would not hold them."""
+        """Read all images at once (N, H, W, 3), as bytes, or as floats if 8 bits are too few."""
         return torch.from_numpy(self.stored[:])
 
     def __len__(self) -> int:
@@ -51,16 +52,18 @@ class LabelledImages(Dataset[tuple[Tensor, Tensor]]):
         return pixels / (1 if pixels.is_floating_point() else 255), self.labels[index]
 
     def __getitems__(self, indices: list[int]) -> list[tuple[Tensor, Tensor]]:
-        """A DataLoader calls this, so that a batch is one read."""
+        """Return several items from a single read. A DataLoader calls this for each batch."""
         return list(zip(*self[indices], strict=True))
 
 
 class ImageSource:
-    """A DataLoader lends its dataset, sampler and workers, but not its batch size.
+    """Reads images by position from a tensor, an array, a Dataset or a DataLoader.
 
-    One that `shuffles` is read in its dataset's order, so that two such loaders stay paired. A
-    stream can only be read whole, into memory.
-    `labels`, one for each image, replace any that the images come with.
+    A DataLoader's dataset, sampler and workers are used, but not its batch size. A loader that
+    `shuffles` is read in its dataset's order, so that the images of two such loaders stay paired.
+    An IterableDataset cannot be indexed, so it is read whole into memory.
+
+    `labels` has an entry for each image, and replaces any labels that the images come with.
     """
 
     def __init__(self, images: Any, labels: Any = None) -> None:
@@ -70,7 +73,7 @@ class ImageSource:
         if isinstance(dataset, IterableDataset):
             batches = list(images if isinstance(images, DataLoader) else DataLoader(dataset))
             images = dataset = torch.cat([images_of(batch) for batch in batches])
-            own_labels = [one for batch in batches if (one := labels_of(batch)) is not None]
+            own_labels = [part for batch in batches if (part := labels_of(batch)) is not None]
             labels = torch.cat(own_labels) if labels is None and own_labels else labels
         elif isinstance(dataset, np.ndarray):
             images = dataset = torch.tensor(dataset)
@@ -95,13 +98,14 @@ class ImageSource:
 
     @classmethod
     def of(cls, stored: Images) -> "ImageSource":
+        """Return a source that reads the images of a prepared dataset."""
         return cls(LabelledImages.of(stored))
 
     def __len__(self) -> int:
         return len(self._indices)
 
     def first(self) -> Tensor:
-        """A batch of the first image alone."""
+        """Return a batch that holds only the first image."""
         if not len(self):
             raise RobustlensError("There must be at least one image.")
         return images_of(next(self._read([np.arange(1)])))
@@ -109,7 +113,7 @@ class ImageSource:
     def batches(
         self, positions: Sequence[NDArray[np.int64]]
     ) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """The images at each of `positions`, and their labels if they have any."""
+        """Yield a batch for each array in `positions`: its images, and its labels or None."""
         for rows, batch in zip(positions, self._read(positions), strict=True):
             yield (
                 images_of(batch),
@@ -117,7 +121,7 @@ class ImageSource:
             )
 
     def labelled_batches(self, size: int, start: int = 0) -> Iterator[tuple[Tensor, Tensor]]:
-        """The images from `start` on, in order."""
+        """Yield images and labels in order from `start` on, in batches of `size`."""
         if not (len(self) and size >= 1):
             raise RobustlensError("There must be at least one image, and batch_size at least 1.")
         rows = np.arange(len(self))
@@ -141,6 +145,7 @@ def _as_indices(labels: Any, images: int) -> Tensor:
 
 
 def collated(examples: list[Any]) -> Any:
+    """Stack examples into a batch as torch does, with a clearer error if that fails."""
     try:
         return default_collate(examples)
     except (TypeError, RuntimeError) as error:
@@ -151,6 +156,7 @@ def collated(examples: list[Any]) -> Any:
 
 
 def _order_of(loader: "DataLoader[Any]", seed: int) -> list[int]:
+    """Return the dataset indices in the order that `loader` visits them under this seed."""
     batched: Any = loader.batch_sampler if loader.batch_size is None else [loader.sampler]
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(seed)
@@ -158,12 +164,13 @@ def _order_of(loader: "DataLoader[Any]", seed: int) -> list[int]:
 
 
 def images_of(batch: Any) -> Tensor:
+    """Return the float images of a batch, which may be a tensor, a tuple or a dict."""
     images = _part_of(batch, 0, IMAGE_KEYS) if isinstance(batch, list | tuple | Mapping) else batch
     if not (isinstance(images, Tensor) and images.is_floating_point()):
-        found = images.dtype if isinstance(images, Tensor) else type(images).__name__
+        actual_type = images.dtype if isinstance(images, Tensor) else type(images).__name__
         raise RobustlensError(
             "Images must be float tensors: alone, first in a tuple, or in a dict as "
-            f"'pixel_values' or 'image'; not {found}. Divide 8-bit pixels by 255."
+            f"'pixel_values' or 'image'; not {actual_type}. Divide 8-bit pixels by 255."
         )
     if images.ndim == 4 and images.shape[3] == 3 < images.shape[1]:
         raise RobustlensError("Images must be (N, C, H, W). Permute these with (0, 3, 1, 2).")
@@ -171,11 +178,13 @@ def images_of(batch: Any) -> Tensor:
 
 
 def labels_of(batch: Any) -> Tensor | None:
+    """Return the labels of a batch, or None if it has no tensor of labels."""
     labels = _part_of(batch, 1, LABEL_KEYS)
     return labels if isinstance(labels, Tensor) else None
 
 
-def _part_of(batch: Any, place: int, keys: Sequence[str]) -> Any:
+def _part_of(batch: Any, position: int, keys: Sequence[str]) -> Any:
+    """Return a tuple's item at `position`, or a dict's value under any of `keys`, or None."""
     if isinstance(batch, Mapping):
         return next((batch[key] for key in keys if key in batch), None)
-    return batch[place] if isinstance(batch, list | tuple) and len(batch) > place else None
+    return batch[position] if isinstance(batch, list | tuple) and len(batch) > position else None

@@ -8,26 +8,29 @@ from robustlens.errors import known_name
 from robustlens.registry import Component, Registry
 
 DIGITS = "digits"
-DEFAULT_IMAGES = 1000  # how many a command or a figure of the config measures at most
-PROBE_IMAGES = 10_000  # on how many they fit a linear probe at most
+DEFAULT_IMAGES = 1000  # by default, the most images that a command or a config's figure measures
+PROBE_IMAGES = 10_000  # by default, the most images on which a linear probe is fitted
 
 
 @dataclass(frozen=True)
 class DatasetKind(Component):
-    """`code` makes `images.Contents` from the files of the archives, and the side of an image.
+    """Declares a public dataset.
 
-    A dataset without any archive is generated.
+    `code` names a function that takes the files of the archives and the side length of an image,
+    and returns `images.Contents`. A dataset without any archive is generated instead.
     """
 
-    counts: tuple[int, int] = (0, 0)  # of training and test images in the official set
+    counts: tuple[int, int] = (0, 0)  # numbers of training and test images in the official set
     archives: Mapping[str, Archive] = field(default_factory=dict)
-    # None follows `large_images`, which also chooses one archive by the number that ends its name.
+    # The side length of an image, in pixels. With None, the setting `large_images` gives the side,
+    # and also chooses one of the archives by the number at the end of its name.
     side: int | None = 32
     classes: int = 10
-    digits_seed: int = 0  # of the generated digits that stand in for it at the demo scale
+    digits_seed: int = 0  # seeds the generated digits that replace this dataset at the demo scale
 
 
 def _fastai(name: str, md5_by_side: Mapping[int, str]) -> dict[str, Archive]:
+    """Return the archives of a fast.ai dataset, which is published at several image sizes."""
     return {
         f"{name}-{side}": Archive(
             f"https://s3.amazonaws.com/fast-ai-imageclas/{name}-{side}.tgz",
@@ -39,7 +42,7 @@ def _fastai(name: str, md5_by_side: Mapping[int, str]) -> dict[str, Archive]:
     }
 
 
-# Each file's checksum, and the hash by which it is known when it has been unpacked or packed anew.
+# For each file: the MD5 of the download, and the hash that identifies an unpacked or repacked copy.
 _MNIST = {
     "train-images-idx3": (
         "f68b3c2dcbeaaa9fbdd348bbdeb94873",
@@ -176,12 +179,15 @@ DATASETS = Registry(
     },
 )
 
-# It reads every dataset that a user brings, whatever its name.
+# This one component reads every dataset that a user brings, whatever the dataset's name.
 OWN_IMAGES = Component(
     "Own images", "robustlens.datasets.own.collection:contents", kind="reader", name="own"
 )
 
 
 def archive_named(name: str) -> Archive:
-    archives = {key: one for kind in DATASETS.values() for key, one in kind.archives.items()}
+    """Return the archive with this name, whichever public dataset it belongs to."""
+    archives = {
+        key: archive for kind in DATASETS.values() for key, archive in kind.archives.items()
+    }
     return archives[known_name("archive", name, archives)]

@@ -1,4 +1,4 @@
-"""Images as an array, or as a stand-in for one that reads only the rows that are asked for."""
+"""Holds images either in an array, or lazily, so that only the indexed rows are read from disk."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -12,15 +12,17 @@ from numpy.typing import NDArray
 MOST_HELD = 2**28  # bytes; a larger set of images stays on the disk
 CHUNK_VALUES = 2**23  # how many values a pass over all images reads at once
 
-Array = NDArray[Any]  # (N, H, W, 3): bytes, or float32 in [0, 1] where 8 bits would not hold them
+Array = NDArray[Any]  # (N, H, W, 3): bytes, or float32 in [0, 1] if 8 bits are too few
 Rows = NDArray[np.int64]
 
 
 @dataclass(frozen=True, eq=False)
 class LazyPixels:
-    """Indexing it calls `read` on some of `rows`. One read may give bytes and another floats.
+    """Acts as an array of images, but reads an image only when it is indexed.
 
-    `files` are all that the images depend on. It is empty if they do not come from files.
+    Indexing calls `read` on the chosen entries of `rows`. One read may return bytes and another
+    floats. `files` lists every file that the images depend on, and is empty if they do not come
+    from files.
     """
 
     read: Callable[[Rows], Array]
@@ -46,14 +48,14 @@ Pixels = Array | LazyPixels
 
 
 def some_of(pixels: Pixels, rows: Rows) -> Pixels:
-    """Select rows, without reading any from the disk."""
+    """Select some rows of the images, without reading anything from the disk."""
     if isinstance(pixels, LazyPixels):
         return replace(pixels, rows=pixels.rows[rows])
     return pixels[rows]
 
 
 def held_if_small(pixels: Pixels) -> Pixels:
-    """Read the images into memory, unless there are too many."""
+    """Read the images into memory if they fit within `MOST_HELD`, and else leave them lazy."""
     return pixels[:] if math.prod(pixels.shape) <= MOST_HELD else pixels
 
 
@@ -64,9 +66,11 @@ def chunks(pixels: Pixels) -> Iterator[Array]:
 
 
 def as_floats(pixels: Array) -> Array:
+    """Return the pixels as floats in [0, 1]."""
     return pixels / np.float32(255) if pixels.dtype == np.uint8 else pixels
 
 
 def are_equal(first: Pixels, second: Pixels) -> bool:
+    """Return whether two sets of images are identical, reading a chunk at a time."""
     pairs = zip(chunks(first), chunks(second), strict=True)
     return first.shape == second.shape and all(np.array_equal(*pair) for pair in pairs)

@@ -1,7 +1,7 @@
-"""Similarity of two sets of activations: arrays or tensors with one row per sample.
+"""Measures how similar two sets of activations are, given as arrays or tensors.
 
-Nothing here imports torch. An undefined score is NaN, and comes with a warning. The functions of
-`metrics.py` are loaded on first use.
+Each set has one row per sample. Nothing here imports torch. An undefined score is NaN, and comes
+with a warning. The functions of `metrics.py` are loaded on first use.
 """
 
 from importlib import import_module

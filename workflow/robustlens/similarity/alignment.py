@@ -1,6 +1,7 @@
-"""Linear CKA of every layer against every layer, streamed over batches of Gram triangles.
+"""Computes linear CKA between all pairs of layers, from one batch's Gram triangles at a time.
 
-Each triangle becomes a vector whose dot products are HSIC values, so a heatmap is one product.
+Each triangle (see gram.py) becomes a vector, such that the dot product of two vectors is the HSIC
+of their layers. A whole heatmap then takes one matrix product.
 """
 
 from collections.abc import Sequence
@@ -14,13 +15,13 @@ from robustlens.similarity.base import Labels, OverBatches, Terms
 from robustlens.similarity.gram import Floats, samples_in, upper_pairs
 
 # Unbiased HSIC of a layer with itself vanishes if, say, only one sample differs from the rest.
-# Below this share of the biased value, what is left is rounding.
+# A value below this share of the biased HSIC's diagonal term is rounding error, and counts as zero.
 DEGENERATE = 1e-10
 
 
 @dataclass(frozen=True)
 class Cka(OverBatches):
-    """Minibatch CKA (Nguyen et al. 2021). A layer that is constant, or not finite, gets NaN."""
+    """Computes minibatch CKA (Nguyen et al. 2021). A constant or non-finite layer gets NaN."""
 
     debiased: bool = True
 
@@ -33,13 +34,17 @@ class Cka(OverBatches):
 
     @np.errstate(invalid="ignore")
     def terms_of_features(self, left: Sequence[Floats], right: Sequence[Floats]) -> Terms:
-        """The same from the activations, whose products are features by features."""
+        """Return the same terms as `terms`, but from activations instead of Gram triangles.
+
+        The matrix products are features by features, which is cheaper if there are more images than
+        features.
+        """
         rows, columns = ([_centred(layer) for layer in side] for side in (left, right))
         cross = np.array([[self._hsic(x, y) for y in columns] for x in rows])
-        return cross, *(np.array([self._with_itself(x) for x in side]) for side in (rows, columns))
+        return cross, *(np.array([self._self_hsic(x) for x in side]) for side in (rows, columns))
 
     def _hsic(self, x: Floats, y: Floats) -> float:
-        """Song et al. 2012, equation 5, for centred features."""
+        """Return the HSIC of centred features (if unbiased: Song et al. 2012, equation 5)."""
         n, trace = len(x), np.square(x.T @ y).sum()
         if not self.debiased:
             return float(trace / (n - 1) ** 2)
@@ -47,7 +52,8 @@ class Cka(OverBatches):
         trace += first.sum() * second.sum() / ((n - 1) * (n - 2)) - n / (n - 2) * (first @ second)
         return float(trace / (n * (n - 3)))
 
-    def _with_itself(self, x: Floats) -> float:
+    def _self_hsic(self, x: Floats) -> float:
+        """Return a layer's HSIC with itself, or 0 if the value is only rounding error."""
         hsic, diagonal = self._hsic(x, x), np.square(np.einsum("ij,ij->i", x, x) / len(x)).sum()
         return 0.0 if hsic <= DEGENERATE * diagonal else hsic
 
@@ -59,9 +65,11 @@ class Cka(OverBatches):
 
 
 class SameClassShare(OverBatches):
-    """C1 / (C1 + C2) of Cianfarani et al. 2022, B.7: the sum of K_ij L_ij within classes, over all.
+    """Computes the share of CKA that comes from pairs of samples of the same class.
 
-    Each sample paired with itself counts as same-class, so the share depends on the batch size.
+    This is C1 / (C1 + C2) of Cianfarani et al. 2022, B.7: the sum of K_ij L_ij over same-class
+    pairs, divided by the sum over all pairs. Each sample paired with itself counts as same-class,
+    so the share depends on the batch size.
     """
 
     @np.errstate(invalid="ignore")
@@ -88,17 +96,18 @@ def _centred(features: Floats) -> Floats:
 
 
 def _weighted(triangles: Floats) -> Floats:
-    """Dot products are tr(KL) / (m - 1)^2, the biased HSIC."""
+    """Turn triangles into vectors whose dot products are the biased HSIC, tr(KL) / (m - 1)^2."""
     samples = samples_in(triangles)
     vectors = triangles.astype(np.float64) / (samples - 1)
-    vectors[:, samples:] *= np.sqrt(2)  # each stands for two entries
+    vectors[:, samples:] *= np.sqrt(2)  # Each off-diagonal entry occurs twice in the matrix.
     return vectors
 
 
 def _u_centred(triangles: Floats) -> Floats:
-    """Dot products are the unbiased HSIC (Song et al. 2012; Szekely and Rizzo 2014).
+    """Turn triangles into vectors whose dot products are the unbiased HSIC.
 
-    In a centred Gram matrix, a row's sum off the diagonal is minus its diagonal entry.
+    This is U-centring (Song et al. 2012; Szekely and Rizzo 2014). It needs each row's sum off the
+    diagonal, which in a centred Gram matrix is minus the row's diagonal entry.
     """
     samples = samples_in(triangles)
     first, second = upper_pairs(samples)
@@ -112,6 +121,7 @@ def _u_centred(triangles: Floats) -> Floats:
 
 
 def _squared_norms(vectors: Floats, triangles: Floats) -> Floats:
+    """Return each layer's HSIC with itself, or 0 where the value is only rounding error."""
     samples = samples_in(triangles)
     norms = np.einsum("ij,ij->i", vectors, vectors)
     diagonal = np.square(triangles[:, :samples] / samples, dtype=np.float64).sum(1)

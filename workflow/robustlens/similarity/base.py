@@ -1,4 +1,4 @@
-"""The ways in which a measure scores every layer of one side against every layer of another."""
+"""Defines the base classes of measures, which score each left layer against each right layer."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -17,42 +17,45 @@ Labels = NDArray[np.int64] | None
 
 
 class OverBatches(ABC):
-    """A function of sums over batches, which needs only each batch's Gram triangles."""
+    """Computes a measure from sums over batches, and so needs only their Gram triangles."""
 
     @abstractmethod
     def terms(self, left: Floats, right: Floats, labels: Labels) -> Terms:
-        """Of one batch. Each side has one triangle for each of its layers."""
+        """Return one batch's terms of the sums. Each side has a triangle for each of its layers."""
 
     @abstractmethod
-    def scores(self, *totals: Floats) -> Floats: ...
+    def scores(self, *totals: Floats) -> Floats:
+        """Return the scores (left layers, right layers) from the terms summed over batches."""
 
 
 class OverFeatures(ABC):
-    """A function of the activations of all images at once."""
+    """Computes a measure from the activations of all images at once."""
 
-    # Whether its value on a quarter of the images is near enough to give its sampling error.
+    # Whether the measure's value on a quarter of the images is close to its value on all of them.
+    # If so, the spread between the four quarters estimates the sampling error.
     holds_on_quarters: ClassVar[bool] = False
 
     @abstractmethod
     def prepare(self, features: Floats) -> Any:
-        """The work that one layer needs once, however many it is compared with."""
+        """Do the work that a layer needs only once, however many layers it is compared with."""
 
     @abstractmethod
-    def scores(self, left: Sequence[Any], right: Sequence[Any]) -> Floats: ...
+    def scores(self, left: Sequence[Any], right: Sequence[Any]) -> Floats:
+        """Return the scores (left layers, right layers) of layers that have been prepared."""
 
     def reordered(self, prepared: Any, rows: NDArray[np.intp]) -> Any:
-        """The prepared layer, with its images in the order of `rows`."""
+        """Return the prepared layer with its images in the order of `rows`."""
         return None if prepared is None else prepared[rows]
 
     def baseline(self, left: Sequence[Any], right: Sequence[Any], images: int) -> Floats:
-        """What no relation at all scores: the right side's images are shuffled."""
+        """Return what unrelated layers would score, by shuffling the right side's images."""
         rows = np.random.RandomState(0).permutation(images)
-        return self.scores(left, [self.reordered(one, rows) for one in right])
+        return self.scores(left, [self.reordered(layer, rows) for layer in right])
 
 
 @dataclass(frozen=True)
 class OverGrams(OverFeatures):
-    """A plain function of two layers' Gram matrices over all images."""
+    """Makes a measure from a plain function of two layers' Gram matrices over all images."""
 
     function: Callable[[Geometry, Geometry], float]
 
@@ -74,7 +77,10 @@ Measure = OverBatches | OverFeatures
 
 @dataclass(frozen=True)
 class PairByPair(OverFeatures):
-    """A plain function of two layers. One that is constant or not finite gets NaN, uncalled."""
+    """Makes a measure from a plain function of two layers' activations.
+
+    A layer that is constant or not finite gets NaN, and the function is not called on it.
+    """
 
     function: Callable[[Floats, Floats], float]
 
@@ -87,7 +93,7 @@ class PairByPair(OverFeatures):
         def score(x: Floats | None, y: Floats | None) -> float:
             if x is None or y is None:
                 return np.nan
-            # These are copies, since the function may change them in place.
+            # The function gets copies, since it may change its arguments in place.
             return float(self.function(x.astype(np.float64), y.astype(np.float64)))
 
         return np.array([[score(x, y) for y in right] for x in left])
@@ -96,7 +102,7 @@ class PairByPair(OverFeatures):
 def undefined_taps(
     values: Floats, rows: Sequence[str], columns: Sequence[str], sides: tuple[str, str]
 ) -> tuple[str, ...]:
-    """Names such as "model_a relu", of the rows and columns that hold no number."""
+    """Return names, such as "model_a relu", for the rows and columns that are entirely NaN."""
     return tuple(
         f"{side} {name}"
         for side, names, lines in zip(sides, (rows, columns), (values, values.T), strict=True)
@@ -106,4 +112,5 @@ def undefined_taps(
 
 
 def summed(batches: Iterable[Terms]) -> Terms:
+    """Add up each term over all batches."""
     return reduce(lambda total, terms: tuple(map(np.add, total, terms)), batches)

@@ -11,32 +11,40 @@ if TYPE_CHECKING:
 
 from robustlens.similarity.kind import MeasureKind
 
-BATCH_SIZE = 1024  # of CKA, as in Cianfarani et al. 2022
-SVCCA_COMPONENTS = 20  # as in their code
+BATCH_SIZE = 1024  # images in a CKA minibatch, as in Cianfarani et al. 2022
+SVCCA_COMPONENTS = 20  # as in the code of that paper
 
 
 def _of_grams(label: str, code: str, invariant: str, **facts: Any) -> MeasureKind:
-    """A measure that notices a translation needs the uncentred Gram matrix."""
+    """Declare a measure that is a function of two layers' Gram matrices.
+
+    A measure that is not invariant to translation needs the uncentred Gram matrix.
+    """
     gram = "centred" if "T" in invariant else "uncentred"
-    usual: dict[str, Any] = {
+    defaults: dict[str, Any] = {
         "features": None,
         "decomposes_pairs": code.startswith("shapes"),
         "gram": gram,
     }
-    return MeasureKind(label, f"robustlens.similarity.{code}", invariant=invariant, **usual | facts)
+    return MeasureKind(
+        label, f"robustlens.similarity.{code}", invariant=invariant, **defaults | facts
+    )
 
 
 def _of_units(label: str, function: str, invariant: str, **facts: Any) -> MeasureKind:
-    usual: dict[str, Any] = {"features": "pooled", "decomposes_pairs": False}
+    """Declare a measure of units.py, which takes activations that are pooled over space."""
+    defaults: dict[str, Any] = {"features": "pooled", "decomposes_pairs": False}
     return MeasureKind(
-        label, f"robustlens.similarity.units:{function}", invariant=invariant, **usual | facts
+        label, f"robustlens.similarity.units:{function}", invariant=invariant, **defaults | facts
     )
 
 
 def _distance(highest: float | None = None, **facts: Any) -> dict[str, Any]:
+    """Return the fields that declare a measure to be a distance, which is at most `highest`."""
     return {"is_distance": True, "highest": highest, **facts}
 
 
+# The fields that all measures of k nearest neighbours share.
 _K: dict[str, Any] = {"settings": {"k": Setting(int, 10)}, "revision": 2}
 
 MEASURES = Registry(

@@ -1,6 +1,7 @@
-"""A centred layer's principal directions among the samples, without numerically null ones.
+"""Finds a centred layer's principal directions in sample space: its left singular vectors.
 
-Their strengths are singular values, of the layer scaled to a Frobenius norm of 1.
+Directions that are zero to within rounding are dropped. The singular values that are returned are
+those of the layer after it is scaled to a Frobenius norm of 1.
 """
 
 from collections.abc import Iterator
@@ -10,11 +11,11 @@ import numpy as np
 from robustlens.runtime.hardware.memory import require_memory
 from robustlens.similarity.gram import ROUNDING, Floats
 
-BLOCK_VALUES = 2**17  # converted to float64 at a time, so that they stay in the cache
+BLOCK_VALUES = 2**17  # values converted to float64 at a time: few enough to stay in the cache
 
 
 def principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:
-    """The centred features, all directions (samples, rank), and their strengths."""
+    """Return the centred features, all directions (samples, rank), and their singular values."""
     samples, width = features.shape
     require_memory(
         8 * (samples * width + 3 * samples * min(samples, width)),
@@ -34,12 +35,19 @@ def principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:
         resolution = np.sqrt(samples * np.finfo(np.float64).eps)  # squaring halves the digits
     else:
         basis, strengths, _ = np.linalg.svd(centred, full_matrices=False)
-    kept = strengths > max(noise, resolution * strengths[0])
-    return centred, basis[:, kept], strengths[kept] / (np.linalg.norm(strengths[kept]) or 1)
+    nonzero = strengths > max(noise, resolution * strengths[0])
+    return (
+        centred,
+        basis[:, nonzero],
+        strengths[nonzero] / (np.linalg.norm(strengths[nonzero]) or 1),
+    )
 
 
 def leading_directions(features: Floats, count: int) -> tuple[Floats, Floats]:
-    """The strongest, by Lanczos iteration, which needs neither a copy nor a Gram matrix."""
+    """Return up to `count` of the strongest directions, and their singular values.
+
+    Lanczos iteration finds them without a copy of the features and without a Gram matrix.
+    """
     from scipy.sparse.linalg import LinearOperator, eigsh
 
     samples, width = features.shape
@@ -56,11 +64,13 @@ def leading_directions(features: Floats, count: int) -> tuple[Floats, Floats]:
         return np.zeros((samples, 0)), np.zeros(0)
 
     covariance = LinearOperator(
-        (width, width), lambda vector: sum((one @ vector) @ one for one in blocks()), dtype=float
+        (width, width),
+        lambda vector: sum((block @ vector) @ block for block in blocks()),
+        dtype=float,
     )
     start = np.random.RandomState(0).randn(width)
     _, axes = eigsh(covariance, count, v0=start, tol=1e-9)
     projected = np.concatenate([block @ axes for block in blocks()])
     basis, strengths, _ = np.linalg.svd(projected, full_matrices=False)
-    kept = strengths > max(noise, np.sqrt(samples * np.finfo(float).eps) * strengths[0])
-    return basis[:, kept], strengths[kept] / np.sqrt(total)
+    nonzero = strengths > max(noise, np.sqrt(samples * np.finfo(float).eps) * strengths[0])
+    return basis[:, nonzero], strengths[nonzero] / np.sqrt(total)

@@ -1,4 +1,4 @@
-"""Measures that compare all the distances, or angles, between the images in each layer."""
+"""Defines the measures that compare all distances, or angles, between images in each layer."""
 
 import math
 
@@ -19,44 +19,57 @@ IMD_TIMES = np.logspace(-1, 1, 256)
 
 
 def biased_cka(x: Geometry, y: Geometry) -> float:
+    """Return the biased CKA, which is the cosine between the two centred Gram matrices."""
     return _cosine(x.centred(), y.centred())
 
 
 def distance_correlation(x: Geometry, y: Geometry) -> float:
+    """Return the distance correlation, from the double-centred Euclidean distances of images."""
     return math.sqrt(max(_cosine(_double_centred(x), _double_centred(y)), 0))
 
 
 def unbiased_distance_correlation(x: Geometry, y: Geometry) -> float:
-    """Of the squared correlation (Szekely and Rizzo 2014), so it can be slightly negative."""
+    """Return the bias-corrected squared distance correlation (Szekely and Rizzo 2014).
+
+    It estimates the square without taking a root, and can be slightly negative.
+    """
     return _cosine(_u_centred(x), _u_centred(y))
 
 
 def rsa(x: Geometry, y: Geometry) -> float:
+    """Return Spearman's correlation between the layers' image-by-image Pearson correlations."""
     return _cosine(_ranked_correlations(x), _ranked_correlations(y))
 
 
 def rsm_difference(x: Geometry, y: Geometry) -> float:
-    """The spectral norm, as ReSi computes it."""
+    """Return the spectral norm of the difference between the distance matrices, as ReSi does."""
     return float(abs(np.linalg.eigvalsh(distances(x) - distances(y))).max())
 
 
 def imd(x: Geometry, y: Geometry) -> float:
-    """Tsitsulin et al. 2020, with exact eigenvalues in place of their random estimate."""
+    """Return the intrinsic multi-scale distance (Tsitsulin et al. 2020).
+
+    It is the largest weighted gap between the heat traces of the layers' neighbour graphs. We use
+    exact eigenvalues in place of the paper's stochastic estimate.
+    """
     weights = np.exp(-2 * (IMD_TIMES + 1 / IMD_TIMES))
     return float(1e6 * (weights * abs(_heat_trace(x) - _heat_trace(y))).max())
 
 
 def magnitude_difference(x: Geometry, y: Geometry) -> float:
+    """Return the absolute difference between the lengths of the layers' mean activations."""
     return abs(
         math.sqrt(max(x.known_moments.square, 0)) - math.sqrt(max(y.known_moments.square, 0))
     )
 
 
 def concentricity_difference(x: Geometry, y: Geometry) -> float:
+    """Return the absolute difference in the mean cosine of an image with its layer's mean."""
     return abs(_concentricity(x) - _concentricity(y))
 
 
 def uniformity_difference(x: Geometry, y: Geometry) -> float:
+    """Return the absolute difference in how evenly the two layers spread the images."""
     return abs(_uniformity(x) - _uniformity(y))
 
 
@@ -73,6 +86,7 @@ def _double_centred(layer: Geometry) -> Floats:
 
 @once_per_layer
 def _u_centred(layer: Geometry) -> Floats:
+    """Return the U-centred distance of each pair of images (Szekely and Rizzo 2014)."""
     means = distances(layer).sum(0) / (layer.samples - 2)
     centred = distances(layer) - means - means[:, None] + means.sum() / (layer.samples - 1)
     return np.asarray(centred[upper_pairs(layer.samples)])
@@ -80,7 +94,11 @@ def _u_centred(layer: Geometry) -> Floats:
 
 @once_per_layer
 def _ranked_correlations(layer: Geometry) -> Floats:
-    """Pearson's between the images' features are the cosines of G - ss'/p."""
+    """Return the centred ranks of the Pearson correlations between all pairs of images.
+
+    The correlations are the cosines of the Gram matrix G - ss'/p, where s holds the sum of each
+    image's features and p is the number of features.
+    """
     from scipy.stats import rankdata
 
     sums, width = layer.known_moments.sums, layer.known_moments.width
@@ -91,6 +109,7 @@ def _ranked_correlations(layer: Geometry) -> Floats:
 
 @once_per_layer
 def _heat_trace(layer: Geometry) -> Floats:
+    """Return the heat trace per image of the nearest-neighbour graph, at each of `IMD_TIMES`."""
     links = np.zeros((layer.samples,) * 2)
     count = min(IMD_NEIGHBOURS, layer.samples - 1)
     squares = np.square(distances(layer))
@@ -102,7 +121,7 @@ def _heat_trace(layer: Geometry) -> Floats:
 
 @once_per_layer
 def _concentricity(layer: Geometry) -> float:
-    """The mean cosine of an image with the mean image. A zero vector has a cosine of 0."""
+    """Return the mean cosine of an image with the layer's mean. A zero vector has cosine 0."""
     products = layer.known_moments.along + layer.known_moments.square
     lengths = np.sqrt((layer.uncentred().diagonal() * layer.known_moments.square).clip(0))
     return float((products / np.where(lengths > 0, lengths, np.inf)).clip(-1, 1).mean())
@@ -110,4 +129,5 @@ def _concentricity(layer: Geometry) -> float:
 
 @once_per_layer
 def _uniformity(layer: Geometry) -> float:
+    """Return the log of the mean of exp(-2 d^2), over the distances d between images."""
     return math.log(np.exp(-2 * np.square(distances(layer))).mean())

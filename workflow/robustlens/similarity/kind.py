@@ -1,4 +1,4 @@
-"""What the declaration of a similarity measure holds: its range, its inputs and its invariances."""
+"""Defines the declaration of a similarity measure: its range, its inputs and its invariances."""
 
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
@@ -13,26 +13,30 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class MeasureKind(Component):
-    """`code` is a function `(x, y)` of two arrays with a row per image, or a class of base.py.
+    """Declares a similarity measure.
 
-    With `gram` the function gets two `geometry.Geometry` instead. `invariant` has a letter for each
-    change of one side that leaves the value as it is: O a rotation or reflection, P a permutation
-    of the features, S one overall scale, T a translation, and L any invertible linear map.
+    `code` names a function `(x, y)` of two arrays with a row per image, or a subclass of a class in
+    base.py. If `gram` is set, the function gets two `geometry.Geometry` objects instead of arrays.
+
+    `invariant` has a letter for each change of one side that leaves the value as it is: O a
+    rotation or reflection, P a permutation of the features, S one overall scale, T a translation,
+    and L any invertible linear map.
     """
 
-    features: str | None = "raw"  # or "pooled" over space; None needs only Gram matrices
-    highest: float | None = 1.0  # the top of its range, if that is known
-    decomposes_pairs: bool = True  # the cost: whether each pair of layers takes a decomposition
+    features: str | None = "raw"  # or "pooled" over space, or None if Gram matrices are enough
+    highest: float | None = 1.0  # the top of the measure's range, if known
+    decomposes_pairs: bool = True  # for cost estimates: whether each pair of layers is decomposed
     _: KW_ONLY
     lowest: float = 0.0
-    is_distance: bool = False  # whether it falls as two layers grow alike
+    is_distance: bool = False  # whether a lower value means more alike
     invariant: str = ""
-    gram: str = ""  # "centred" or "uncentred", if it needs that of all images at once
-    needs_baseline: bool = False  # whether unrelated layers score well, so that it needs a baseline
-    of_logits: bool = False  # whether it makes sense only for two classifiers' outputs
+    gram: str = ""  # "centred" or "uncentred", if it needs such a Gram matrix of all images at once
+    needs_baseline: bool = False  # whether even unrelated layers can score as alike
+    of_logits: bool = False  # whether the measure makes sense only for two classifiers' outputs
 
     @property
     def is_batched(self) -> bool:
+        """Return whether the measure is summed over batches, and never needs all images at once."""
         return not (self.features or self.gram)
 
     @property
@@ -40,10 +44,14 @@ class MeasureKind(Component):
         return f"{self.label} (lower is more alike)" if self.is_distance else self.label
 
     def pooling(self, pool: str) -> str:
-        """What `pool` comes to, since some measures take the mean over space anyway."""
+        """Return the pooling that is in effect when `pool` is asked for.
+
+        Some measures take the mean over space anyway, so for them "flatten" amounts to "mean".
+        """
         return "mean" if (self.features, pool) == ("pooled", "flatten") else pool
 
     def make(self, **settings: Any) -> "Measure":
+        """Load the measure's code, and return a `Measure` with these settings."""
         from robustlens.similarity.base import OverGrams, PairByPair
 
         code, completed = self.load(), self.completed(settings)

@@ -1,4 +1,4 @@
-"""One measure between whole sets of activations, and whether two of its values really differ."""
+"""Compares many models under one measure, and tests whether two of the scores really differ."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,14 +15,14 @@ from robustlens.similarity.geometry import Geometry
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 
-GROUPS = 20  # of images, which the jackknife leaves out in turn
+GROUPS = 20  # the number of groups of images that the jackknife leaves out in turn
 FEWEST_IMAGES = 2 * GROUPS
 
 
 class Closer(NamedTuple):
-    """How much more alike the first pair is than the second, with a 95% interval.
+    """Says how much more alike the first pair is than the second, with a 95% confidence interval.
 
-    It is positive if the first pair is more alike, for a distance too.
+    `difference` is positive if the first pair is more alike, even if the measure is a distance.
     """
 
     difference: float
@@ -32,7 +32,11 @@ class Closer(NamedTuple):
 
 @dataclass(frozen=True)
 class Representations:
-    """Each has a row for every image. A measure over batches takes them all as one."""
+    """Holds one layer from each of several models, and the measure that compares them.
+
+    Each layer has a row for every image. A measure that sums over batches takes all the images as a
+    single batch.
+    """
 
     kind: MeasureKind
     measure: Measure
@@ -44,6 +48,7 @@ class Representations:
     def of(
         cls, kind: MeasureKind, measure: Measure, features: Sequence[Floats], labels: Labels = None
     ) -> "Representations":
+        """Hold the layers as features or as Gram matrices, whichever suits the measure."""
         images, width = len(features[0]), max(layer.shape[1] for layer in features)
         # With more images than features, CKA is cheaper without the images' Gram matrices.
         is_narrow = hasattr(measure, "terms_of_features") and width < images
@@ -54,7 +59,10 @@ class Representations:
         return cls(kind, measure, list(map(Geometry.of, features)), images, labels)
 
     def scores(self, left: Sequence[int], right: Sequence[int]) -> tuple[Floats, Floats | None]:
-        """Of those representations against those, and their baseline if the measure needs one."""
+        """Score the layers at the indices `left` against the layers at the indices `right`.
+
+        Return the matrix of scores, and its baseline if the measure needs one.
+        """
         sides = self._prepared(left, right, None)
         values, measure = self._scores(*sides, None), self.measure
         if isinstance(measure, OverBatches) or not self.kind.needs_baseline:
@@ -62,7 +70,10 @@ class Representations:
         return values, measure.baseline(*sides, self.images)
 
     def closer(self, anchor: int, first: int, second: int) -> Closer:
-        """Both values lose the same images in the jackknife, so their errors largely cancel."""
+        """Estimate how much closer the layer `anchor` is to `first` than to `second`.
+
+        The jackknife leaves the same images out of both scores, so their errors largely cancel.
+        """
         from scipy.stats import t
 
         if self.images < FEWEST_IMAGES:
@@ -76,13 +87,15 @@ class Representations:
 
         groups = np.random.RandomState(0).permutation(self.images) % GROUPS
         left_out = [difference(np.flatnonzero(groups != group)) for group in range(GROUPS)]
-        found = Uncertain.jackknife(difference(None), np.stack(left_out))
-        margin = t.ppf(0.975, found.freedom) * np.linalg.norm(found.deviations)
-        return Closer(*(float(found.value + side * margin) for side in (0, -1, 1)))
+        estimate = Uncertain.jackknife(difference(None), np.stack(left_out))
+        margin = t.ppf(0.975, estimate.freedom) * np.linalg.norm(estimate.deviations)
+        return Closer(*(float(estimate.value + side * margin) for side in (0, -1, 1)))
 
     def _prepared(
         self, left: Sequence[int], right: Sequence[int], rows: NDArray[np.intp] | None
     ) -> tuple[list[Any], list[Any]]:
+        """Prepare the layers of both sides, from the images at `rows` or else from all images."""
+
         def prepared(layer: Any) -> Any:
             if isinstance(layer, Geometry):
                 return layer if rows is None else layer.of_rows(rows)

@@ -1,4 +1,4 @@
-"""Each metric for one pair of layers, on the same code as a whole heatmap."""
+"""Provides the public functions that score one pair of layers, with the same code as a heatmap."""
 
 import math
 import warnings
@@ -23,7 +23,11 @@ from robustlens.similarity.subspaces import Cca, Procrustes, Pwcca, Svcca
 
 
 class Score(float):
-    """`baseline` is what the measure gives with one side's rows shuffled, if it needs one."""
+    """A `Score` is a float that holds the value of a measure, and may carry a `baseline`.
+
+    `baseline` is what the measure gives with one side's rows shuffled. It is None if the measure
+    needs no baseline.
+    """
 
     baseline: float | None = None
 
@@ -35,25 +39,32 @@ class Score(float):
 
 
 def measure(name: Any, x: Any, y: Any, labels: Any = None, **settings: Any) -> Score:
-    """Any of `MEASURES` over all samples at once. "cka" is unbiased, as in `compare`."""
+    """Return the measure called `name` between `x` and `y`, over all samples at once.
+
+    `name` may be any of `MEASURES`, and `settings` are that measure's settings. Only "same-class"
+    needs `labels`. "cka" is the unbiased estimator, as in `compare`.
+    """
     kind = MEASURES.find(name)
     return _score(kind, kind.make(**kind.from_arguments(settings)), _Pair(x, y, labels))
 
 
 def measures(x: Any, y: Any, names: Iterable[str] | None = None) -> dict[str, Score]:
-    """Several measures, which share their work. By default all that a Gram matrix is enough for.
+    """Return several measures between `x` and `y` by name, sharing the work between them.
 
-    One of those that would be refused for these layers is left out.
+    Without `names`, the result has "cka" and every measure that is computed from the Gram matrices
+    of all samples, except any that would be refused for these layers.
     """
     pair, scores = _Pair(x, y, None), {}
-    usual = ["cka", *(name for name, kind in MEASURES.items() if kind.gram)]
-    for kind in map(MEASURES.find, usual if names is None else names):
+    default_names = ["cka", *(name for name, kind in MEASURES.items() if kind.gram)]
+    for kind in map(MEASURES.find, default_names if names is None else names):
         with suppress(*[RobustlensError] * (names is None)):
             scores[kind.name] = _score(kind, kind.make(), pair)
     return scores
 
 
 class _Pair:
+    """Holds two sets of activations, and gives them in whichever form a measure takes."""
+
     def __init__(self, x: Any, y: Any, labels: Any) -> None:
         self.given, self.features = (x, y), _matrices(x, y, SMALLEST_BATCH)
         self.images = len(self.features[0])
@@ -67,16 +78,17 @@ class _Pair:
 
     @property
     def pooled(self) -> list[Floats]:
-        """The mean of a map (N, C, H, W) over space, or of tokens (N, L, C), as in `compare`."""
+        """Average maps (N, C, H, W) over space and (N, L, C) over tokens, as `compare` does."""
         shaped = [
-            one.reshape(np.shape(was)) for one, was in zip(self.features, self.given, strict=True)
+            matrix.reshape(np.shape(original))
+            for matrix, original in zip(self.features, self.given, strict=True)
         ]
-        return [_matrix(one.mean({4: (2, 3), 3: (1,)}.get(one.ndim, ()))) for one in shaped]
+        return [_matrix(layer.mean({4: (2, 3), 3: (1,)}.get(layer.ndim, ()))) for layer in shaped]
 
 
 def _score(kind: MeasureKind, made: Measure, pair: _Pair) -> Score:
-    if kind.name == "cka" and pair.images > max(one.shape[1] for one in pair.features):
-        return Score(cka(*pair.features, debiased=True))  # which needs no Gram matrix
+    if kind.name == "cka" and pair.images > max(layer.shape[1] for layer in pair.features):
+        return Score(cka(*pair.features, debiased=True))  # This path needs no Gram matrix.
     source = {"raw": "features", "pooled": "pooled", None: "geometries"}[kind.features]
     both = Representations(kind, made, getattr(pair, source), pair.images, pair.labels)
     values, baseline = both.scores([0], [1])
@@ -86,7 +98,10 @@ def _score(kind: MeasureKind, made: Measure, pair: _Pair) -> Score:
 
 
 def cka(x: Any, y: Any, debiased: bool = False) -> float:
-    """Linear CKA over all samples at once (Kornblith et al. 2019). Debiased, it can be negative."""
+    """Return the linear CKA of `x` and `y` over all samples at once (Kornblith et al. 2019).
+
+    With `debiased`, it uses the unbiased estimator of HSIC, and the value can be negative.
+    """
     x, y = _matrices(x, y, SMALLEST_BATCH if debiased else 2)
     if len(x) > max(x.shape[1], y.shape[1]):
         return _defined(_cka_in_feature_space(x, y, debiased))
@@ -96,7 +111,11 @@ def cka(x: Any, y: Any, debiased: bool = False) -> float:
 def online_cka(
     x: Any, y: Any, batch_size: int = BATCH_SIZE, passes: int = 1, seed: int | None = None
 ) -> float:
-    """Unbiased minibatch CKA, over consecutive rows or, with a `seed`, shuffled ones."""
+    """Return the unbiased minibatch CKA of `x` and `y`.
+
+    Batches hold consecutive rows or, with a `seed`, rows that are shuffled anew for each of the
+    `passes`.
+    """
     x, y = _matrices(x, y, SMALLEST_BATCH)
     batches = deal_batches(len(x), batch_size, passes, seed)
     totals = summed(Cka().terms(_triangle(x[rows]), _triangle(y[rows])) for rows in batches)
@@ -104,7 +123,7 @@ def online_cka(
 
 
 def same_class_share(x: Any, labels: Any) -> float:
-    """The part of a layer's CKA with itself that comes from pairs of samples of one class."""
+    """Return the share of a layer's CKA with itself that comes from same-class pairs of samples."""
     x, column = _matrices(x, labels, 2)
     if column.shape[1] != 1:
         raise RobustlensError("Labels must be one class index per sample.")
@@ -114,24 +133,39 @@ def same_class_share(x: Any, labels: Any) -> float:
 
 
 def cca(x: Any, y: Any) -> float:
-    """The mean canonical correlation. It needs many more samples than features."""
+    """Return the mean canonical correlation of `x` and `y`.
+
+    It needs many more samples than features.
+    """
     return _subspace_score(x, y, Cca())
 
 
 def svcca(
     x: Any, y: Any, components: int = SVCCA_COMPONENTS, variance: float | None = None
 ) -> float:
-    """CCA of each side's top `components`, or of those that explain a share `variance`."""
+    """Return the mean canonical correlation of the leading principal components of `x` and `y`.
+
+    Each side keeps its top `components` or, if `variance` is given, enough components to explain
+    that share of its variance.
+    """
     return _subspace_score(x, y, Svcca(components, variance))
 
 
 def pwcca(x: Any, y: Any) -> float:
-    """CCA weighted by how much of the narrower side each canonical variate accounts for."""
+    """Return the projection-weighted mean canonical correlation of `x` and `y`.
+
+    Each correlation is weighted by how much of the side with fewer features its canonical variate
+    accounts for.
+    """
     return _subspace_score(x, y, Pwcca())
 
 
 def procrustes(x: Any, y: Any) -> float:
-    """Orthogonal Procrustes similarity 2 - d, from 0 to 2."""
+    """Return the orthogonal Procrustes similarity 2 - d, which runs from 0 to 2.
+
+    Here d is the squared distance between `x` and `y` after the best rotation or reflection, once
+    each is centred and scaled to a Frobenius norm of 1.
+    """
     return _subspace_score(x, y, Procrustes())
 
 
@@ -141,7 +175,7 @@ def _subspace_score(x: Any, y: Any, measure: OverFeatures) -> float:
 
 
 def _cka_in_feature_space(x: Floats, y: Floats, debiased: bool) -> float:
-    """The same number without any samples-by-samples matrix, since tr(KL) = |X'Y|^2."""
+    """Return CKA without any samples-by-samples matrix, by using tr(KL) = |X'Y|^2."""
     samples = len(x)
 
     def hsic(a: Floats, b: Floats) -> float:
@@ -158,7 +192,10 @@ def _cka_in_feature_space(x: Floats, y: Floats, debiased: bool) -> float:
 
 
 def _centred(features: Floats) -> Floats:
-    """In float64 and at norm 1, or all zero if the features are constant to within rounding."""
+    """Centre the features in float64 and scale them to norm 1.
+
+    Features that are constant to within rounding become all zero.
+    """
     centred: Floats = features.astype(np.float64) - features[0]
     centred -= centred.mean(0)
     norm = np.linalg.norm(centred)
@@ -171,6 +208,7 @@ def _triangle(features: Floats) -> Floats:
 
 
 def _matrices(x: Any, y: Any, fewest_samples: int) -> tuple[Floats, Floats]:
+    """Convert both sides to matrices, and check that they have the same number of samples."""
     first, second = _matrix(x), _matrix(y)
     if len(first) != len(second) or len(first) < fewest_samples:
         raise RobustlensError(
@@ -181,6 +219,7 @@ def _matrices(x: Any, y: Any, fewest_samples: int) -> tuple[Floats, Floats]:
 
 
 def _matrix(values: Any) -> Floats:
+    """Convert an array or a tensor to a finite float matrix (samples, features)."""
     if hasattr(values, "detach"):  # a tensor, which may be on a GPU or in bfloat16
         values = values.detach().cpu()
         values = values.float() if values.element_size() < 4 else values
@@ -192,6 +231,7 @@ def _matrix(values: Any) -> Floats:
 
 
 def _defined(score: float, stacklevel: int = 3) -> float:
+    """Return `score`, with a warning if it is NaN."""
     if math.isnan(score):
         message = "Similarity is undefined, since one side is constant over the samples."
         warnings.warn(message, stacklevel=stacklevel)

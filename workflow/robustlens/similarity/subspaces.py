@@ -1,4 +1,7 @@
-"""CCA, SVCCA, PWCCA and Procrustes. Each layer is decomposed once; a pair is then a small SVD."""
+"""Computes CCA, SVCCA, PWCCA and Procrustes similarity.
+
+Each layer is decomposed once, after which a pair of layers takes only a small SVD.
+"""
 
 from abc import abstractmethod
 from collections.abc import Sequence
@@ -15,20 +18,26 @@ from robustlens.similarity.base import OverFeatures
 from robustlens.similarity.directions import leading_directions, principal_directions
 from robustlens.similarity.gram import Floats
 
-LARGEST_DECOMPOSED = 2048  # Beyond this many images and features, SVCCA finds only what it keeps.
+# If both images and features number more than this, SVCCA computes only the leading directions.
+LARGEST_DECOMPOSED = 2048
 
 
 @dataclass(frozen=True)
 class Subspace:
-    """A centred layer's principal directions among the samples, without numerically null ones."""
+    """Holds a centred layer's principal directions in sample space, as directions.py finds them.
+
+    Directions that are zero to within rounding are left out.
+    """
 
     basis: Floats  # (samples, rank), orthonormal
     strengths: Floats  # singular values of the layer scaled to a Frobenius norm of 1
-    width: int
+    width: int  # the number of features
     loadings: Floats | None = None  # (rank, width): the layer's columns in that basis
 
 
 class _OverSubspaces(OverFeatures):
+    """Decomposes each layer into a `Subspace`, and scores pairs of subspaces."""
+
     symmetric: ClassVar[bool] = True
 
     def prepare(self, features: Floats) -> Subspace:
@@ -39,10 +48,11 @@ class _OverSubspaces(OverFeatures):
         return replace(prepared, basis=prepared.basis[rows])
 
     @abstractmethod
-    def score(self, first: Subspace, second: Subspace) -> float: ...
+    def score(self, first: Subspace, second: Subspace) -> float:
+        """Return the score of one pair of layers."""
 
     def scores(self, left: Sequence[Subspace], right: Sequence[Subspace]) -> Floats:
-        """The row or column of a layer that is constant, or not finite, is NaN."""
+        """Score all pairs of layers. A constant or non-finite layer gets a row or column of NaN."""
         mirrored = right is left and self.symmetric
         scores = np.full((len(left), len(right)), np.nan)
 
@@ -51,7 +61,7 @@ class _OverSubspaces(OverFeatures):
                 if len(left[row].strengths) and len(right[column].strengths):
                     scores[row, column] = self.score(left[row], right[column])
 
-        # LAPACK shares so small a matrix badly among threads, so each thread takes whole rows.
+        # LAPACK parallelises such small matrices badly, so each thread fills whole rows of scores.
         blas = ThreadpoolController().select(user_api="blas")
         threads = max((library["num_threads"] for library in blas.info()), default=1)
         with (
@@ -63,7 +73,7 @@ class _OverSubspaces(OverFeatures):
 
 
 class Cca(_OverSubspaces):
-    """The mean canonical correlation."""
+    """Computes the mean canonical correlation."""
 
     def score(self, first: Subspace, second: Subspace) -> float:
         return float(np.linalg.svdvals(first.basis.T @ second.basis).clip(max=1).mean())
@@ -75,7 +85,11 @@ class Cca(_OverSubspaces):
 
 @dataclass(frozen=True)
 class Svcca(Cca):
-    """CCA of the top `components` directions or, if given, of enough to explain `variance`."""
+    """Computes CCA on each layer's leading principal directions.
+
+    It keeps the top `components` directions or, if `variance` is given, enough directions to
+    explain that share of the variance.
+    """
 
     components: int
     variance: float | None
@@ -88,13 +102,15 @@ class Svcca(Cca):
 
     def prepare(self, features: Floats) -> Subspace:
         leading = self._leading(features) if min(features.shape) > LARGEST_DECOMPOSED else None
-        whole, kept = leading or super().prepare(features), self.components
+        subspace, count = leading or super().prepare(features), self.components
         if self.variance is not None:
-            kept = int((np.cumsum(whole.strengths**2) < self.variance).sum()) + 1
-        return Subspace(whole.basis[:, :kept].copy(), whole.strengths[:kept], whole.width)
+            count = int((np.cumsum(subspace.strengths**2) < self.variance).sum()) + 1
+        return Subspace(
+            subspace.basis[:, :count].copy(), subspace.strengths[:count], subspace.width
+        )
 
     def _leading(self, features: Floats) -> Subspace | None:
-        """Enough directions, unless they are so many that finding all of them is quicker."""
+        """Return enough leading directions, or None if a full decomposition would be quicker."""
         count = self.components
         while count <= min(features.shape) // 8:
             basis, strengths = leading_directions(features, count)
@@ -106,7 +122,10 @@ class Svcca(Cca):
 
 
 class Pwcca(Cca):
-    """Morcos et al. 2018, weighted by the side with fewer columns (the first on a tie)."""
+    """Computes projection-weighted CCA (Morcos et al. 2018).
+
+    The weights come from the side with fewer columns, or from the first side on a tie.
+    """
 
     symmetric = False
 
@@ -124,7 +143,10 @@ class Pwcca(Cca):
 
 
 class Procrustes(_OverSubspaces):
-    """2 - d = 2 |X'Y|_* (Cianfarani et al. 2022, equations 6 and 7)."""
+    """Computes the Procrustes similarity 2 - d = 2 |X'Y|_*, where |.|_* is the nuclear norm.
+
+    See Cianfarani et al. 2022, equations 6 and 7.
+    """
 
     holds_on_quarters = True
 
@@ -134,7 +156,11 @@ class Procrustes(_OverSubspaces):
 
 
 def _check_sample_count(left: Sequence[Subspace], right: Sequence[Subspace], metric: str) -> None:
-    """Subspaces of ranks p and q in n - 1 dimensions share p + q - (n - 1), whatever the data."""
+    """Refuse CCA if there are so few samples that some correlations are 1 for any data.
+
+    Centred data of n samples has n - 1 dimensions, in which subspaces of ranks p and q always share
+    at least p + q - (n - 1) dimensions.
+    """
     samples = len(left[0].basis)
     p, q = (max(len(layer.strengths) for layer in side) for side in (left, right))
     forced = p + q - (samples - 1)

@@ -1,4 +1,4 @@
-"""Measures that match single features, and those that compare two classifiers' logits."""
+"""Defines the measures that match single features, and those that compare classifiers' logits."""
 
 import numpy as np
 from scipy.optimize import linear_sum_assignment
@@ -11,30 +11,40 @@ from robustlens.similarity.gram import Floats
 
 
 def hard_correlation(x: Floats, y: Floats) -> float:
+    """Return the mean correlation of the features under the best one-to-one matching."""
     correlations = _correlations(x, y)
     return float(correlations[linear_sum_assignment(correlations, maximize=True)].mean())
 
 
 def soft_correlation(x: Floats, y: Floats) -> float:
+    """Return the mean of each feature's best correlation, averaged over both directions."""
     correlations = _correlations(x, y)
     return float(correlations.max(0).mean() + correlations.max(1).mean()) / 2
 
 
 def permutation_procrustes(x: Floats, y: Floats) -> float:
-    """The narrower side is padded with zero features."""
+    """Return the distance between the layers after the best permutation of their features.
+
+    The narrower side is padded with zero features.
+    """
     width = max(x.shape[1], y.shape[1])
-    x, y = (np.pad(one, ((0, 0), (0, width - one.shape[1]))) for one in (x, y))
+    x, y = (np.pad(layer, ((0, 0), (0, width - layer.shape[1]))) for layer in (x, y))
     left, right = linear_sum_assignment(_products(x, y), maximize=True)
     return float(np.linalg.norm(x[:, left] - y[:, right]))
 
 
 def disagreement(x: Floats, y: Floats) -> float:
+    """Return the share of images for which two sets of logits predict different classes."""
     _check_same_classes(x, y)
     return float((x.argmax(1) != y.argmax(1)).mean())
 
 
 def jsd(x: Floats, y: Floats) -> float:
-    """The divergence in bits, and not its root. Rounding can make a zero one undefined."""
+    """Return the mean Jensen-Shannon divergence between the class probabilities, in bits.
+
+    SciPy returns the divergence's square root. Rounding can make that root NaN where the divergence
+    is zero, so NaN is read as 0.
+    """
     _check_same_classes(x, y)
     with np.errstate(invalid="ignore"):
         roots = jensenshannon(softmax(x, axis=1), softmax(y, axis=1), base=2, axis=1)
@@ -42,10 +52,13 @@ def jsd(x: Floats, y: Floats) -> float:
 
 
 def _correlations(x: Floats, y: Floats) -> Floats:
-    """A constant feature, such as a dead channel, has no correlation and is left out."""
-    centred = [one - one[0] - (one - one[0]).mean(0) for one in (x, y)]
-    varying = [one[:, one.any(0)] for one in centred]
-    first, second = (one / np.linalg.norm(one, axis=0) for one in varying)
+    """Return the correlation of each feature of `x` with each feature of `y`.
+
+    A constant feature, such as a dead channel, has no correlation and is left out.
+    """
+    centred = [layer - layer[0] - (layer - layer[0]).mean(0) for layer in (x, y)]
+    varying = [layer[:, layer.any(0)] for layer in centred]
+    first, second = (layer / np.linalg.norm(layer, axis=0) for layer in varying)
     return _products(first, second)
 
 

@@ -1,1 +1,1 @@
-"""Reading a user's own images, from class folders or from an .npz file."""
+"""Reads a user's own images, from class folders or from an .npz file."""

@@ -1,4 +1,4 @@
-"""Images and labels in an .npz file, under the names that Keras or MedMNIST give them."""
+"""Reads images and labels from an .npz file whose arrays are named as in Keras or MedMNIST."""
 
 import re
 from collections.abc import Sequence
@@ -19,38 +19,54 @@ from robustlens.runtime.reading.labels import class_indices
 ROLES = dict.fromkeys(("x", "image", "images", "pixels", "data"), "images") | dict.fromkeys(
     ("y", "label", "labels", "targets"), "labels"
 )
-OVERSHOOT = 1e-5  # of the range, as resizing leaves it
-DIMMEST_WHITE = 32  # Below this, values may well run from 0 to 16, as scikit-learn's digits do.
+OVERSHOOT = 1e-5  # the share of their range by which resized values may exceed it
+# Unless they are bytes, values count as running to 255 only if the largest reaches this. Smaller
+# values may well run from 0 to 16, as scikit-learn's digits do.
+DIMMEST_WHITE = 32
 
 
 def read(path: Path, test_names: Sequence[str]) -> dict[str, tuple[LazyPixels, Array]]:
-    """Each part's pixels, and its labels as numbers or as names."""
+    """Return the pixels and labels of the "test" part, and of the "train" part if there is one.
+
+    The test part is the first split of `test_names` that has both images and labels, or else the
+    arrays whose names give no split. Labels are class indices or class names.
+    """
     with opened(path) as archive:
         names = {member.removesuffix(".npy"): member for member in archive.namelist()}
-    named = {name: StoredArray(path, member) for name, member in names.items() if _place(name)}
+    named = {name: StoredArray(path, member) for name, member in names.items() if _key_of(name)}
     named = {name: array for name, array in named.items() if array.shape}
-    found = {place: named[name] for name in named if (place := _place(name))}
+    arrays = {key: named[name] for name in named if (key := _key_of(name))}
     for first, second in combinations(named, 2):
-        if _place(first) == _place(second) and not are_equal(named[first].rows, named[second].rows):
+        if _key_of(first) == _key_of(second) and not are_equal(
+            named[first].rows, named[second].rows
+        ):
             raise RobustlensError(
                 f"{path} holds both {first} and {second}, which differ. Keep the one that you mean."
             )
-    whole = {split for split, _ in found if {(split, "images"), (split, "labels")} <= found.keys()}
-    test = next((split for split in (*test_names, "") if split in whole), None)
+    complete = {
+        split for split, _ in arrays if {(split, "images"), (split, "labels")} <= arrays.keys()
+    }
+    test = next((split for split in (*test_names, "") if split in complete), None)
     if test is None:
         raise RobustlensError(
             f"{path} holds {', '.join(names) or 'nothing'}. Name its arrays images and labels, or "
             "x_train, y_train, x_test and y_test."
         )
     parts = {}
-    for part, split in ({"test": test} | ({"train": "train"} if "train" in whole else {})).items():
-        pixels = _StoredImages(found[split, "images"], path).pixels
-        parts[part] = pixels, _labels(found[split, "labels"].whole, len(pixels), path)
+    for part, split in (
+        {"test": test} | ({"train": "train"} if "train" in complete else {})
+    ).items():
+        pixels = _StoredImages(arrays[split, "images"], path).pixels
+        parts[part] = pixels, _labels(arrays[split, "labels"].whole, len(pixels), path)
     return parts
 
 
-def _place(name: str) -> tuple[str, str] | None:
-    """The split and the role, in either order: x_train, val_images, or only labels."""
+def _key_of(name: str) -> tuple[str, str] | None:
+    """Parse an array's name into its split and its role, or return None if it is not such a name.
+
+    The two words may come in either order, as in x_train and val_images. A name may also give only
+    the role, as `labels` does, and then the split is "".
+    """
     words = re.split(r"[_/ -]", name.lower())
     splits, roles = ([known[word] for word in words if word in known] for known in (SPLITS, ROLES))
     if len(roles) == 1 and len(splits) == len(words) - 1 <= 1:
@@ -59,7 +75,7 @@ def _place(name: str) -> tuple[str, str] | None:
 
 
 class _StoredImages:
-    """An array in any layout and on any scale, read as RGB images (N, H, W, 3)."""
+    """Reads an array of any layout and value range as RGB images (N, H, W, 3)."""
 
     def __init__(self, array: StoredArray, path: Path) -> None:
         self._values, self._path = array.rows, path
@@ -81,12 +97,12 @@ class _StoredImages:
         if pixels.shape[3] == 4 and pixels.dtype == np.uint8:
             return np.stack([np.asarray(to_rgb(Image.fromarray(image))) for image in pixels])
         if pixels.shape[3] == 4:
-            pixels = 1 - pixels[..., 3:] * (1 - pixels[..., :3])  # on white, as `to_rgb` lays it
+            pixels = 1 - pixels[..., 3:] * (1 - pixels[..., :3])  # over white, as in `to_rgb`
         return np.array(np.broadcast_to(pixels, (len(pixels), *self._shape)), order="C")
 
     @cached_property
     def _scale(self) -> tuple[int, bool]:
-        """The value of white, and whether bytes hold all of the images exactly."""
+        """Return the value of white, and whether bytes can hold all of the images exactly."""
         extremes = np.array([(chunk.min(), chunk.max()) for chunk in chunks(self._values)], float)
         white = _white(extremes.min(), extremes.max(), self._dtype, self._path)
         return white, self._dtype == np.uint8 or all(
@@ -101,7 +117,7 @@ def _channels_last(images: Array) -> Array:
 
 
 def _white(low: float, high: float, dtype: np.dtype, path: Path) -> int:
-    """The value that stands for full brightness."""
+    """Infer the value that stands for full brightness from the range of the pixels."""
     if low >= -OVERSHOOT and high <= 1 + OVERSHOOT:
         return 1
     if dtype == np.uint8 or (low >= 0 and DIMMEST_WHITE <= high <= 255 * (1 + OVERSHOOT)):
@@ -115,6 +131,7 @@ def _white(low: float, high: float, dtype: np.dtype, path: Path) -> int:
 
 
 def _labels(labels: Array, count: int, path: Path) -> Array:
+    """Return a class name or a class index for each of `count` images."""
     if labels.dtype.kind in "SU" and labels.shape in ((count,), (count, 1)):
         return np.char.decode(labels.ravel()) if labels.dtype.kind == "S" else labels.ravel()
     try:

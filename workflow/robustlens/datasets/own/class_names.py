@@ -1,4 +1,4 @@
-"""Which of a model's outputs a class folder's name stands for."""
+"""Matches the class names of a dataset to a model's outputs, or to another dataset's classes."""
 
 import re
 from collections import defaultdict
@@ -17,9 +17,10 @@ WORDNET_ID = r"n\d{8}"
 def as_outputs(
     classes: Sequence[str], named: Named
 ) -> tuple[NDArray[np.int64], tuple[str, ...], str]:
-    """For each of a dataset's labels the model's output, and the names that those then have.
+    """Match a dataset's `classes` by name to a model's outputs, whose names are in `named`.
 
-    Where the names do not match, the labels stay as they are, and the last value says why.
+    Return the output index of each class, the names of all the outputs, and an empty string. If the
+    names do not match, return the labels and classes unchanged, with a message that says why.
     """
     outputs, mismatch = _outputs_for(classes, named) if named and classes else ({}, "")
     if not outputs:
@@ -28,7 +29,7 @@ def as_outputs(
 
 
 def labels_among(extra: Sequence[str], classes: Sequence[str]) -> NDArray[np.int64]:
-    """For each class of a training's extra images, its label among the training's `classes`.
+    """Return the label that each class of the `extra` training images has among `classes`.
 
     Classes are matched by name. Labels that came as numbers have no names, and stay as they are.
     """
@@ -44,20 +45,20 @@ def labels_among(extra: Sequence[str], classes: Sequence[str]) -> NDArray[np.int
 
 
 def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], str]:
-    """The output of every folder; or else none, and why.
+    """Return the output index of every folder, or else an empty dict and the reason.
 
-    A WordNet id decides before a whole label, that before a label's first name, and that before
-    its synonyms. Case and separators are immaterial.
+    A folder is matched first by WordNet id or whole label, then by a label's first name, and last
+    by the label's synonyms. Case and separators are ignored.
     """
     levels: list[defaultdict[str, set[int]]] = [defaultdict(set) for _ in range(3)]
     for output, names in enumerate(named):
         synonyms = names[-1].split(",")
         for level, words in zip(levels, (names, synonyms[:1], synonyms), strict=True):
             for word in words:
-                level[_plain(word)].add(output)
+                level[_normalised(word)].add(output)
     outputs = {}
     for folder in folders:
-        key = found[0] if (found := re.match(WORDNET_ID, folder)) else _plain(folder)
+        key = wordnet_id[0] if (wordnet_id := re.match(WORDNET_ID, folder)) else _normalised(folder)
         matches = next((level[key] for level in levels if key in level), set())
         if len(matches) > 1:
             listed = " or ".join(map(str, sorted(matches)))
@@ -71,8 +72,9 @@ def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], 
 
 
 def _first_names(named: Named) -> tuple[str, ...]:
+    """Return the first of the comma-separated synonyms in each output's label."""
     return tuple(names[-1].partition(",")[0] for names in named)
 
 
-def _plain(name: str) -> str:
+def _normalised(name: str) -> str:
     return " ".join(re.split(r"[-_\s]+", name.casefold().strip()))

@@ -1,4 +1,4 @@
-"""A user's own images, whether they lie in class folders or in an .npz file."""
+"""Opens a user's own images, whether they lie in class folders or in an .npz file."""
 
 import hashlib
 import os
@@ -33,7 +33,8 @@ from robustlens.runtime.sampling import choose_images
 from robustlens.specs import OwnImages
 from robustlens.specs.encoding import DIGEST_LENGTH
 
-# Every class of the model in the order of its outputs, or just the output of each class at hand.
+# Either a list of all the model's classes in the order of its outputs, or a mapping that gives the
+# output index of just those classes that the images have.
 Classes = Sequence[str] | Mapping[str, int] | None
 Pictures = LazyPixels | list[Path]
 MOST_DECODERS = 8  # threads
@@ -41,9 +42,13 @@ MOST_DECODERS = 8  # threads
 
 @dataclass(frozen=True)
 class Collection:
-    """`parts` are "train" and "test". With `complete`, a model must have exactly these classes.
+    """Holds a user's labelled images, which are decoded only when they are read.
 
-    `doubt` says why their order may not be that of a model which was trained elsewhere.
+    The keys of `parts` are "test" and, if there are training images, "train". With `complete`, a
+    model must have exactly these classes.
+
+    `doubt` is empty unless the order of the classes is ambiguous. It then says why a model that was
+    trained elsewhere may order them differently.
     """
 
     path: Path
@@ -53,12 +58,17 @@ class Collection:
     doubt: str = ""
 
     def count(self, part: str) -> int:
+        """Return the number of images in a part, which is 0 if the part is missing."""
         return len(self.parts[part][1]) if part in self.parts else 0
 
     def read(
         self, part: str, size: Size | None, count: int | None = None, first: bool = False
     ) -> Split:
-        """The pixels stay in their files until they are indexed."""
+        """Return the pixels and labels of a part, cropped and resized to `size` if it is given.
+
+        `count` takes a fixed random subset or, with `first`, the first images. The pixels stay in
+        their files until they are indexed.
+        """
         if part not in self.parts:
             raise RobustlensError(f"{self.path} has no {part} images. Add a split of that name.")
         pictures, labels = self.parts[part]
@@ -71,7 +81,7 @@ class Collection:
         return LazyPixels(read, np.arange(len(ids)), shape, files), labels[ids]
 
     def checksum(self) -> str:
-        """A hash of the images and their labels in order. Stray files are no part of it."""
+        """Return a hash of the images and their labels, in order. Stray files do not affect it."""
         labels = [(part, labels.tobytes()) for part, (_, labels) in self.parts.items()]
         return remembered(self._files, repr((self.path, self.classes, labels)), self._checksum)
 
@@ -83,6 +93,8 @@ class Collection:
     def _decoded(
         self, files: Sequence[Path], size: Size | None, shape: tuple[int, ...], rows: Rows
     ) -> Array:
+        """Decode the files at `rows` in parallel. Each image must come out with `shape`."""
+
         def decoded(row: int) -> Array:
             if (image := self._pixels(files[row], size)).shape != shape:
                 raise RobustlensError(
@@ -99,21 +111,22 @@ class Collection:
         return np.stack(images if are_alike else list(map(as_floats, images)))
 
     def _checksum(self) -> str:
-        found = hashlib.sha256(repr(self.classes).encode())
+        digest = hashlib.sha256(repr(self.classes).encode())
         for part, (pictures, labels) in sorted(self.parts.items()):
-            found.update(part.encode() + labels.tobytes())
+            digest.update(part.encode() + labels.tobytes())
             if isinstance(pictures, LazyPixels):
-                found.update(repr(pictures.shape).encode())
+                digest.update(repr(pictures.shape).encode())
                 for chunk in chunks(pictures):
-                    found.update(np.ascontiguousarray(chunk).data)
+                    digest.update(np.ascontiguousarray(chunk).data)
                 continue
             for file in pictures:
-                found.update(hashlib.sha256(content := file.read_bytes()).digest())
-                if has_16_bits(content):  # How it is read depends on the other files.
-                    found.update(str(self._white).encode())
-        return found.hexdigest()[:DIGEST_LENGTH]
+                digest.update(hashlib.sha256(content := file.read_bytes()).digest())
+                if has_16_bits(content):  # The scale of such a file depends on the other files.
+                    digest.update(str(self._white).encode())
+        return digest.hexdigest()[:DIGEST_LENGTH]
 
     def _pixels(self, file: Path, size: Size | None) -> Array:
+        """Decode one file to an image (H, W, 3)."""
         image = decode(file, content := file.read_bytes())
         white = self._white if has_16_bits(content) else 255
         if image.mode == "RGB":
@@ -123,7 +136,7 @@ class Collection:
 
     @cached_property
     def _white(self) -> int:
-        """Of all the 16-bit files together, since any one of them may be dark."""
+        """Infer the value of white from all 16-bit files together, since any one may be dark."""
         brightest = 0
         for file in self._files:
             if has_16_bits(content := file.read_bytes()):
@@ -136,7 +149,12 @@ class Collection:
 
 
 def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -> Collection:
-    """The test part is the split called test, or else val; or everything, if there is no split."""
+    """Open a folder of class folders, or an .npz file, and number its classes.
+
+    The test part is the split called test, or else val; `prefer_val` reverses that order. If there
+    are no splits, all images are the test part. Without `classes`, class names are numbered in
+    sorted order.
+    """
     if not (path.is_dir() or (path.is_file() and path.suffix.lower() == ".npz")):
         raise RobustlensError(f"{path} is neither a folder nor an .npz file. Check the path.")
     order = ("val", "test") if prefer_val else ("test", "val")
@@ -146,27 +164,35 @@ def open_images(path: Path, classes: Classes = None, prefer_val: bool = False) -
     # A mapping's keys are the labels, even if those are numbers.
     if outputs and isinstance(classes, Mapping):
         parts = {part: (pictures, labels.astype(str)) for part, (pictures, labels) in parts.items()}
-    found = np.unique(np.concatenate([labels for _, labels in parts.values()])).tolist()
-    if not isinstance(found[0], str):
-        if outputs and found[-1] > max(outputs.values()):
-            raise RobustlensError(f"{path} has a label {found[-1]}. Add its name to `classes`.")
-        names = _names(outputs or {str(found[-1]): found[-1]})
+    distinct = np.unique(np.concatenate([labels for _, labels in parts.values()])).tolist()
+    if not isinstance(distinct[0], str):
+        if outputs and distinct[-1] > max(outputs.values()):
+            raise RobustlensError(f"{path} has a label {distinct[-1]}. Add its name to `classes`.")
+        names = _names(outputs or {str(distinct[-1]): distinct[-1]})
         return Collection(path, parts, names, bool(outputs))
-    doubt = "" if outputs else _doubt_about(found, path) or _doubt_about_accents(found, parts, path)
-    outputs = outputs or {name: output for output, name in enumerate(found)}
-    if unlisted := [name for name in found if name not in outputs]:
+    ambiguity = (
+        ""
+        if outputs
+        else _ambiguity_from_numbers(distinct, path)
+        or _ambiguity_from_accents(distinct, parts, path)
+    )
+    outputs = outputs or {name: output for output, name in enumerate(distinct)}
+    if unlisted := [name for name in distinct if name not in outputs]:
         raise RobustlensError(f"{path} has a class '{unlisted[0]}'. Add it to `classes`.")
     numbered = {
         part: (pictures, np.array([outputs[name] for name in labels], np.int64))
         for part, (pictures, labels) in parts.items()
     }
-    return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping), doubt)
+    return Collection(path, numbered, _names(outputs), not isinstance(classes, Mapping), ambiguity)
 
 
 def listed_outputs(
     names: Sequence[str], classes: Classes, path: Path
 ) -> tuple[NDArray[np.int64], tuple[str, ...]]:
-    """Find the output that `classes` gives each class, by its name or by its number."""
+    """Look up each class of `names` in `classes`, by its name or else by its number.
+
+    Return the output index of each class, and the names of all outputs if `classes` lists them.
+    """
     outputs = _outputs(classes)
     keys = [name if name in outputs else str(label) for label, name in enumerate(names)]
     for name in (name for name, key in zip(names, keys, strict=True) if key not in outputs):
@@ -176,42 +202,53 @@ def listed_outputs(
 
 
 def reopened(spec: OwnImages) -> Collection:
-    """The images that a config names, if they are still those that the run was planned for."""
+    """Open the images that `spec` names, and check that they have not changed since planning."""
     classes = [name for name, _ in spec.classes] if spec.complete else dict(spec.classes)
-    found = open_images(Path(spec.location), classes, spec.split == "val")
-    if found.checksum() != spec.contents:
-        raise RobustlensError(f"{found.path} changed while this job waited. Run Snakemake again.")
-    return found
+    collection = open_images(Path(spec.location), classes, spec.split == "val")
+    if collection.checksum() != spec.contents:
+        raise RobustlensError(
+            f"{collection.path} changed while this job waited. Run Snakemake again."
+        )
+    return collection
 
 
 def contents(spec: OwnImages, size: int) -> Contents:
-    found = reopened(spec)
-    parts = {part: found.read(part, size if spec.resized else None) for part in found.parts}
+    """Return both splits of a user's images, ready to be written as a prepared dataset."""
+    collection = reopened(spec)
+    parts = {
+        part: collection.read(part, size if spec.resized else None) for part in collection.parts
+    }
     train = parts.get("train", (np.zeros((0, size, size, 3), np.uint8), np.zeros(0, np.int64)))
     if train[0].shape[1:] != parts["test"][0].shape[1:]:
-        raise RobustlensError(f"The splits of {found.path} differ in size. Give a `size`.")
-    return Contents(train, parts["test"], found.classes, spec.mirror)
+        raise RobustlensError(f"The splits of {collection.path} differ in size. Give a `size`.")
+    return Contents(train, parts["test"], collection.classes, spec.mirror)
 
 
-def _doubt_about(names: list[str], path: Path) -> str:
-    """torchvision sorts 10 before 2, and people do not."""
+def _ambiguity_from_numbers(names: list[str], path: Path) -> str:
+    """Return a message if numbers in the class names make their order ambiguous, and else "".
 
-    def as_counted(name: str) -> list[Any]:
+    torchvision sorts the names as text, which puts 10 before 2, whereas people sort by value.
+    """
+
+    def numeric_key(name: str) -> list[Any]:
         return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
-    if (counted := sorted(names, key=as_counted)) == names:
+    if (by_number := sorted(names, key=numeric_key)) == names:
         return ""
     return (
-        f"The classes of {path} may be in the order of their numbers ({', '.join(counted[:3])}, "
+        f"The classes of {path} may be in the order of their numbers ({', '.join(by_number[:3])}, "
         f"...) or, as torchvision has them, of their text ({', '.join(names[:3])}, ...). List them "
         "under `classes`, in the order of the model's outputs."
     )
 
 
-def _doubt_about_accents(
+def _ambiguity_from_accents(
     names: list[str], parts: Mapping[str, tuple[Pictures, NDArray[Any]]], path: Path
 ) -> str:
-    """macOS stores an accent apart from its letter, and torchvision sorts the names as stored."""
+    """Return a message if accents in the class names make their order ambiguous, and else "".
+
+    macOS stores an accent apart from its letter, and torchvision sorts the names as stored.
+    """
     pictures, labels = parts["test"]
     if not isinstance(pictures, list):
         return ""
@@ -229,6 +266,7 @@ def _doubt_about_accents(
 
 
 def _outputs(classes: Classes) -> dict[str, int]:
+    """Return the output index of each class name, whichever form `classes` takes."""
     if not isinstance(classes, Mapping):
         if len(set(classes or ())) != len(classes or ()):
             raise RobustlensError("`classes` names a class twice. Give each its own name.")
@@ -237,5 +275,6 @@ def _outputs(classes: Classes) -> dict[str, int]:
 
 
 def _names(outputs: Mapping[str, int]) -> tuple[str, ...]:
+    """Return the name of each output in order. An output without a name is named by its number."""
     names = {output: name for name, output in outputs.items()}
     return tuple(names.get(output, str(output)) for output in range(max(names) + 1))

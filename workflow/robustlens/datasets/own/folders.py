@@ -1,4 +1,8 @@
-"""The image files of SPLIT/CLASS/, CLASS/SPLIT/ or CLASS/ folders. None is left out in silence."""
+"""Lists the image files in folders that are laid out as SPLIT/CLASS/, CLASS/SPLIT/ or CLASS/.
+
+No image is left out silently. Files that are not images of any class are collected as `strays`, and
+reported in a warning.
+"""
 
 import os
 import re
@@ -25,7 +29,11 @@ UNREAD_IMAGES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".svg", ".dcm", ".dn
 def read(
     root: Path, test_names: Sequence[str], known_classes: Collection[str]
 ) -> dict[str, tuple[list[Path], NDArray[Any]]]:
-    """Each part's files and class names. The first of `test_names` that exists is the test part."""
+    """Return the image files of the "test" and "train" parts, and the class name of each file.
+
+    The test part is the first split of `test_names` that exists, or all images if there are no
+    splits. The training part may be absent.
+    """
     strays: list[Path] = []
     splits = _splits(_unwrapped(root, strays), known_classes, strays)
     test = next((name for name in (*test_names, "") if name in splits), None)
@@ -57,29 +65,31 @@ def read(
 def _splits(
     root: Path, known_classes: Collection[str], strays: list[Path]
 ) -> dict[str, Callable[[], list[tuple[str, Path]]]]:
-    """For each split, a way to list its classes and their folders. "" stands for no split.
+    """Detect the layout, and return for each split a function that lists its class folders.
 
-    A folder `train` that holds images itself is a class, among cars and ships.
+    The key "" stands for a layout without splits. A lone folder `train` that directly holds images
+    is a class (the vehicle, beside cars and ships), and not a split.
     """
     entries = _visible(root)
-    folders = [one for one in entries if one.is_dir()]
-    named = [one for one in folders if _split_of(one)]
-    if len(named) > 1 or any(map(_subfolders, named)):
-        strays += [one for one in entries if one not in named]
+    folders = [entry for entry in entries if entry.is_dir()]
+    split_folders = [folder for folder in folders if _split_of(folder)]
+    if len(split_folders) > 1 or any(map(_subfolders, split_folders)):
+        strays += [entry for entry in entries if entry not in split_folders]
         return {
-            split: partial(_classes, folder, strays) for split, folder in _by_split(named).items()
+            split: partial(_classes, folder, strays)
+            for split, folder in _by_split(split_folders).items()
         }
     inner = {folder.name: _subfolders(folder) for folder in folders}
     if inner and all(
         names and {*map(str.lower, names)} <= SPLITS.keys() for names in inner.values()
     ):
-        strays += [one for one in entries if one not in folders]
-        strays += [one for folder in folders for one in _visible(folder) if not one.is_dir()]
-        found: dict[str, list[tuple[str, Path]]] = {}
+        strays += [entry for entry in entries if entry not in folders]
+        strays += [entry for folder in folders for entry in _visible(folder) if not entry.is_dir()]
+        classes_by_split: dict[str, list[tuple[str, Path]]] = {}
         for name, names in inner.items():
-            for split, folder in _by_split([root / name / one for one in names]).items():
-                found.setdefault(split, []).append((name, folder))
-        return {split: classes.copy for split, classes in found.items()}
+            for split, folder in _by_split([root / name / child for child in names]).items():
+                classes_by_split.setdefault(split, []).append((name, folder))
+        return {split: classes.copy for split, classes in classes_by_split.items()}
     shared = set.intersection(*map(set, inner.values())) if len(inner) > 1 else ()
     if len(shared) > 1 and not set(map(_composed, inner)) <= set(known_classes):
         raise RobustlensError(
@@ -91,6 +101,7 @@ def _splits(
 
 
 def _by_split(folders: list[Path]) -> dict[str, Path]:
+    """Return the folders keyed by the split that each one names. No split may occur twice."""
     splits = {_split_of(folder): folder for folder in folders}
     if len(splits) < len(folders):
         listed = ", ".join(folder.name for folder in folders)
@@ -101,48 +112,58 @@ def _by_split(folders: list[Path]) -> dict[str, Path]:
 
 
 def _unwrapped(folder: Path, strays: list[Path]) -> Path:
-    """Unpacking an archive often leaves all of its folders inside one more."""
+    """Descend through wrapper folders, which hold just one folder that has subfolders itself.
+
+    Unpacking an archive often leaves all of its folders inside such a wrapper.
+    """
     entries = _visible(folder)
-    only = [one for one in entries if one.is_dir()]
-    if len(only) != 1 or not _subfolders(only[0]):
+    children = [entry for entry in entries if entry.is_dir()]
+    if len(children) != 1 or not _subfolders(children[0]):
         return folder
-    if only[0].name != folder.name and only[0].name.lower() in SPLITS:
+    if children[0].name != folder.name and children[0].name.lower() in SPLITS:
         return folder
-    strays += [one for one in entries if one not in only]
-    return _unwrapped(only[0], strays)
+    strays += [entry for entry in entries if entry not in children]
+    return _unwrapped(children[0], strays)
 
 
 def _split_of(folder: Path) -> str:
-    """`training_set` is a split if it has classes, and `bullet_train` with its images a class."""
+    """Return the split that a folder's name stands for, or "" if it is not a split.
+
+    A name of several words counts only if the folder holds class folders. So `training_set` is a
+    split, while `bullet_train`, which holds images, is a class.
+    """
     words = re.split(r"[_ -]|(?=set$)", folder.name.lower())
-    found = [SPLITS[word] for word in words if word in SPLITS]
-    if len(found) != 1:
+    splits = [SPLITS[word] for word in words if word in SPLITS]
+    if len(splits) != 1:
         return ""
-    return found[0] if len(words) == 1 or len(_subfolders(_unwrapped(folder, []))) > 1 else ""
+    return splits[0] if len(words) == 1 or len(_subfolders(_unwrapped(folder, []))) > 1 else ""
 
 
 def _subfolders(folder: Path) -> tuple[str, ...]:
-    return tuple(one.name for one in _visible(folder) if one.is_dir())
+    return tuple(entry.name for entry in _visible(folder) if entry.is_dir())
 
 
 def _classes(folder: Path, strays: list[Path]) -> list[tuple[str, Path]]:
+    """Return the name and path of each class folder in `folder`."""
     entries = _visible(_unwrapped(folder, strays))
-    strays += [one for one in entries if not one.is_dir()]
-    if not (classes := [(one.name, one) for one in entries if one.is_dir()]):
+    strays += [entry for entry in entries if not entry.is_dir()]
+    if not (classes := [(entry.name, entry) for entry in entries if entry.is_dir()]):
         raise RobustlensError(f"{folder} has no class folders. Put each class in one of its own.")
     return classes
 
 
 def _files_of(classes: list[tuple[str, Path]], strays: list[Path]) -> dict[str, list[Path]]:
-    found: dict[str, list[Path]] = {}
+    """Return the image files of each class, by its name."""
+    files_by_class: dict[str, list[Path]] = {}
     for name, folder in classes:
         if not (files := _images(folder, strays)):
             raise RobustlensError(f"The class {folder} has no images. Add some, or remove it.")
-        found.setdefault(_composed(name), []).extend(files)
-    return found
+        files_by_class.setdefault(_composed(name), []).extend(files)
+    return files_by_class
 
 
 def _images(folder: Path, strays: list[Path]) -> list[Path]:
+    """Return the image files at any depth below `folder`, and add other files to `strays`."""
     files = []
     for entry in _visible(folder):
         if entry.is_dir():
@@ -155,11 +176,12 @@ def _images(folder: Path, strays: list[Path]) -> list[Path]:
 
 
 def _visible(folder: Path) -> list[Path]:
-    entries = (one for one in folder.iterdir() if one.name.lower() not in LITTER)
-    visible = (one for one in entries if not one.name.startswith("."))
-    return sorted(visible, key=lambda one: _composed(one.name))
+    """Return a folder's entries sorted by name, without hidden files and system files."""
+    entries = (entry for entry in folder.iterdir() if entry.name.lower() not in LITTER)
+    visible = (entry for entry in entries if not entry.name.startswith("."))
+    return sorted(visible, key=lambda entry: _composed(entry.name))
 
 
 def _composed(name: str) -> str:
-    """macOS stores an accent apart from its letter."""
+    """Return the name in Unicode's composed form, as macOS stores accents apart from letters."""
     return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))

@@ -1,4 +1,4 @@
-"""One array of an .npz file, read by rows. NumPy itself can only read such an array whole."""
+"""Reads single rows of an array in an .npz file. NumPy itself can only read such an array whole."""
 
 import math
 import shutil
@@ -24,6 +24,7 @@ MEMBER_HEADER = struct.Struct("<26xHH")
 
 @contextmanager
 def opened(path: Path) -> Iterator[zipfile.ZipFile]:
+    """Open an .npz file as a ZIP archive, and report any damage as a `RobustlensError`."""
     try:
         with zipfile.ZipFile(path) as archive:
             yield archive
@@ -34,7 +35,11 @@ def opened(path: Path) -> Iterator[zipfile.ZipFile]:
 
 
 class StoredArray:
-    """Making one reads only its header. A compressed array is unpacked to a temporary file."""
+    """Reads one array of an .npz file on demand.
+
+    The constructor reads only the header. A compressed array is unpacked to a temporary file when
+    its rows are first read.
+    """
 
     def __init__(self, path: Path, member: str) -> None:
         self.path, self._member = path.absolute(), member
@@ -51,10 +56,12 @@ class StoredArray:
 
     @property
     def rows(self) -> LazyPixels:
+        """Return a lazy view of the array, which reads only the rows that are indexed."""
         return LazyPixels(self._read, np.arange(self.shape[0]), self.shape[1:], (self.path,))
 
     @cached_property
     def whole(self) -> Array:
+        """Read the whole array into memory."""
         with self._stream() as stream:
             return np.lib.format.read_array(stream, allow_pickle=False)
 
@@ -62,7 +69,7 @@ class StoredArray:
         if self._is_by_columns:  # In Fortran's order, each row is spread over the whole array.
             return self.whole[rows]
         values = np.empty((len(rows), math.prod(self.shape[1:])), self.dtype)
-        path, start = self._place
+        path, start = self._location
         with path.open("rb") as file:
             for row, target in zip(rows.tolist(), values.view(np.uint8), strict=True):
                 file.seek(start + self._header_size + row * len(target))
@@ -71,8 +78,8 @@ class StoredArray:
         return values.reshape(-1, *self.shape[1:])
 
     @cached_property
-    def _place(self) -> tuple[Path, int]:
-        """The file in which the array lies uncompressed, and the byte at which it starts."""
+    def _location(self) -> tuple[Path, int]:
+        """Return the file that holds the array uncompressed, and the byte at which it starts."""
         with opened(self.path) as archive, archive.open(self._member) as stream:
             member = archive.getinfo(self._member)
             if member.compress_type != zipfile.ZIP_STORED:

@@ -1,4 +1,4 @@
-"""One image file as pixels, the way up that a viewer shows it."""
+"""Decodes image files to pixels, the same way up as a viewer shows them, and resizes them."""
 
 import io
 import math
@@ -17,7 +17,8 @@ from robustlens.runtime.reading.traits import Cropping
 
 Size = int | Cropping
 
-# Pillow goes by a file's contents, and would hand PostScript to an interpreter.
+# Only these formats are decoded. Pillow detects a format from the contents and not the suffix, and
+# would hand PostScript to an interpreter.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP")
 SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif"),
@@ -26,7 +27,7 @@ SUFFIXES = {
 
 
 def decode(name: str | Path, content: bytes) -> Image.Image:
-    """In RGB, or as 16-bit grey if it is that."""
+    """Decode a file's bytes to an upright RGB image. A 16-bit grey image stays 16-bit grey."""
     try:
         opened = Image.open(io.BytesIO(content), formats=FORMATS)
         image = ImageOps.exif_transpose(opened)
@@ -38,7 +39,11 @@ def decode(name: str | Path, content: bytes) -> Image.Image:
 
 
 def has_16_bits(content: bytes) -> bool:
-    """Pillow keeps only the upper 8 bits of a colour, and shows the rest in its plan to decode."""
+    """Return whether an image file has 16 bits for each channel.
+
+    Pillow keeps only the upper 8 bits of a colour image, so the true depth shows only in the
+    decoder's arguments, `image.tile`.
+    """
     try:
         image: Any = Image.open(io.BytesIO(content), formats=("PNG", "TIFF", "PPM"))
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
@@ -47,7 +52,11 @@ def has_16_bits(content: bytes) -> bool:
 
 
 def white_of_16_bits(brightest: int, origin: Path) -> int:
-    """Scanners and microscopes fill 10 to 14 of the bits, and the file does not say how many."""
+    """Infer the value of white in 16-bit images from their `brightest` value.
+
+    Scanners and microscopes fill 10 to 14 of the bits, and the file does not say how many, so
+    images in that range are refused.
+    """
     if 1 < brightest <= 255:
         return 255
     if brightest < 2**14:
@@ -59,36 +68,43 @@ def white_of_16_bits(brightest: int, origin: Path) -> int:
 
 
 def scaled(values: Array, white: int, may_round: bool = True) -> Array:
-    """Bytes if they hold the values exactly, and else floats: rounding would undo an attack."""
+    """Rescale `values`, in which `white` is full brightness, to bytes or to floats in [0, 1].
+
+    Bytes are returned only if they hold the values exactly, because rounding would undo an attack.
+    """
     if values.dtype == np.uint8 and white == 255:
         return values
     floats = (values.astype(np.float32) / white).clip(0, 1)
     levels = (255 * floats).round()
-    precision = 0.1 if values.dtype == np.float16 else 1e-3  # in levels
+    precision = 0.1 if values.dtype == np.float16 else 1e-3  # in grey levels
     are_bytes = may_round and np.abs(255 * floats - levels).max() < precision
     return levels.astype(np.uint8) if are_bytes else floats
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
-    """What is transparent becomes white: the colour stored beneath it is arbitrary."""
+    """Convert to RGB. Transparent pixels become white, since their stored colour is arbitrary."""
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
 def shape_of(size: Size) -> tuple[int, int]:
+    """Return the height and width of an image of this `size`."""
     return size.shape if isinstance(size, Cropping) else (size, size)
 
 
 def central_square(image: Image.Image, size: Size) -> NDArray[Any]:
-    """A model's own cropping takes only 8-bit images."""
+    """Crop the centre of an image and resize it to `size`.
+
+    A model's own `Cropping` takes only 8-bit images, so other images are just fitted to its shape.
+    """
     if isinstance(size, Cropping) and image.mode == "RGB":
         return np.asarray(size.apply(image))
     return np.asarray(ImageOps.fit(image, shape_of(size)[::-1], Image.Resampling.BILINEAR))
 
 
 def resized(pixels: Pixels, size: Size | None) -> Pixels:
-    """The central squares of images (N, H, W, 3). Each is resized only when it is read."""
+    """Return images (N, H, W, 3) cropped and resized to `size`, each only when it is read."""
     if size is None or pixels.shape[1:3] == shape_of(size):
         return pixels
     files = pixels.files if isinstance(pixels, LazyPixels) else ()
@@ -103,11 +119,12 @@ def _central_squares(pixels: Pixels, size: Size, rows: Rows) -> Array:
     for image, square in zip(images, squares, strict=True):
         if images.dtype == np.uint8:
             square[:] = central_square(Image.fromarray(image), size)
-        else:  # Pillow has floats for one channel only.
+        else:  # Pillow's float images have only one channel.
             planes = (Image.fromarray(image[..., channel]) for channel in range(3))
             square[:] = np.dstack([central_square(plane, size) for plane in planes]).clip(0, 1)
     return squares
 
 
 def check_room(images: int, bytes_each: int) -> None:
+    """Raise an error if this many images would not fit in memory."""
     require_memory(images * bytes_each, f"{images:,} images", "Use fewer, or a smaller size.")

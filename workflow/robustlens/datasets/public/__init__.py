@@ -1,1 +1,1 @@
-"""The public datasets: where each is downloaded from, and how its files are read."""
+"""Finds the files of the public datasets, and reads them."""

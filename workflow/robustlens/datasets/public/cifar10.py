@@ -1,4 +1,4 @@
-"""CIFAR-10 (Krizhevsky 2009) from its binary version, which needs no unpickling."""
+"""Reads CIFAR-10 (Krizhevsky 2009) from its binary version, which needs no unpickling."""
 
 from collections.abc import Mapping
 
@@ -15,6 +15,7 @@ RECORD_BYTES = 1 + 3 * 32 * 32  # a label, then the red, green and blue planes
 
 
 def parse(files: Mapping[str, bytes], size: int = 32) -> Contents:
+    """Return both splits from the archive's files. The images are 32 x 32, whatever `size` is."""
     train = _split(files, [f"data_batch_{number}.bin" for number in range(1, 6)])
     return Contents(train, _split(files, ["test_batch.bin"]), CLASSES)
 

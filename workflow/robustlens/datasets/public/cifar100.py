@@ -1,4 +1,4 @@
-"""CIFAR-100 (Krizhevsky 2009) with its fine labels, from its binary version."""
+"""Reads CIFAR-100 (Krizhevsky 2009) with its fine labels, from its binary version."""
 
 from collections.abc import Mapping
 
@@ -8,10 +8,11 @@ from robustlens.datasets.images import Contents, Split
 from robustlens.errors import RobustlensError
 
 RECORD_BYTES = 2 + 3 * 32 * 32  # a coarse and a fine label, then the red, green and blue planes
-COARSE, FINE = 20, 100  # classes
+COARSE, FINE = 20, 100  # numbers of classes
 
 
 def parse(files: Mapping[str, bytes], size: int = 32) -> Contents:
+    """Return both splits from the archive's files. The images are 32 x 32, whatever `size` is."""
     classes = tuple(files.get("fine_label_names.txt", b"").decode().split())
     if len(classes) != FINE:
         raise _damaged("fine_label_names.txt")

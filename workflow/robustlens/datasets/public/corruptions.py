@@ -1,4 +1,4 @@
-"""CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich 2019), from their unpacked folders."""
+"""Reads CIFAR-10-C and CIFAR-100-C (Hendrycks and Dietterich 2019) from their unpacked folders."""
 
 import hashlib
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from robustlens.datasets.images import Split
 from robustlens.errors import RobustlensError
 from robustlens.specs.encoding import DIGEST_LENGTH
 
-# The folders hold four more, which are meant for validation and which RobustBench leaves out.
+# The folders hold four more corruptions, which are meant for validation. RobustBench omits them.
 CORRUPTIONS = (
     *("gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur"),
     *("motion_blur", "zoom_blur", "snow", "frost", "fog"),
@@ -26,36 +26,44 @@ REMEDY = (
 
 
 class CorruptedImages:
-    """Each file holds the test set once for each severity. A subset is its first `count` images."""
+    """Reads a test set under each corruption and at each severity.
+
+    Each corruption has a file, which holds the test set once for each severity. `count` keeps only
+    the first images of the test set.
+    """
 
     def __init__(self, folder: str | Path, count: int | None = None) -> None:
         folder = Path(folder).expanduser()
         labels = _open(folder / "labels.npy")
         self._files = [_open(folder / f"{name}.npy") for name in CORRUPTIONS]
-        self._each, left_over = divmod(len(labels), len(SEVERITIES))
+        self._test_size, left_over = divmod(len(labels), len(SEVERITIES))
         for name, pixels in zip(CORRUPTIONS, self._files, strict=True):
             is_rgb = pixels.dtype == np.uint8 and pixels.shape[3:] == (3,)
-            if left_over or not (is_rgb and self._each and len(pixels) == len(labels)):
+            if left_over or not (is_rgb and self._test_size and len(pixels) == len(labels)):
                 raise RobustlensError(
                     f"{folder / name}.npy holds {pixels.dtype} {pixels.shape}, and not 8-bit RGB "
                     f"images at five severities for {len(labels):,} labels. {REMEDY}"
                 )
         if count is not None and count < 1:
             raise RobustlensError(f"count must be at least 1, not {count}.")
-        self._labels, self.count = labels.astype(np.int64), min(count or self._each, self._each)
+        self._labels, self.count = (
+            labels.astype(np.int64),
+            min(count or self._test_size, self._test_size),
+        )
         self.classes = int(labels.max()) + 1
 
     def __len__(self) -> int:
         return len(CORRUPTIONS) * len(SEVERITIES) * self.count
 
     def cells(self) -> Iterator[Split]:
-        """By corruption, and then by severity."""
+        """Yield the pixels and labels for each corruption in turn, at each severity in turn."""
         for pixels in self._files:
-            for start in range(0, len(pixels), self._each):
+            for start in range(0, len(pixels), self._test_size):
                 rows = slice(start, start + self.count)
                 yield np.array(pixels[rows]), self._labels[rows]
 
     def checksum(self) -> str:
+        """Return a hash of the images and labels that `cells` yields."""
         checksum = hashlib.sha256()
         for pixels, labels in self.cells():
             checksum.update(pixels[:].tobytes() + labels.tobytes())

@@ -1,6 +1,7 @@
-"""scikit-learn's handwritten digits (Alpaydin and Kaynak 1998), dressed as small colour photos.
+"""Generates small colour images from scikit-learn's digits (Alpaydin and Kaynak 1998).
 
-They need no download and are learnt in seconds. They show that the pipeline works, nothing more.
+These handwritten digits need no download and are learnt in seconds. They show that the pipeline
+works, nothing more.
 """
 
 import numpy as np
@@ -18,13 +19,14 @@ TINT = (0.55, 1.0)  # range of each colour channel of a stroke
 
 
 def generate(train_images: int, size: int, seed: int) -> Contents:
+    """Return `train_images` training images and `TEST_DIGITS` test images, of side `size`."""
     digits = load_digits()
     photos = load_sample_images().images
     random = np.random.RandomState(seed)
     order = random.permutation(len(digits.target))
 
     def split(sources: NDArray[np.int64]) -> Split:
-        pixels = [_dress(digits.images[source] / 16, photos, size, random) for source in sources]
+        pixels = [_render(digits.images[source] / 16, photos, size, random) for source in sources]
         return np.stack(pixels), digits.target[sources].astype(np.int64)
 
     test = split(order[:TEST_DIGITS])
@@ -32,12 +34,13 @@ def generate(train_images: int, size: int, seed: int) -> Contents:
     return Contents(train, test, tuple("0123456789"), mirror=False)
 
 
-def _dress(
+def _render(
     digit: NDArray[np.float64],
     photos: list[NDArray[np.uint8]],
     size: int,
     random: np.random.RandomState,
 ) -> NDArray[np.uint8]:
+    """Draw a digit, randomly rotated, shifted and tinted, over a darkened patch of a photo."""
     across, down = size * random.uniform(-LARGEST_SHIFT, LARGEST_SHIFT, 2)
     enlarged = Image.fromarray(np.pad(digit, 1).astype(np.float32)).resize(
         (size, size), Image.Resampling.BICUBIC

@@ -1,4 +1,7 @@
-"""Imagenette and Imagewoof (fast.ai): ten ImageNet classes each. `val` serves as the test set."""
+"""Reads Imagenette and Imagewoof (fast.ai), which have ten ImageNet classes each.
+
+The `val` split serves as the test set.
+"""
 
 from collections.abc import Mapping
 
@@ -12,23 +15,29 @@ MARGIN = 255 / 224  # the short side is resized to 255 pixels, and the central 2
 
 
 def parse(files: Mapping[str, bytes], size: Size) -> Contents:
-    """Training images keep the margin, for random crops to draw from, unless a model crops."""
+    """Decode both splits from the archive's files, with test images of the given `size`.
+
+    Training images are larger by `MARGIN`, to leave room for random crops. If `size` is a model's
+    own `Cropping`, both splits use that cropping and there is no margin.
+    """
     train_classes, test_classes = (
         sorted({name.split("/")[1] for name in files if name.startswith(f"{split}/")})
         for split in ("train", "val")
     )
-    if odd := sorted(set(train_classes) ^ set(test_classes)):
+    if unshared := sorted(set(train_classes) ^ set(test_classes)):
         raise RobustlensError(
-            f"Class {odd[0]} is in only one of train and val. Use a whole copy of the dataset."
+            f"Class {unshared[0]} is in only one of train and val. Use a whole copy of the dataset."
         )
-    whole = round(size * MARGIN) if isinstance(size, int) else size
+    with_margin = round(size * MARGIN) if isinstance(size, int) else size
 
-    def split(folder: str, kept: Size) -> Split:
+    def split(folder: str, crop_size: Size) -> Split:
         names = [name for name in files if name.startswith(f"{folder}/")]
-        sides = zip(shape_of(whole), shape_of(kept), strict=True)
+        sides = zip(shape_of(with_margin), shape_of(crop_size), strict=True)
         down, across = (slice((side - part) // 2, (side + part) // 2) for side, part in sides)
-        pixels = [central_square(decode(one, files[one]), whole)[down, across] for one in names]
+        pixels = [
+            central_square(decode(name, files[name]), with_margin)[down, across] for name in names
+        ]
         labels = [train_classes.index(name.split("/")[1]) for name in names]
         return np.stack(pixels), np.array(labels, np.int64)
 
-    return Contents(split("train", whole), split("val", size), tuple(train_classes))
+    return Contents(split("train", with_margin), split("val", size), tuple(train_classes))

@@ -1,4 +1,4 @@
-"""MNIST (LeCun, Cortes and Burges), from its four IDX files."""
+"""Reads MNIST (LeCun, Cortes and Burges) from its four IDX files."""
 
 from collections.abc import Mapping
 
@@ -11,6 +11,7 @@ IMAGE_HEADER, LABEL_HEADER = 16, 8  # bytes
 
 
 def parse(files: Mapping[str, bytes], size: int = 28) -> Contents:
+    """Return both splits, with the grey channel repeated to make RGB images."""
     train, test = (_split(files, name, size) for name in ("train", "t10k"))
     return Contents(train, test, tuple("0123456789"), mirror=False)
 

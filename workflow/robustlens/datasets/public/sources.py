@@ -1,4 +1,7 @@
-"""Where raw datasets come from: the user's folder first, else a checksummed download."""
+"""Describes the archives of raw datasets, and locates, identifies and reads copies of them.
+
+A copy in the user's folder is preferred to a download, which is verified by its checksum.
+"""
 
 import gzip
 import hashlib
@@ -18,17 +21,18 @@ from robustlens.specs.encoding import DIGEST_LENGTH
 
 @dataclass(frozen=True)
 class Archive:
-    """`members` are lower-case patterns of the files that matter, below the archive's `folder`.
+    """Describes one download of a dataset.
 
-    A download without members is a plain file.
+    `members` are lower-case glob patterns of the files that are needed, below the archive's
+    `folder`. A download without members is a plain file.
     """
 
     url: str
     checksum: str  # "algorithm:hex digits" of the archive
     folder: str = ""
     members: tuple[str, ...] = ()
-    official_members: str | None = None  # hash of those files, to recognise an unpacked copy
-    mirrors: tuple[str, ...] = ()  # held to the same checksum
+    official_members: str | None = None  # hash of the members, to recognise an unpacked copy
+    mirrors: tuple[str, ...] = ()  # other URLs, whose downloads must have the same checksum
     kept_in: tuple[str, ...] = ()  # folders in which other tools keep a plain file
 
     @property
@@ -37,7 +41,10 @@ class Archive:
 
 
 def locate(archive: Archive, folder: Path | None) -> Path | None:
-    """The archive or its unpacked folder, inside `folder` or `folder` itself."""
+    """Find the archive or its unpacked folder in `folder`, or return None.
+
+    `folder` may itself be the unpacked folder.
+    """
     if folder is None:
         return None
     names = archive.file_name, *[archive.file_name.removesuffix(".gz")] * (not archive.members)
@@ -48,7 +55,10 @@ def locate(archive: Archive, folder: Path | None) -> Path | None:
 
 
 def identify(archive: Archive, copy: Path) -> str:
-    """OFFICIAL, or else a hash of the copy's files that does not depend on how it is packed."""
+    """Return `OFFICIAL` if `copy` holds the official files, and else a hash of its files.
+
+    The hash does not depend on how the files are packed.
+    """
     files = [copy] if copy.is_file() else sorted(filter(Path.is_file, _candidates(archive, copy)))
     return remembered(files, repr(archive), partial(_identify, archive, copy))
 
@@ -62,12 +72,16 @@ def _identify(archive: Archive, copy: Path) -> str:
     checksum = hashlib.sha256()
     for name, content in read_members(archive, copy).items():
         checksum.update(name.encode() + hashlib.sha256(content).digest())
-    found = checksum.hexdigest()
-    return OFFICIAL if found == archive.official_members else found[:DIGEST_LENGTH]
+    digest = checksum.hexdigest()
+    return OFFICIAL if digest == archive.official_members else digest[:DIGEST_LENGTH]
 
 
 def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
-    """The files that matter, sorted by name. An archive is read in memory, never unpacked."""
+    """Return the contents of the archive's members, sorted by name.
+
+    `copy` may be an archive, an unpacked folder or a plain file. An archive is read in memory, and
+    never unpacked to the disk.
+    """
 
     def wanted(path: PurePosixPath) -> str | None:
         for pattern in archive.members:
@@ -110,6 +124,6 @@ def read_members(archive: Archive, copy: Path) -> dict[str, bytes]:
 
 
 def _candidates(archive: Archive, folder: Path) -> Iterator[Path]:
-    """Whatever lies as deep in an unpacked copy as the archive's members do."""
+    """Yield every path in an unpacked copy that lies at the same depth as some member."""
     for levels in {pattern.count("/") for pattern in archive.members}:
         yield from folder.glob("*/" * levels + "*")

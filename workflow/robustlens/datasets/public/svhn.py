@@ -1,4 +1,4 @@
-"""SVHN's cropped digits (Netzer et al. 2011), without the "extra" split."""
+"""Reads SVHN's cropped digits (Netzer et al. 2011), without the "extra" split."""
 
 import io
 import zlib
@@ -13,6 +13,7 @@ from robustlens.errors import RobustlensError
 
 
 def parse(files: Mapping[str, bytes], size: int = 32) -> Contents:
+    """Return both splits from the two .mat files. The images are 32 x 32, whatever `size` is."""
     train, test = (_split(name, files[name]) for name in ("train_32x32.mat", "test_32x32.mat"))
     return Contents(train, test, tuple("0123456789"), mirror=False)
 

@@ -1,4 +1,7 @@
-"""Tiny-ImageNet (Le and Yang 2015), with classes in sorted order. `val` serves as the test set."""
+"""Reads Tiny-ImageNet (Le and Yang 2015).
+
+Classes are sorted by their WordNet ids, and the `val` split serves as the test set.
+"""
 
 from collections.abc import Mapping
 
@@ -10,6 +13,7 @@ from robustlens.errors import RobustlensError
 
 
 def parse(files: Mapping[str, bytes], size: int) -> Contents:
+    """Decode both splits from the archive's files, and resize the images to `size`."""
     train = {name: name.split("/")[1] for name in files if name.startswith("train/")}
     wnids = {wnid: label for label, wnid in enumerate(sorted(set(train.values())))}
     annotations, words = (_table(files, name) for name in ("val/val_annotations.txt", "words.txt"))
@@ -30,7 +34,7 @@ def parse(files: Mapping[str, bytes], size: int) -> Contents:
 
 
 def _table(files: Mapping[str, bytes], name: str) -> dict[str, str]:
-    """The second of each line's tab-separated fields, by the first."""
+    """Read a tab-separated file as a mapping from its first column to its second."""
     rows = [line.split("\t") for line in files.get(name, b"").decode("utf-8-sig").splitlines()]
     table = {row[0]: row[1] for row in rows if len(row) > 1}
     if not table:
