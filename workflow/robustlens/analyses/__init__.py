@@ -1,1 +1,1 @@
-"""The library's calls: any network and any images in, a result to read, plot or save out."""
+"""Holds the library's calls, which turn a network and images into results to read, plot or save."""

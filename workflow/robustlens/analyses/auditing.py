@@ -1,4 +1,4 @@
-"""A classifier's worst case over all attacks, and the checks for gradient masking, in one call."""
+"""Audits a classifier: finds its worst case over all attacks, and checks for gradient masking."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,13 +33,20 @@ TITLE = "Robustness audit"
 
 @dataclass(frozen=True)
 class AuditResult(Audited, Findings):
-    """`record` has every image's outcome under each attack."""
+    """An `AuditResult` holds a model's worst-case accuracy and its checks for gradient masking.
+
+    `record` has every image's outcome under each attack.
+    """
 
     def __repr__(self) -> str:
         return self.summary()
 
     def save(self, path: str | Path) -> list[Path]:
-        """One file if `path` ends in .html, .csv or an image format; else all four kinds."""
+        """Save the audit, and return the paths of the files that were written.
+
+        If `path` ends in .html, .csv or an image format, only that file is written. Otherwise the
+        files are PATH.html, PATH.csv, PATH.pdf and PATH.png.
+        """
         from robustlens.reporting.audits.page import AuditPage
 
         return save_page(AuditPage(TITLE, "", {"Model": self}), Path(path))
@@ -73,41 +80,46 @@ def audit(
     seed: int = 0,
     progress: bool | None = None,
 ) -> AuditResult:
-    """Each image's worst case within `eps` under the threat `norm`.
+    """Find each image's worst case within the budget `eps`, and check for gradient masking.
 
-    That is "linf", "l2", "l1", "l0", "patch", or "spatial", whose `eps` is in degrees and which
-    also shifts by up to `pixels`. Your own `attacks`, as functions `(model, images, labels)`, join
-    the worst case. One that has a parameter `eps` is given the budget.
+    `norm` names the threat model: "linf", "l2", "l1", "l0", "patch" or "spatial". Under "spatial",
+    `eps` is a rotation in degrees, and the image is also shifted by up to `pixels`.
+
+    Your own `attacks`, as functions `(model, images, labels)`, count towards the worst case too. A
+    function that has a parameter `eps` is given the budget.
 
     `effort` is "standard", which includes all of AutoAttack, or "quick". Attacks are also
-    transferred from any `surrogates`. With a `folder`, an interrupted audit resumes from there.
+    transferred from any `surrogates`, which are other models. With a `folder`, an interrupted audit
+    resumes from the work that is saved there.
     """
     (norm, budget), effort = checked_threat(norm, eps), known_name("effort", effort, EFFORTS)
-    source, others, batches = ImageSource(images, labels), by_name(surrogates), []
-    shift, listed = (
+    source, named_surrogates, batches = ImageSource(images, labels), by_name(surrogates), []
+    shift, attack_list = (
         checked_shift(norm, pixels),
         attacks if isinstance(attacks, list | tuple) else [attacks],
     )
-    further = [further_attack(given, norm, budget) for given in listed]
-    if others:
+    added_attacks = [further_attack(attack, norm, budget) for attack in attack_list]
+    if named_surrogates:
         checked_threat(norm, budget, TRANSFERRED)
     weights = weights_hash(model)
     with analysing("Auditing", len(source), model, seed, progress) as bar:
-        for network in (model, *others.values()):
+        for network in (model, *named_surrogates.values()):
             check_classes(network, source, images if labels is None else None)
-        place, origin = (Path(folder).expanduser(), _origin(weights)) if folder else (None, "")
-        auditor = Auditor(norm, budget, effort, seed, place, origin, further, shift)
+        resume_folder, origin = (
+            (Path(folder).expanduser(), _origin(weights)) if folder else (None, "")
+        )
+        auditor = Auditor(norm, budget, effort, seed, resume_folder, origin, added_attacks, shift)
         for batch in auditor.batches(model, source, batch_size):
             batches.append(batch)
             bar.update(len(batch.labels))
         record = AuditRecord.joined(batches)
-        for name, other in others.items():
-            shares = transfer_batches([other], [model], source, norm, budget, seed, batch_size)
-            record = record.with_transfer(name, np.concatenate([one[0, 0] for one in shares]))
+        for name, surrogate in named_surrogates.items():
+            shares = transfer_batches([surrogate], [model], source, norm, budget, seed, batch_size)
+            record = record.with_transfer(name, np.concatenate([batch[0, 0] for batch in shares]))
     names = getattr(images, "classes", None) if labels is None else None
     settings = {"norm": norm, "eps": budget, "effort": effort, "seed": seed}
-    optional = {"pixels": shift, "batch_size": batch_size, "surrogates": list(others)}
-    optional["attacks"] = [attack.name or type(attack).__name__ for attack in further]
+    optional = {"pixels": shift, "batch_size": batch_size, "surrogates": list(named_surrogates)}
+    optional["attacks"] = [attack.name or type(attack).__name__ for attack in added_attacks]
     settings |= {key: value for key, value in optional.items() if value not in (None, [])}
     keywords = ", ".join(f"{key}={value!r}" for key, value in settings.items())
     call = f"rl.audit(model, images, {keywords})"
@@ -118,6 +130,7 @@ def audit(
 
 
 def by_name(models: Models | nn.Module) -> dict[str, nn.Module]:
+    """Return the models as a dict. Unnamed models are called "model 1", "model 2" and so on."""
     if isinstance(models, Mapping):
         return {str(name): model for name, model in models.items()}
     listed = [models] if isinstance(models, nn.Module) else models
@@ -125,16 +138,21 @@ def by_name(models: Models | nn.Module) -> dict[str, nn.Module]:
 
 
 def save_page(page: "AuditPage", path: Path) -> list[Path]:
+    """Write an audit's page to the files that `path` stands for, and return their paths."""
     from robustlens.experiments.layouts import Style
     from robustlens.reporting.plots import canvas
 
     paths = files_named(path, (".html", *SUFFIXES))
     with canvas.styled(Style()):
-        for one in paths:
-            page.write(one)
+        for file in paths:
+            page.write(file)
     return paths
 
 
 def _origin(weights: str) -> str:
-    """Of the weights and of the audit's code. The model's own code shows in its answers."""
+    """Join the hashes of the weights and of the audit's code, which saved work must match.
+
+    The model's own code needs no hash, because the auditor resumes only if the model's logit
+    margins are those that were saved.
+    """
     return weights + definition_hash(("robustlens.evaluation.audits.auditor:Auditor",))

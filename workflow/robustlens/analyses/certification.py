@@ -1,4 +1,4 @@
-"""Certified accuracy by randomised smoothing, in one call."""
+"""Certifies a classifier's accuracy by randomised smoothing."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -26,7 +26,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Certificates(Findings):
-    """`record` has each image's votes. The certificates are the smoothed model's."""
+    """`Certificates` holds the radius within which each image is certified.
+
+    The certificates hold for the smoothed model, and not for the network without noise. `record`
+    has each image's votes.
+    """
 
     record: Votes
 
@@ -35,7 +39,7 @@ class Certificates(Findings):
 
     @property
     def radii(self) -> NDArray[np.float64]:
-        """Each image's certified l2 radius. It is 0 where the smoothed model abstains or errs."""
+        """Return each image's certified l2 radius, or 0 if the smoothed model abstains or errs."""
         return self.record.radii
 
     def at(self, radii: Iterable[float | str]) -> pd.DataFrame:
@@ -43,16 +47,17 @@ class Certificates(Findings):
         return accuracy_at(self.radii, radii)
 
     def to_frame(self) -> pd.DataFrame:
-        """Return the certified accuracy, and the smoothed model's under attack, at a few radii."""
+        """Return the smoothed model's certified and attacked accuracies at a few radii."""
         radii = self.record.smoothing.attacked_radii
         return self.at(radii).assign(attacked=self.record.attacked_accuracy(radii))
 
     def summary(self) -> str:
+        """Describe the certified accuracy, and the terms on which it holds, in a few sentences."""
         record, sigma = self.record, self.record.smoothing.sigma
-        clean, further = record.certified_accuracy([0, sigma])
+        at_zero, at_sigma = record.certified_accuracy([0, sigma])
         return (
-            f"The smoothed model is certified on {clean:.1f}% of {len(record.labels):,} images, "
-            f"and on {further:.1f}% up to an ℓ₂ radius of {sigma:g}. {self._terms}"
+            f"The smoothed model is certified on {at_zero:.1f}% of {len(record.labels):,} images, "
+            f"and on {at_sigma:.1f}% up to an ℓ₂ radius of {sigma:g}. {self._terms}"
         )
 
     @property
@@ -88,18 +93,21 @@ def certify(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Certificates:
-    """Certify the model's majority vote under Gaussian noise of deviation `sigma`, in l2.
+    """Certify an l2 radius for the model's majority vote under Gaussian noise.
 
-    Each certificate rests on `samples` noisy copies, and is wrong with a probability of at most
-    `alpha`. It holds for the smoothed model, and says nothing of the network without noise.
-    `with_attack` also attacks the smoothed model. With a `folder`, an interrupted call resumes.
+    `sigma` is the standard deviation of the noise. Each certificate rests on `samples` noisy copies
+    of its image, and is wrong with a probability of at most `alpha`. A certificate holds for the
+    smoothed model, and says nothing about the network without noise.
+
+    With `with_attack`, the smoothed model is also attacked. With a `folder`, an interrupted call
+    resumes from the work that is saved there.
     """
     smoothing, source = Smoothing.checked(sigma, samples, alpha), ImageSource(images, labels)
-    place, origin = None, ""
+    resume_folder, origin = None, ""
     if folder:
         code = definition_hash(("robustlens.evaluation.certification.smoothing:Certifier",))
-        place, origin = Path(folder).expanduser(), weights_hash(model) + code
-    certifier = Certifier(smoothing, with_attack, seed, place, origin)
+        resume_folder, origin = Path(folder).expanduser(), weights_hash(model) + code
+    certifier = Certifier(smoothing, with_attack, seed, resume_folder, origin)
     with analysing("Certifying", len(source), model, seed, progress) as bar:
         check_classes(model, source, images if labels is None else None)
         return Certificates(

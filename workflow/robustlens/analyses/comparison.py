@@ -1,4 +1,4 @@
-"""Two networks, layer against layer, in one call."""
+"""Compares every layer of one network with every layer of another."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -31,7 +31,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class LayerSimilarity(Findings):
-    """`values` has model_a's layers down and model_b's across, in execution order."""
+    """A `LayerSimilarity` holds the similarity of each layer of one model to each layer of another.
+
+    `values` has a row for each layer of `model_a` and a column for each layer of `model_b`, in the
+    order in which the layers run.
+    """
 
     values: Floats
     layers_a: tuple[str, ...]
@@ -45,23 +49,28 @@ class LayerSimilarity(Findings):
 
     @property
     def undefined(self) -> tuple[str, ...]:
-        """Layers that are constant or not finite. Their rows or columns are NaN."""
+        """Return the layers that are constant or not finite. Their rows or columns are NaN."""
         return undefined_taps(self.values, self.layers_a, self.layers_b, ("model_a", "model_b"))
 
     @property
     def pool(self) -> str:
+        """Return the name of the pooling method, or both names if the two models differ."""
         return " and ".join(dict.fromkeys(self.pools))
 
     def save(self, path: str | Path) -> list[Path]:
-        """As any result does. A baseline goes beside the CSV, as NAME-baseline.csv."""
+        """Save the table and the figure as any result does, and return the paths of the files.
+
+        If the measure has a baseline, it is written beside the CSV, as NAME-baseline.csv.
+        """
         paths = super().save(path)
-        tables = [one for one in paths if one.suffix.lower() == ".csv"]
+        tables = [file for file in paths if file.suffix.lower() == ".csv"]
         if self.baseline is None or not tables:
             return paths
         shuffled = replace(self, values=self.baseline, baseline=None)
         return paths + shuffled.save(tables[0].with_stem(f"{tables[0].stem}-baseline"))
 
     def to_frame(self) -> pd.DataFrame:
+        """Return `values` as a table whose rows and columns are named after the layers."""
         return pd.DataFrame(
             self.values,
             pd.Index(self.layers_a, name="model_a"),
@@ -101,22 +110,25 @@ def compare(
     variance: float | None = None,
     arguments: Mapping[str, Any] | None = None,
 ) -> LayerSimilarity:
-    """The similarity of every layer of `model_a` to every layer of `model_b`.
+    """Measure the similarity of every layer of `model_a` to every layer of `model_b`.
 
-    `images` are a float tensor, a Dataset or a DataLoader. `other_images`, in the same order, go
-    to `model_b` instead. `layers` are names, globs or types; the default is every childless
-    module. `other_layers` choose those of `model_b` apart. `names` label the figure's axes.
+    `images` are a float tensor, a Dataset or a DataLoader. If you give `other_images`, in the same
+    order, `model_b` sees those instead. `layers` are names, globs or types, and the default is
+    every module that has no children. `other_layers` chooses different layers for `model_b`.
+    `names` label the figure's axes.
 
-    `pool` is "flatten", "mean", "cls" or "unit-tokens". The default flattens, after scaling each of
-    a transformer's tokens to length 1, since a few of them would otherwise rule the result.
+    `pool` is "flatten", "mean", "cls" or "unit-tokens". The default flattens each layer's output.
+    In a transformer it first scales each token to length 1, because a few large tokens would
+    otherwise dominate the result.
 
-    `metric` is a name in `similarity.MEASURES`, with its settings in `arguments`. "cka" (unbiased)
-    and "same-class" add up over batches, and the others take all images at once. `components` and
-    `variance` are for "svcca". A measure of your own is "module:name" or a function `(x, y)`.
+    `metric` is a name in `similarity.MEASURES`, and `arguments` holds the measure's settings. "cka"
+    (unbiased) and "same-class" are accumulated over batches, and the other measures take all images
+    at once. `components` and `variance` are settings of "svcca". To use a measure of your own, pass
+    "module:name" or a function `(x, y)`.
     """
     kind, options = MEASURES.find(metric), {"components": components, "variance": variance}
-    known = {key: value for key, value in options.items() if key in kind.settings}
-    measure = kind.make(**known | kind.from_arguments(arguments or {}))
+    accepted = {key: value for key, value in options.items() if key in kind.settings}
+    measure = kind.make(**accepted | kind.from_arguments(arguments or {}))
     sources = [ImageSource(images), *([] if other_images is None else [ImageSource(other_images)])]
     # A second pass would only repeat the samples of a metric that takes them all at once.
     passes = passes if kind.is_batched else 1
@@ -128,11 +140,11 @@ def compare(
                 side_of(model_b, layers if other_layers is None else other_layers, pool, kind)
             )
         live = LiveSides(sides, sources, batches, kind.features, bar.update)
-        found, baseline = compare_sides(live, measure, kind.needs_baseline, with_error=False)
+        similarity, baseline = compare_sides(live, measure, kind.needs_baseline, with_error=False)
     first, second = sides[0], sides[-1]
     names = names or (traits_of(model_a).name or "model_a", traits_of(model_b).name or "model_b")
     result = LayerSimilarity(
-        found.value,
+        similarity.value,
         first.names,
         second.names,
         kind.name,
@@ -147,8 +159,11 @@ def compare(
 
 
 def side_of(model: nn.Module, layers: Layers | Selector, pool: str, kind: MeasureKind) -> Side:
+    """Check the choice of layers, and describe the model as one side of a comparison."""
     layers = OUTPUT if layers is None and kind.of_logits else layers
     listed = [layers] if isinstance(layers, str | type) else layers
-    if listed is not None and not (listed and all(isinstance(one, str | type) for one in listed)):
+    if listed is not None and not (
+        listed and all(isinstance(layer, str | type) for layer in listed)
+    ):
         raise RobustlensError("layers must be names, globs or types, such as ['fc', nn.Conv2d].")
     return Side(streamlined(model), listed, chosen_pool(model, pool, kind.features == "pooled"))

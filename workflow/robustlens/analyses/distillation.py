@@ -1,4 +1,4 @@
-"""A layer's robust and non-robust channels, in one call."""
+"""Splits a layer's channels into robust and non-robust channels (Kim et al. 2021)."""
 
 import warnings
 from collections.abc import Mapping
@@ -23,15 +23,24 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Channels(algorithm.Distilled, Findings):
+    """`Channels` says which of a layer's channels are robust, for each image.
+
+    `robust` is that mask, `sigma` is the noise that each channel tolerates, and `variance` is each
+    channel's variance over its positions. All three are CPU tensors of shape (N, C). The mask was
+    fitted to the labels, and so reveals them.
+    """
+
     labels: Tensor
     layer: str
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each image and channel."""
+        """Return a table with a row for each image and channel."""
         image, channel = np.indices(self.robust.shape).reshape(2, -1)
         columns = {"image": image, "label": self.labels.numpy()[image], "channel": channel}
         measured = {name: getattr(self, name) for name in ("robust", "sigma", "variance")}
-        return pd.DataFrame(columns | {name: one.numpy().ravel() for name, one in measured.items()})
+        return pd.DataFrame(
+            columns | {name: tensor.numpy().ravel() for name, tensor in measured.items()}
+        )
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import robust_shares
@@ -62,11 +71,13 @@ def distill(
 ) -> Channels:
     """Split the channels of `layer` into robust and non-robust ones, for each image.
 
-    `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may bring its labels.
-    An image's noise follows from its pixels and `seed`, so its result does not depend on the other
-    images. Only `shared_threshold` couples a batch, as the authors' code does at batch_size=100.
+    `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may supply the labels.
+
+    An image's noise is determined by its pixels and `seed`, so its result does not depend on the
+    other images. The exception is `shared_threshold`, which uses one threshold for a whole batch,
+    as the authors' code does at batch_size=100.
     """
-    source, parts, seen = ImageSource(images, labels), [], []
+    source, parts, label_batches = ImageSource(images, labels), [], []
     with analysing("Distilling", len(source), model, seed, progress) as bar:
         layer = Split.at(model, layer).layer
         check_classes(model, source, images if labels is None else None)
@@ -77,11 +88,11 @@ def distill(
                     model, layer, batch, targets, beta, seed, shared_threshold, **options
                 )
             )
-            seen.append(targets.cpu())
+            label_batches.append(targets.cpu())
             bar.update(len(batch))
     names = (field.name for field in fields(algorithm.Distilled))
     joined = {name: torch.cat([getattr(part, name) for part in parts]) for name in names}
     if (empty := float((~joined["robust"].any(1)).float().mean())) > 0.5:
         message = f"{empty:.0%} of the images have no robust channel. Try another layer or beta."
         warnings.warn(message, stacklevel=2)
-    return Channels(**joined, labels=torch.cat(seen), layer=layer)
+    return Channels(**joined, labels=torch.cat(label_batches), layer=layer)

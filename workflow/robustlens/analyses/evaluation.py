@@ -1,4 +1,4 @@
-"""A classifier's accuracy under attacks, in one call."""
+"""Measures a classifier's accuracy under attacks."""
 
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,21 +31,37 @@ Attacks = Named | Sequence[Named]
 
 @dataclass(frozen=True)
 class Accuracies(Findings):
-    """`per_image` has a row for each attack and image. `attacks` says what each attack was."""
+    """`Accuracies` holds a model's predictions on clean images and under each attack.
+
+    `per_image` has a row for each attack and image. `attacks` maps each attack's name to its
+    settings.
+    """
 
     per_image: pd.DataFrame
     attacks: Mapping[str, str]
-    logits: str = ""  # which of a pretrained model's competed
+    logits: str = ""  # says which of a pretrained model's logits the predictions were chosen from
 
     def to_frame(self) -> pd.DataFrame:
-        """Accuracy in percent with Wilson's 95% interval, and the largest changes of an image."""
+        """Return each attack's accuracy in percent, with Wilson's 95% interval.
+
+        The columns `linf` and `l2` give the largest perturbation of any image.
+        """
         rows = []
         for name, found in self.per_image.groupby("attack", sort=False):
             correct = int((found["prediction"] == found["label"]).sum())
             low, high = wilson(correct, len(found))
             rows.append(
-                {"attack": name, "accuracy": 100 * correct / len(found), "low": low, "high": high}
-                | {"images": len(found), "linf": found["linf"].max(), "l2": found["l2"].max()}
+                {
+                    "attack": name,
+                    "accuracy": 100 * correct / len(found),
+                    "low": low,
+                    "high": high,
+                }
+                | {
+                    "images": len(found),
+                    "linf": found["linf"].max(),
+                    "l2": found["l2"].max(),
+                }
                 | {"settings": self.attacks[str(name)]}
                 | self._reached(str(name), found)
                 | ({"logits": self.logits} if self.logits else {})
@@ -53,11 +69,15 @@ class Accuracies(Findings):
         return pd.DataFrame(rows)
 
     def _reached(self, attack: str, found: pd.DataFrame) -> dict[str, float]:
-        """Of an attack with a `target`: the percentage of other classes' images that reach it."""
-        if not (named := re.search(r"\btarget=(\d+)\b", self.attacks[attack])):
+        """Return the percentage of images that a targeted attack moves to its target class.
+
+        Images whose label is the target class are left out. An untargeted attack gives an empty
+        dict.
+        """
+        if not (target := re.search(r"\btarget=(\d+)\b", self.attacks[attack])):
             return {}
-        others = found[found["label"] != int(named[1])]
-        return {"reached": 100 * (others["prediction"] == int(named[1])).mean()}
+        others = found[found["label"] != int(target[1])]
+        return {"reached": 100 * (others["prediction"] == int(target[1])).mean()}
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import accuracy_bars
@@ -65,13 +85,18 @@ class Accuracies(Findings):
         accuracy_bars(axes, self.to_frame(), self._names(labels))
 
     def _names(self, labels: Mapping[str, str]) -> list[str]:
-        def usual(name: str, settings: str) -> str:
+        """Return a distinct label for each attack's bar. The user's `labels` take precedence."""
+
+        def default_label(name: str, settings: str) -> str:
             kind = ATTACKS.get(name.partition("#")[0])
             budget = re.search(r"\beps=(\S+)", settings)
             label = "Clean" if name == CLEAN else kind.label if kind else name
             return f"{label} ε={budget[1]}" if budget else label
 
-        names = [labels.get(name) or usual(name, one) for name, one in self.attacks.items()]
+        names = [
+            labels.get(name) or default_label(name, settings)
+            for name, settings in self.attacks.items()
+        ]
         return [
             label if names.count(label) == 1 else f"{label} ({name})"
             for name, label in zip(self.attacks, names, strict=True)
@@ -96,31 +121,34 @@ def evaluate(
     *,
     progress: bool | None = None,
 ) -> Accuracies:
-    """The accuracy on clean images, and under each of `attacks`: names, or from `attacks.make`.
+    """Measure the accuracy on clean images, and under each of `attacks`.
 
-    An attack leaves each image as soon as it has fooled it, which changes no accuracy.
-    A function `(model, images, labels)` serves as an attack too.
+    An attack is a name, an object from `attacks.make`, or a function `(model, images, labels)`. An
+    attack stops working on an image as soon as it has fooled the model, which changes no accuracy.
 
-    `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may bring its labels.
-    The default batches are the pipeline's. Another `batch_size` changes an attack's random draws.
+    `images` are a float tensor in [0, 1], or a Dataset or DataLoader, which may supply the labels.
+    By default the batches are the same as the pipeline's. Another `batch_size` changes an attack's
+    random draws.
     """
     source, chosen = ImageSource(images, labels), dict(_by_label(attacks))
     parts: dict[str, list[pd.DataFrame]] = {name: [] for name in chosen}
     with analysing("Evaluating", len(source), model, seed, progress) as bar:
         classes = check_classes(model, source, images if labels is None else None)
-        each = list(chosen.values())
-        for batch in evaluate_batches(model, source, each, seed, batch_size, until_fooled=True):
+        attack_list = list(chosen.values())
+        for batch in evaluate_batches(
+            model, source, attack_list, seed, batch_size, until_fooled=True
+        ):
             for name, columns in zip(chosen, batch, strict=True):
                 parts[name].append(rows_of(name, columns))
             bar.update(len(batch[0]["labels"]))
     frames = (pd.concat(batches, ignore_index=True) for batches in parts.values())
     per_image = pd.concat(frames).rename_axis("image").reset_index()
-    settings = {name: _settings(one, classes) for name, one in chosen.items()}
+    settings = {name: _settings(attack, classes) for name, attack in chosen.items()}
     return Accuracies(per_image, settings, traits_of(model).logits)
 
 
 def attacked_images(model: nn.Module, images: Any, attack: Attack) -> Tensor:
-    """The very images that `evaluate` scores, and that the pipeline stores."""
+    """Return the same attacked images that `evaluate` scores and the pipeline stores."""
     source, batches = ImageSource(images), []
     with analysing("Attacking", len(source), model, 0, None) as bar:
         if attack.needs_labels:
@@ -134,18 +162,23 @@ def attacked_images(model: nn.Module, images: Any, attack: Attack) -> Tensor:
 
 
 def _by_label(attacks: Attacks) -> Iterator[tuple[str, Attack | None]]:
-    """An attack that comes twice, at two budgets say, is numbered as a layer's calls are."""
-    seen = []
+    """Yield each attack with a distinct name, after an entry for the clean images.
+
+    An attack that is listed twice, perhaps at two budgets, is numbered as the repeated calls of a
+    layer are: "linf", then "linf#2".
+    """
+    names = []
     yield CLEAN, None
-    for given in [attacks] if isinstance(attacks, str) or callable(attacks) else attacks:
-        if not (isinstance(given, str) or callable(given)):
-            raise RobustlensError(f"{given!r} is no attack. Give a name, or use attacks.make.")
-        attack = given if isinstance(given, Attack) else make(given)
-        seen.append(name := attack.label)
-        yield name if seen.count(name) == 1 else f"{name}#{seen.count(name)}", attack
+    for choice in [attacks] if isinstance(attacks, str) or callable(attacks) else attacks:
+        if not (isinstance(choice, str) or callable(choice)):
+            raise RobustlensError(f"{choice!r} is no attack. Give a name, or use attacks.make.")
+        attack = choice if isinstance(choice, Attack) else make(choice)
+        names.append(name := attack.label)
+        yield name if names.count(name) == 1 else f"{name}#{names.count(name)}", attack
 
 
 def _settings(attack: Attack | None, classes: int) -> str:
+    """Format the attack's settings as "key=value" pairs, with any credentials hidden."""
     if attack is None:
         return ""
     settings = attack.settings
@@ -161,6 +194,7 @@ def _settings(attack: Attack | None, classes: int) -> str:
 
 
 def rows_of(name: str, found: Columns) -> pd.DataFrame:
+    """Tabulate each image's label, prediction and size of perturbation under the attack `name`."""
     kind = "clean" if name == CLEAN else "adversarial"
     answers = {"label": found["labels"], "prediction": found[f"{kind}_prediction"]}
     changes = {norm: found.get(norm, np.float32(0)) for norm in ("linf", "l2")}

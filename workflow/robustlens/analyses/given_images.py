@@ -1,4 +1,4 @@
-"""The training images that a call was given, as a source of batches."""
+"""Turns the images that a user passes to `train` into a source of batches."""
 
 import copy
 import hashlib
@@ -49,9 +49,13 @@ NO_LABELS = np.zeros(0, np.int64)
 
 
 class GivenImages:
-    """A tensor, or what `load_images` gave, is `stored`. Anything else is the user's own code.
+    """`GivenImages` wraps the images that a user passes to `train`, whatever their type.
 
-    `batch_size` is that of a DataLoader, unless the call gives another.
+    A tensor, an array or the result of `load_images` is fixed data, whose pixels are read directly.
+    Anything else is the user's own code, and is read through a DataLoader.
+
+    If the images come in a DataLoader, `batch_size` is the loader's, unless the call gives another.
+    Otherwise it is None.
     """
 
     def __init__(self, images: Any, labels: Any, mirror: bool, batch_size: Any) -> None:
@@ -64,7 +68,7 @@ class GivenImages:
             self.batch_size = self._images.batch_size
             _check_pairs_with(images, labels)
         elif not isinstance(images, IterableDataset):
-            ImageSource(images)  # It refuses whatever cannot be a dataset.
+            ImageSource(images)  # This raises an error if the images cannot be a dataset.
             self._stored = _as_stored(images, labels)
         with generators_kept(self._images):
             self._first = self._first_image()
@@ -95,7 +99,11 @@ class GivenImages:
     def source(
         self, classes: tuple[str, ...], checksum: str, batch_size: int, deals: bool = True
     ) -> Images | BatchSource:
-        """Unless it `deals` the batches, a loader lends only its workers and collate function."""
+        """Return the images in the form that the trainer reads.
+
+        If `deals` is false, a DataLoader's own sampler is ignored.
+        Only its workers and its collate function are then used.
+        """
         if self._stored:
             pixels, labels = self._stored
             check_labels(torch.from_numpy(labels), len(classes))
@@ -105,9 +113,10 @@ class GivenImages:
         return source
 
     def checksum(self, folder: Path) -> str:
-        """Hash the images and labels, and the order in which a loader deals them.
+        """Hash the images, their labels, and the order in which a DataLoader yields them.
 
         Random transforms and samplers are seeded for this, so the hash is the same in every run.
+        The hash of image files that are read lazily is cached in `folder`.
         """
         stored = self._stored[0] if self._stored else getattr(self._dataset, "stored", None)
         with private_generators(CPU), generators_kept(self._images):
@@ -116,13 +125,15 @@ class GivenImages:
             order = self._order()
             if not (isinstance(stored, LazyPixels) and self._is_plain):
                 return self._hashed(order)
-            # The first image stands for the size and the crop with which the files are read.
+            # The first image is part of the key, since it shows how files are resized and cropped.
             labels = self._labels if self._labels is not None else self._dataset.labels
             parts = stored.rows, class_indices(labels, len(stored)), stored[0], self._mirror
-            question = hashlib.sha256(b"".join(np.asarray(one).tobytes() for one in parts) + order)
-            notes = folder / ".hashes"
+            cache_key = hashlib.sha256(
+                b"".join(np.asarray(part).tobytes() for part in parts) + order
+            )
+            cache_folder = folder / ".hashes"
             return remembered(
-                stored.files, question.hexdigest(), lambda: self._hashed(order), notes
+                stored.files, cache_key.hexdigest(), lambda: self._hashed(order), cache_folder
             )
 
     @property
@@ -131,11 +142,13 @@ class GivenImages:
 
     @property
     def _is_plain(self) -> bool:
-        """Whether no code of the user's comes between the files and the batches."""
-        is_ours = type(self._dataset) is LabelledImages
+        """Return whether none of the user's code runs between the files and the batches."""
+        is_our_dataset = type(self._dataset) is LabelledImages
         if not isinstance(loader := self._images, DataLoader):
-            return is_ours
-        return is_ours and type(loader) is DataLoader and loader.collate_fn is default_collate
+            return is_our_dataset
+        return (
+            is_our_dataset and type(loader) is DataLoader and loader.collate_fn is default_collate
+        )
 
     def _first_image(self) -> Tensor:
         if self._stored:
@@ -147,6 +160,7 @@ class GivenImages:
         return images
 
     def _users_source(self, classes: tuple[str, ...], batch_size: int, deals: bool) -> FromDataset:
+        """Wrap the user's Dataset or DataLoader in the kind of batch source that suits it."""
         is_loader = isinstance(self._images, DataLoader)
         loader = self._images
         if not is_loader:
@@ -156,21 +170,28 @@ class GivenImages:
         return kind(loader, self._labels, classes, self._mirror)
 
     def _order(self) -> bytes:
-        """A copy of the sampler is used, since a sampler may count how often it was iterated."""
+        """Return the indices in each of a DataLoader's batches, as bytes to hash.
+
+        This iterates a copy of the sampler, because a sampler may count how often it was iterated.
+        """
         if not isinstance(self._images, DataLoader) or isinstance(self._dataset, IterableDataset):
             return b""
         sampler = copy.deepcopy(self._images.batch_sampler, {id(self._dataset): self._dataset})
         return repr([[int(index) for index in batch] for batch in sampler or ()]).encode()
 
     def _hashed(self, order: bytes) -> str:
-        """Images count as bytes if all of them can, and else as floats. One pass hashes both."""
+        """Read all the images and labels, and hash them together with `order`.
+
+        The pixels are hashed as uint8 if every image can be stored so exactly, and otherwise as
+        floats. Both hashes are computed in the same pass.
+        """
         as_bytes, floats, labels, are_bytes = hashlib.sha256(), hashlib.sha256(), [], True
-        for pixels, its_labels in self._chunks():
+        for pixels, chunk_labels in self._chunks():
             exact = np.ascontiguousarray(scaled(pixels, 255 if pixels.dtype == np.uint8 else 1))
             if are_bytes := are_bytes and exact.dtype == np.uint8:
                 as_bytes.update(exact.data)
             floats.update(np.ascontiguousarray(as_floats(pixels).clip(0, 1)).data)
-            labels.append(its_labels.tobytes())
+            labels.append(chunk_labels.tobytes())
         checksum = as_bytes if are_bytes else floats
         checksum.update(b"".join(labels) + bytes([self._mirror]) + order)
         return checksum.hexdigest()
@@ -187,7 +208,10 @@ class GivenImages:
 
 
 def _as_stored(images: Any, labels: Any) -> tuple[Pixels, Array] | None:
-    """Return the pixels and labels, if reading them again could never give others."""
+    """Return the pixels and labels if the images are fixed data, and otherwise None.
+
+    Images count as fixed if reading them again could never give different values.
+    """
     if type(images) is LabelledImages:
         pixels, labels = images.stored, images.labels if labels is None else labels
     elif isinstance(images, Tensor):
@@ -202,6 +226,7 @@ def _as_stored(images: Any, labels: Any) -> tuple[Pixels, Array] | None:
 
 
 def _with_batch_size(loader: "DataLoader[Any]", batch_size: Any) -> "DataLoader[Any]":
+    """Return the loader, or a copy of it with `batch_size` if its own is different."""
     if batch_size in (None, loader.batch_size):
         return loader
     if loader.batch_size is None or not isinstance(batch_size, int) or batch_size < 1:
@@ -212,7 +237,10 @@ def _with_batch_size(loader: "DataLoader[Any]", batch_size: Any) -> "DataLoader[
 
 
 def _check_pairs_with(loader: "DataLoader[Any]", labels: Any) -> None:
-    """Separate labels could be in the order of the dataset or in that of the sampler."""
+    """Refuse separate labels for a loader that does not keep the order of its dataset.
+
+    Such labels would be ambiguous: they could follow the dataset's order or the sampler's.
+    """
     is_in_order = isinstance(loader.dataset, IterableDataset) or (
         isinstance(loader.sampler, SequentialSampler) and loader.batch_size
     )

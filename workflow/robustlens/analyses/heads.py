@@ -1,4 +1,4 @@
-"""A model with another end: a linear probe, a zero-shot head, or only some of its logits."""
+"""Gives a model another head: a linear probe, a zero-shot head, or a subset of its logits."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -23,9 +23,10 @@ from robustlens.runtime.reading.traits import traits_of
 def probe(
     encoder: nn.Module, images: Any, labels: Any = None, *, progress: bool | None = None
 ) -> nn.Module:
-    """A classifier: the encoder, which is shared and left as it is, and a fitted linear head.
+    """Fit a linear head to the encoder's features, and return the two as a classifier.
 
-    A pretrained classifier's own head is replaced. The layers keep their names.
+    The classifier shares the encoder, which is left unchanged. If you pass a pretrained classifier,
+    the new head takes the place of its own. The layers keep their names.
     """
     source = ImageSource(images, labels)
     with analysing("Probing", len(source), encoder, 0, progress) as bar:
@@ -36,10 +37,11 @@ def probe(
 def zero_shot(
     model: nn.Module, classes: Sequence[str], prompts: str | Sequence[str] = PROMPT
 ) -> nn.Module:
-    """Make a classifier of a CLIP or SigLIP from `load_model`, by its text tower and class names.
+    """Make a zero-shot classifier from a CLIP or SigLIP model that `load_model` returned.
 
-    Each name takes the place of {} in each of the `prompts`. The image tower is shared, so one
-    that you have fine-tuned is used as it is now. Its layers keep their names.
+    The model's text tower embeds the names in `classes`, with each name in place of {} in each of
+    the `prompts`. The classifier shares the image tower, so it includes any fine-tuning that you
+    have done. The layers keep their names.
     """
     origin = origin_of(model) if isinstance(model, nn.Module) else None
     if not (origin and hub.is_pretrained(origin.location) and traits_of(model).is_encoder):
@@ -55,9 +57,10 @@ def zero_shot(
 
 
 def restrict(model: nn.Module, images: LabelledImages) -> tuple[nn.Module, LabelledImages]:
-    """The model with only the logits of the images' classes, and the images labelled to match.
+    """Return the model with only the logits of the images' classes, and the images relabelled.
 
-    The classes are those of the whole dataset, also where `count` has left one without images.
+    The new labels index the remaining logits. All classes of the dataset remain, even a class of
+    which `load_images` took no image because of its `count`.
     """
     if not isinstance(images, LabelledImages):
         raise RobustlensError("restrict needs images from robustlens.load_images.")

@@ -1,4 +1,4 @@
-"""A user's images as a Dataset."""
+"""Loads a user's images as a Dataset, and checks that their classes match a model's."""
 
 from pathlib import Path
 from typing import Any
@@ -36,23 +36,30 @@ def load_images(
     model: nn.Module | None = None,
     first: bool = False,
 ) -> LabelledImages:
-    """Class folders, an .npz file, CIFAR-10's binary folder, or a file of results/datasets.
+    """Load labelled images as a Dataset.
 
-    With `size`, each image's central square is resized to that side. `count` takes a fixed random
-    subset or, with `first`, the first images, as RobustBench does.
+    `path` is a folder of class folders, an .npz file, CIFAR-10's binary folder, or a file in
+    results/datasets. Images that would take more than 256 MiB stay on the disk, and are read as
+    they are needed.
 
-    `classes` lists the model's classes in the order of its outputs, or maps the folders'
-    names to outputs. The default is their sorted order, as in torchvision. Images that would take
-    more than 256 MiB stay on the disk, and are read as they are needed.
+    With `size`, each image's central square is resized to that side length. `count` takes a fixed
+    random subset or, with `first`, the first images, as RobustBench does.
 
-    A pretrained `model` brings its own resizing and crop, and finds its outputs by the folders'
-    names or WordNet ids. `size` and `classes` overrule it.
+    `classes` lists the model's classes in the order of its outputs, or maps the folders' names to
+    outputs. By default the folders are numbered in sorted order, as in torchvision.
+
+    If you pass a pretrained `model`, the images are resized and cropped as it expects, and the
+    folders are matched to its outputs by their names or WordNet ids. `size` and `classes` override
+    these choices.
     """
-    images, doubt = images_and_doubt(path, size, split, count, classes, traits_of(model), first)
-    # Images with other classes than the model's may still be compared, and no count will pass them.
+    images, label_problem = images_and_doubt(
+        path, size, split, count, classes, traits_of(model), first
+    )
+    # If the images and the model have different numbers of classes, the images may still be used
+    # to compare layers, and `check_classes` refuses them wherever their labels are needed.
     outputs = len(traits_of(model).classes)
-    if doubt and outputs in (0, len(images.classes)):
-        raise RobustlensError(doubt)
+    if label_problem and outputs in (0, len(images.classes)):
+        raise RobustlensError(label_problem)
     return images
 
 
@@ -65,7 +72,11 @@ def images_and_doubt(
     traits: Traits,
     first: bool = False,
 ) -> tuple[LabelledImages, str]:
-    """A doubt about the order of the classes matters only where their labels meet a model."""
+    """Load images as `load_images` does, and say why their labels may not match the model's.
+
+    That message is empty if there is no such reason. It is returned and not raised, because the
+    order of the classes matters only if the labels are used with a model.
+    """
     if size is not None and not 1 <= size <= LARGEST_SIDE:
         raise RobustlensError(f"size must be from 1 to {LARGEST_SIDE:,}, not {size:,}.")
     cropping: Size | None = size or traits.cropping
@@ -74,7 +85,7 @@ def images_and_doubt(
         raise RobustlensError(f"count must be at least 1, not {count}.")
     if split not in ("train", "test", "val"):
         raise RobustlensError(f"split must be train, test or val, not '{split}'.")
-    part, doubt = "train" if split == "train" else "test", ""
+    part, label_problem = "train" if split == "train" else "test", ""
     is_numbered = path.suffix == ".h5" or (path / "test_batch.bin").exists()
     if path.suffix == ".h5" and path.exists():
         stored = read_images(path, part, count, first)
@@ -86,26 +97,30 @@ def images_and_doubt(
         (pixels, labels), names = (array[ids] for array in getattr(whole, part)), whole.classes
         present = np.arange(len(names))
     else:
-        found = open_images(path, classes, split == "val")
-        pixels, labels = found.read(part, cropping, count, first)
-        ids = choose_images(found.count(part), len(labels), first)
-        names = found.classes * found.complete
-        doubt, present = found.doubt, np.unique(found.parts[part][1])
+        collection = open_images(path, classes, split == "val")
+        pixels, labels = collection.read(part, cropping, count, first)
+        ids = choose_images(collection.count(part), len(labels), first)
+        names = collection.classes * collection.complete
+        label_problem, present = collection.doubt, np.unique(collection.parts[part][1])
     pixels = resized(pixels, cropping)
     if classes and is_numbered:
         outputs, names = listed_outputs(names, classes, path)
         labels, present = outputs[labels], np.unique(outputs[present])
     elif traits.classes and names and not classes:
-        outputs, names, doubt = as_outputs(names, traits.classes)
+        outputs, names, label_problem = as_outputs(names, traits.classes)
         labels, present = outputs[labels], np.unique(outputs[present])
     stored_pixels, indices = held_if_small(pixels), torch.from_numpy(labels)
     return LabelledImages(
         stored_pixels, indices, names, tuple(present.tolist()), ids.tolist()
-    ), doubt
+    ), label_problem
 
 
 def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
-    """The model's number of classes, which must be that of any class folders behind `images`."""
+    """Return the model's number of classes, and refuse images that have a different number.
+
+    `images` is the user's Dataset or DataLoader. Only a dataset that lists its `classes`, as class
+    folders do, is checked. Pass None if the labels were given separately.
+    """
     check_images(first := source.first())
     outputs = count_classes(model, first)
     while isinstance(images, DataLoader | Subset):
@@ -122,13 +137,21 @@ def check_classes(model: nn.Module, source: ImageSource, images: Any) -> int:
 
 
 def _mismatch(classes: tuple[str, ...], model: nn.Module) -> str:
-    """For a model that names its classes, what stands between those and the images'."""
-    if not (named := traits_of(model).classes):
+    """Explain why the images' classes do not match the model's, if the model names its classes."""
+    if not (model_classes := traits_of(model).classes):
         return ""
-    return as_outputs(classes, named)[2] or "Read the images with load_images(..., model=model)."
+    return (
+        as_outputs(classes, model_classes)[2]
+        or "Read the images with load_images(..., model=model)."
+    )
 
 
 def _translates_labels(dataset: Any, classes: int) -> bool:
+    """Guess whether the dataset maps its labels to a model's outputs by itself.
+
+    It does if it has a `target_transform`, or if one of eight sampled labels is too large for its
+    own `classes`.
+    """
     if getattr(dataset, "target_transform", None) is not None:
         return True
     source = ImageSource(dataset)

@@ -1,4 +1,4 @@
-"""A network's layers, as `compare` and `distill` name them."""
+"""Lists a network's layers, under the names that `compare` and `distill` use."""
 
 import math
 from collections.abc import Mapping
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Listing(Findings):
-    """Each tap's type, and the shape of its output for one image."""
+    """A `Listing` holds each layer's type, and the shape of its output for one image."""
 
     taps: Mapping[str, tuple[str, tuple[int, ...]]]
 
@@ -46,6 +46,7 @@ class Listing(Findings):
 
 
 def list_layers(model: nn.Module, images: Tensor, layers: Layers = None) -> Listing:
+    """Run the model on `images`, and list the chosen layers in the order of their calls."""
     with private_random_state(device_of(model, torch.device("cpu"))):
         shapes = tap(model, images, layers, lambda output: tuple(output.shape[1:]))
     modules = {"output": model} | named_layers(model)

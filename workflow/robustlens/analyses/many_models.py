@@ -1,4 +1,4 @@
-"""Many networks against each other, with one pass through each."""
+"""Compares many networks with each other, running the images through each network only once."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -28,7 +28,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelSimilarity(Findings):
-    """`baseline` is `values` with each column's images shuffled, if the measure needs that."""
+    """A `ModelSimilarity` holds the similarity of every model to every other.
+
+    `values` has a row and a column for each of `names`. If the measure needs a baseline, `baseline`
+    is the same matrix with the images of each column's model shuffled.
+    """
 
     names: tuple[str, ...]
     values: Floats
@@ -40,17 +44,26 @@ class ModelSimilarity(Findings):
 
     @classmethod
     def of(cls, names: tuple[str, ...], pools: tuple[str, ...], found: Representations) -> Self:
-        return cls(names, *found.scores(range(len(names)), range(len(names))), pools, found)
+        """Build the result by comparing each of the representations with every other."""
+        return cls(
+            names,
+            *found.scores(range(len(names)), range(len(names))),
+            pools,
+            found,
+        )
 
     def to_frame(self) -> pd.DataFrame:
+        """Return `values` as a table whose rows and columns are named after the models."""
         return pd.DataFrame(self.values, pd.Index(self.names, name="model"), list(self.names))
 
     def closer(self, anchor: str, first: str, second: str) -> Closer:
-        """Is `anchor` more like `first` than like `second`? It is if `low` is above zero.
+        """Test whether the model `anchor` is more like `first` than like `second`.
 
-        The interval is over the choice of images. It says nothing of another training run.
+        The result has the `difference` in similarity, and a 95% interval from `low` to `high`. The
+        answer is yes if `low` is above zero. The interval covers only the choice of images, and
+        says nothing about another training run.
         """
-        names = (known_name("model", str(one), self.names) for one in (anchor, first, second))
+        names = (known_name("model", str(name), self.names) for name in (anchor, first, second))
         return self.representations.closer(*map(self.names.index, names))
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
@@ -78,25 +91,34 @@ def compare_many(
     batch_size: int | None = None,
     progress: bool | None = None,
 ) -> ModelSimilarity:
-    """The similarity of every model to every other, over all images at once.
+    """Measure the similarity of every model to every other, over all images at once.
 
-    By default a model stands for its embedding: what its last linear layer reads, or else what it
-    returns. `layer` names another for all models, or for each in a dict. `images` may be a dict
-    too, if each model crops the same images in its own way.
+    By default each model is represented by its embedding: the input of its last linear layer, or
+    else its output. `layer` chooses another layer, either one name for all models or a dict with a
+    name for each model. `images` may be a dict too, if each model crops the same images in its own
+    way.
     """
-    kind, named = MEASURES.find(metric), by_name(models)
+    kind, named_models = MEASURES.find(metric), by_name(models)
     measure = kind.make(**kind.from_arguments(arguments or {}))
-    if len(named) < 2:
+    if len(named_models) < 2:
         raise RobustlensError("compare_many needs at least two models, as in {'a': a, 'b': b}.")
-    sources = {name: ImageSource(one) for name, one in _each(images, named, "images").items()}
-    if len(counts := {len(one) for one in sources.values()}) > 1:
+    sources = {
+        name: ImageSource(model_images)
+        for name, model_images in _per_model(images, named_models, "images").items()
+    }
+    if len(counts := {len(source) for source in sources.values()}) > 1:
         raise RobustlensError(f"Each model needs the same images, but they have {sorted(counts)}.")
-    layers, usual = _each(layer, named, "layer"), OUTPUT if kind.of_logits else FEATURES
+    layers, default_layer = (
+        _per_model(layer, named_models, "layer"),
+        OUTPUT if kind.of_logits else FEATURES,
+    )
     features: list[Floats] = []
     pools, (count,), labels = [], counts, None
-    with analysing("Comparing", count * len(named), next(iter(named.values())), 0, progress) as bar:
-        for name, model in named.items():
-            side, source = side_of(model, layers[name] or usual, pool, kind), sources[name]
+    with analysing(
+        "Comparing", count * len(named_models), next(iter(named_models.values())), 0, progress
+    ) as bar:
+        for name, model in named_models.items():
+            side, source = side_of(model, layers[name] or default_layer, pool, kind), sources[name]
             batches = deal_batches(count, batch_size or usual_batch_size(source), 1, None)
             (taps,) = LiveSides([side], [source], batches, kind.features, bar.update).features()
             if len(side.names) > 1:
@@ -107,14 +129,19 @@ def compare_many(
             features += taps
             pools.append(kind.pooling(side.pool))
         if kind.name == "same-class":
-            labels = np.concatenate([one.numpy() for _, one in source.labelled_batches(256)])
-    found = Representations.of(kind, measure, features, labels)
-    return ModelSimilarity.of(tuple(named), tuple(pools), found)
+            labels = np.concatenate(
+                [batch_labels.numpy() for _, batch_labels in source.labelled_batches(256)]
+            )
+    representations = Representations.of(kind, measure, features, labels)
+    return ModelSimilarity.of(tuple(named_models), tuple(pools), representations)
 
 
-def _each(given: Any, named: Mapping[str, Any], what: str) -> dict[str, Any]:
-    if not isinstance(given, Mapping):
-        return dict.fromkeys(named, given)
-    if given.keys() != named.keys():
-        raise RobustlensError(f"As a dict, `{what}` needs the models' names: {', '.join(named)}.")
-    return {name: given[name] for name in named}
+def _per_model(value: Any, models: Mapping[str, Any], parameter: str) -> dict[str, Any]:
+    """Return a value for each model's name, from a dict of values or from one value for all."""
+    if not isinstance(value, Mapping):
+        return dict.fromkeys(models, value)
+    if value.keys() != models.keys():
+        raise RobustlensError(
+            f"As a dict, `{parameter}` needs the models' names: {', '.join(models)}."
+        )
+    return {name: value[name] for name in models}

@@ -1,4 +1,4 @@
-"""A network from a file, from a model hub, or by its name on RobustBench."""
+"""Loads a network from a file, from a model hub, or by its name on RobustBench."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,13 +23,17 @@ def load_model(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
 ) -> nn.Module:
-    """Load the network in a safetensors or PyTorch file, on the CPU and in evaluation mode.
+    """Load a network, on the CPU and in evaluation mode.
 
-    "hf://OWNER/NAME", a folder that timm or transformers saved, and the name of a RobustBench
-    model in config/robustbench.yaml need nothing else. A file is built as `arch`, such as
-    "wrn-16-1", or by calling `factory`, "module:function", with `arguments`. Weights that
-    robustlens trained need neither. Without `path`, the network keeps the weights that its factory
-    gave it. With `mean` and `std` it standardises its input.
+    `path` may be "hf://OWNER/NAME", a folder that timm or transformers saved, or the name of a
+    RobustBench model in config/robustbench.yaml. These need no other argument.
+
+    `path` may also be a safetensors or PyTorch file. The network for its weights is built as
+    `arch`, such as "wrn-16-1", or by calling `factory`, "module:function", with `arguments`.
+    Weights that robustlens trained need neither `arch` nor `factory`. If `path` is None, the
+    network keeps the weights that its factory gave it.
+
+    With `mean` and `std`, the network standardises its input.
     """
     name = str(path)
     if name not in shipped("robustbench")["robustbench"]["models"] or Path(name).exists():

@@ -1,4 +1,4 @@
-"""What every result of the library can do, and what surrounds the call that makes it."""
+"""Defines the base class of the library's results, and the context in which its calls run."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ FIGURE_SUFFIXES = (".pdf", ".png", ".svg", ".eps", ".jpg", ".jpeg", ".tif", ".ti
 
 @dataclass(frozen=True)
 class Page:
-    """What surrounds a result's own figure. Sizes are in inches."""
+    """A `Page` gives the size in inches, the title and the footer of a result's own figure."""
 
     width: float
     height: float
@@ -38,18 +38,24 @@ class Page:
 
 
 class Findings(ABC):
-    """matplotlib is slow to import, so only drawing does."""
+    """`Findings` is the base class of the library's results, which can be tabulated and plotted.
+
+    matplotlib is slow to import, so it is imported only when a result is drawn.
+    """
 
     named_rows: ClassVar[bool] = False  # whether the frame's index belongs in the CSV
 
     @abstractmethod
-    def to_frame(self) -> pd.DataFrame: ...
+    def to_frame(self) -> pd.DataFrame:
+        """Return the result's numbers as a pandas DataFrame."""
 
     @abstractmethod
-    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None: ...
+    def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
+        """Draw the result on `axes`. `labels` replace the names of models and attacks."""
 
     @abstractmethod
-    def _page(self) -> Page: ...
+    def _page(self) -> Page:
+        """Return the size, the title and the footer of the result's own figure."""
 
     def plot(
         self,
@@ -64,10 +70,11 @@ class Findings(ABC):
         title: str | None = None,
         footer: bool = True,
     ) -> "Figure":
-        """The figure, saved to `path` if one is given.
+        """Draw the result and return the figure, which is also saved if you give a `path`.
 
-        `width` is in inches, or a venue. `labels` replace the names of models and attacks, and a
-        `title` of "" leaves it out. On `ax` it draws in your figure's style, with no footer.
+        `width` is a number of inches, or the name of a venue such as "neurips". `labels` replace
+        the names of models and attacks. A `title` of "" leaves the title out. If you pass `ax`, the
+        result is drawn on those axes, in your figure's style and with no footer.
         """
         from matplotlib.figure import Figure
 
@@ -76,8 +83,8 @@ class Findings(ABC):
         from robustlens.settings.loading import checked
         from robustlens.settings.plots import Plot
 
-        given = {"width": width, "font_size": font_size, "colours": colours, "footer": footer}
-        style = replace(style_of(checked(Plot, given, "plot()")), titled=title != "")
+        options = {"width": width, "font_size": font_size, "colours": colours, "footer": footer}
+        style = replace(style_of(checked(Plot, options, "plot()")), titled=title != "")
         with canvas.styled(style, only_colours=ax is not None and font_size is None):
             page = self._page()
             axes = ax or Figure((page.width, page.height), layout="compressed").add_subplot()
@@ -93,21 +100,26 @@ class Findings(ABC):
         return figure
 
     def save(self, path: str | Path) -> list[Path]:
-        """One file if `path` ends in .csv or an image format; else PATH.csv, .pdf and .png."""
+        """Save the table and the figure, and return the paths of the files that were written.
+
+        If `path` ends in .csv or an image format, only that file is written. Otherwise the files
+        are PATH.csv, PATH.pdf and PATH.png.
+        """
         paths = files_named(Path(path), SUFFIXES)
-        for one in paths:
-            if one.suffix.lower() == ".csv":
+        for file in paths:
+            if file.suffix.lower() == ".csv":
                 frame = self.to_frame()
-                # A call's rows bear the user's own names, which must stay those of its columns.
+                # Named rows carry the user's own names, which must match the column headings. So
+                # the symbols in those names are not spelt out.
                 frame = frame.reset_index() if self.named_rows else frame
-                write_text(one, to_csv(frame, spells_out=not self.named_rows))
+                write_text(file, to_csv(frame, spells_out=not self.named_rows))
             else:
-                self.plot(one)
+                self.plot(file)
         return paths
 
 
 def files_named(path: Path, suffixes: Sequence[str]) -> list[Path]:
-    """The one file that `path` names, or else one for each suffix."""
+    """Return the files to write: `path` if it names a format, or else `path` with each suffix."""
     if path.suffix.lower() in (".h5", ".npz", ".npy", ".pt", ".json", ".xlsx"):
         raise RobustlensError(f"Cannot save as {path.suffix}. Use .csv, or call to_frame().")
     if path.suffix.lower() in (*suffixes, *FIGURE_SUFFIXES):
@@ -119,9 +131,11 @@ def files_named(path: Path, suffixes: Sequence[str]) -> list[Path]:
 def analysing(
     title: str, images: int, model: nn.Module, seed: int, progress: bool | None
 ) -> "Iterator[tqdm[Any]]":
-    """A progress bar, which None shows only in a terminal or a notebook.
+    """Set up a library call, and yield its progress bar.
 
-    Inside, torch's generator is seeded for a Dataset with random transforms, and then restored.
+    If `progress` is None, the bar is shown only in a terminal or a notebook. Within the context,
+    torch's generator is seeded, for the sake of a Dataset with random transforms. The generator's
+    state is restored afterwards.
     """
     hidden = None if progress is None else not progress
     with (

@@ -1,4 +1,4 @@
-"""Three parts of an audit that are of use alone: the curve, transfer, and common corruptions."""
+"""Runs three parts of an audit on their own: the accuracy curve, transfer, and corruptions."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -31,28 +31,33 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Curve(Findings):
-    """`distances` are 0 for an image that is wrong when clean, and infinite if none was found."""
+    """A `Curve` holds the accuracy at every budget, as each image's least fooling distance.
+
+    `distances` has the size of the smallest perturbation that was found to fool the model on each
+    image. It is 0 if the clean image is misclassified, and infinite if no perturbation was found.
+    """
 
     norm: str
     distances: NDArray[np.float64]
 
     @property
     def median(self) -> float:
+        """Return the median of `distances`."""
         return float(np.median(self.distances))
 
     def at(self, budgets: Iterable[float | str]) -> pd.DataFrame:
-        """The accuracy in percent at each budget, with Wilson's 95% interval."""
+        """Return the accuracy in percent at each budget, with Wilson's 95% interval."""
         return accuracies.accuracy_at(self.distances, budgets)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each budget at which the accuracy falls."""
+        """Return a table with a row for each budget at which the accuracy falls."""
         return self.at(np.unique([0, *self.distances[np.isfinite(self.distances)]]))
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots import budgets, canvas
 
-        found = self.distances[np.isfinite(self.distances)]
-        budgets.budget_axes(axes, self.norm, 1.05 * found.max(initial=0) or 1)
+        finite = self.distances[np.isfinite(self.distances)]
+        budgets.budget_axes(axes, self.norm, 1.05 * finite.max(initial=0) or 1)
         budgets.budget_curve(axes, self.distances, canvas.palette(["all"])["all"])
 
     def _page(self) -> Page:
@@ -61,7 +66,11 @@ class Curve(Findings):
 
 @dataclass(frozen=True)
 class TransferMatrix(Findings):
-    """`shares` (attacked, tested, N) say whether the tested model is right on each image."""
+    """A `TransferMatrix` holds each model's accuracy under the attacks on each of the models.
+
+    `shares` has the shape (attacked model, tested model, image), and says whether the tested model
+    classifies the image correctly.
+    """
 
     names: tuple[str, ...]
     shares: Shares
@@ -70,7 +79,10 @@ class TransferMatrix(Findings):
     named_rows = True
 
     def to_frame(self) -> pd.DataFrame:
-        """The accuracy in percent of each column's model, under the attack on the row's."""
+        """Return each model's accuracy in percent under the attack on each model.
+
+        The rows are the attacked models, and the columns are the tested models.
+        """
         return accuracies.transfer_matrix(self.shares, self.names)
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
@@ -85,16 +97,21 @@ class TransferMatrix(Findings):
 
 @dataclass(frozen=True)
 class Corrupted(Findings):
-    """`correct` (corruptions, severities, N) says whether each answer is right."""
+    """`Corrupted` holds a model's results under common corruptions.
+
+    `correct` has the shape (corruption, severity, image), and says whether each prediction is
+    right.
+    """
 
     correct: NDArray[np.bool_]
 
     @property
     def accuracy(self) -> float:
-        """The mean of all 75 accuracies in percent, which RobustBench reports."""
+        """Return the mean of all 75 accuracies in percent, which RobustBench reports."""
         return 100 * float(self.correct.mean())
 
     def to_frame(self) -> pd.DataFrame:
+        """Return the accuracy in percent for each corruption and severity, and then the means."""
         return accuracies.corruption_table(self.correct)
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
@@ -118,7 +135,11 @@ def curve(
     seed: int = 0,
     progress: bool | None = None,
 ) -> Curve:
-    """The accuracy at every budget at once, from each image's least fooling distance."""
+    """Measure the accuracy at every budget at once.
+
+    This searches for the smallest perturbation, in the norm `norm`, that fools the model on each
+    image.
+    """
     (norm, _), source, parts = checked_threat(norm, None, BALLS), ImageSource(images, labels), []
     steps = max(Setting(int).read("steps", steps, ""), 1)
     with analysing("Searching", len(source), model, seed, progress) as bar:
@@ -140,10 +161,10 @@ def transfer(
     seed: int = 0,
     progress: bool | None = None,
 ) -> TransferMatrix:
-    """The accuracy of each of `models` under PGD against each of them."""
+    """Attack each of `models` with PGD, and measure every model's accuracy on those images."""
     threat = checked_threat(norm, eps, TRANSFERRED)
-    source, named = ImageSource(images, labels), by_name(models)
-    if len(networks := list(named.values())) < 2:
+    source, named_models = ImageSource(images, labels), by_name(models)
+    if len(networks := list(named_models.values())) < 2:
         raise RobustlensError("A transfer needs at least two models, as in {'a': a, 'b': b}.")
     parts = []
     with analysing("Transferring", len(source), networks[0], seed, progress) as bar:
@@ -152,13 +173,18 @@ def transfer(
         for shares in transfer_batches(networks, networks, source, *threat, seed, batch_size):
             parts.append(shares)
             bar.update(shares.shape[2])
-    return TransferMatrix(tuple(named), np.concatenate(parts, 2), accuracies.threat_name(*threat))
+    return TransferMatrix(
+        tuple(named_models), np.concatenate(parts, 2), accuracies.threat_name(*threat)
+    )
 
 
 def corruptions(
     model: nn.Module, folder: str | Path, count: int | None = None, *, progress: bool | None = None
 ) -> Corrupted:
-    """The accuracy on CIFAR-10-C or CIFAR-100-C. `count` takes the first images of each cell."""
+    """Measure the accuracy on CIFAR-10-C or CIFAR-100-C, whose files are in `folder`.
+
+    With `count`, only the first images of each corruption and severity are used.
+    """
     images = CorruptedImages(folder, count)
     with analysing("Corruptions", len(images), model, 0, progress) as bar:
         return Corrupted(corrupted_answers(model, images, bar.update))

@@ -1,4 +1,4 @@
-"""A result of the pipeline, opened as the library's own."""
+"""Opens a result that the pipeline stored, as the object that the library's call would return."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -46,18 +46,21 @@ from robustlens.storage.metrics import whole_metrics
 
 @dataclass(frozen=True)
 class Numbers:
-    """Those of a figure or a table, which is drawn already."""
+    """`Numbers` holds the data of a figure or a table that the pipeline has already drawn."""
 
     numbers: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
+        """Return a copy of the numbers, as they are in the CSV of the figure or table."""
         return self.numbers.copy()
 
 
 def open_result(path: str | Path, epoch: int | None = None) -> Findings | Numbers:
-    """An evaluation, audit, comparison or distillation; a model's folder; a figure or a table.
+    """Open a result that the pipeline stored.
 
-    `epoch` chooses among the snapshots of an evaluation that has several. The default is the last.
+    `path` is the file of an evaluation, audit, comparison or distillation, a model's folder, or a
+    figure or table. If an evaluation has several snapshots, `epoch` chooses among them, and the
+    default is the last.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -80,8 +83,8 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
         case Comparison():
             return _comparison(path, spec)
         case ModelComparison():
-            found, pools = read_representations(spec)
-            return ModelSimilarity.of(_names_of(spec), pools, found)
+            representations, pools = read_representations(spec)
+            return ModelSimilarity.of(_names_of(spec), pools, representations)
         case audits.Audit():
             return AuditResult.stored_in(path)
         case audits.Transfer():
@@ -126,7 +129,7 @@ def _evaluation(path: Path, spec: Evaluation, epoch: int | None) -> Accuracies:
 
 def _comparison(path: Path, spec: Comparison) -> LayerSimilarity:
     def names(axis: Axis) -> tuple[str, ...]:
-        """A layer's name follows its store's number and its epoch, where there are several."""
+        """Name each layer, prefixed by its store's number and its epoch where those vary."""
         keys = [key for key in ("member", "epoch") if len(set(axis[key])) > 1]
         return tuple(
             ", ".join([*(f"{key} {axis[key][tap]}" for key in keys), str(layer)])
@@ -151,7 +154,7 @@ def _comparison(path: Path, spec: Comparison) -> LayerSimilarity:
 
 
 def _names_of(spec: ModelComparison) -> tuple[str, ...]:
-    """A name that several share gets each one's number."""
+    """Name each model, and add its number if several models have the same name."""
     names = [network_name(store.model) for store in spec.stores]
     return tuple(
         name if names.count(name) == 1 else f"{name} ({number})"

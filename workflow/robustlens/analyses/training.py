@@ -1,4 +1,4 @@
-"""A model trained in place, by the pipeline's own trainer, in one call."""
+"""Trains a user's model in place, with the same trainer that the pipeline uses."""
 
 import warnings
 from collections.abc import Callable, Mapping
@@ -48,7 +48,7 @@ from robustlens.training.step.processes import Processes, joined
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-GIVEN = "given:attack"  # In a spec, it stands for an attack that was passed as an object.
+GIVEN = "given:attack"  # In a spec, this name stands for an attack that was passed as an object.
 CURVES = {
     "train_accuracy": "Training batches",
     "clean_val_accuracy": "Validation, clean",
@@ -60,20 +60,22 @@ CURVES = {
 
 @dataclass(frozen=True)
 class History(Findings):
+    """A `History` holds the metrics of a training run. `epochs` has a row for each epoch."""
+
     epochs: pd.DataFrame
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each epoch, as in a model's metrics.csv."""
+        """Return a table with a row for each epoch, as in a model's metrics.csv."""
         return self.epochs.copy()
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
         from robustlens.reporting.plots.summaries import learning_curves
 
-        known = self.epochs.set_index("epoch").dropna(axis=1, how="all")
-        accuracies = known.filter(list(CURVES)).rename(columns=CURVES | dict(labels))
+        recorded = self.epochs.set_index("epoch").dropna(axis=1, how="all")
+        accuracies = recorded.filter(list(CURVES)).rename(columns=CURVES | dict(labels))
         if accuracies.empty:
             learning_curves(
-                axes, known[["train_loss"]].set_axis(["Training batches"], axis=1), "Loss"
+                axes, recorded[["train_loss"]].set_axis(["Training batches"], axis=1), "Loss"
             )
         else:
             learning_curves(axes, accuracies, "Accuracy (%)")
@@ -99,55 +101,65 @@ def train(
     progress: bool | None = None,
     **keys: Any,
 ) -> History:
-    """Train `model` in place, on its device, as a plain loop would. A `folder` lets it resume.
+    """Train `model` in place and on its own device, as a plain training loop would.
 
-    `images` are a tensor, a Dataset or a DataLoader, which is iterated anew in each epoch.
-    The default is 10 epochs of the "pgd" loss against "linf". `keys` are those of the config's
-    `train`, such as `eps`, `learning_rate` or `recipe`. Those left out are as at the `paper` scale,
-    except that images are augmented only with `augment=True`, and then mirrored only with `mirror`.
-    `schedule` may be a function, and `extra` is a pair of a Dataset and its share of each batch.
-    `validation` is a Dataset, or a pair of images and labels, which is measured after each epoch.
-    Under torchrun, the processes share each batch.
+    `images` are a tensor, a Dataset or a DataLoader, which is iterated anew in each epoch. The
+    default is 10 epochs of the "pgd" loss against "linf". With a `folder`, an interrupted training
+    resumes from the work that is saved there.
+
+    `keys` are the keys of the config's `train` section, such as `eps`, `learning_rate` or `recipe`.
+    A key that you leave out has its value at the `paper` scale, except that images are augmented
+    only with `augment=True`, and then mirrored only with `mirror`. `schedule` may be a function.
+    `extra` is a pair of a Dataset and its share of each batch.
+
+    `validation` is a Dataset, or a pair of images and labels, on which the model is evaluated after
+    each epoch. Under torchrun, each batch is split among the processes.
     """
     model = model.module if isinstance(model, DistributedDataParallel) else model
     device = device_of(model, torch.device("cpu"))
     if {weight.dtype for weight in model.parameters()} != {torch.float32}:
         raise RobustlensError("Training needs weights, all in float32. Pass model.float().")
-    with ExitStack() as held:
-        processes = held.enter_context(joined(device))
-        shown = progress if processes.is_first else False
-        bar = held.enter_context(analysing("Training", 0, model, seed, shown))
-        held.enter_context(private_generators(device))
-        held.enter_context(left_as_found(model))
-        given = GivenImages(images, labels, mirror, keys.get("batch_size"))
+    with ExitStack() as stack:
+        processes = stack.enter_context(joined(device))
+        shows_progress = progress if processes.is_first else False
+        bar = stack.enter_context(analysing("Training", 0, model, seed, shows_progress))
+        stack.enter_context(private_generators(device))
+        stack.enter_context(left_as_found(model))
+        training_images = GivenImages(images, labels, mirror, keys.get("batch_size"))
         extra = _extra_images(keys)
         keys |= {"epochs": epochs, "seed": seed}
-        spec, parts = _described(given, loss, attack, keys, bool(extra))
+        spec, parts = _described(training_images, loss, attack, keys, bool(extra))
         _check_processes(spec, keys.get("gpus"), processes)
-        classes = given.fit_head(model)
+        classes = training_images.fit_head(model)
         spec = _with_code(spec, parts, model)
-        home = Path(
-            held.enter_context(TemporaryDirectory()) if folder is None else folder
+        run_folder = Path(
+            stack.enter_context(TemporaryDirectory()) if folder is None else folder
         ).expanduser()
         if processes.is_first:
-            held.enter_context(exclusive(home))
-        # Only a folder that is kept must know its images, which takes a pass over all of them.
+            stack.enter_context(exclusive(run_folder))
+        # A checksum takes a pass over all the images, so a temporary folder goes without.
         checksums = processes.on_first(
-            lambda: [part.checksum(home) if folder and part else "" for part in (given, extra)]
+            lambda: [
+                part.checksum(run_folder) if folder and part else ""
+                for part in (training_images, extra)
+            ]
         )
-        set_training_mode(model, parts_kept_in_evaluation(model))  # Weights are stored in it.
+        # Weights are saved in training mode, so they must be hashed and loaded in that mode too.
+        set_training_mode(model, parts_kept_in_evaluation(model))
         pair = validation if isinstance(validation, tuple) else (validation, None)
         if folder is not None:
-            checks = None if validation is None else GivenImages(pair[0], pair[1], False, None)
-            claim = partial(_claim, held, home, model, parts, checks)
+            validation_images = (
+                None if validation is None else GivenImages(pair[0], pair[1], False, None)
+            )
+            claim = partial(_claim, stack, run_folder, model, parts, validation_images)
             processes.on_first(claim)
-        if not processes.on_first((home / WEIGHTS).exists):
+        if not processes.on_first((run_folder / WEIGHTS).exists):
             bar.unit = "batch"
             loop.train(
                 spec,
-                given.source(classes, checksums[0], spec.recipe.batch_size),
+                training_images.source(classes, checksums[0], spec.recipe.batch_size),
                 None if validation is None else ImageSource(*pair),
-                home,
+                run_folder,
                 device,
                 network=model,
                 parts=parts,
@@ -157,31 +169,35 @@ def train(
             )
         elif isinstance(loss, nn.Module) and hasattr(loss, "setup"):
             loss.to(device).setup(model)  # type: ignore[operator]
-        weights, of_the_loss, metadata, table = processes.on_first(
-            partial(_finished, home, spec.digest, checksums)
+        weights, loss_state, metadata, table = processes.on_first(
+            partial(_finished, run_folder, spec.digest, checksums)
         )
         model.load_state_dict(weights)
         if isinstance(loss, nn.Module):
-            restore_loss(loss, of_the_loss)
+            restore_loss(loss, loss_state)
     if "collapse" in metadata:
         warnings.warn(metadata["collapse"], stacklevel=2)
     return History(table)
 
 
 def _claim(
-    held: ExitStack, folder: Path, model: nn.Module, parts: Parts, validation: GivenImages | None
+    stack: ExitStack, folder: Path, model: nn.Module, parts: Parts, validation: GivenImages | None
 ) -> None:
-    codes = {"loss": parts.loss, "schedule": parts.schedule}
-    objects = {name: kind.load() for name, kind in codes.items() if kind.is_plugin}
+    """Refuse a folder that holds another training, and claim it until `stack` closes."""
+    components = {"loss": parts.loss, "schedule": parts.schedule}
+    objects = {name: kind.load() for name, kind in components.items() if kind.is_plugin}
     objects["attack"] = [attack for attack in parts.attacks if attack.name not in ATTACKS]
     checksum = validation.checksum(folder) if validation else ""
-    held.enter_context(claimed(folder, model, objects, checksum))
+    stack.enter_context(claimed(folder, model, objects, checksum))
 
 
 def _finished(
     folder: Path, digest: str, checksums: list[str]
 ) -> tuple[dict[str, Tensor], dict[str, Tensor], dict[str, str], pd.DataFrame]:
-    """Read the weights, the state of the loss, their record, and the metrics."""
+    """Read a finished training's weights, the state of its loss, its metadata and its metrics.
+
+    A training with another spec or other images is refused.
+    """
     weights, metadata = read_tensors(folder / WEIGHTS)
     stored = [metadata.get(key, "") for key in ("digest", "dataset_checksum", "extra_checksum")]
     if stored != [digest, *checksums]:
@@ -189,12 +205,12 @@ def _finished(
             f"{folder} holds a training of another model, or with other settings or images. "
             "Choose another folder."
         )
-    of_the_loss = read_tensors(folder / LOSS_STATE)[0] if (folder / LOSS_STATE).exists() else {}
-    return weights, of_the_loss, metadata, pd.read_csv(whole_metrics(folder))
+    loss_state = read_tensors(folder / LOSS_STATE)[0] if (folder / LOSS_STATE).exists() else {}
+    return weights, loss_state, metadata, pd.read_csv(whole_metrics(folder))
 
 
 def _extra_images(keys: dict[str, Any]) -> GivenImages | None:
-    """Take the images out of `keys`, and leave their share as the config would have it."""
+    """Take the extra images out of `keys`, and leave their share there as a config gives it."""
     if (extra := keys.get("extra")) is None or isinstance(extra, Mapping):
         return None
     if not (isinstance(extra, tuple | list) and len(extra) == 2 and isinstance(extra[1], Real)):
@@ -204,6 +220,7 @@ def _extra_images(keys: dict[str, Any]) -> GivenImages | None:
 
 
 def _check_processes(spec: Model, gpus: Any, processes: Processes) -> None:
+    """Check that there is a process for each of `gpus`, and that all have the same settings."""
     if gpus is not None and spec.recipe.gpus != processes.count:
         raise RobustlensError(
             f"gpus={gpus}, but {processes.count} process(es) called this. Start the script with "
@@ -217,12 +234,15 @@ def _check_processes(spec: Model, gpus: Any, processes: Processes) -> None:
 def _described(
     images: GivenImages, loss: Any, attack: Any, keys: dict[str, Any], extra: bool
 ) -> tuple[Model, Parts]:
-    """The spec that the config would give, and the objects that it has no names for."""
-    given = make(attack) if callable(attack) and not isinstance(attack, Attack) else attack
-    given = given if isinstance(given, Attack) else None
-    if given and keys.keys() & {*WALK, "threats"}:
+    """Return the spec that a config with these keys would give, and the training's `Parts`.
+
+    The parts carry the loss, attack and schedule, which may be objects that a spec cannot name.
+    """
+    attack_object = make(attack) if callable(attack) and not isinstance(attack, Attack) else attack
+    attack_object = attack_object if isinstance(attack_object, Attack) else None
+    if attack_object and keys.keys() & {*WALK, "threats"}:
         raise RobustlensError("An attack that is passed as an object has its own eps and steps.")
-    threat = _choice_of(given) if given else attack
+    threat = _choice_of(attack_object) if attack_object else attack
     own_schedule = keys.pop("schedule") if callable(keys.get("schedule")) else None
     keys |= {"loss": None if callable(loss) else loss} | ({"threat": threat} if threat else {})
     kind = LOSSES.find(loss) if loss is not None else None
@@ -234,28 +254,30 @@ def _described(
             "This training takes a share of each batch from extra images. Pass "
             "extra=(dataset, share), or extra=(None, 0) to train without."
         )
-    usual = {"epochs": described.epochs or 10, "augment": bool(described.augment)}
+    defaults = {"epochs": described.epochs or 10, "augment": bool(described.augment)}
     kind = kind or LOSSES.find(described.loss or "pgd")
     standard = replace(study.model(), dataset=Dataset("given", size=images.height), arch=OWN)
-    spec = study.trained_by(run_keys.model_copy(update=usual), standard, kind)
+    spec = study.trained_by(run_keys.model_copy(update=defaults), standard, kind)
     schedule = SCHEDULES.find(own_schedule or spec.recipe.schedule)
     recipe = replace(spec.recipe, snapshots=False, branch_epochs=(), schedule=schedule.name)
     recipe = replace(recipe, batch_size=images.batch_size or recipe.batch_size)
 
-    # A loss of one step takes only a declared attack's budget, and makes its own step.
-    is_run = given and kind.attacked and not kind.attack_steps
-    attacks = [given] if given and is_run else attacks_of(spec.objective)
-    return replace(spec, recipe=recipe), Parts(kind, attacks, schedule, given)
+    # A single-step loss makes its own step, and takes only the budget from a declared attack.
+    runs_given_attack = attack_object and kind.attacked and not kind.attack_steps
+    attacks = [attack_object] if attack_object and runs_given_attack else attacks_of(spec.objective)
+    return replace(spec, recipe=recipe), Parts(kind, attacks, schedule, attack_object)
 
 
 def _with_code(spec: Model, parts: Parts, model: nn.Module) -> Model:
-    """Add a hash of all that the spec has no names for."""
-    given, passed = parts.given_attack, (GIVEN, parts.loss.name, parts.schedule.name)
-    components = [one for one in training_components(spec) if one.name not in passed]
-    is_users = given and given.name not in ATTACKS
-    own_attack = given and (
-        is_users and object_hash(getattr(given, "function", given)),
-        given.settings,
+    """Add a hash of what the spec cannot name: code, a passed attack and the weights' shapes."""
+    attack, passed_names = parts.given_attack, (GIVEN, parts.loss.name, parts.schedule.name)
+    components = [
+        component for component in training_components(spec) if component.name not in passed_names
+    ]
+    is_users = attack and attack.name not in ATTACKS
+    own_attack = attack and (
+        is_users and object_hash(getattr(attack, "function", attack)),
+        attack.settings,
     )
     shapes = [(name, tensor.shape) for name, tensor in model.state_dict().items()]
     code = changes([parts.loss, parts.schedule, *components])
@@ -263,8 +285,9 @@ def _with_code(spec: Model, parts: Parts, model: nn.Module) -> Model:
 
 
 def _choice_of(attack: Attack) -> AttackChoice:
+    """Describe an attack object as a config would. A user's own attack gets the name `GIVEN`."""
     if attack.name not in ATTACKS:
         return AttackChoice(name=GIVEN)
     declared = ATTACKS[attack.name].settings
-    usual = {key: setting.default for key, setting in declared.items() if key == "step_size"}
-    return AttackChoice(name=attack.name, settings=differing(attack.settings, usual))
+    defaults = {key: setting.default for key, setting in declared.items() if key == "step_size"}
+    return AttackChoice(name=attack.name, settings=differing(attack.settings, defaults))

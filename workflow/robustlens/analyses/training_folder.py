@@ -1,4 +1,4 @@
-"""The folder of `robustlens.train`, which must never pass one training off as another."""
+"""Guards the folder of `robustlens.train`, so that one training is never mistaken for another."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -23,7 +23,7 @@ from robustlens.storage import (
 )
 from robustlens.storage.provenance import noting
 
-Origin = dict[str, str]  # a hash of each thing that a training's spec has no name for
+Origin = dict[str, str]  # a hash of each input of a training that its spec cannot describe
 START = "starting weights"
 UNSEEDED = (
     " If the same script built it, that script draws other weights in each run. Call "
@@ -31,17 +31,21 @@ UNSEEDED = (
     "{} into the model."
 )
 
-# For each folder, the origin of this process's last training, and what that training left of it.
+# For each folder, the origin of this process's last training there, and the same hashes as they
+# were when that training ended.
 _trainings: dict[Path, tuple[Origin, Origin]] = {}
 
 
 def origin_of(model: nn.Module, objects: Mapping[str, Any]) -> Origin:
-    """`objects` are the user's loss, attack and schedule, by name."""
+    """Hash the model's layers, frozen parts and starting weights, and each of `objects`.
+
+    `objects` holds the user's loss, attack and schedule, by name.
+    """
     modules = list(model.modules())
     tensors = *model.parameters(), *model.buffers()
     frozen = [name for name, weight in model.named_parameters() if not weight.requires_grad]
     layers = [repr(model), *map(_own_settings, modules)]
-    return {name: fingerprint(one, (*modules, *tensors)) for name, one in objects.items()} | {
+    return {name: fingerprint(value, (*modules, *tensors)) for name, value in objects.items()} | {
         "layers": fingerprint(layers, (*modules, *tensors)),
         "frozen parts": fingerprint([frozen, [module.training for module in modules]]),
         START: fingerprint(dict(sorted(model.state_dict().items()))),
@@ -52,14 +56,20 @@ def origin_of(model: nn.Module, objects: Mapping[str, Any]) -> Origin:
 def claimed(
     folder: Path, model: nn.Module, objects: Mapping[str, Any], validation: str
 ) -> Iterator[None]:
-    """Refuse a folder that holds another training. Files written inside record this one's origin.
+    """Refuse a folder that holds another training, and record this training's origin in its files.
 
-    Training changes the model and the loss in place, so a repeated call in the same process counts
-    as the same training if it passes them as the last call left them.
+    The origin is recorded in the files that are written within this context. `validation` is the
+    checksum of the validation images.
+
+    Training changes the model and the loss in place. So a repeated call in the same process counts
+    as the same training, if it passes the model and the loss as the last call left them.
     """
     origin = origin_of(model, objects)
-    first, left = _trainings.get(folder.resolve(), ({}, {}))
-    origin = {key: first[key] if left.get(key) == one else one for key, one in origin.items()}
+    at_start, at_end = _trainings.get(folder.resolve(), ({}, {}))
+    origin = {
+        key: at_start[key] if at_end.get(key) == digest else digest
+        for key, digest in origin.items()
+    }
     origin["validation images"] = validation
     _check_holds_no_other(folder, origin)
     try:
@@ -70,6 +80,7 @@ def claimed(
 
 
 def _check_holds_no_other(folder: Path, origin: Origin) -> None:
+    """Raise an error if the folder holds a training of another origin, or files to overwrite."""
     start = snapshot_path(folder, 0)
     stored = [file for name in (WEIGHTS, RESUME_STATE) if (file := folder / name).exists()]
     if not stored:
@@ -90,7 +101,7 @@ def _check_holds_no_other(folder: Path, origin: Origin) -> None:
 
 
 def _own_settings(module: nn.Module) -> list[Any]:
-    """What a layer's `repr` leaves out: its hooks, and the code and settings of a user's class."""
+    """Return what a layer's `repr` omits: its hooks, and a user's class and its settings."""
     hooks = [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]
     if not is_users_class(type(module)):
         return hooks

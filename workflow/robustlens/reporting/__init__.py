@@ -1,1 +1,1 @@
-"""Plots, tables, verdicts and the report, from stored results. Nothing here imports torch."""
+"""Makes plots, tables, verdicts and the report from stored results, without importing torch."""

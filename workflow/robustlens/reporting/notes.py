@@ -1,4 +1,4 @@
-"""What a comparison's footer says of how its numbers were made."""
+"""Writes the sentences in a comparison's footer that say how its numbers were computed."""
 
 from collections.abc import Iterable
 
@@ -9,14 +9,19 @@ from robustlens.similarity.many_models import Closer
 
 
 def pooling_note(pools: Iterable[str], always: bool = False) -> list[str]:
-    """The papers' figures flatten every layer, and do not say so."""
+    """Return a sentence that names the pooling methods, or an empty list.
+
+    Flattening alone is mentioned only with `always`, because the papers' figures flatten every
+    layer and do not say so.
+    """
     listed = ", ".join(dict.fromkeys(pools))
     return [f"Pooling: {listed}."] if listed and (always or listed != "flatten") else []
 
 
 def baseline_note(baselines: Iterable[Floats | None], measure: str = "it") -> list[str]:
-    known = [one[np.isfinite(one)] for one in baselines if one is not None]
-    if not len(values := np.concatenate([[], *known])):
+    """Return a sentence with the range of the shuffled-image baselines, or an empty list."""
+    finite = [baseline[np.isfinite(baseline)] for baseline in baselines if baseline is not None]
+    if not len(values := np.concatenate([[], *finite])):
         return []
     return [
         f"With one side's images shuffled, {measure} is {values.min():.2f} to {values.max():.2f}."
@@ -24,6 +29,7 @@ def baseline_note(baselines: Iterable[Floats | None], measure: str = "it") -> li
 
 
 def closer_note(anchor: str, first: str, second: str, found: Closer) -> str:
+    """Return a sentence that says how much more `anchor` resembles `first` than `second`."""
     return (
         f"{anchor} is more like {first} than like {second} by {found.difference:.3f} "
         f"(95% interval {found.low:.3f} to {found.high:.3f})."

@@ -1,4 +1,4 @@
-"""The report: one HTML file that holds its pictures and numbers, and runs no script."""
+"""Renders the report as one HTML file, which embeds its pictures and numbers and runs no script."""
 
 import gzip
 import json
@@ -17,14 +17,17 @@ from robustlens.reporting import verdicts
 from robustlens.reporting.text import as_base64, filled_in
 from robustlens.settings.loading import as_given
 
-MOST_ROWS = 120  # of a figure's numbers on the page; more are summarised by panel
+MOST_ROWS = 120  # If a figure's CSV has more rows, the page shows a summary by panel instead.
 Record = Mapping[Any, Any]
 Item = TypeVar("Item")
 
 
 @dataclass
 class PageSection:
-    """A figure or table with the claims that it decides. It has no `shown` if it is not built."""
+    """A `PageSection` is a figure or table of the report, with the claims that it decides.
+
+    `shown` holds what the template displays. It is None if the figure or table is not built.
+    """
 
     name: str
     title: str
@@ -38,6 +41,7 @@ class PageSection:
 
 
 def render(report: Report) -> str:
+    """Return the HTML of the report."""
     config = _record(report.claims.path).get("config", {})
     rows = [
         {key: "" if pd.isna(value) else value for key, value in row.items()}
@@ -46,8 +50,10 @@ def render(report: Report) -> str:
         for row in pd.read_csv(report.claims.path).to_dict("records")
     ]
     measured = [row for row in rows if row["estimate"]]
-    sections = [section for one in report.exhibits if (section := _section(one, measured, config))]
-    pictured = [one for one in sections if one.shown and one.shown["picture"]]
+    sections = [
+        section for exhibit in report.exhibits if (section := _section(exhibit, measured, config))
+    ]
+    pictured = [section for section in sections if section.shown and section.shown["picture"]]
     # A reason that several claims share is given once, at the top.
     reasons = Counter(row["cause"] for row in measured if row["verdict"] == verdicts.INCONCLUSIVE)
     return filled_in(
@@ -56,7 +62,7 @@ def render(report: Report) -> str:
         counts=_counts(measured),
         failing=[row for row in measured if row["verdict"] == verdicts.FAILS],
         shared_reasons={reason: count for reason, count in reasons.most_common() if count > 2},
-        lead=next((one for one in pictured if one.claims), next(iter(pictured), None)),
+        lead=next((section for section in pictured if section.claims), next(iter(pictured), None)),
         sections=sections,
         contents=_grouped(sections, lambda section: section.origin),
         unmeasured=_grouped(
@@ -65,29 +71,49 @@ def render(report: Report) -> str:
         claims_file=_embedded(report.claims.path),
         claims_command=command("claims", config),
         unbuilt=[
-            (one.title, command(one.name, config)) for one in report.exhibits if not one.target
+            (exhibit.title, command(exhibit.name, config))
+            for exhibit in report.exhibits
+            if not exhibit.target
         ],
     )
 
 
 def command(name: str, config: Mapping[str, Any]) -> str:
-    """Each value is read as YAML, of which JSON is a part."""
-    given = as_given(config) if config else {}  # An earlier release's record may hold a credential.
-    values = {key: one if isinstance(one, str) else json.dumps(one) for key, one in given.items()}
+    """Return the shell command that builds the target `name` with the settings in `config`.
+
+    Values other than strings are written as JSON, because `--config` reads each value as YAML,
+    which includes JSON.
+    """
+    # A config recorded by an earlier release may hold a credential, which `as_given` refuses.
+    settings = as_given(config) if config else {}
+    values = {
+        key: value if isinstance(value, str) else json.dumps(value)
+        for key, value in settings.items()
+    }
     words = [f"{key}={value}" for key, value in values.items()]
     return shlex.join(["robustlens", "run", name, *["--config"] * bool(words), *words])
 
 
 def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> PageSection | None:
-    own = [row for row in claims if row["targets"].split()[0] == exhibit.name]
+    """Return the exhibit's section, or None if it is not built and has no measured claim."""
+    own_claims = [row for row in claims if row["targets"].split()[0] == exhibit.name]
     if exhibit.target is None:
-        return PageSection(exhibit.name, exhibit.title, exhibit.origin, None, own) if own else None
+        return (
+            PageSection(exhibit.name, exhibit.title, exhibit.origin, None, own_claims)
+            if own_claims
+            else None
+        )
     shown = vars(exhibit) | _as_built(exhibit.name, exhibit.target.path, config)
-    return PageSection(exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own)
+    return PageSection(
+        exhibit.name, shown["record"]["spec"]["title"], exhibit.origin, shown, own_claims
+    )
 
 
 def _split_reason(row: Record) -> dict[str, str]:
-    """The first sentence says why a claim is inconclusive. Any others are remarks on it."""
+    """Split a claim's reason into its first sentence, the cause, and any further remarks.
+
+    The cause says why the claim is inconclusive.
+    """
     cause, *remark = re.split(
         r"(?<=\.) ", "" if pd.isna(row["reason"]) else row["reason"], maxsplit=1
     )
@@ -95,6 +121,7 @@ def _split_reason(row: Record) -> dict[str, str]:
 
 
 def _counts(claims: Iterable[Record]) -> dict[str, int]:
+    """Count the claims that have each verdict, leaving out the verdicts that no claim has."""
     counts = Counter(row["verdict"] for row in claims)
     order = verdicts.HOLDS, verdicts.FAILS, verdicts.INCONCLUSIVE
     return {verdict: counts[verdict] for verdict in order if counts[verdict]}
@@ -108,7 +135,10 @@ def _grouped(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, lis
 
 
 def _as_built(name: str, path: Path, config: Record) -> dict[str, Any]:
-    """With its own settings, which may not be the report's."""
+    """Read what the page shows of a built target: its picture, numbers, record and command.
+
+    The command has the settings with which the target was built, which may not be the report's.
+    """
     record, picture = _record(path), path.with_suffix(".png")
     numbers = pd.read_csv(path.with_suffix(".csv"), dtype=str, keep_default_na=False)
     summarised = picture.exists() and len(numbers) > MOST_ROWS
@@ -125,7 +155,7 @@ def _as_built(name: str, path: Path, config: Record) -> dict[str, Any]:
 
 
 def _with_intervals_folded(numbers: pd.DataFrame) -> pd.DataFrame:
-    """The columns NAME_low and NAME_high go in brackets after NAME."""
+    """Move the columns NAME_low and NAME_high into brackets after the value in NAME."""
     folded = numbers.copy()
     for name in numbers.columns:
         if f"{name}_low" in numbers:
@@ -135,6 +165,7 @@ def _with_intervals_folded(numbers: pd.DataFrame) -> pd.DataFrame:
 
 
 def _summary(numbers: pd.DataFrame) -> pd.DataFrame:
+    """Summarise a figure's numbers with a row for each panel, or for each series of a panel."""
     names = ("panel_row", "panel_column", "panel", "y_axis", "x_axis", "series", "part", "measure")
     keys = [numbers[name] for name in (*names, "model", "section") if name in numbers]
     if "value" not in numbers:
@@ -144,8 +175,10 @@ def _summary(numbers: pd.DataFrame) -> pd.DataFrame:
 
 
 def _record(target: Path) -> Record:
+    """Read the JSON record that is stored beside a target."""
     return dict(json.loads(target.with_suffix(".json").read_bytes()))
 
 
 def _embedded(table: Path) -> str:
+    """Return the file compressed and in base64, for a download link within the page."""
     return as_base64(gzip.compress(table.read_bytes(), 6, mtime=0))

@@ -1,4 +1,4 @@
-"""The mean of a part of a similarity matrix."""
+"""Computes the mean over a region of a similarity matrix."""
 
 import numpy as np
 
@@ -8,11 +8,15 @@ from robustlens.similarity import MEASURES
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 
+# Rounding must not exclude a cell that lies exactly on a region's boundary.
 SLACK = 1e-9
 
 
 def narrowed(matrix: Matrix, statistic: Statistic) -> Uncertain:
-    """The taps of the statistic's epoch and layer, as a share of the metric's range."""
+    """Select the rows and columns of the statistic's epoch and layer, if it names them.
+
+    The values are divided by the measure's highest possible value, if the measure has one.
+    """
     rows, columns = (
         np.flatnonzero(
             ((statistic.epoch is None) | (axis["epoch"] == statistic.epoch))
@@ -28,7 +32,10 @@ def narrowed(matrix: Matrix, statistic: Statistic) -> Uncertain:
 
 
 def region_mean(matrix: Matrix, statistic: Statistic) -> Uncertain:
-    """Constant layers are left out. NaN if no other is left."""
+    """Return the mean of the cells in the statistic's region, with its sampling error.
+
+    The cells of constant layers are undefined and are left out. The mean is NaN if no cell remains.
+    """
     cells, region = narrowed(matrix, statistic), statistic.region
     down, across = np.meshgrid(*(np.linspace(0, 1, n) for n in cells.value.shape), indexing="ij")
     chosen = np.isfinite(cells.value)

@@ -1,4 +1,4 @@
-"""A table of models by attacks: tidy for a program, and wide for a reader."""
+"""Writes a table of models by attacks, in tidy form for programs and in wide form for readers."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ from robustlens.reporting.text import Bold, to_latex, to_markdown
 
 
 def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
-    """The numbers, LaTeX and Markdown."""
+    """Return the table as a tidy frame, as LaTeX and as Markdown."""
     found = [list(map(estimate, row.cells)) for row in table.rows]
     columns = [(data, attack) for data in table.datasets or [None] for attack in table.attacks]
     numbers = pd.DataFrame(
@@ -22,7 +22,9 @@ def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
         for row, cells in zip(table.rows, found, strict=True)
         for (data, attack), cell in zip(columns, cells, strict=True)
     )
-    printed = zip(*(_written(table, column) for column in zip(*found, strict=True)), strict=True)
+    printed = zip(
+        *(_formatted_column(table, column) for column in zip(*found, strict=True)), strict=True
+    )
     rows = [
         [*row.printed, *texts, str(cells[0].runs)]
         for row, texts, cells in zip(table.rows, printed, found, strict=True)
@@ -37,9 +39,11 @@ def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
     alignment = "l" * left + "r" * (len(headings) - left)
     caption = _caption(table, found)
     latex = booktabs(caption, alignment, headings, (map(to_latex, row) for row in rows), groups)
-    # Markdown has no heading above several columns, so each names its dataset.
-    named = [f"{label}: {attack}" for label, _, _ in groups for attack in attacks] or attacks
-    return numbers, latex, to_markdown([*labels, *named, "Runs"], rows, left)
+    # A Markdown heading cannot span several columns, so each column names its own dataset.
+    flat_headings = [
+        f"{label}: {attack}" for label, _, _ in groups for attack in attacks
+    ] or attacks
+    return numbers, latex, to_markdown([*labels, *flat_headings, "Runs"], rows, left)
 
 
 def _caption(table: Scores, found: list[list[Estimate]]) -> str:
@@ -53,8 +57,11 @@ def _caption(table: Scores, found: list[list[Estimate]]) -> str:
     return f"{table.title.rstrip('.')}. {unit}. {table.provenance} Test images: {images}."
 
 
-def _written(table: Scores, column: Sequence[Estimate]) -> list[str]:
-    """Values that are printed alike are all the best, or none is."""
+def _formatted_column(table: Scores, column: Sequence[Estimate]) -> list[str]:
+    """Format the cells of a column, with the highest mean in bold if the table marks the best.
+
+    Means are compared as they are printed, so all that round to the highest are bold.
+    """
     means = [f"{cell.value:.{table.decimals}f}" for cell in column]
     texts = [
         mean + (f" ± {cell.sd:.{table.decimals}f}" if cell.runs > 1 else "")

@@ -1,4 +1,4 @@
-"""Tables as numbers for a program, and as LaTeX (booktabs) and Markdown for a reader."""
+"""Writes tables as numbers for programs, and as LaTeX (booktabs) and Markdown for readers."""
 
 import math
 import textwrap
@@ -12,12 +12,14 @@ from robustlens.experiments.layouts import Statistic, Table
 from robustlens.reporting.statistics import Estimate, estimate
 from robustlens.reporting.text import to_latex, to_markdown
 
-PAGE_CHARACTERS, STACKED_CHARACTERS = 80, 10  # in a line of small print, and in a narrow heading
+# The number of characters in a line of small print, and in a line of a stacked heading.
+PAGE_CHARACTERS, STACKED_CHARACTERS = 80, 10
 
 Cell = str | Estimate | None
 
 
 def tabulate(table: Table) -> tuple[pd.DataFrame, str, str]:
+    """Compute the table's cells, and return them as a frame, as LaTeX and as Markdown."""
     rows: list[list[Cell]] = [
         [
             replace(estimate(cell), published=cell.published)
@@ -39,15 +41,17 @@ def _numbers(table: Table, rows: Sequence[Sequence[Cell]]) -> pd.DataFrame:
             columns[f"{name}_sd"] = [_sd(cell) for cell in cells]
         elif table.intervals and any(bounds):
             for side, suffix in enumerate(("low", "high")):
-                columns[f"{name}_{suffix}"] = [_number(one[side]) if one else "" for one in bounds]
+                columns[f"{name}_{suffix}"] = [
+                    _number(interval[side]) if interval else "" for interval in bounds
+                ]
         values = [cell.published if isinstance(cell, Estimate) else None for cell in cells]
         if any(values):
-            published[f"published_{name}"] = [_number(one) if one else "" for one in values]
+            published[f"published_{name}"] = [_number(value) if value else "" for value in values]
     return pd.DataFrame(columns | published)
 
 
 def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
-    def written(cell: Cell) -> str:
+    def formatted(cell: Cell) -> str:
         text = _text(cell)
         if _is_mean(cell):
             text = rf"{text} $\pm$ {_sd(cell)}"
@@ -71,11 +75,11 @@ def _latex(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
         unit += ", with 95% intervals"
     caption = f"{table.title}. {unit}. {table.provenance} Images: {images}."
     alignment = "".join("l" if isinstance(cell, str) else "r" for cell in rows[0])
-    return booktabs(caption, alignment, table.headings, (map(written, row) for row in rows))
+    return booktabs(caption, alignment, table.headings, (map(formatted, row) for row in rows))
 
 
 def _markdown(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
-    def written(cell: Cell) -> str:
+    def formatted(cell: Cell) -> str:
         if not isinstance(cell, Estimate):
             return cell_label(cell or "")
         text = _text(cell)
@@ -86,7 +90,7 @@ def _markdown(table: Table, rows: Sequence[Sequence[Cell]]) -> str:
         return f"{text} ({_number(cell.published)})" if cell.published else text
 
     labels = sum(isinstance(cell, str) for cell in rows[0])
-    return to_markdown(table.headings, (list(map(written, row)) for row in rows), labels)
+    return to_markdown(table.headings, (list(map(formatted, row)) for row in rows), labels)
 
 
 def booktabs(
@@ -96,9 +100,11 @@ def booktabs(
     rows: Iterable[Iterable[str]],
     groups: Sequence[tuple[str, int, int]] = (),
 ) -> str:
-    """The `rows` are LaTeX already. The caption and the headings are text.
+    """Return a LaTeX table in the booktabs style.
 
-    Each of `groups` is a title above the headings, with its first and last column, counted from 1.
+    The cells of `rows` must be LaTeX already. The caption and the headings are plain text, which is
+    escaped here. Each of `groups` is a title above the headings, with the first and last columns
+    that it spans, counted from 1.
     """
 
     def line(cells: Iterable[str]) -> str:
@@ -141,6 +147,7 @@ def _stacked(heading: str) -> str:
 
 
 def _is_mean(cell: Cell) -> bool:
+    """Return whether the cell is a defined mean over several runs."""
     return isinstance(cell, Estimate) and cell.runs > 1 and bool(_text(cell))
 
 

@@ -1,4 +1,4 @@
-"""Labels as they go into a CSV, a Markdown, a LaTeX or an HTML file."""
+"""Formats and escapes text for CSV, Markdown, LaTeX and HTML files."""
 
 import base64
 import re
@@ -21,7 +21,8 @@ ASCII = {
     "β": "beta",
     "\n": ", ",
 }
-# A spreadsheet runs text that starts so, unless it is a number or follows an apostrophe.
+# A spreadsheet runs a cell that starts with one of these characters as a formula, unless the cell
+# is a number. A leading apostrophe prevents that.
 FORMULA = r"^(?!-?[\d.]+$)([-+=@\t\r])"
 GREEK = {
     letter: unicodedata.name(letter).split()[-1].lower().replace("lamda", "lambda")
@@ -40,7 +41,7 @@ LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "[": "{[}",  # At the start of a row it would be an argument of the line break before.
+    "[": "{[}",  # At the start of a row, a bare [ would open an argument of the line break.
     "*": "{*}",
     "±": r"$\pm$",
     "≥": r"$\ge$",
@@ -50,21 +51,26 @@ LATEX = {
 
 
 class Bold(str):
-    """A cell that is printed in bold."""
+    """A `Bold` is the text of a cell that is printed in bold."""
 
 
 def _as_symbol(text: str) -> str:
-    """A pattern for it. A Greek letter within a word is no symbol."""
+    """Return a regular expression that matches the symbol, but not a Greek letter within a word."""
     return rf"(?<![^\W\d_]){text}(?![^\W\d_])" if text.isalpha() else re.escape(text)
 
 
 def to_latex(text: str) -> str:
+    """Escape plain text for LaTeX, and write its symbols as mathematics."""
     latex = re.sub("|".join(map(_as_symbol, LATEX)), lambda found: LATEX[found[0]], text)
     return rf"\textbf{{{latex}}}" if isinstance(text, Bold) else latex
 
 
 def to_markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], left: int = 0) -> str:
-    """The first `left` columns are text, and any others numbers."""
+    """Return a Markdown table with its cells escaped.
+
+    If `left` is given, that many columns hold text, and the rest hold numbers and are
+    right-aligned.
+    """
 
     def escaped(cell: str) -> str:
         text = re.sub(r"[\\`*_{}\[\]<>|~&$!#]", r"\\\g<0>", " ".join(cell.split()))
@@ -78,7 +84,11 @@ def to_markdown(headings: Sequence[str], rows: Iterable[Sequence[str]], left: in
 
 
 def to_csv(numbers: pd.DataFrame, spells_out: bool = True) -> str:
-    """Symbols are spelt out, so that rows are easy to select. An undefined value is left empty."""
+    """Return the frame as CSV text that a spreadsheet can open safely.
+
+    With `spells_out`, symbols such as ε are spelt in ASCII, so that rows are easy to select. An
+    undefined value is left empty.
+    """
     words = {_as_symbol(symbol): word for symbol, word in ASCII.items()}
     spelt = numbers.replace(words, regex=True) if spells_out else numbers
     spelt = spelt.replace(FORMULA, r"'\1", regex=True)
@@ -87,7 +97,7 @@ def to_csv(numbers: pd.DataFrame, spells_out: bool = True) -> str:
 
 
 def filled_in(template: str, **values: Any) -> str:
-    """A page, in which all text is escaped."""
+    """Render an HTML template of this package with `values`, escaping all their text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("robustlens.reporting", "."),
         autoescape=True,
@@ -98,4 +108,5 @@ def filled_in(template: str, **values: Any) -> str:
 
 
 def as_base64(content: bytes) -> str:
+    """Encode bytes as base64 text, to embed them in a page."""
     return base64.b64encode(content).decode()

@@ -1,4 +1,4 @@
-"""From stored results to the numbers that a heatmap or a curve shows."""
+"""Reads stored results into the numbers that a heatmap or a curve shows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -22,7 +22,10 @@ CERTIFIED_POINTS = 81  # along a curve of certified accuracy
 
 @dataclass(frozen=True)
 class Cells:
-    """A heatmap's numbers. `highest` is the top of the measure's range, if it has one."""
+    """`Cells` holds a heatmap's numbers.
+
+    `highest` is the top of the measure's range, or None if the range has no known top.
+    """
 
     frame: pd.DataFrame
     measure: str
@@ -30,30 +33,31 @@ class Cells:
     images: int | None = None
     baseline: Floats | None = None
     pools: tuple[str, ...] = ()
-    lowest: float = 0  # of the measure's range
-    sd: Floats | None = None  # over seeds
+    lowest: float = 0  # the bottom of the measure's range
+    sd: Floats | None = None  # each cell's standard deviation over seeds
 
 
 @dataclass(frozen=True)
 class Points:
-    """A curve's numbers, indexed by x. `layers` names each x, if they are layers."""
+    """`Points` holds a curve's values, indexed by x. If x counts layers, `layers` names them."""
 
     values: "pd.Series[float]"
     layers: tuple[str, ...] = ()
     images: int | None = None
-    sd: Sequence[float] = ()  # over the `runs` of each point
+    sd: Sequence[float] = ()  # each point's standard deviation over its `runs`
     runs: Sequence[int] = ()
     pools: tuple[str, ...] = ()
     intervals: Sequence[tuple[float, float]] = ()  # 95%, over the images of a single run
 
 
 def heatmap_cells(panel: Heatmap) -> Cells:
-    first, *_ = runs = [_cells_of_run(one) for one in panel.each_run]
+    """Read a heatmap's numbers, and average them over its runs if it has several."""
+    first, *_ = runs = [_cells_of_run(run) for run in panel.each_run]
     if len(runs) == 1:
         return first
 
-    values = np.stack([one.frame.to_numpy() for one in runs])
-    baselines = [one.baseline for one in runs if one.baseline is not None]
+    values = np.stack([run.frame.to_numpy() for run in runs])
+    baselines = [run.baseline for run in runs if run.baseline is not None]
     return replace(
         first,
         frame=pd.DataFrame(values.mean(0), first.frame.index, first.frame.columns),
@@ -63,6 +67,7 @@ def heatmap_cells(panel: Heatmap) -> Cells:
 
 
 def _cells_of_run(panel: Heatmap) -> Cells:
+    """Read one run's matrix, or the standard deviation of its matrices if it has several."""
     matrices = [read_matrix(source.path) for source in panel.sources]
     first = matrices[0]
     metric = MEASURES[first.metric]
@@ -79,10 +84,11 @@ def _cells_of_run(panel: Heatmap) -> Cells:
 
 
 def series_points(series: Series) -> Points:
-    first, *_ = runs = [READERS[series.kind](one) for one in series.each_run]
+    """Read a curve's points, and average them over its runs if it has several."""
+    first, *_ = runs = [READERS[series.kind](run) for run in series.each_run]
     if len(runs) == 1:
         return first
-    values = pd.DataFrame([one.values for one in runs])
+    values = pd.DataFrame([run.values for run in runs])
     sd, counts = values.std(skipna=False).tolist(), [len(runs)] * values.shape[1]
     return replace(first, values=values.mean(skipna=False), sd=sd, runs=counts, intervals=())
 
@@ -93,13 +99,14 @@ def _ticks(axis: Axis, panel: Heatmap) -> list[Any]:
 
 
 def _diagonal(series: Series) -> Points:
+    """Read the similarity of each layer to the same layer on the other side of a comparison."""
     matrix = read_matrix(series.sources[0].path)
     layers = tuple(matrix.rows["layer"])
     return Points(pd.Series(matrix.values.diagonal()), layers, matrix.images, pools=matrix.pools)
 
 
 def _to_final(series: Series) -> Points:
-    """One layer after each epoch, against itself after the last."""
+    """Read the similarity of one layer after each epoch to the same layer after the last epoch."""
     matrix = read_matrix(series.sources[0].path)
     (taps,) = np.nonzero(matrix.rows["layer"] == series.key)
     values = pd.Series(matrix.values[taps, taps[-1]], matrix.rows["epoch"][taps])
@@ -111,23 +118,36 @@ def _history(series: Series) -> Points:
 
 
 def _best(series: Series) -> Points:
-    """The highest accuracy after each x, since a frozen run shares the epochs up to x."""
+    """Read the highest validation accuracy after each epoch x.
+
+    Only later epochs count, because a run that is frozen at x shares its epochs up to x with the
+    run that is never frozen.
+    """
     runs = zip(series.x, _histories(series), strict=True)
     best = pd.Series({x: history[history.index > x].max() for x, history in runs})
     images = validation_images(trained_model(series.sources[0]))
-    return Points(best, intervals=[wilson(round(one * images / 100), images) for one in best])
+    return Points(
+        best, intervals=[wilson(round(accuracy * images / 100), images) for accuracy in best]
+    )
 
 
 def _statistics(series: Series) -> Points:
-    x = [estimate(one).value if isinstance(one, Statistic) else one for one in series.x]
-    y = [estimate(one) for one in series.y]
-    values = pd.Series([float(one.value) for one in y], x)
+    """Compute a curve whose y values, and perhaps its x values too, are statistics."""
+    x = [
+        estimate(position).value if isinstance(position, Statistic) else position
+        for position in series.x
+    ]
+    y = [estimate(statistic) for statistic in series.y]
+    values = pd.Series([float(point.value) for point in y], x)
     images = y[0].images if y[0].split == "test" else None  # A footer counts the test images.
-    return Points(values, (), images, [one.sd for one in y], [one.runs for one in y])
+    return Points(values, (), images, [point.sd for point in y], [point.runs for point in y])
 
 
 def _taylor(series: Series) -> Points:
-    """`key` is the order of the expansion."""
+    """Read the mean error of the Taylor expansion at each scale of the noise.
+
+    The series' `key` is the order of the expansion.
+    """
     with open_hdf5(series.sources[0].path) as file:
         errors = file["taylor_errors"][:, :, int(series.key)]
         return Points(pd.Series(errors.mean(0), file.attrs["taylor_scales"]), images=len(errors))
@@ -151,6 +171,7 @@ def _votes(series: Series) -> Votes:
 
 
 def _histories(series: Series) -> "list[pd.Series[float]]":
+    """Read the column `key` of each source's training metrics, indexed by epoch."""
     tables = (whole_metrics(source.path.parent) for source in series.sources)
     return [pd.read_csv(table, index_col="epoch")[series.key] for table in tables]
 

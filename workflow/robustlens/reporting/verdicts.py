@@ -1,4 +1,4 @@
-"""From a claim and its measurements to a verdict."""
+"""Decides from a claim's measurements whether the claim holds."""
 
 import math
 from collections.abc import Hashable, Iterator, Mapping
@@ -23,7 +23,11 @@ Row = Mapping[Hashable, Any]
 
 @dataclass(frozen=True)
 class Finding:
-    """One part of a claim, with its 95% interval. `margin` is negative beyond a bound."""
+    """A `Finding` is the verdict on one part of a claim, with its value and 95% interval.
+
+    `margin` is the distance from the value to the nearer of the claim's bounds. It is negative if
+    the value lies beyond that bound.
+    """
 
     part: str
     measured: Measured
@@ -35,7 +39,11 @@ class Finding:
 
 
 def judge(claim: Claim) -> dict[str, object]:
-    """A claim fails if any part does, and holds if all do. The row shows the weakest part."""
+    """Measure a claim, and return its row in the table of verdicts.
+
+    A claim fails if any of its parts fails, and holds if all of them hold. The row shows the
+    numbers of the weakest part.
+    """
     row: dict[str, object] = {"claim": claim.name, "targets": " ".join(claim.targets)}
     row |= {
         key: value
@@ -44,12 +52,13 @@ def judge(claim: Claim) -> dict[str, object]:
     }
     if not claim.parts:
         return row | {"verdict": INCONCLUSIVE, "parts": "", "reason": claim.obstacle}
-    findings = [_find(claim, part, measure(quantity)) for part, quantity in claim.parts]
+    findings = [_judge_part(claim, part, measure(quantity)) for part, quantity in claim.parts]
     weakest = min(
-        findings, key=lambda one: ((FAILS, INCONCLUSIVE, HOLDS).index(one.verdict), one.margin)
+        findings,
+        key=lambda finding: ((FAILS, INCONCLUSIVE, HOLDS).index(finding.verdict), finding.margin),
     )
     obstacle = claim.obstacle or next(_failures_to_learn(claim), _obstacle_in(findings))
-    reason = obstacle or (_doubt(weakest) if weakest.verdict == INCONCLUSIVE else "")
+    reason = obstacle or (_why_inconclusive(weakest) if weakest.verdict == INCONCLUSIVE else "")
     return row | {
         "verdict": INCONCLUSIVE if obstacle else weakest.verdict,
         "value": weakest.value,
@@ -58,13 +67,18 @@ def judge(claim: Claim) -> dict[str, object]:
         "interval_over": "" if math.isnan(weakest.low) else weakest.measured.over,
         "seeds": " ".join(map(str, claim.seeds)),
         "part": weakest.part,
-        "parts": "; ".join(f"{one.part}: {one.value:.3g}" for one in findings if one.part),
+        "parts": "; ".join(
+            f"{finding.part}: {finding.value:.3g}" for finding in findings if finding.part
+        ),
         "reason": f"{reason} {weakest.measured.note}".strip(),
     }
 
 
 def tabulate_claims(layout: Claims) -> tuple[pd.DataFrame, str]:
-    """The LaTeX needs the packages booktabs and longtable."""
+    """Judge every claim, and return the verdicts as a frame and as a LaTeX table.
+
+    The LaTeX needs the packages booktabs and longtable.
+    """
     numbers = pd.DataFrame(map(judge, layout.claims), columns=list(COLUMNS))
     rows = (
         (row["claim"], row["verdict"], estimate_text(row), threshold_text(row))
@@ -82,6 +96,7 @@ def tabulate_claims(layout: Claims) -> tuple[pd.DataFrame, str]:
 
 
 def estimate_text(row: Row) -> str:
+    """Format a claim's value and interval, as in "0.120 (0.080 to 0.160)"."""
     if pd.isna(row["value"]):
         return ""
     small = max(abs(row[key]) for key in ("value", "above", "below") if pd.notna(row[key])) <= 1
@@ -90,11 +105,12 @@ def estimate_text(row: Row) -> str:
 
 
 def threshold_text(row: Row) -> str:
+    """Format the bounds within which a claim holds, as in "above -0.1 and below 0.1"."""
     bounds = (f"{side} {row[side]:.4g}" for side in ("above", "below") if pd.notna(row[side]))
     return " and ".join(bounds)
 
 
-def _find(claim: Claim, part: str, measured: Measured) -> Finding:
+def _judge_part(claim: Claim, part: str, measured: Measured) -> Finding:
     value = float(measured.found.value)
     low, high = value - measured.radius, value + measured.radius
     above = -math.inf if claim.above is None else claim.above
@@ -109,10 +125,12 @@ def _find(claim: Claim, part: str, measured: Measured) -> Finding:
 
 
 def _obstacle_in(findings: list[Finding]) -> str:
-    return next((one.measured.obstacle for one in findings if one.measured.obstacle), "")
+    return next(
+        (finding.measured.obstacle for finding in findings if finding.measured.obstacle), ""
+    )
 
 
-def _doubt(finding: Finding) -> str:
+def _why_inconclusive(finding: Finding) -> str:
     if math.isnan(finding.value):
         return "The statistic is undefined."
     if math.isnan(finding.low):
@@ -121,8 +139,9 @@ def _doubt(finding: Finding) -> str:
 
 
 def _failures_to_learn(claim: Claim) -> Iterator[str]:
-    for name, model, least in claim.networks:
+    """Yield a sentence for each network whose final validation accuracy is too low."""
+    for name, model, least_accuracy in claim.networks:
         last = history(model).iloc[-1]
-        for kind, floor in (("clean", least), ("adversarial", least / 2)):
+        for kind, floor in (("clean", least_accuracy), ("adversarial", least_accuracy / 2)):
             if (accuracy := last.get(f"{kind}_val_accuracy", floor)) < floor:
                 yield f"{name} did not learn: {accuracy:.1f}% {kind} accuracy, under {floor:g}%."

@@ -1,1 +1,1 @@
-"""What an audit's record says: accuracies, checks for gradient masking, and their page."""
+"""Presents an audit's record: its accuracies, its checks for gradient masking, and its page."""

@@ -1,4 +1,4 @@
-"""An audit's accuracies as tables. Each is in percent, with Wilson's 95% interval."""
+"""Tabulates an audit's accuracies, each in percent and with Wilson's 95% interval."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -20,43 +20,61 @@ from robustlens.reporting.statistics import wilson
 from robustlens.storage import open_hdf5
 
 CLEAN, WORST, MEAN = "none", "worst", "mean"
-FACTORS = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4  # of the budget, at which a curve is tabulated
+# By default, a curve is tabulated at these multiples of the audited budget.
+FACTORS = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4
 
 
 def accuracy_of(shares: NDArray[Any]) -> dict[str, Any]:
+    """Return the accuracy, its interval and the number of images, as a row of a table.
+
+    `shares` says whether each image is classified correctly or, for a randomised model, in what
+    fraction of the draws.
+    """
     low, high = wilson(round(float(shares.sum())), len(shares))
     accuracy = 100 * float(shares.sum()) / len(shares)
     return {"accuracy": accuracy, "low": low, "high": high, "images": len(shares)}
 
 
 def accuracy_at(distances: NDArray[Any], budgets: Iterable[float | str]) -> pd.DataFrame:
-    """The share of images that nothing within each budget was found to fool."""
-    numbers = [read_number("eps", one) for one in budgets]
+    """Tabulate, for each budget, the percentage of images whose distance exceeds it.
+
+    A distance is the size of the smallest perturbation found to fool an image, or a certified
+    radius.
+    """
+    numbers = [read_number("eps", budget) for budget in budgets]
     return pd.DataFrame({"eps": eps} | accuracy_of(distances > eps) for eps in numbers)
 
 
 def corruption_table(correct: NDArray[np.bool_]) -> pd.DataFrame:
-    """From (corruptions, severities, N). Cells share their images, so no mean has an interval."""
+    """Tabulate the accuracy for each corruption and severity, followed by the means.
+
+    `correct` has the shape (corruptions, severities, N). The means have no intervals, because all
+    cells are measured on the same images.
+    """
     cells = pd.DataFrame(
-        {"corruption": name, "severity": severity} | accuracy_of(answers)
+        {"corruption": name, "severity": severity} | accuracy_of(is_correct)
         for name, row in zip(CORRUPTIONS, correct, strict=True)
-        for severity, answers in zip(SEVERITIES, row, strict=True)
+        for severity, is_correct in zip(SEVERITIES, row, strict=True)
     )
     overall = {"corruption": MEAN, "severity": MEAN, "accuracy": cells["accuracy"].mean()}
     means = [
-        cells.groupby(kept, sort=False, as_index=False)[["accuracy"]].mean().assign(**{other: MEAN})
-        for kept, other in (("corruption", "severity"), ("severity", "corruption"))
+        cells.groupby(grouped_by, sort=False, as_index=False)[["accuracy"]]
+        .mean()
+        .assign(**{averaged: MEAN})
+        for grouped_by, averaged in (("corruption", "severity"), ("severity", "corruption"))
     ]
     table = pd.concat([cells, *means, pd.DataFrame([overall])], ignore_index=True)
     return table.assign(images=correct.shape[2])
 
 
 def transfer_matrix(shares: Shares, names: Sequence[str]) -> pd.DataFrame:
+    """Tabulate the accuracy of each tested model (columns) against each attacked model (rows)."""
     rows, columns = pd.Index(names, name="attacked"), pd.Index(names, name="tested")
     return pd.DataFrame(100 * shares.mean(2), rows, columns)
 
 
 def threat_name(norm: str, eps: float, pixels: float | None = None) -> str:
+    """Describe a threat model and its budget for a reader, as in "ℓ∞ ε=8/255"."""
     if pixels is not None:
         return f"rotations of {eps:g}° and shifts of {pixels:g} pixels"
     return f"{ATTACKS[norm].label} ε={ATTACKS[norm].budget_text(eps)}"
@@ -64,7 +82,10 @@ def threat_name(norm: str, eps: float, pixels: float | None = None) -> str:
 
 @dataclass(frozen=True)
 class Audited:
-    """`class_names` are empty where the labels have none."""
+    """`Audited` presents the audit of one model as accuracies, tables and a summary.
+
+    `class_names` is empty if the labels have no names.
+    """
 
     record: AuditRecord
     class_names: Sequence[str] = ()
@@ -72,6 +93,7 @@ class Audited:
 
     @classmethod
     def stored_in(cls, path: Path) -> Self:
+        """Read an audit from the HDF5 file that the pipeline wrote."""
         with open_hdf5(path) as file:
             names = tuple(file.attrs["class_names"])
             return cls(AuditRecord.read(file), names, Citation.stored_in(file))
@@ -82,17 +104,18 @@ class Audited:
 
     @property
     def accuracy(self) -> float:
-        """In percent: right when clean, and under every attack."""
+        """Return the percentage of images that are correct when clean and under every attack."""
         return float(accuracy_of(self.record.worst)["accuracy"])
 
     @property
     def interval(self) -> tuple[float, float]:
-        found = accuracy_of(self.record.worst)
-        return found["low"], found["high"]
+        """Return Wilson's 95% interval for `accuracy`."""
+        row = accuracy_of(self.record.worst)
+        return row["low"], row["high"]
 
     @property
     def flags(self) -> list[str]:
-        """The names of the checks that failed."""
+        """Return the names of the checks that failed."""
         return [check.name for check in checks_of(self.record) if check.failed]
 
     @property
@@ -100,23 +123,27 @@ class Audited:
         return "least-distance" in self.record.attacks
 
     def to_frame(self) -> pd.DataFrame:
-        """The accuracy that is left after each attack, and how many images it was first to fool."""
-        left, rows = self.record.clean, []
-        for name, shares in {CLEAN: left, **self.record.attacks}.items():
-            before, left = left, np.fmin(left, shares)
-            rows.append({"attack": name, **accuracy_of(left), "fooled": (before - left).sum()})
+        """Tabulate the accuracy left after each attack, and how many images it fooled first."""
+        remaining, rows = self.record.clean, []
+        for name, shares in {CLEAN: remaining, **self.record.attacks}.items():
+            before, remaining = remaining, np.fmin(remaining, shares)
+            rows.append(
+                {"attack": name, **accuracy_of(remaining), "fooled": (before - remaining).sum()}
+            )
         last = {"attack": WORST, **accuracy_of(self.record.worst)}
         last["fooled"] = (self.record.clean - self.record.worst).sum()
         return pd.DataFrame([*rows, last]).round({"fooled": 0}).astype({"fooled": int})
 
     def checks(self) -> pd.DataFrame:
+        """Tabulate each check for gradient masking, with its result and its evidence."""
         results = {True: "failed", False: "passed", None: "not run"}
         return pd.DataFrame(
-            {"check": one.name, "result": results[one.failed], "evidence": one.evidence}
-            for one in checks_of(self.record)
+            {"check": check.name, "result": results[check.failed], "evidence": check.evidence}
+            for check in checks_of(self.record)
         )
 
     def by_class(self) -> pd.DataFrame:
+        """Tabulate the clean and the worst-case accuracy of each class."""
         record, names = self.record, dict(enumerate(self.class_names))
         return pd.DataFrame(
             {"class": names.get(label, label), "clean": 100 * record.clean[rows].mean()}
@@ -126,23 +153,24 @@ class Audited:
         )
 
     def curve(self, budgets: Iterable[float | str] | None = None) -> pd.DataFrame:
-        """The accuracy at each budget. By default they run from none to four times the audit's."""
+        """Tabulate the accuracy at each budget: by default from 0 to four times the audit's."""
         if not self.has_curve:
             raise RobustlensError(
                 "Least fooling distances need an l-p threat, and a model that has a gradient and "
                 "is not random. Audit it at each budget instead."
             )
-        usual = (factor * self.record.eps for factor in FACTORS)
-        return accuracy_at(self.record.distances, usual if budgets is None else budgets)
+        defaults = (factor * self.record.eps for factor in FACTORS)
+        return accuracy_at(self.record.distances, defaults if budgets is None else budgets)
 
     def summary(self) -> str:
+        """Describe the audit's outcome in a few sentences."""
         record, (low, high) = self.record, self.interval
         accuracies = dict(self.to_frame()[["attack", "accuracy"]].to_numpy())
-        lesser = "AutoAttack" if record.norm in BALLS else "the standard one"
-        is_lesser = record.effort == "quick" and record.norm != "spatial"
+        full_audit = "AutoAttack" if record.norm in BALLS else "the standard one"
+        is_weaker = record.effort == "quick" and record.norm != "spatial"
         sentences = [
-            f"In this quick audit, which is less than {lesser}, "
-            * is_lesser
+            f"In this quick audit, which is less than {full_audit}, "
+            * is_weaker
             + f"{self.accuracy:.1f}% of {len(record.labels):,} images withstand every attack at "
             f"{self.threat} (95% interval {low:.1f} to {high:.1f}), and "
             f"{accuracies[CLEAN]:.1f}% are right when clean."
@@ -153,7 +181,7 @@ class Audited:
                 f"PGD alone leaves {accuracies['pgd']:.1f}%, which overstates the accuracy by "
                 f"{excess:.1f} points."
             )
-        standard = [left for name, left in accuracies.items() if not name.startswith(OWN)]
+        standard = [accuracy for name, accuracy in accuracies.items() if not name.startswith(OWN)]
         if any(name.startswith(OWN) for name in accuracies):
             sentences.append(f"Without the added attacks, {min(standard[:-1]):.1f}% withstand.")
         if not self.flags:

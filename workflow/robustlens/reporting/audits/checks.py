@@ -1,6 +1,7 @@
-"""The signs of gradient masking (Athalye et al. 2018; Carlini et al. 2019), with their evidence.
+"""Checks an audit for the signs of gradient masking (Athalye et al. 2018; Carlini et al. 2019).
 
-Those papers give no thresholds. Ours compare attacks image by image. Passing proves nothing.
+Those papers give no thresholds, so the thresholds here are our own, and they compare attacks image
+by image. Passing every check does not prove that a model is robust.
 """
 
 from collections.abc import Iterable, Iterator
@@ -10,14 +11,20 @@ import numpy as np
 
 from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, AuditRecord
 
-TOLERATED = 0.01  # the share of images in which an attack may beat one that should be stronger
-UNDERFLOW = 87  # the margin from which float32 has no normal number for a rival's probability
-SATURATED = 0.05  # the share of images that may be so sure
+# A weaker attack may beat a stronger attack on this fraction of the images.
+TOLERATED = 0.01
+# Above this logit margin, the other classes' probabilities are too small for a normal float32.
+UNDERFLOW = 87
+# This fraction of the images may have a margin above `UNDERFLOW`.
+SATURATED = 0.05
 
 
 @dataclass(frozen=True)
 class Check:
-    """`failed` is None for one that does not apply."""
+    """A `Check` is the outcome of one test for gradient masking, with its evidence.
+
+    `failed` is None if the test does not apply.
+    """
 
     name: str
     failed: bool | None
@@ -25,10 +32,12 @@ class Check:
 
 
 def checks_of(record: AuditRecord) -> list[Check]:
+    """Run every check on an audit's record."""
     return [*_of_the_output(record), *_of_the_gradient(record), *_of_the_attacks(record)]
 
 
 def _of_the_output(record: AuditRecord) -> Iterator[Check]:
+    """Check whether the model's output is random, is probabilities, or is saturated."""
     is_random, is_squashed = record.diagnosis.is_random, record.diagnosis.is_squashed
     yield Check(
         "random",
@@ -46,16 +55,17 @@ def _of_the_output(record: AuditRecord) -> Iterator[Check]:
         if is_squashed
         else "The model returns logits.",
     )
-    sure, count = int((record.margins > UNDERFLOW).sum()), len(record.labels)
+    saturated, count = int((record.margins > UNDERFLOW).sum()), len(record.labels)
     yield Check(
         "saturation",
-        sure > SATURATED * count,
-        f"For {sure:,} of {count:,} images the model is so sure that the plain cross-entropy has "
-        "no gradient." + " These attacks used losses that keep one." * bool(sure),
+        saturated > SATURATED * count,
+        f"For {saturated:,} of {count:,} images the model is so sure that the plain cross-entropy "
+        "has no gradient." + " These attacks used losses that keep one." * bool(saturated),
     )
 
 
 def _of_the_gradient(record: AuditRecord) -> Iterator[Check]:
+    """Check whether the gradient is missing, and whether it is misleading."""
     if not record.diagnosis.has_gradient:
         yield Check("no-gradient", True, "The model gives no gradient for its input.")
         yield Check("misleading-gradient", None, "There is no gradient to examine.")
@@ -64,37 +74,39 @@ def _of_the_gradient(record: AuditRecord) -> Iterator[Check]:
     is_all_missing = any(
         is_absent and count == examined for _, count, examined, is_absent in faults
     )
-    for name, wanted, sound in (
+    for name, is_about_absence, if_passed in (
         ("no-gradient", True, "The gradient is finite and not zero."),
         ("misleading-gradient", False, "The gradient predicts how the output changes nearby."),
     ):
-        found = [
+        evidence = [
             f"For {count} of {examined} images examined, the gradient {text}."
             for text, count, examined, is_absent in faults
-            if is_absent == wanted
+            if is_absent == is_about_absence
         ]
-        if record.diagnosis.is_random and not wanted:
+        if record.diagnosis.is_random and not is_about_absence:
             yield Check(name, None, "Two passes of a random model cannot be compared.")
-        elif is_all_missing and not wanted:
+        elif is_all_missing and not is_about_absence:
             yield Check(name, None, "There is no gradient to examine.")
         else:
-            yield Check(name, bool(found), " ".join(found) or sound)
+            yield Check(name, bool(evidence), " ".join(evidence) or if_passed)
 
 
 def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
+    """Check that no weak attack beats a stronger attack, and that a larger budget fools more."""
     names = list(record.attacks)
     unmasked = [name for name in names if name.startswith(UNMASKED)]
     transferred = [name for name in names if name.startswith(TRANSFER)]
-    own = [name for name in names if name.startswith(OWN)]
-    blind = ["random-points", "square", "sparse-rs", *transferred]
-    white_box = [name for name in names if name not in blind + own]
+    added = [name for name in names if name.startswith(OWN)]
+    black_box = ["random-points", "square", "sparse-rs", *transferred]
+    white_box = [name for name in names if name not in black_box + added]
 
     def before(name: str) -> list[str]:
         return names[: names.index(name)] if name in names else []
 
-    def beats(check: str, weak: list[str], strong: list[str], text: str, absent: str) -> Check:
+    def beats(check: str, weak: list[str], strong: list[str], text: str, if_not_run: str) -> Check:
+        """Check how many images the `weak` attacks fool although the `strong` attacks do not."""
         if not (weak := [name for name in weak if name in names]):
-            return Check(check, None, absent)
+            return Check(check, None, if_not_run)
         count = int((_withstood(record, strong) & ~_withstood(record, weak)).sum())
         return Check(check, _is_many(count, record), text.format(_of_all(count, record)))
 
@@ -121,14 +133,14 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "{}, although they withstood earlier attacks.",
         "No step was found in the model that the gradient could go round.",
     )
-    asker = "Sparse-RS" if "sparse-rs" in names else "Square"
+    query_attack = "Sparse-RS" if "sparse-rs" in names else "Square"
     missed = "{}, although they withstood every attack that follows a gradient."
-    yield beats("random-points", blind[:1], white_box, f"Random noise fooled {missed}", not_run)
+    yield beats("random-points", black_box[:1], white_box, f"Random noise fooled {missed}", not_run)
     yield beats(
         "queries",
-        blind[1:3],
+        black_box[1:3],
         white_box,
-        f"{asker}, which only asks the model, fooled {missed}",
+        f"{query_attack}, which only asks the model, fooled {missed}",
         not_run,
     )
     yield beats(
@@ -138,13 +150,15 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         f"Attacks made on other models fooled {missed}",
         "There was no other model to transfer an attack from.",
     )
-    if own:
+    if added:
         text = "The added attacks fooled {}, although they withstood all of the audit's own."
-        yield beats("adaptive", own, before(own[0]), text, not_run)
+        yield beats("adaptive", added, before(added[0]), text, not_run)
     if not record.probes:
         yield from (Check(name, None, not_run) for name in ("larger-budget", "no-budget"))
         return
-    lost, left = (int((record.probes[key] == 1).sum()) for key in ("twice the budget", "no budget"))
+    lost, unfooled = (
+        int((record.probes[key] == 1).sum()) for key in ("twice the budget", "no budget")
+    )
     yield Check(
         "larger-budget",
         _is_many(lost, record),
@@ -153,20 +167,26 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
     )
     yield Check(
         "no-budget",
-        left > max(len(record.labels) / record.classes, 1),
-        f"With no limit on the change, {_of_all(left, record)} withstood gradient ascent. Guessing "
-        f"would get one in {record.classes:,} right.",
+        unfooled > max(len(record.labels) / record.classes, 1),
+        f"With no limit on the change, {_of_all(unfooled, record)} withstood gradient ascent. "
+        f"Guessing would get one in {record.classes:,} right.",
     )
 
 
 def _withstood(record: AuditRecord, attacks: Iterable[str]) -> np.ndarray:
-    """A random model counts as right where it is so in most draws."""
+    """Return whether each image is correct when clean and under all of `attacks`.
+
+    A randomised model counts as correct on an image if it is correct in most draws.
+    """
     shares = [record.clean, *(record.attacks[name] for name in attacks)]
     return np.asarray(np.fmin.reduce(shares) > 0.5)
 
 
 def _is_many(count: int, record: AuditRecord) -> bool:
-    """A single image is luck, however few there are."""
+    """Return whether `count` images are enough to fail a check.
+
+    A single image may be luck, so it is never enough, however small the audit is.
+    """
     return count > max(TOLERATED * len(record.labels), 1)
 
 

@@ -1,4 +1,4 @@
-"""The audits of one or more models as a figure, a CSV, and one HTML file that runs no script."""
+"""Writes the audits of one or more models as a figure, a CSV, or an HTML page without scripts."""
 
 import io
 from collections.abc import Iterator, Mapping, Sequence
@@ -43,7 +43,10 @@ STEPS = {
 
 @dataclass(frozen=True)
 class AuditPage:
-    """All `audits` are of one dataset and threat. `corruptions` are by model too."""
+    """An `AuditPage` holds the audits of one or more models, on one dataset and under one threat.
+
+    `audits` and `corruptions` are both keyed by the models' names.
+    """
 
     title: str
     provenance: str
@@ -60,7 +63,11 @@ class AuditPage:
         transferred: Shares | None,
         corrupted: Sequence[NDArray[np.bool_]],
     ) -> Self:
-        """What was `transferred` from the other models enters each one's worst case."""
+        """Build the page from the audits, the transfer results and the results under corruptions.
+
+        The attacks that were `transferred` from the other models count towards each model's worst
+        case.
+        """
         names, tables = list(audits), map(corruption_table, corrupted)
         merged = dict(audits)
         if transferred is None:
@@ -72,7 +79,7 @@ class AuditPage:
         return cls(title, provenance, merged, matrix, dict(zip(names, tables, strict=False)))
 
     def made_by(self, command: str) -> Self:
-        """Return the page with the command that repeats it."""
+        """Return a copy of the page whose citations give `command` as the way to repeat it."""
         audits = {
             name: replace(
                 audit, citation=audit.citation and replace(audit.citation, command=command)
@@ -82,7 +89,10 @@ class AuditPage:
         return replace(self, audits=audits)
 
     def write(self, path: Path) -> None:
-        """As the suffix says. It runs inside `canvas.styled`."""
+        """Write the CSV, the HTML page or the figure, as the suffix of `path` says.
+
+        Call this within `canvas.styled`.
+        """
         match path.suffix.lower():
             case ".csv":
                 write_text(path, to_csv(self.table()))
@@ -93,11 +103,13 @@ class AuditPage:
 
     @property
     def settings(self) -> str:
+        """Return the sentences that state the provenance, threat, effort and number of images."""
         audit = next(iter(self.audits.values()))
         effort, count = audit.record.effort, len(audit.record.labels)
         return f"{self.provenance} Threat: {audit.threat}. Effort: {effort}. Images: {count:,}."
 
     def figure(self, captioned: bool = True) -> Figure:
+        """Draw every model's accuracy against the budget."""
         width = canvas.page_width()
         figure = Figure((width, 0.5 * width + canvas.points(0.3)), layout="constrained")
         audit_curves(figure.add_subplot(), self.audits)
@@ -106,7 +118,11 @@ class AuditPage:
         return figure
 
     def table(self) -> pd.DataFrame:
-        """Every number of the page. `section` says what `name` is of."""
+        """Return every number of the page in one tidy table.
+
+        The column `section` says what kind of thing the column `name` holds, such as an attack, a
+        check or a class.
+        """
         columns = "model section name accuracy low high images fooled clean result evidence"
         table = pd.concat(self._sections()).reindex(columns=columns.split())
         return table.astype({"images": "Int64", "fooled": "Int64"})
@@ -132,6 +148,7 @@ class AuditPage:
                 yield frame.rename(columns={section: "name"}).assign(model=model, section=section)
 
     def html(self) -> str:
+        """Render the page, with its figure embedded."""
         picture = io.BytesIO()
         self.figure(captioned=False).savefig(picture, format="png", dpi=canvas.PNG_DPI)
         norm = next(iter(self.audits.values())).record.norm
@@ -145,6 +162,7 @@ class AuditPage:
 
 
 def step_label(name: str) -> str:
+    """Return the label that the page shows for an attack in the audit's record."""
     if name.startswith(TRANSFER):
         return f"Transfer from {name.removeprefix(TRANSFER)}"
     if name.startswith(OWN):

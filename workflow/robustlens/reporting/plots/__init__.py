@@ -1,1 +1,1 @@
-"""A few kinds of plot, drawn from tidy data."""
+"""Draws each kind of plot from tidy data."""

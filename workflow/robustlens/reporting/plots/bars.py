@@ -1,4 +1,4 @@
-"""Grids of horizontal bars, with their intervals."""
+"""Draws grids of horizontal bars, with their intervals."""
 
 import math
 from collections.abc import Mapping
@@ -15,10 +15,11 @@ from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.reporting.statistics import estimate
 
-GAP = 0.5  # between two groups of bars, in bars
+GAP = 0.5  # the space between two groups of bars, as a fraction of one bar's row
 
 
 def draw(panels: Mapping[Place, Bars]) -> Drawing:
+    """Draw a grid of bar charts that share one legend."""
     colours = canvas.palette(bar.group for panel in panels.values() for bar in panel.bars)
     width = canvas.panel_width(panels)
     aspects = [0.0] * (max(panels)[0] + 1)
@@ -30,12 +31,12 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
     for place, panel in panels.items():
         rows = []
         for bar in panel.bars:
-            found = estimate(bar.value)
-            low, high = found.interval or (math.nan, math.nan)
+            estimated = estimate(bar.value)
+            low, high = estimated.interval or (math.nan, math.nan)
             facts = {"bar": bar.label, "group": bar.group, "low": low, "high": high}
-            spread = {"value": float(found.value), "sd": found.sd, "runs": found.runs}
+            spread = {"value": float(estimated.value), "sd": estimated.sd, "runs": estimated.runs}
             rows.append(canvas.locate(place, panel.title) | facts | spread)
-            counts.append(found.images)
+            counts.append(estimated.images)
         numbers.append(pd.DataFrame(rows))
         plot(axes[place], numbers[-1], colours, 2 * (panel.top == 1), panel.top)
         axes[place].set_title(canvas.wrapped(panel.title, width))
@@ -53,8 +54,10 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
 
 
 def height_of(labels: list[str]) -> float:
-    """In inches, with room for every value and for every line of every label."""
-    groups = [(_wrapped(label).count("\n") + 1, len(list(same))) for label, same in groupby(labels)]
+    """Return the height in inches that bars with these labels need for all of their text."""
+    groups = [
+        (_wrapped(label).count("\n") + 1, len(list(group))) for label, group in groupby(labels)
+    ]
     lines_per_bar = max(lines / bars for lines, bars in groups)
     return (_places(labels)[-1] + 1.2) * canvas.points(max(11, 9.5 * lines_per_bar)) / 72
 
@@ -62,9 +65,10 @@ def height_of(labels: list[str]) -> float:
 def plot(
     axes: Axes, bars: pd.DataFrame, colours: Mapping[str, str], decimals: int = 0, top: float = 100
 ) -> None:
-    """A bar for each row of `bar`, `group`, `low`, `high` and `value`, from the top down.
+    """Draw a bar for each row of `bars`, from the top down.
 
-    Neighbours with one name share its label. The values stand to the right of the axes.
+    `bars` has the columns `bar`, `group`, `low`, `high` and `value`. Neighbouring bars with the
+    same name share one label. The values are printed to the right of the axes.
     """
     rows = _places(list(bars["bar"]))
     sns.barplot(
@@ -87,18 +91,22 @@ def plot(
         axes.annotate(
             text, (1, row), (3, 0), place, "offset points", va="center", size=canvas.points(7)
         )
-    named = [
-        (label, [row for _, row in same])
-        for label, same in groupby(zip(bars["bar"], rows, strict=True), lambda one: one[0])
+    labelled_rows = [
+        (label, [row for _, row in group])
+        for label, group in groupby(zip(bars["bar"], rows, strict=True), lambda pair: pair[0])
     ]
-    axes.set_yticks([np.mean(same) for _, same in named], [_wrapped(label) for label, _ in named])
+    axes.set_yticks(
+        [np.mean(group_rows) for _, group_rows in labelled_rows],
+        [_wrapped(label) for label, _ in labelled_rows],
+    )
     axes.set(xlim=(0, top), xticks=np.linspace(0, top, 3), ylim=(rows[-1] + 0.6, -0.6), ylabel="")
     axes.set_xticks(np.linspace(0, top, 11), minor=True)
     axes.xaxis.set_major_formatter("{x:g}")
 
 
 def _places(labels: list[str]) -> list[float]:
-    groups = [number for number, (_, same) in enumerate(groupby(labels)) for _ in same]
+    """Return each bar's position on the y axis, with gaps between groups that share a label."""
+    groups = [number for number, (_, members) in enumerate(groupby(labels)) for _ in members]
     gap = GAP if groups[-1] + 1 < len(labels) else 0
     return [row + gap * group for row, group in enumerate(groups)]
 

@@ -1,4 +1,4 @@
-"""An axis of layers, labelled by the blocks that they form."""
+"""Labels an axis of layers by the blocks that the layers belong to."""
 
 import re
 from collections import Counter
@@ -10,11 +10,14 @@ from matplotlib.axis import Axis, XAxis
 from robustlens.reporting.plots.canvas import NO_BREAK, points
 
 MOST_BLOCKS = 16  # more boundaries than this would hide the data
-MOST_NAMED = 26  # blocks on one axis
+MOST_NAMED = 26  # the most blocks that are named one by one on an axis
 
 
 def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
-    """Lines between a network's top-level modules, and each one's name in place of ticks."""
+    """Draw lines between a network's top-level modules, and name each module in place of ticks.
+
+    If the layers are whole blocks themselves, or are few and form no blocks, each layer is named.
+    """
     if _are_blocks(layers):
         _name_blocks(axis, layers)
         return
@@ -34,11 +37,14 @@ def mark_blocks(axis: Axis, layers: Sequence[str], colour: str) -> None:
 
 
 def block_note(axes: Iterable[Sequence[str]]) -> list[str]:
-    """What `mark_blocks` draws on axes of these layers."""
+    """Return a sentence for the footer that explains the lines of `mark_blocks`, if it drew any.
+
+    Each item of `axes` lists the layers along one axis.
+    """
     marked = (_spans_of(layers) for layers in axes if len(layers) and not _are_blocks(layers))
     spans = [blocks for blocks in marked if 1 < len(blocks) <= MOST_BLOCKS]
     names = " and ".join(
-        dict.fromkeys(f"{_short(one[0][0])} to {_short(one[-1][0])}" for one in spans)
+        dict.fromkeys(f"{_short(blocks[0][0])} to {_short(blocks[-1][0])}" for blocks in spans)
     )
     unbroken = names.replace(" to ", f"{NO_BREAK}to{NO_BREAK}")
     note = f"Layers run from input to output, and lines bound the blocks {unbroken}."
@@ -46,11 +52,12 @@ def block_note(axes: Iterable[Sequence[str]]) -> list[str]:
 
 
 def _are_blocks(layers: Sequence[str]) -> bool:
+    """Return whether the layers are a few numbered blocks, such as "layers.0" and "layers.1"."""
     return 1 < len(layers) <= MOST_NAMED and all(re.search(r"\.\d+$", layer) for layer in layers)
 
 
 def _spans_of(layers: Sequence[str]) -> list[tuple[str, float, float]]:
-    """Each block's name, and its two edges on the axis."""
+    """Return each block's name, and the positions of its two edges on the axis."""
     blocks, start = [], 0
     for name, members in groupby(_blocks_of(layers)):
         end = start + len(list(members))
@@ -65,21 +72,29 @@ def _short(block: str) -> str:
 
 
 def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
-    """Each by its numbers and the word before them: "encoder.stages.1.layers.2" is "stages.1.2"."""
+    """Label each block by its numbers and the word before them.
+
+    For example, "encoder.stages.1.layers.2" becomes "stages.1.2".
+    """
     names = []
     for parts in (layer.split(".") for layer in layers):
         first = next(place for place, part in enumerate(parts) if part.isdecimal())
         names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
-    names = names if len({*names}) == len(names) else list(layers)  # Two may shorten alike.
+    # The full names are kept if two of them shorten to the same text.
+    names = names if len({*names}) == len(names) else list(layers)
     size = points(7 if len(layers) <= 12 else 5.5)
     axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
 
 
 def _blocks_of(layers: Sequence[str]) -> list[str]:
-    """Top-level modules; or, as in a transformer, the numbered parts of one that holds most."""
+    """Return the name of each layer's block, or "" for a layer that is in no block.
+
+    The blocks are the top-level modules. If one module holds most of the layers, as in a
+    transformer, the blocks are its numbered parts instead.
+    """
     blocks = [layer.split(".")[0] if "." in layer else "" for layer in layers]
     largest, size = Counter(blocks).most_common(1)[0]
     if not largest or size < 0.8 * len(layers):
         return blocks
-    numbers = (re.search(r"\.(\d+)(\.|$)", layer) for layer in layers)
-    return [found[1] if found else "" for found in numbers]
+    matches = (re.search(r"\.(\d+)(\.|$)", layer) for layer in layers)
+    return [match[1] if match else "" for match in matches]

@@ -1,4 +1,4 @@
-"""Accuracy against the budget."""
+"""Draws accuracy against the attack's budget, or against the certified radius."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -13,19 +13,23 @@ from robustlens.evaluation.certification.certificates import Votes
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.plots import canvas
 
-REACH = 2.5  # of an audit's axis, in budgets
+REACH = 2.5  # An audit's x axis ends at this multiple of the audited budget.
 UNITS = {"l0": "Changed pixels", "patch": "Side of the patch", "spatial": "Degrees of rotation"}
 SMALL_BUDGET = 0.15  # Below this, l-inf budgets are shown in grey levels.
 
 
 def budget_curve(axes: Axes, distances: NDArray[Any], colour: str) -> None:
+    """Draw the percentage of images whose distance exceeds each budget, as a step curve."""
     steps = np.sort(np.append(distances[np.isfinite(distances)], 0))
-    left = 100 * (1 - np.searchsorted(np.sort(distances), steps, "right") / len(distances))
+    accuracies = 100 * (1 - np.searchsorted(np.sort(distances), steps, "right") / len(distances))
     end = max(steps[-1], axes.get_xlim()[1])
-    axes.step([*steps, end], [*left, left[-1]], where="post", color=colour, linewidth=1.2)
+    axes.step(
+        [*steps, end], [*accuracies, accuracies[-1]], where="post", color=colour, linewidth=1.2
+    )
 
 
 def budget_axes(axes: Axes, norm: str, longest: float) -> None:
+    """Set the limits, labels and ticks for a plot of accuracy at budgets up to `longest`."""
     axes.set(xlim=(0, longest), ylim=(-2, 102), ylabel="Accuracy (%)")
     axes.set_xlabel(UNITS.get(norm, f"{ATTACKS[norm].label} budget ε"))
     if norm == "linf" and longest < SMALL_BUDGET:
@@ -36,7 +40,10 @@ def budget_axes(axes: Axes, norm: str, longest: float) -> None:
 
 
 def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
-    """A model without a curve has only its clean and its audited accuracy."""
+    """Draw each model's curve, with a dot and an interval at the audited budget.
+
+    A model without a curve gets only two dots, for its clean and its audited accuracy.
+    """
     colours, first = canvas.palette(audits), next(iter(audits.values())).record
     budget_axes(axes, first.norm, REACH * first.eps or 1)
     for name, audit in audits.items():
@@ -49,12 +56,15 @@ def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
         axes.plot(first.eps, audit.accuracy, "o", color=colour, ms=4)
     axes.legend(
         [Line2D([], [], color=colour, marker="o", ms=4) for colour in colours.values()],
-        [f"{canvas.wrapped(name, 2)}: {one.accuracy:.1f}%" for name, one in audits.items()],
+        [f"{canvas.wrapped(name, 2)}: {audit.accuracy:.1f}%" for name, audit in audits.items()],
     )
 
 
 def certified_curves(axes: Axes, record: Votes) -> None:
-    """The smoothed model's true accuracy lies between the two curves."""
+    """Draw the certified accuracy and, if it was measured, the accuracy under attack.
+
+    The smoothed model's true robust accuracy lies between the two curves.
+    """
     radii, names = record.smoothing.attacked_radii, ["Certified", "Under attack"]
     certified, attacked = canvas.palette(names).values()
     budget_axes(axes, "l2", 1.03 * max(radii[-1], record.largest_radius))

@@ -1,4 +1,4 @@
-"""What all plot kinds share: the page, its style, the grid of axes and the footer."""
+"""Provides what all kinds of plot share: the page, its style, the grid of axes and the footer."""
 
 import math
 import re
@@ -24,6 +24,7 @@ PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has t
 CHARACTER_POINTS_PER_INCH = 120  # An inch holds about 15 characters of 8 points.
 PNG_DPI = 200
 NO_BREAK = "\N{NO-BREAK SPACE}"
+# Matches a sentence of the footer that states a setting, such as "Epochs: 100."
 FACT = r"(?:^|(?<=\. ))(?:Scale|Data|Networks|Epochs|Seeds|ε|β|Test images|Pooling): .*?\.(?= |$)"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#000000")
@@ -40,7 +41,7 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "text.parse_math": False,  # a dollar sign in a name stays text
 }
-# In points, where the text has 8.
+# Font sizes in points, for a style whose `font_size` is 8. They scale with it.
 SIZES = {"font.size": 8, "figure.titlesize": 9} | dict.fromkeys(
     ("axes.titlesize", "legend.fontsize", "xtick.labelsize", "ytick.labelsize"), 7
 )
@@ -48,12 +49,12 @@ _style: ContextVar[Style] = ContextVar("style")
 
 Panel = TypeVar("Panel")
 Place = tuple[int, int]  # row and column, from the top left
-LEGEND = (-1, 0)
+LEGEND = (-1, 0)  # the key of the legend's row among the axes that `grid` returns
 
 
 @dataclass(frozen=True)
 class Drawing:
-    """A figure, its plotted numbers, and sentences for its footer."""
+    """A `Drawing` holds a figure, the numbers that it plots, and sentences for its footer."""
 
     figure: Figure
     numbers: pd.DataFrame
@@ -61,6 +62,7 @@ class Drawing:
 
 
 def placed(rows: Sequence[Sequence[object]], kind: type[Panel]) -> dict[Place, Panel]:
+    """Return the panels of type `kind`, each under its row and column in the grid."""
     return {
         (row, column): panel
         for row, panels in enumerate(rows)
@@ -71,7 +73,10 @@ def placed(rows: Sequence[Sequence[object]], kind: type[Panel]) -> dict[Place, P
 
 @contextmanager
 def styled(style: Style, only_colours: bool = False) -> Iterator[None]:
-    """With `only_colours`, text keeps the sizes of the caller's own figure."""
+    """Apply `style` to everything that is drawn within this context.
+
+    With `only_colours`, text keeps the sizes of the caller's own figure.
+    """
     if only_colours:
         style = replace(style, font_size=matplotlib.rcParams["font.size"])
     sizes = {key: size * style.font_size / 8 for key, size in SIZES.items()}
@@ -85,16 +90,20 @@ def styled(style: Style, only_colours: bool = False) -> Iterator[None]:
 
 
 def points(size: float) -> float:
-    """A size that suits 8-point text, scaled to the style's."""
+    """Scale a size that was chosen for 8-point text to the current style's font size."""
     return size * _current().font_size / 8
 
 
 def page_width() -> float:
+    """Return the width in inches that the current style asks for, or else the default width."""
     return _current().width or PAGE_WIDTH
 
 
 def wrapped(text: str, inches: float, size: float = 7) -> str:
-    """Broken into lines that fit, at a size that suits 8-point text."""
+    """Break text into lines that fit within `inches`.
+
+    `size` is the text's size in points, before it is scaled to the current style.
+    """
     room = max(int(inches * CHARACTER_POINTS_PER_INCH / points(size)), 6)
     lines = (textwrap.fill(line, room, break_on_hyphens=False) for line in text.splitlines())
     return "\n".join(lines)
@@ -105,6 +114,7 @@ def _current() -> Style:
 
 
 def panel_width(places: Iterable[Place]) -> float:
+    """Return the width in inches of each panel in a grid with these places."""
     columns = max(column for _, column in places) + 1
     width = (page_width() - points(8) / 8) / columns
     return width if _current().width else min(width, 3.2)
@@ -116,34 +126,43 @@ def grid(
     headroom: float,
     legend: Collection[str] = (),
 ) -> tuple[Figure, dict[Place, Axes]]:
-    """`aspect` is a panel's height over its width, for all rows or for each.
+    """Create a figure with axes at each of `places`, and with a row for the legend if it has one.
 
-    `headroom` is the inches that a panel's text adds.
+    `aspect` is a panel's height divided by its width: one number for all rows, or one for each row.
+    `headroom` is the height in inches that a panel's text adds. `legend` lists the legend's labels.
     """
     places = list(places)
     rows, columns = (max(indices) + 1 for indices in zip(*places, strict=True))
     width = panel_width(places)
-    whole = _current().width or width * columns + points(8) / 8
-    legend_height = math.ceil(len(legend) / _legend_columns(legend, whole)) * points(11) / 72
-    heights = [width * one for one in (aspect if isinstance(aspect, Sequence) else [aspect] * rows)]
+    figure_width = _current().width or width * columns + points(8) / 8
+    legend_height = math.ceil(len(legend) / _legend_columns(legend, figure_width)) * points(11) / 72
+    heights = [
+        width * ratio for ratio in (aspect if isinstance(aspect, Sequence) else [aspect] * rows)
+    ]
     height = sum(heights) + points(headroom) * rows + points(0.45) + legend_height
-    figure = Figure((whole, height), layout="constrained" if legend else "compressed")
+    figure = Figure((figure_width, height), layout="constrained" if legend else "compressed")
     heights += [legend_height] * bool(legend)
     cells = figure.add_gridspec(len(heights), columns, height_ratios=heights)
     axes = {place: figure.add_subplot(cells[place]) for place in places}
-    if legend:  # in a row of its own, since an outside legend would land on the footer
+    if legend:  # The legend gets its own row, since an outside legend would cover the footer.
         axes[LEGEND] = figure.add_subplot(cells[-1, :])
         axes[LEGEND].set_axis_off()
     return figure, axes
 
 
 def palette(names: Iterable[str]) -> dict[str, str]:
-    """A name has one colour in all panels, since they share a legend."""
+    """Give each distinct name a colour.
+
+    Pass the names of all panels at once, since the panels share a legend.
+    """
     return dict(zip(dict.fromkeys(names), cycle(_current().colours or COLOURS), strict=False))
 
 
 def add_legend(axes: Mapping[Place, Axes], handles: Mapping[str, Any]) -> None:
-    """It is centred on the figure, whose whole width it may need."""
+    """Draw the legend in the row that `grid` kept for it.
+
+    The legend is centred on the figure and not on that row, because it may need the whole width.
+    """
     row = axes[LEGEND]
     figure = row.get_figure(root=True)
     assert figure is not None
@@ -166,7 +185,10 @@ def _legend_columns(names: Collection[str], inches: float) -> int:
 
 
 def caption(figure: Figure, title: str, footer: str) -> None:
-    """The figure grows by what they need, so that its panels keep their size."""
+    """Add the title and the footer, if the style shows them.
+
+    The figure grows by the height that they need, so that its panels keep their size.
+    """
     width, style, added = figure.get_figwidth(), _current(), 0.0
     if style.titled and title:
         figure.suptitle(text := wrapped(title, width, 10.5))
@@ -180,7 +202,10 @@ def caption(figure: Figure, title: str, footer: str) -> None:
 
 
 def _unbreakable(footer: str) -> str:
-    """A fact such as "Networks: Dropout WRN-16-1, VGG-16." may break only between its values."""
+    """Insert no-break spaces, so that a fact in the footer wraps only between its values.
+
+    An example of a fact is "Networks: Dropout WRN-16-1, VGG-16."
+    """
 
     def glued(fact: re.Match[str]) -> str:
         return re.sub(r"(?<![,;]) ", NO_BREAK, fact[0])
@@ -189,6 +214,7 @@ def _unbreakable(footer: str) -> str:
 
 
 def save(figure: Figure, path: Path) -> None:
+    """Save the figure atomically, in the format that the suffix of `path` names, or else as PNG."""
     kind = path.suffix[1:].lower() or "png"
     # Without a date, the same numbers give the same bytes.
     options: dict[str, Any] = {"metadata": {"CreationDate": None}} if kind == "pdf" else {}
@@ -197,7 +223,10 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def _bounds(figure: Figure) -> Any:
-    """Trimmed to what is drawn, but a width that was asked for is kept exactly."""
+    """Return the box to save, which is trimmed to what is drawn.
+
+    If the style asks for a width, the box keeps that width exactly.
+    """
     figure.draw_without_rendering()
     legends = [legend for axes in figure.axes if (legend := axes.get_legend())]
     shown = [*figure.get_default_bbox_extra_artists(), *legends]
@@ -207,20 +236,23 @@ def _bounds(figure: Figure) -> Any:
 
 
 def image_note(counts: Iterable[int | None]) -> list[str]:
+    """Return a sentence that gives the numbers of test images, or an empty list."""
     listed = ", ".join(f"{count:,}" for count in sorted(set(filter(None, counts))))
     return [f"Test images: {listed}."] if listed else []
 
 
 def spread_note(runs: Iterable[int], drawn_as: str) -> list[str]:
+    """Return a sentence that explains the error bars or bands over seeds, or an empty list."""
     counts = " or ".join(map(str, sorted({count for count in runs if count > 1})))
     return [f"{drawn_as} span one standard deviation over {counts} seeds."] if counts else []
 
 
 def undefined_note(names: Iterable[str]) -> list[str]:
+    """Return a sentence that lists what is undefined because it is constant, or an empty list."""
     listed = ", ".join(dict.fromkeys(names))
     return [f"Undefined, being constant: {listed}."] if listed else []
 
 
 def locate(place: Place, title: str) -> dict[str, int | str]:
-    """The first columns of every figure's CSV."""
+    """Return the first columns of a figure's CSV, which say which panel a row belongs to."""
     return {"panel_row": place[0] + 1, "panel_column": place[1] + 1, "panel": title}

@@ -1,4 +1,4 @@
-"""Models by models, ordered so that those that are alike are neighbours, with the tree above."""
+"""Draws a matrix of models by models, with similar models adjacent and a dendrogram above it."""
 
 from itertools import product
 
@@ -22,7 +22,11 @@ MOST_ANNOTATED = 12  # models; with more, the numbers would not fit their cells
 
 
 def draw(panel: Clusters, colormap: str) -> Drawing:
-    """Its numbers have a row for each pair of models, and then for each question of `closer`."""
+    """Draw a stored comparison of many models as a clustered matrix.
+
+    The drawing's numbers have a row for each pair of models, followed by a row for each of the
+    panel's `closer` questions.
+    """
     with open_hdf5(panel.source.path) as file:
         kind, images, pools = (
             MEASURES[file.attrs["metric"]],
@@ -38,27 +42,35 @@ def draw(panel: Clusters, colormap: str) -> Drawing:
     pairs = pairs.assign(measure=kind.label, value=frame.to_numpy().ravel())
     rows = [pairs if baseline is None else pairs.assign(baseline=baseline.ravel())]
     notes = [*canvas.image_note([images]), *pooling_note(pools, True), *baseline_note([baseline])]
-    for places, found in zip(panel.closer, answers, strict=True):
+    for places, answer in zip(panel.closer, answers, strict=True):
         anchor, first, second = (panel.names[place] for place in places)
-        facts = {"model": anchor, "other": first, "measure": "closer", "value": found.difference}
-        rows.append(pd.DataFrame([facts | {"than": second, "low": found.low, "high": found.high}]))
-        notes.append(closer_note(anchor, first, second, found))
+        facts = {"model": anchor, "other": first, "measure": "closer", "value": answer.difference}
+        rows.append(
+            pd.DataFrame([facts | {"than": second, "low": answer.low, "high": answer.high}])
+        )
+        notes.append(closer_note(anchor, first, second, answer))
     return Drawing(figure, pd.concat(rows), notes)
 
 
 def page_size(models: int) -> tuple[float, float]:
+    """Return the width and height in inches of the figure for this number of models."""
     width = min(canvas.page_width(), canvas.points(2.6 + 0.3 * models))
     return width, 0.9 * width
 
 
 def clustered_matrix(axes: Axes, frame: pd.DataFrame, kind: MeasureKind, colormap: str) -> None:
-    """The tree is by average linkage. A pair whose value is undefined counts as the farthest."""
-    both_ways = (frame.to_numpy() + frame.to_numpy().T) / 2
-    apart = (both_ways if kind.is_distance else -both_ways)[np.triu_indices(len(frame), 1)]
-    known = apart[np.isfinite(apart)] if np.isfinite(apart).any() else np.zeros(1)
+    """Draw the matrix in clustered order, with its dendrogram above it.
+
+    The clustering uses average linkage. A pair whose value is undefined counts as the farthest.
+    """
+    symmetric = (frame.to_numpy() + frame.to_numpy().T) / 2
+    distances = (symmetric if kind.is_distance else -symmetric)[np.triu_indices(len(frame), 1)]
+    finite = distances[np.isfinite(distances)] if np.isfinite(distances).any() else np.zeros(1)
     # The nearest pair joins a little above the leaves.
-    apart = np.nan_to_num(apart, nan=known.max()) - known.min() + (np.ptp(known) or 1) / 5
-    tree = hierarchy.linkage(apart, "average", optimal_ordering=True)
+    distances = (
+        np.nan_to_num(distances, nan=finite.max()) - finite.min() + (np.ptp(finite) or 1) / 5
+    )
+    tree = hierarchy.linkage(distances, "average", optimal_ordering=True)
     order = hierarchy.leaves_list(tree)
     names = [canvas.wrapped(str(name), 1.3) for name in frame.index[order]]
     sns.heatmap(

@@ -1,4 +1,4 @@
-"""Grids of line plots with one legend. Series on the right axis are drawn in grey."""
+"""Draws grids of line plots that share one legend. Series on the right axis are grey."""
 
 from collections.abc import Mapping, Sequence
 from itertools import cycle
@@ -28,6 +28,7 @@ Looks = Mapping[str, dict[str, Any]]  # matplotlib's properties of each label's 
 
 
 def draw(panels: Mapping[Place, Curves]) -> Drawing:
+    """Draw a grid of line plots that share one legend."""
     looks = _looks([series for panel in panels.values() for series in panel.series])
     figure, axes = canvas.grid(panels, aspect=0.7, headroom=0.3, legend=looks)
     last_row, last_column = map(max, zip(*panels, strict=True))
@@ -38,8 +39,8 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
     layers = []
     for place, panel in panels.items():
         points = {series: series_points(series) for series in panel.series}
-        for label, sample in _plot_left(axes[place], panel, points, looks).items():
-            lines.setdefault(label, sample)
+        for label, handle in _plot_left(axes[place], panel, points, looks).items():
+            lines.setdefault(label, handle)
         axes[place].set_title(canvas.wrapped(panel.title, 1.1 * canvas.panel_width(panels)))
         if panel.right_label:
             twins.append(axes[place].twinx())
@@ -50,11 +51,11 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
         axes[place].set_xlabel(panel.x_label if place[0] == last_row else "")
         axes[place].set_ylabel("" if left and left.y_label == panel.y_label else panel.y_label)
         axes[place].tick_params(labelleft=place[1] == 0 or panel.top != 1)
-        for series, found in points.items():
-            numbers.append(_numbers(place, panel, series, found))
-            counts.append(found.images)
-            pools += found.pools
-            layers.append(found.layers)
+        for series, curve in points.items():
+            numbers.append(_numbers(place, panel, series, curve))
+            counts.append(curve.images)
+            pools += curve.pools
+            layers.append(curve.layers)
             gaps = numbers[-1].loc[numbers[-1]["value"].isna(), "x"]
             undefined += [f"{series.label} at {x}" for x in gaps]
     limits = [limit for twin in twins for limit in twin.get_ylim()]
@@ -72,8 +73,10 @@ def draw(panels: Mapping[Place, Curves]) -> Drawing:
 def _plot_left(
     axes: Axes, panel: Curves, points: Mapping[Series, Points], looks: Looks
 ) -> dict[str, Artist]:
-    shown = {series.label: found for series, found in points.items() if not series.right_axis}
-    # Where x is measured too, a line would double back and suggest a course that there is not.
+    """Draw a panel's series on the left axis, and return their handles for the legend."""
+    shown = {series.label: curve for series, curve in points.items() if not series.right_axis}
+    # Named points are not joined. Their x is measured too, so a line could double back and
+    # suggest a trend that does not exist.
     lines = _lines(axes, shown, looks, joined=not panel.point_names)
     first = next(iter(shown.values()))
     _name_points(axes, panel.point_names, first)
@@ -83,7 +86,7 @@ def _plot_left(
         getattr(axes, f"{axis}axis").set(major_formatter="{x:g}", minor_formatter=NullFormatter())
     if panel.ticks:
         _set_ticks(axes, panel.ticks)
-    if first.layers and all(found.layers == first.layers for found in shown.values()):
+    if first.layers and all(curve.layers == first.layers for curve in shown.values()):
         mark_blocks(axes.xaxis, first.layers, "0.6")
     if panel.top:
         axes.set_ylim(-0.03 * panel.top, 1.03 * panel.top)
@@ -93,8 +96,11 @@ def _plot_left(
 def _lines(
     axes: Axes, curves: Mapping[str, Points], looks: Looks, joined: bool = True
 ) -> dict[str, Artist]:
-    """Points are joined in their own order. Returns each curve's sample for the legend."""
-    samples: dict[str, Artist] = {}
+    """Draw the curves, and return each curve's handle for the legend.
+
+    Points are joined in the order in which they come, and are not sorted by x.
+    """
+    handles: dict[str, Artist] = {}
     for label, points in curves.items():
         look = dict(looks[label])
         if len(points.values) > MOST_MARKERS:
@@ -115,17 +121,20 @@ def _lines(
             axes.fill_between(tidy["x"], low, high, color=look["color"], alpha=0.2, linewidth=0)
             if len(tidy) == 1:
                 axes.vlines(tidy["x"], low, high, color=look["color"], alpha=0.2, linewidth=6)
-        samples[label] = Line2D([], [], **look)
-    return samples
+        handles[label] = Line2D([], [], **look)
+    return handles
 
 
 def _looks(series: Sequence[Series]) -> Looks:
-    """A label has one look in all panels, since they share a legend."""
+    """Choose a colour, a marker and a line style for each label.
+
+    A label looks the same in all panels, since the panels share a legend.
+    """
     groups: dict[str, dict[str, None]] = {}
-    for one in (one for one in series if not one.right_axis):
-        groups.setdefault(one.group or one.label, {})[one.label] = None
+    for curve in (curve for curve in series if not curve.right_axis):
+        groups.setdefault(curve.group or curve.label, {})[curve.label] = None
     colours = canvas.palette(groups)
-    greys = dict.fromkeys(one.label for one in series if one.right_axis)
+    greys = dict.fromkeys(curve.label for curve in series if curve.right_axis)
     marked = {"linewidth": 1.1, "markersize": 4, "markeredgewidth": 0}
     return {
         label: {"color": colours[group], "marker": marker, "linestyle": dashes} | marked
@@ -138,15 +147,18 @@ def _looks(series: Sequence[Series]) -> Looks:
 
 
 def _set_ticks(axes: Axes, ticks: Sequence[tuple[float, str]]) -> None:
-    """Values that span over a factor of ten get a logarithmic axis. Crowded names are turned."""
+    """Put named ticks on the x axis, and turn their names upright if they are crowded.
+
+    The axis is logarithmic if the ticks span more than a factor of ten.
+    """
     places, names = zip(*sorted(ticks), strict=True)
     is_logarithmic = 0 < 10 * places[0] < places[-1]
     axes.set_xscale("log" if is_logarithmic else "linear")
     axes.minorticks_off()
-    shares = np.diff(np.log(places) if is_logarithmic else places)
+    gaps = np.diff(np.log(places) if is_logarithmic else places)
     figure = axes.get_figure(root=True)
     inches = 0.8 * axes.get_position().width * (figure.get_figwidth() if figure else 1)
-    nearest = inches * (shares.min() / shares.sum() if len(shares) else 1)
+    nearest = inches * (gaps.min() / gaps.sum() if len(gaps) else 1)
     needed = max(map(len, names)) * canvas.points(7) / canvas.CHARACTER_POINTS_PER_INCH
     axes.set_xticks(places, names, rotation=90 * (needed > nearest))
 
@@ -161,8 +173,12 @@ def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
 
 
 def _plot_right(axes: Axes, points: Mapping[Series, Points], looks: Looks) -> dict[str, Artist]:
-    """Losses, on a logarithmic axis, since one early loss can be ten times any later one."""
-    shown = {series.label: found for series, found in points.items() if series.right_axis}
+    """Draw a panel's series on the right axis, and return their handles for the legend.
+
+    These series are losses. The axis is logarithmic, because an early loss can be ten times any
+    later loss.
+    """
+    shown = {series.label: curve for series, curve in points.items() if series.right_axis}
     lines = _lines(axes, shown, looks)
     axes.set_yscale("log")
     axes.margins(y=0.1)

@@ -1,4 +1,4 @@
-"""Sheets of small images, each with the network's answer below it."""
+"""Draws sheets of small images, each with the network's prediction below it."""
 
 import textwrap
 from collections.abc import Mapping
@@ -20,7 +20,11 @@ WRONG_COLOUR = "#c62828"
 
 @dataclass(frozen=True)
 class Tile:
-    """`pixels` are None for an empty mask. `facts` go to the CSV, with `label` and `prediction`."""
+    """A `Tile` is one image of a sheet, with the titles of its row and its column.
+
+    `pixels` is None if the tile's mask has no channel. `facts` go to the CSV, and must include
+    `label` and `prediction`.
+    """
 
     pixels: NDArray[Any] | None
     row_title: str
@@ -29,18 +33,19 @@ class Tile:
 
 
 def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
+    """Draw the first images of evaluations, clean or attacked, with a column for each panel."""
     tiles = {}
     for (_, column), panel in panels.items():
         with open_hdf5(panel.evaluation.path) as file, open_hdf5(panel.dataset.path) as dataset:
             stored = file[snapshot_group(None)]
             clean = read_rows(dataset["test/pixels"], file["ids"][: panel.count])
-            answers = stored["adversarial_prediction" if panel.attacked else "clean_prediction"]
-            classes = class_names(dataset, answers[:])
+            predictions = stored["adversarial_prediction" if panel.attacked else "clean_prediction"]
+            classes = class_names(dataset, predictions[:])
             for row, image in enumerate(clean):
                 facts = {
                     "image": file["ids"][row],
                     "label": classes[file["labels"][row]],
-                    "prediction": classes[answers[row]],
+                    "prediction": classes[predictions[row]],
                 } | {norm: stored[norm][row] * panel.attacked for norm in ("linf", "l2")}
                 pixels = stored["images"][row] if panel.attacked else image
                 tiles[row, column] = Tile(pixels, f"True: {facts['label']}", panel.title, facts)
@@ -48,39 +53,41 @@ def draw_examples(panels: Mapping[Place, Examples]) -> Drawing:
 
 
 def draw_inversions(panel: Tiles) -> Drawing:
+    """Draw clean and attacked images beside the inversions of their features."""
     with open_hdf5(panel.source.path) as file, open_hdf5(panel.dataset.path) as dataset:
-        found = {name: column[:] for name, column in file.items()}
-        classes = class_names(dataset, found["prediction"])
+        stored = {name: column[:] for name, column in file.items()}
+        classes = class_names(dataset, stored["prediction"])
     tiles = {}
-    for index in np.ndindex(found["empty"].shape):
+    for index in np.ndindex(stored["empty"].shape):
         example, side, position = index
-        attack = panel.attacks[found["attack"][example]]
+        attack = panel.attacks[stored["attack"][example]]
         inputs = ("Clean", attack if panel.stacked else "Attacked")[side]
         facts = {
             "attack": attack,
             "input": ("clean", "attacked")[side],
-            "image": found["ids"][example],
-            "label": classes[found["labels"][example]],
-            "empty": found["empty"][index],
-            "prediction": classes[found["prediction"][index]],
+            "image": stored["ids"][example],
+            "label": classes[stored["labels"][example]],
+            "empty": stored["empty"][index],
+            "prediction": classes[stored["prediction"][index]],
         }
         if panel.stacked:
             place, titles = (2 * example + side, position), (inputs, "Image")
         else:
-            outcome = "fools" if found["fooled"][example] else "fails"
-            place = example, side * found["empty"].shape[2] + position
+            outcome = "fools" if stored["fooled"][example] else "fails"
+            place = example, side * stored["empty"].shape[2] + position
             titles = f"{attack}\n{outcome}", inputs
-        pixels = None if facts["empty"] else found["tiles"][index]
+        pixels = None if facts["empty"] else stored["tiles"][index]
         tiles[place] = Tile(pixels, titles[0], (titles[1], *panel.blends)[position], facts)
     return _sheet(tiles)
 
 
 def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
+    """Lay the tiles out in a grid, with the titles at its edges."""
     room = max(
         int(canvas.panel_width(tiles) * canvas.CHARACTER_POINTS_PER_INCH / canvas.points(6)), 3
     )
-    answers = {place: _answer(tile, room) for place, tile in tiles.items()}
-    lines = max(len(answer.splitlines()) for answer in answers.values())
+    captions = {place: _prediction_text(tile, room) for place, tile in tiles.items()}
+    lines = max(len(caption.splitlines()) for caption in captions.values())
     figure, axes = canvas.grid(tiles, aspect=1, headroom=0.08 + 0.1 * lines)
     for place, tile in tiles.items():
         if tile.pixels is None:
@@ -98,7 +105,7 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
         )
         correct = tile.facts["prediction"] == tile.facts["label"]
         axes[place].set_xlabel(
-            answers[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
+            captions[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
         )
     rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
     notes = ["Below each tile is the network's answer, with ✗ if it is wrong."]
@@ -107,7 +114,8 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
     return Drawing(figure, pd.DataFrame(rows), notes)
 
 
-def _answer(tile: Tile, room: int) -> str:
+def _prediction_text(tile: Tile, room: int) -> str:
+    """Return the prediction to print below a tile, wrapped to `room` characters a line."""
     if tile.pixels is None:
         return ""
     wrong = tile.facts["prediction"] != tile.facts["label"]

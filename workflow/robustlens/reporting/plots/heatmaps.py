@@ -1,4 +1,4 @@
-"""Grids of heatmaps, with the origin at the bottom left and one colour bar for each measure."""
+"""Draws grids of heatmaps, with the origin at the bottom left and a colour bar for each measure."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -26,22 +26,25 @@ from robustlens.similarity.gram import Floats
 UNDEFINED_COLOUR = "0.6"
 BOUNDARY_COLOUR = "#00b8d4"
 LUMINANCE = np.array([0.299, 0.587, 0.114])  # of red, green and blue
-POINTS_PER_CELL_INCH = 22  # the size of text at which ".85" fits a cell, beside the panel's labels
+# The font size at which ".85" fits a cell one inch wide, allowing for the panel's labels.
+POINTS_PER_CELL_INCH = 22
 SMALLEST_TEXT = 4  # points
 
 
 def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
+    """Draw a grid of heatmaps from stored comparisons."""
     cells = {place: heatmap_cells(panel) for place, panel in panels.items()}
     numbers = pd.concat(_numbers(place, panels[place], cells[place]) for place in panels)
-    notes = canvas.image_note(found.images for found in cells.values())
+    notes = canvas.image_note(heatmap.images for heatmap in cells.values())
     notes += [
-        f"Cells are means over {one} seeds." for one in {p.runs for p in panels.values()} - {1}
+        f"Cells are means over {runs} seeds."
+        for runs in {panel.runs for panel in panels.values()} - {1}
     ]
     frames = (cells[place].frame for place, panel in panels.items() if panel.along == "layer")
     notes += block_note(list(layers) for frame in frames for layers in frame.axes)
-    notes += pooling_note(pool for found in cells.values() for pool in found.pools)
-    for measure in dict.fromkeys(found.measure for found in cells.values()):
-        baselines = (found.baseline for found in cells.values() if found.measure == measure)
+    notes += pooling_note(pool for heatmap in cells.values() for pool in heatmap.pools)
+    for measure in dict.fromkeys(heatmap.measure for heatmap in cells.values()):
+        baselines = (heatmap.baseline for heatmap in cells.values() if heatmap.measure == measure)
         notes += baseline_note(baselines, measure)
     notes += canvas.undefined_note(
         name for place in panels for name in _undefined(panels[place], cells[place].frame)
@@ -52,11 +55,13 @@ def draw(panels: Mapping[Place, Heatmap], colormap: str) -> Drawing:
 def single_heatmap(
     axes: Axes, frame: pd.DataFrame, metric: MeasureKind, colormap: str, names: tuple[str, str]
 ) -> None:
+    """Draw one matrix of layers by layers on `axes`. `names` label its rows and its columns."""
     place, cells = (0, 0), Cells(frame, metric.axis_label, metric.highest, lowest=metric.lowest)
     _fill({place: axes}, {place: Heatmap((), *names)}, {place: cells}, colormap)
 
 
 def colours_of(colormap: str) -> Colormap:
+    """Return the colormap of that name, with grey for undefined values."""
     if colormap not in matplotlib.colormaps:
         raise unknown_name("colormap", colormap, matplotlib.colormaps)
     return matplotlib.colormaps[colormap].with_extremes(bad=UNDEFINED_COLOUR)
@@ -65,8 +70,8 @@ def colours_of(colormap: str) -> Colormap:
 def _figure(panels: Mapping[Place, Heatmap], cells: Mapping[Place, Cells], colormap: str) -> Figure:
     width = canvas.panel_width(panels)
     titles = {place: canvas.wrapped(panel.title, width) for place, panel in panels.items()}
-    below = (_axis_name(one, one.columns, width).count("\n") for one in panels.values())
-    lines = max(len(one.splitlines()) for one in titles.values()) + max(below)
+    below = (_axis_name(panel, panel.columns, width).count("\n") for panel in panels.values())
+    lines = max(len(title.splitlines()) for title in titles.values()) + max(below)
     figure, axes = canvas.grid(panels, 1, 0.16 * lines)
     for place, title in titles.items():
         axes[place].set_title(title)
@@ -80,27 +85,33 @@ def _fill(
     cells: Mapping[Place, Cells],
     colormap: str,
 ) -> None:
+    """Draw the cells and labels of all panels. Panels of one measure share a colour scale."""
     colours, width = colours_of(colormap), canvas.panel_width(panels)
-    for measure in dict.fromkeys(found.measure for found in cells.values()):
-        shown = {place: found for place, found in cells.items() if found.measure == measure}
-        top = max(found.highest or found.frame.fillna(0).max().max() for found in shown.values())
+    for measure in dict.fromkeys(heatmap.measure for heatmap in cells.values()):
+        shown = {place: heatmap for place, heatmap in cells.items() if heatmap.measure == measure}
+        top = max(
+            heatmap.highest or heatmap.frame.fillna(0).max().max() for heatmap in shown.values()
+        )
         # A user's own measure has no known range, and may well be negative.
         lows = (
-            one.frame.fillna(0).min().min()
-            for one in shown.values()
-            if one.lowest or not one.highest
+            heatmap.frame.fillna(0).min().min()
+            for heatmap in shown.values()
+            if heatmap.lowest or not heatmap.highest
         )
         bottom = min([0, *lows])
         if all(panels[place].zoomed for place in shown):
             bottom = min(
-                np.floor(10 * one.frame.fillna(top).min().min()) / 10 for one in shown.values()
+                np.floor(10 * heatmap.frame.fillna(top).min().min()) / 10
+                for heatmap in shown.values()
             )
         scale = Normalize(min(bottom, 0.9 * top), top or 1)
-        for place, found in shown.items():
+        for place, heatmap in shown.items():
             axes[place].imshow(
-                found.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
+                heatmap.frame, colours, scale, origin="lower", aspect="auto", interpolation="none"
             )
-            _write_values(axes[place], found.frame, colours(scale(found.frame.to_numpy())), width)
+            _write_values(
+                axes[place], heatmap.frame, colours(scale(heatmap.frame.to_numpy())), width
+            )
         spanned = [axes[place] for place in shown]
         aspect = 20 * len({row for row, _ in shown}) ** 0.5
         bar = ScalarMappable(scale, colours)
@@ -115,12 +126,12 @@ def _fill(
         axes[place].set_box_aspect(1)
         _label_axis(axes[place].yaxis, panel, panel.rows, cells[place].frame.index, width)
         _label_axis(axes[place].xaxis, panel, panel.columns, cells[place].frame.columns, width)
-    _drop_repeats({place: one.yaxis for place, one in axes.items()}, towards=(0, -1))
-    _drop_repeats({place: one.xaxis for place, one in axes.items()}, towards=(1, 0))
+    _drop_repeats({place: panel_axes.yaxis for place, panel_axes in axes.items()}, towards=(0, -1))
+    _drop_repeats({place: panel_axes.xaxis for place, panel_axes in axes.items()}, towards=(1, 0))
 
 
 def _write_values(axes: Axes, frame: pd.DataFrame, colours: Floats, inches: float) -> None:
-    """In each cell of a grid that has room for them, as ".85", in black or white."""
+    """Print each cell's value, as in ".85", in black or white, if the cells have room for it."""
     inches = min(inches, 1.3 * axes.bbox.width / axes.figure.dpi)  # A user's axes may be narrower.
     size = min(canvas.points(7), POINTS_PER_CELL_INCH * inches / max(frame.shape))
     if size < canvas.points(SMALLEST_TEXT) or frame.abs().max().max() >= 10:
@@ -134,7 +145,10 @@ def _write_values(axes: Axes, frame: pd.DataFrame, colours: Floats, inches: floa
 
 
 def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
-    """Keep only the outer labels, if every inner one says the same as its neighbour."""
+    """Keep only the outer labels of a grid, if every inner label repeats its neighbour's.
+
+    `towards` is the step in rows and columns from a panel to that neighbour.
+    """
     neighbours = {
         axis: axes[row + towards[0], column + towards[1]]
         for (row, column), axis in axes.items()
@@ -144,10 +158,13 @@ def _drop_repeats(axes: Mapping[Place, Axis], towards: Place) -> None:
     def ticks(axis: Axis) -> list[str]:
         return [label.get_text() for label in axis.get_ticklabels()]
 
-    if all(ticks(one) == ticks(other) for one, other in neighbours.items()):
+    if all(ticks(axis) == ticks(neighbour) for axis, neighbour in neighbours.items()):
         for axis in neighbours:
             axis.set_tick_params(label1On=False)
-    if all(one.get_label_text() == other.get_label_text() for one, other in neighbours.items()):
+    if all(
+        axis.get_label_text() == neighbour.get_label_text()
+        for axis, neighbour in neighbours.items()
+    ):
         for axis in neighbours:
             axis.set_label_text("")
 
@@ -173,6 +190,7 @@ def _label_axis(axis: Axis, panel: Heatmap, name: str, ticks: pd.Index, inches: 
 
 
 def _undefined(panel: Heatmap, frame: pd.DataFrame) -> Iterator[str]:
+    """Yield the name of each row or column whose cells are all undefined."""
     for name, side in ((panel.rows, frame), (panel.columns, frame.T)):
         for tick in side.index[side.isna().all(axis=1)]:
             owner = " ".join(f"{panel.title} {name}".split())

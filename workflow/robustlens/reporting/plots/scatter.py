@@ -1,4 +1,4 @@
-"""Grids of embedded points, coloured by class."""
+"""Draws grids of embedded points, coloured by class."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -15,10 +15,11 @@ from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing, Place
 from robustlens.storage import open_hdf5
 
-MOST_CLASSES = 10  # in the legend
+MOST_CLASSES = 10  # The legend names the classes only if there are no more than this.
 
 
 def draw(panels: Mapping[Place, Scatter]) -> Drawing:
+    """Draw a grid of scatter plots from stored embeddings."""
     with open_hdf5(next(iter(panels.values())).dataset.path) as dataset:
         names = list(dataset.attrs["classes"][:MOST_CLASSES])
     figure, axes = canvas.grid(panels, aspect=1, headroom=0, legend=names)

@@ -1,4 +1,4 @@
-"""The figures of the library's results, drawn from numbers in memory on the axes that are given."""
+"""Draws the figures of the library's results, from numbers in memory and on the caller's axes."""
 
 from typing import Any
 
@@ -17,6 +17,7 @@ MOST_TICKS = 20
 
 
 def accuracy_bars(axes: Axes, frame: pd.DataFrame, labels: list[str]) -> None:
+    """Draw a bar for each row of accuracies, with its interval."""
     tidy = frame.assign(bar=labels, group="all", value=frame["accuracy"])
     bars.plot(axes, tidy, canvas.palette(["all"]), decimals=1)
     axes.set_xlabel("Accuracy (%)")
@@ -25,6 +26,7 @@ def accuracy_bars(axes: Axes, frame: pd.DataFrame, labels: list[str]) -> None:
 def robust_shares(
     axes: Axes, robust: NDArray[np.bool_], labels: NDArray[Any], colormap: str
 ) -> None:
+    """Draw a heatmap of the percentage of each class's images in which each channel is robust."""
     shares = 100 * pd.DataFrame(robust).groupby(labels).mean()
     shown = axes.imshow(
         shares, colours_of(colormap), vmin=0, vmax=100, aspect="auto", interpolation="none"
@@ -37,6 +39,7 @@ def robust_shares(
 
 
 def layer_sizes(axes: Axes, frame: pd.DataFrame) -> None:
+    """Draw the number of values in each layer's output, on a logarithmic axis."""
     axes.bar(np.arange(len(frame)), frame["values"], color=canvas.palette(["all"])["all"], log=True)
     axes.set(xlabel="Layers", ylabel="Values per image")
     axes.yaxis.set(major_formatter="{x:,.0f}", minor_formatter=NullFormatter())
@@ -44,7 +47,10 @@ def layer_sizes(axes: Axes, frame: pd.DataFrame) -> None:
 
 
 def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:
-    """`curves` has a row for each epoch, and a column for each curve."""
+    """Draw metrics against the epoch.
+
+    `curves` has a row for each epoch, and a column for each curve.
+    """
     sns.lineplot(
         curves,
         palette=canvas.palette(curves.columns),
@@ -58,6 +64,7 @@ def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:
 
 
 def accuracy_grid(axes: Axes, table: pd.DataFrame, colormap: str) -> None:
+    """Draw a table of accuracies in percent as a heatmap, with the value in each cell."""
     bar = {"label": "Accuracy (%)", "pad": 0.02}
     colours = colours_of(colormap)
     sns.heatmap(table, vmin=0, vmax=100, cmap=colours, annot=True, fmt=".1f", cbar_kws=bar, ax=axes)
