@@ -1,6 +1,6 @@
-"""Attacks by name. Each takes float images (N, 3, H, W) in [0, 1].
+"""Provides the attacks by name. Every attack takes float images (N, 3, H, W) in [0, 1].
 
-Importing this does not import torch: `Attack` is loaded on first use.
+Importing this package does not import torch, because `Attack` is loaded on first use.
 """
 
 from importlib import import_module

@@ -1,4 +1,4 @@
-"""What all attacks share: checked input and output, and one loop of gradient ascent on a latent."""
+"""Defines the base classes of attacks: checks of input and output, and the gradient ascent loop."""
 
 import math
 from abc import ABC, abstractmethod
@@ -22,8 +22,8 @@ from robustlens.models.fast_copies.streamlining import is_plain, streamlined
 from robustlens.runtime.modes import private_random_state, seed_global_state
 from robustlens.runtime.reading.checks import RANGE_TOLERANCE, check_answers_alone, is_random
 
-Loss = Callable[[Tensor], Tensor]  # images to the scalar that the attack raises
-FEWEST_ROUNDED = 10  # steps
+Loss = Callable[[Tensor], Tensor]  # maps images to the scalar that the attack maximises
+FEWEST_ROUNDED = 10  # An attack with fewer steps does not use bfloat16.
 RANDOM = (
     "The model is random even in evaluation mode, so it would seem robust under this attack. "
     "Average over `draws`, use autoattack's version=rand, audit it, or turn off its noise."
@@ -32,19 +32,23 @@ RANDOM = (
 
 @dataclass(frozen=True)
 class Attack(ABC):
-    """Calling one makes its result sound. Training runs the bare `perturb`."""
+    """An `Attack` turns clean images into adversarial images for a model.
 
-    name: str = field(default="", kw_only=True, compare=False)  # as it is declared
+    Calling an attack checks both the model and the result. Training runs only `perturb`, which
+    makes none of these checks.
+    """
+
+    name: str = field(default="", kw_only=True, compare=False)  # its name in the registry
 
     # The norm of the change in pixels that `eps` bounds, or None if eps measures something else.
     budget_norm: ClassVar[float | None] = math.inf
-    # Whether it raises the cross-entropy, and always passes its whole batch to the model.
+    # Whether the attack maximises the cross-entropy, and always gives the model its whole batch.
     climbs_cross_entropy: ClassVar[bool] = False
-    # Whether any form of the image that is misclassified counts, and not only the last.
+    # Whether the clean image or any iterate counts if misclassified, and not only the last iterate.
     takes_worst_case: ClassVar[bool] = True
-    # Whether it leaves the model's layers alone, so that any equivalent form will do.
+    # Whether the attack reads no inner layer, so that a fast copy can stand in for the model.
     reads_only_logits: ClassVar[bool] = False
-    may_round: ClassVar[bool] = False  # whether that form may compute in bfloat16
+    may_round: ClassVar[bool] = False  # whether the fast copy may compute in bfloat16
     needs_gradient: ClassVar[bool] = True
 
     def __call__(
@@ -56,39 +60,39 @@ class Attack(ABC):
         *,
         until_fooled: bool = False,
     ) -> Tensor:
-        """Adversarial images against the model in evaluation mode, on the device of `images`.
+        """Return adversarial images for the model in evaluation mode, on the device of `images`.
 
-        Pass a seeded generator for a repeatable result. The global one is never touched.
-        `until_fooled` leaves each image once it is misclassified. The same images are then fooled
-        sooner, but they are no longer the attack's last iterates.
+        Pass a seeded generator for a repeatable result. The global generator is never touched. With
+        `until_fooled`, the attack stops working on an image once it is misclassified. The same
+        images are then fooled in less time, but the results are not the attack's last iterates.
         """
         if generator is None:
             generator = Generator()
             generator.seed()
         images = torch.as_tensor(images)
-        forms, generators = FastCopies(model), BatchGenerators.of_batch(generator, len(images))
+        copies, generators = FastCopies(model), BatchGenerators.of_batch(generator, len(images))
         if not self.needs_labels:
-            found = self.on_embedding(forms, images, generators)
+            found = self.on_embedding(copies, images, generators)
         elif labels is None:
             raise RobustlensError("This attack needs labels. Pass them, or use objective=features.")
         else:
-            with forms.classifying(images, labels) as task:
-                found = self.checked(forms, task.images, task.labels, generators, until_fooled)
+            with copies.classifying(images, labels) as task:
+                found = self.checked(copies, task.images, task.labels, generators, until_fooled)
         precision = torch.promote_types(images.dtype, torch.float32)
         found = found.to(images.device, precision)
         return found if found.shape == images.shape else found.expand_as(images).contiguous()
 
     def on_embedding(
-        self, forms: FastCopies, images: Tensor, generators: BatchGenerators
+        self, copies: FastCopies, images: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        """Move the images' embeddings, which takes no labels."""
-        with forms.of_embedding.classifying(images, torch.zeros(len(images))) as task:
-            found = self.checked(forms.of_embedding, task.images, task.labels, generators)
+        """Return images whose embeddings lie far from the clean ones. This needs no labels."""
+        with copies.of_embedding.classifying(images, torch.zeros(len(images))) as task:
+            found = self.checked(copies.of_embedding, task.images, task.labels, generators)
         return found.expand_as(images)
 
     def checked(
         self,
-        forms: FastCopies,
+        copies: FastCopies,
         images: Tensor,
         labels: Tensor,
         generators: BatchGenerators,
@@ -96,26 +100,26 @@ class Attack(ABC):
     ) -> Tensor:
         """Attack one or more batches, and refuse a model that would only seem robust.
 
-        Call this within `forms.classifying()`.
+        Call this within `copies.classifying()`.
         """
-        model = forms.model
+        model = copies.model
         with private_random_state(images.device):
-            is_foreign = not is_plain(model)
-            draws = self._draws(model, images, generators.generators[0]) if is_foreign else 1
-            if is_foreign:
+            is_users_model = not is_plain(model)
+            draws = self._draws(model, images, generators.generators[0]) if is_users_model else 1
+            if is_users_model:
                 check_answers_alone(model, images)
-            if examines := is_foreign and self.needs_gradient:
+            if checks_gradient := is_users_model and self.needs_gradient:
                 check_has_gradient(model, images)
-            form = self._form(forms, images) if draws == 1 else forms.of(model)
-            form = form if self.needs_labels else forms.of(form.network)
+            form = self._form(copies, images) if draws == 1 else copies.of(model)
+            form = form if self.needs_labels else copies.of(form.network)
             # Where only the last iterate counts, an earlier success is no reason to stop.
-            leaves = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
-            victim = Victim(model, form, draws, leaves)
+            stops_early = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
+            victim = Victim(model, form, draws, stops_early)
             if (target := self.class_to_reach) is None:
                 found = self.run(victim, images, labels, generators)
             else:
                 found = self.run(towards(victim, target), images, 0 * labels, generators)
-            if examines and self.needs_labels:
+            if checks_gradient and self.needs_labels:
                 logits = victim.exact_logits(found)
                 for rows, _ in generators.by_batch():
                     batch = images[rows], found[rows], labels[rows], logits[rows]
@@ -125,47 +129,57 @@ class Attack(ABC):
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        """Attack batch after batch, inside `classifying`. No model is refused here.
+        """Attack the batches one after another, without checking the model.
 
-        An attack that can keep each image's draws apart replaces this, to let batches share passes.
+        Call this within `classifying()`. An attack that can keep each image's random draws separate
+        overrides this method, so that several batches can share a forward pass.
         """
         return torch.cat(
             [
-                self._confirmed(victim, images[rows], labels[rows], own.generators[0])
-                for rows, own in generators.by_batch()
+                self._confirmed(victim, images[rows], labels[rows], batch_generators.generators[0])
+                for rows, batch_generators in generators.by_batch()
             ]
         )
 
     @property
     def needs_labels(self) -> bool:
+        """Whether the attack needs labels. Only an attack on the embedding does not."""
         return getattr(self, "objective", None) != "features"
 
     @property
     def class_to_reach(self) -> int | None:
-        """The class that a success must reach, if any misclassification will not do."""
+        """The target class of a targeted attack, or None if any misclassification is a success."""
         return None
 
     @property
     def label(self) -> str:
-        """Its declared name, or that of a user's function or class without its module."""
+        """The attack's declared name, or a plug-in's name without its module."""
         return self.name.rpartition(":")[2].rpartition(".")[2] or type(self).__name__
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {key: one for key, one in vars(self).items() if key != "name" and one is not None}
+        """The attack's settings by name, without those that are None."""
+        return {
+            key: value for key, value in vars(self).items() if key != "name" and value is not None
+        }
 
     def parts(self, classes: int) -> tuple[str, ...]:
-        """The attacks that an ensemble runs. It is empty for a single attack."""
+        """Return the names of the attacks that an ensemble runs. A single attack has no parts."""
         return ()
 
     @abstractmethod
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        """The attack itself, unchecked and with the model in whichever mode it is."""
+        """Return adversarial images, without any checks and without changing the model's mode."""
 
     def _draws(self, model: nn.Module, images: Tensor, generator: Generator) -> int:
-        """Over which a random model is averaged. Its own draws then follow from `generator`."""
+        """Return the number of passes to average over, which is 1 unless the model is random.
+
+        For a random model this also seeds the global generator from `generator`, so that the
+        model's own noise is repeatable. A random model is refused unless the attack has at least
+        two `draws`.
+        """
         if not is_random(model, images):
             return 1
         if (draws := int(getattr(self, "draws", None) or 1)) < 2:
@@ -173,54 +187,60 @@ class Attack(ABC):
         seed_global_state(generator, images.device)
         return draws
 
-    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
+    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+        """Choose the fast copy of the model that this attack searches."""
         if self.reads_only_logits:
-            # Confirming a rounded search takes a pass in float32, which a few steps do not repay.
+            # A search in bfloat16 must be confirmed in float32, which outweighs the time that it
+            # saves unless the attack takes many steps.
             is_long = (
                 getattr(self, "steps", 1) is None or getattr(self, "steps", 1) >= FEWEST_ROUNDED
             )
-            return forms.fastest(images, self.may_round and is_long and self.needs_labels)
-        return forms.of(streamlined(forms.model))
+            return copies.fastest(images, self.may_round and is_long and self.needs_labels)
+        return copies.of(streamlined(copies.model))
 
     def _confirmed(
         self, victim: Victim, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        def against(searched: Victim, rows: Tensor | slice) -> Tensor:
-            watched = self._watched(searched, images[rows], labels[rows])
-            attacked = searched if self.reads_only_logits else searched.form.network
-            attacked = watched if self.climbs_cross_entropy else attacked
-            found = self.perturb(attacked, images[rows].clone(), labels[rows], generator)
+        """Run `perturb` on the fast copy, and again on the model where the copy was unreliable."""
+
+        def search_rows(run_victim: Victim, rows: Tensor | slice) -> Tensor:
+            watched = self._watched(run_victim, images[rows], labels[rows])
+            attacked_model = run_victim if self.reads_only_logits else run_victim.form.network
+            attacked_model = watched if self.climbs_cross_entropy else attacked_model
+            found = self.perturb(attacked_model, images[rows].clone(), labels[rows], generator)
             return self._finished(watched, found, images[rows])
 
-        return victim.confirmed(against, images, labels)
+        return victim.confirmed(search_rows, images, labels)
 
     def _watched(
         self, victim: Victim, images: Tensor, labels: Tensor, aims: Tensor | None = None
     ) -> Watched:
+        """Return the module that computes this attack's gradients and records its successes."""
         if self.needs_labels:
             return Watched(victim, images, labels, aims)
         return Displaced(victim, images)
 
     def _finished(self, watched: Watched, found: Tensor, images: Tensor) -> Tensor:
-        """Check what the search found, and put any earlier success in its place."""
+        """Check the search's result, and put an earlier success in the place of a failed image."""
         self._check_result(found, images)
         found = found.detach().to(images)
         return watched.worst_case(found, images) if self.takes_worst_case else found
 
     def _check_result(self, found: Tensor, images: Tensor) -> None:
+        """Refuse a result that is misshapen, not finite, beyond the budget or outside [0, 1]."""
         name, eps = self.name or self.label, getattr(self, "eps", None)
         if not (isinstance(found, Tensor) and found.shape == images.shape):
             raise RobustlensError(f"{name} must return images of the shape that it was given.")
         change = (found.detach() - images).flatten(1)
         farthest = torch.linalg.vector_norm(change, self.budget_norm or math.inf, 1).max()
-        # One transfer brings all three to the host. A value that is not finite shows in each.
+        # One transfer brings all three numbers to the host. A non-finite pixel shows in them.
         distance, low, high = torch.stack([farthest, found.min(), found.max()]).tolist()
         if not math.isfinite(low + high):
             raise RobustlensError(
                 f"{name} gave images that are not finite. Check that the model's gradient is."
             )
         if isinstance(eps, Real) and self.budget_norm:
-            rounding = 1e-7 * change.shape[1] ** (1 / self.budget_norm)  # of every pixel
+            rounding = 1e-7 * change.shape[1] ** (1 / self.budget_norm)  # if every pixel is rounded
             if distance > 1.0001 * float(eps) + max(rounding, RANGE_TOLERANCE / 10):
                 raise RobustlensError(
                     f"{name} left its budget: it moved an image by {distance:.4g}, and eps is "
@@ -233,16 +253,23 @@ class Attack(ABC):
 
 @dataclass(frozen=True)
 class Search:
-    """One batch's threat model: where the latent starts, how it looks, and how it moves."""
+    """A `Search` is a threat model for one batch: a latent's start, its images and its step.
+
+    The latent is the variable that the attack optimises, such as the pixels or JPEG coefficients.
+    `step` must return a latent that the threat model allows.
+    """
 
     start: Tensor
-    render: Callable[[Tensor], Tensor]
-    step: Callable[[Tensor, Tensor], Tensor]  # latent and gradient to the next, allowed latent
+    render: Callable[[Tensor], Tensor]  # maps a latent to its images
+    step: Callable[[Tensor, Tensor], Tensor]  # maps a latent and its gradient to the next latent
 
 
 @dataclass(frozen=True)
 class IterativeAttack(Attack):
-    """Nothing here waits for the device, so that training can record it in a CUDA graph."""
+    """An `IterativeAttack` takes `steps` steps of gradient ascent on the latent of a `Search`.
+
+    Nothing here waits for the device, so that training can record the attack in a CUDA graph.
+    """
 
     eps: float
     steps: int
@@ -250,7 +277,8 @@ class IterativeAttack(Attack):
     climbs_cross_entropy = reads_only_logits = may_round = True
 
     @abstractmethod
-    def search(self, images: Tensor, generator: Generator) -> Search: ...
+    def search(self, images: Tensor, generator: Generator) -> Search:
+        """Return the `Search` for these images, with any random start drawn from `generator`."""
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -258,11 +286,12 @@ class IterativeAttack(Attack):
         return self.climbed(model, labels, self.search(images, generator))
 
     def climbed(self, model: nn.Module, labels: Tensor, search: Search) -> Tensor:
-        """Take the steps of `search` up the cross-entropy."""
+        """Maximise the cross-entropy with the steps of `search`, and return the last iterate."""
 
         def loss(candidates: Tensor) -> Tensor:
             if isinstance(model, Watched):
-                # This has the gradient of the loss, which is found in whichever way is fastest.
+                # The victim computes the loss's gradient in the fastest way that it has. This sum
+                # is a surrogate with that same gradient.
                 return (candidates * model.slopes(candidates.detach())[1]).sum()
             # Summed, so that an image's gradient does not shrink with the size of its batch.
             return F.cross_entropy(model(candidates), labels, reduction="sum")
@@ -271,7 +300,7 @@ class IterativeAttack(Attack):
 
 
 def ascend(search: Search, loss: Loss, steps: int) -> Tensor:
-    """The last iterate's image, not rounded to 8 bits."""
+    """Run gradient ascent on `loss`, and return the final images, not rounded to 8 bits."""
     latent = search.start
     for _ in range(steps):
         with torch.enable_grad():

@@ -14,20 +14,21 @@ if TYPE_CHECKING:
 from robustlens.attacks.kind import PIXELS, AttackKind, two_per_step
 
 BALLS = "linf", "l2", "l1"
-# For CIFAR-10. The first three are RobustBench's, and the last is in degrees.
+# The usual budgets for CIFAR-10. The first three are RobustBench's, and "spatial" is in degrees.
 CUSTOMARY_BUDGETS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0, "l0": 20, "patch": 5, "spatial": 30.0}
 CUSTOMARY_SHIFT = 3.0  # pixels, under the spatial threat
-MOST_TARGETS = 9
+MOST_TARGETS = 9  # the number of wrong classes that targeted runs try, as in AutoAttack
 
 
 def _sparse_passes(settings: Mapping[str, Any]) -> float:
+    """Estimate the cost of an l0 or patch attack. By default it is targeted, except in training."""
     usual = 0 if settings["trains"] else MOST_TARGETS
     targets = usual if settings["targets"] is None else settings["targets"]
     return two_per_step({**settings, "targets": min(targets, settings["classes"] - 1)})
 
 
 def _ensemble_passes(settings: Mapping[str, Any]) -> float:
-    """This assumes that half of the images withstand the first run."""
+    """Estimate the cost of AutoAttack, assuming that half of the images withstand the first run."""
     if settings["version"] == "rand":
         return float(3 * settings["steps"] * (settings["draws"] or 20))
     targeted = (2 + 3) * min(settings["classes"] - 1, MOST_TARGETS)  # APGD-T and FAB-T
@@ -35,8 +36,8 @@ def _ensemble_passes(settings: Mapping[str, Any]) -> float:
 
 
 def _from_class(name: str, attack: Any) -> AttackKind:
-    """The class's fields are the settings, and their defaults say their types."""
-    defaults = {one.name: one.default for one in fields(attack) if one.name != "name"}
+    """Declare an attack from its dataclass: each field is a setting, typed by its default."""
+    defaults = {field.name: field.default for field in fields(attack) if field.name != "name"}
     settings = {
         key: Setting(float) if default in (None, MISSING) else Setting(type(default), default)
         for key, default in defaults.items()
@@ -47,12 +48,17 @@ def _from_class(name: str, attack: Any) -> AttackKind:
 def _walk(
     eps: float, steps: int, step_size: float | None, scaled: bool = True
 ) -> dict[str, Setting]:
-    """A `scaled` step is the default only at the default eps and steps, and else follows them."""
+    """Return the settings of an iterative attack: `eps`, `steps` and `step_size`.
+
+    If `scaled`, the default `step_size` applies only at the default eps and steps. Once either is
+    changed, the attack derives its step size from them.
+    """
     step = Setting(float, step_size, follows=("eps", "steps") if scaled else ())
     return {"eps": Setting(float, eps), "steps": Setting(int, steps), "step_size": step}
 
 
 def _variant(*names: str) -> dict[str, Setting]:
+    """Return a `variant` setting that chooses among `names`. The first name is the default."""
     return {"variant": Setting(str, names[0], choices=names)}
 
 
@@ -60,7 +66,7 @@ _RESTARTS, _TARGETS, _DRAWS = ({key: Setting(int)} for key in ("restarts", "targ
 _OBJECTIVE = {"objective": Setting(str, choices=("labels", "features"))}
 _TARGET = {"target": Setting(int)}
 _RUNS = _RESTARTS | _TARGETS | _DRAWS | _OBJECTIVE | _TARGET
-_OPEN = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
+_PLUGIN_SETTINGS = {"eps": Setting(float), "steps": Setting(int), "step_size": Setting(float)}
 _LINF = {"eps": Setting(float, 8 / 255)}
 _NORM = {"norm": Setting(str, "linf", choices=BALLS)}
 _BALL = {"eps": Setting(float, 8 / 255, follows=("norm",))} | _NORM
@@ -78,14 +84,16 @@ _NRF = _CW | {
 }
 
 
-def _sparse(label: str, name: str, eps: float) -> AttackKind:
+def _sparse_attack(label: str, name: str, eps: float) -> AttackKind:
+    """Declare the l0 or the patch attack. `name` is the name of its class."""
     settings = {"eps": Setting(int, eps), "steps": Setting(int, 20)} | _RUNS
     return AttackKind(
         label, f"robustlens.attacks.threats.sparse:{name}", settings, passes=_sparse_passes
     )
 
 
-def _of_channels(label: str, name: str) -> AttackKind:
+def _channel_attack(label: str, name: str) -> AttackKind:
+    """Declare an attack of the NRF family. `name` is the name of its class."""
     code = f"robustlens.attacks.distance.carlini_wagner:{name}"
     return AttackKind(label, code, _NRF, replayable=False, may_round=False)
 
@@ -129,8 +137,8 @@ ATTACKS = Registry(
             may_round=False,
             revision=2,
         ),
-        "l0": _sparse("ℓ₀", "L0", CUSTOMARY_BUDGETS["l0"]),
-        "patch": _sparse("Patch", "Patch", CUSTOMARY_BUDGETS["patch"]),
+        "l0": _sparse_attack("ℓ₀", "L0", CUSTOMARY_BUDGETS["l0"]),
+        "patch": _sparse_attack("Patch", "Patch", CUSTOMARY_BUDGETS["patch"]),
         "spatial": AttackKind(
             "Spatial",
             "robustlens.attacks.threats.spatial:Spatial",
@@ -142,8 +150,10 @@ ATTACKS = Registry(
                 "samples": Setting(int, 10),
             }
             | _DRAWS,
-            passes=lambda given: (
-                given["samples"] if given["trains"] else given["angles"] * given["shifts"] ** 2
+            passes=lambda settings: (
+                settings["samples"]
+                if settings["trains"]
+                else settings["angles"] * settings["shifts"] ** 2
             ),
             replayable=False,
             may_round=False,
@@ -164,7 +174,7 @@ ATTACKS = Registry(
             | _DRAWS
             | _TARGET,
             PIXELS,
-            passes=lambda given: two_per_step({**given, "steps": given["steps"] or 10}),
+            passes=lambda settings: two_per_step({**settings, "steps": settings["steps"] or 10}),
             revision=2,
         ),
         "pgd": AttackKind(
@@ -201,7 +211,7 @@ ATTACKS = Registry(
             "robustlens.attacks.autoattack.ensemble:Square",
             _BALL | _QUERIES | _TARGET,
             PIXELS,
-            passes=lambda given: given["queries"],
+            passes=lambda settings: settings["queries"],
             replayable=False,
             may_round=False,
         ),
@@ -213,7 +223,7 @@ ATTACKS = Registry(
                 "norm": Setting(str, "l0", choices=("l0", "patch")),
                 "queries": Setting(int, 10_000),
             },
-            passes=lambda given: given["queries"],
+            passes=lambda settings: settings["queries"],
             replayable=False,
             may_round=False,
         ),
@@ -223,8 +233,8 @@ ATTACKS = Registry(
             _AUTO | _TARGETS,
             PIXELS,
             # Without targets, a step takes a backward pass for each wrong class.
-            passes=lambda given: (
-                given["steps"] * (3 * (given["targets"] or 0) or given["classes"] + 1)
+            passes=lambda settings: (
+                settings["steps"] * (3 * (settings["targets"] or 0) or settings["classes"] + 1)
             ),
             replayable=False,
             revision=2,
@@ -242,32 +252,37 @@ ATTACKS = Registry(
             "CW",
             "robustlens.attacks.distance.carlini_wagner:CarliniWagner",
             _CW,
-            passes=lambda given: (2 if given["c"] else 8) * given["steps"],
+            passes=lambda settings: (2 if settings["c"] else 8) * settings["steps"],
             replayable=False,
             revision=2,
             unrevised={"c": 1},
             may_round=False,
         ),
-        "nrf": _of_channels("NRF", "Nrf"),
-        "nrf2": _of_channels("NRF2", "Nrf2"),
-        "rf": _of_channels("RF", "Rf"),
-        "rf2": _of_channels("RF2", "Rf2"),
+        "nrf": _channel_attack("NRF", "Nrf"),
+        "nrf2": _channel_attack("NRF2", "Nrf2"),
+        "rf": _channel_attack("RF", "Rf"),
+        "rf2": _channel_attack("RF2", "Rf2"),
     },
     describe=_from_class,
-    plugin=lambda label, code: AttackKind(label, code, _OPEN, replayable=False, may_round=False),
+    plugin=lambda label, code: AttackKind(
+        label, code, _PLUGIN_SETTINGS, replayable=False, may_round=False
+    ),
 )
 
 
 def make(name: str | Callable[..., Any], **settings: Any) -> "Attack":
-    """An attack, called as `attack(model, images, labels, generator=None)`.
+    """Build an attack, which is then called as `attack(model, images, labels, generator=None)`.
 
-    docs/attacks.md explains the settings. One that is left out, or None, takes its default.
-    A plug-in is "module:name", or a function `(model, images, labels)`, and takes its own.
+    docs/attacks.md explains the settings. A setting that is left out, or is None, takes its
+    default. `name` may also be a plug-in, given as "module:name" or as a function `(model, images,
+    labels)`. A plug-in takes its own keyword arguments.
     """
     kind = ATTACKS.find(name)
-    if kind.is_plugin:  # Here its arguments may be any objects, since nothing stores them.
-        known = kind.checked({key: settings.pop(key, None) for key in _OPEN})
-        keywords = dict(settings.pop("arguments", None) or {}) | settings | known
+    if kind.is_plugin:  # A plug-in's arguments may be any objects here, since nothing stores them.
+        common_settings = kind.checked({key: settings.pop(key, None) for key in _PLUGIN_SETTINGS})
+        keywords = dict(settings.pop("arguments", None) or {}) | settings | common_settings
         return kind.with_keywords(keywords)
-    defaults = {key: one.default for key, one in kind.settings.items() if not one.follows}
+    defaults = {
+        key: setting.default for key, setting in kind.settings.items() if not setting.follows
+    }
     return kind.build(differing(kind.checked(settings), defaults))

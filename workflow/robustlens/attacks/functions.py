@@ -1,4 +1,4 @@
-"""A plain function `(model, images, labels)` as an attack, such as another library's."""
+"""Wraps a plain function `(model, images, labels)`, such as another library's, as an attack."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,7 +15,10 @@ from robustlens.runtime.plugins import check_call, takes
 
 @dataclass(frozen=True)
 class FunctionAttack(Attack):
-    """If `arguments` hold an `eps`, no pixel may move further than that."""
+    """A `FunctionAttack` calls a user's `function` with the keyword `arguments`.
+
+    If the arguments include `eps`, no pixel may move further than `eps`.
+    """
 
     function: Callable[..., Tensor]
     arguments: Mapping[str, Any]
@@ -31,26 +34,29 @@ class FunctionAttack(Attack):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        offered = {"generator": generator} if takes(self.function, "generator") else {}
+        generator_keyword = {"generator": generator} if takes(self.function, "generator") else {}
         modes = [(module, module.training) for module in model.modules()]
         # Other libraries draw from torch's own generator, and set the model's mode as they need.
         with private_random_state(images.device), torch.enable_grad():
             seed_global_state(generator, images.device)
-            found = self.function(model, images.clone(), labels, **self.arguments, **offered)
+            adversarial = self.function(
+                model, images.clone(), labels, **self.arguments, **generator_keyword
+            )
         restore_modes(modes)
-        return found.detach() if isinstance(found, Tensor) else found
+        return adversarial.detach() if isinstance(adversarial, Tensor) else adversarial
 
-    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
-        return forms.of(forms.model)
+    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+        """Use the model itself, because a user's function may read any part of it."""
+        return copies.of(copies.model)
 
 
 def plugin_attack(code: Any, name: str, keywords: Mapping[str, Any]) -> Attack:
-    """From a class that derives from `Attack`, an instance of one, or a function."""
+    """Build an attack from a user's `Attack` subclass, `Attack` instance or function."""
     if isinstance(code, Attack):
         return code
     if isinstance(code, type) and issubclass(code, Attack):
         check_call(code, name, "", keywords)
         return code(**keywords, name=name)
-    offered = {"generator": None} if takes(code, "generator") else {}
-    check_call(code, name, "model images labels", {**keywords, **offered})
+    generator_keyword = {"generator": None} if takes(code, "generator") else {}
+    check_call(code, name, "model images labels", {**keywords, **generator_keyword})
     return FunctionAttack(code, keywords, name=name)

@@ -1,4 +1,4 @@
-"""Algorithm 1 of Kim et al. 2021, for many images at once and each on its own."""
+"""Implements Algorithm 1 of Kim et al. 2021 for a batch, fitting each image independently."""
 
 import hashlib
 from collections.abc import Callable
@@ -22,10 +22,13 @@ TINY = 1e-10  # keeps the divergence finite for a channel without variance
 
 @dataclass(frozen=True)
 class Distilled:
-    """CPU tensors, (N, C) or (N,). The mask was fitted to the labels, and so reveals them."""
+    """Holds the result of a distillation, as CPU tensors of shape (N, C) or (N,).
+
+    The mask `robust` was fitted to the labels, and so reveals them.
+    """
 
     robust: Tensor  # bool
-    sigma: Tensor  # the noise that each channel tolerates
+    sigma: Tensor  # the standard deviation of the noise that each channel tolerates
     variance: Tensor  # of each channel over its positions
     prediction: Tensor
     robust_prediction: Tensor  # with the non-robust channels set to zero
@@ -44,7 +47,10 @@ def distill(
     steps: int = STEPS,
     batch_size: int = BATCH_SIZE,
 ) -> Distilled:
-    """The core of `robustlens.distill`, which explains the arguments."""
+    """Split the channels of `layer` into robust and non-robust channels, for each image.
+
+    This is the core of `robustlens.distill`, whose docstring explains the arguments.
+    """
     if not (beta >= 0 and steps >= 1 and batch_size >= 1):
         raise RobustlensError("beta must be at least 0, and steps and batch_size at least 1.")
     split, parts = Split.at(model, layer), []
@@ -64,15 +70,20 @@ def distill(
             sigma = fit_sigma(features, head, targets, beta, noise)
             threshold = variance.max() if shared_threshold else variance.amax(1, keepdim=True)
             robust = sigma**2 > threshold
-            answers = (predict_from(features, mask, head) for mask in (robust, ~robust))
+            predictions = (predict_from(features, mask, head) for mask in (robust, ~robust))
             parts.append(
-                [part.cpu() for part in (robust, sigma, variance, logits.argmax(1), *answers)]
+                [part.cpu() for part in (robust, sigma, variance, logits.argmax(1), *predictions)]
             )
     return Distilled(*map(torch.cat, zip(*parts, strict=True)))
 
 
 def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: Tensor) -> Tensor:
-    """`noise` is (steps, N, C): one draw for each channel, shared by its positions."""
+    """Fit the standard deviation (N, C) of the noise that each channel tolerates.
+
+    The loss is the cross-entropy under that noise, plus `beta` times the channels' mean information
+    loss. `noise` has shape (steps, N, C): each step has one draw per channel, which all positions
+    of the channel share.
+    """
     variance, logits_at = features.var((2, 3)), _shifted(head, features)
     raw, weight = torch.zeros_like(variance), beta / variance.shape[1]
     adam = torch.optim.Adam([raw], LEARNING_RATE)
@@ -82,33 +93,40 @@ def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: 
             shift = (sigma * draw).requires_grad_()
             # Summed over images, so that Adam sees each one's own gradient.
             loss = F.cross_entropy(logits_at(shift), labels, reduction="sum")
-            (slope,) = torch.autograd.grad(loss, shift)
-        slope = slope.mul(draw).add_(information_slope(variance, sigma), alpha=weight)
-        raw.grad = slope.mul_(raw.sigmoid())  # The sigmoid is the softplus's derivative.
+            (gradient,) = torch.autograd.grad(loss, shift)
+        gradient = gradient.mul(draw).add_(information_slope(variance, sigma), alpha=weight)
+        raw.grad = gradient.mul_(raw.sigmoid())  # The sigmoid is the softplus's derivative.
         adam.step()
     return F.softplus(raw)
 
 
 def _shifted(head: Head, features: Tensor) -> Callable[[Tensor], Tensor]:
+    """Return a function that adds a shift (N, C) to the channels, and gives the head's logits."""
     if isinstance(head, PooledHead):
         return head.shifted(features)
     return lambda shift: head(features + shift[..., None, None])
 
 
 def information_slope(variance: Tensor, sigma: Tensor) -> Tensor:
-    """The derivative in sigma of each channel's KL(N(0, variance) || N(0, sigma^2))."""
-    tolerated = sigma.square().add_(TINY)
-    return (tolerated - variance).div_(tolerated).mul_(sigma / tolerated)
+    """Return the derivative in sigma of each channel's KL(N(0, variance) || N(0, sigma^2))."""
+    noise_variance = sigma.square().add_(TINY)
+    return (noise_variance - variance).div_(noise_variance).mul_(sigma / noise_variance)
 
 
 def predict_from(features: Tensor, mask: Tensor, head: Head) -> Tensor:
+    """Return the classes that the head predicts when the channels outside `mask` are zeroed."""
     return head(features * mask[..., None, None]).argmax(1)
 
 
 def noise_for(images: Tensor, channels: int, steps: int, seed: int) -> Tensor:
-    """Standard normal (steps, N, C), drawn on the CPU so that every device gets the same."""
+    """Draw standard normal noise (steps, N, C), seeded for each image by its pixels and `seed`.
+
+    The noise is drawn on the CPU, so that every device gets the same numbers.
+    """
     draws = torch.empty(len(images), steps, channels, dtype=torch.float32, device="cpu")
-    for image, own in zip(images.detach().float().cpu(), draws, strict=True):
+    for image, image_draws in zip(images.detach().float().cpu(), draws, strict=True):
         digest = hashlib.blake2b(f"{seed}".encode() + image.numpy().tobytes(), digest_size=8)
-        own.normal_(generator=torch.Generator().manual_seed(int.from_bytes(digest.digest())))
+        image_draws.normal_(
+            generator=torch.Generator().manual_seed(int.from_bytes(digest.digest()))
+        )
     return draws.to(images).transpose(0, 1)

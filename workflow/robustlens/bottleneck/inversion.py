@@ -1,6 +1,6 @@
-"""Images that excite a feature map, as Kim et al. 2021 draw them (after Olah et al. 2017).
+"""Synthesises images that excite a feature map, as Kim et al. 2021 do (after Olah et al. 2017).
 
-The loss never divides by the new activation's norm, so this is no reconstruction.
+The loss never divides by the norm of the new activation, so the result is not a reconstruction.
 """
 
 import math
@@ -21,8 +21,11 @@ TURNS = (0,) * 5 + tuple(range(-5, 5))  # degrees
 def invert(
     body: Callable[[Tensor], Tensor], targets: Tensor, size: int, steps: int = STEPS, seed: int = 0
 ) -> Tensor:
-    """One image (3, size, size) for each target. All share their start and their random views."""
-    smoothing, guard = (0.01, 1e-10) if size <= 32 else (-0.5, 1e-6)  # negative: it sharpens
+    """Optimise one image (3, size, size) for each target feature map, to excite that map in `body`.
+
+    All images share the same starting point and the same random transformations.
+    """
+    smoothing, guard = (0.01, 1e-10) if size <= 32 else (-0.5, 1e-6)  # A negative weight sharpens.
     generator, views = torch.Generator().manual_seed(seed), random.Random(seed)
     start = 0.01 * torch.randn(1, 3, size, size // 2 + 1, 2, generator=generator)
     spectra = start.to(targets).repeat(len(targets), 1, 1, 1, 1).requires_grad_()
@@ -40,6 +43,7 @@ def invert(
 
 
 def _render(spectra: Tensor) -> Tensor:
+    """Turn Fourier spectra in a decorrelated colour space into RGB images in [0, 1]."""
     size = spectra.shape[2]
     frequencies = torch.hypot(torch.fft.fftfreq(size)[:, None], torch.fft.rfftfreq(size))
     scaled = torch.view_as_complex(spectra) / frequencies.clamp_min(1 / size).to(spectra)
@@ -49,6 +53,8 @@ def _render(spectra: Tensor) -> Tensor:
 
 
 def _random_view(images: Tensor, views: random.Random) -> Tensor:
+    """Pad the images, and apply the same random shifts, zoom and rotation to all of them."""
+
     def shifted(view: Tensor, reach: int) -> Tensor:
         across, down = views.randrange(reach), views.randrange(reach)
         return F.pad(view, (across, -across, down, -down))
@@ -57,15 +63,15 @@ def _random_view(images: Tensor, views: random.Random) -> Tensor:
     side = view.shape[-1]
     zoomed = round(side * views.choice(ZOOMS))
     view = F.pad(F.interpolate(view, zoomed, mode="bilinear"), [max(side - zoomed, 0) // 2] * 4)
-    if turn := math.radians(views.choice(TURNS)):
-        matrix = [[math.cos(turn), -math.sin(turn), 0], [math.sin(turn), math.cos(turn), 0]]
+    if angle := math.radians(views.choice(TURNS)):
+        matrix = [[math.cos(angle), -math.sin(angle), 0], [math.sin(angle), math.cos(angle), 0]]
         grid = F.affine_grid(view.new_tensor([matrix]), [1, *view.shape[1:]], align_corners=False)
         view = F.grid_sample(view, grid.expand(len(view), -1, -1, -1), align_corners=False)
     return F.interpolate(shifted(view, 2), images.shape[2:], mode="bilinear")
 
 
 def _blurred(images: Tensor) -> Tensor:
-    """A 3x3 mean whose centre counts double, renormalised at the borders."""
+    """Blur with a 3x3 mean whose centre counts double, renormalised at the borders."""
 
     def weighted_sum(planes: Tensor) -> Tensor:
         return planes + F.avg_pool2d(planes, 3, 1, padding=1, divisor_override=1)

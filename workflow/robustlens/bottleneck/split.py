@@ -1,4 +1,4 @@
-"""A network cut at one layer, into the body before it and the head after it."""
+"""Cuts a network at one layer, into the body before that layer and the head after it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,27 +13,38 @@ from robustlens.models.networks.layers import PooledHead
 from robustlens.runtime.reading.inputs import as_taken
 from robustlens.runtime.reading.layout import channel_axes, named_layers
 
-Head = Callable[[Tensor], Tensor]  # a feature map to logits
+Head = Callable[[Tensor], Tensor]  # maps a feature map to logits
 
 
 def own_heads(network: nn.Module) -> dict[str, PooledHead]:
-    """The functions that run the rest of one of our networks, by the layer that they follow."""
+    """Return the heads that one of our networks provides, keyed by the layer that they follow.
+
+    A head runs only the rest of the network. Other networks provide none.
+    """
     return getattr(network, "heads_after", {})
 
 
 @dataclass
 class Split:
-    """It runs inside `classifying`, where the network returns bare logits."""
+    """A `Split` is a network cut at `layer`, whose output can be read or replaced.
+
+    Use it within `classifying()`, where the network returns plain logits.
+    """
 
     network: nn.Module
     layer: str
-    # The first run shows whether the network takes one channel, and the layer gives (N, H, W, C).
+    # The first run finds out whether the network takes a single input channel, and whether the
+    # layer's output has the layout (N, H, W, C).
     _is_grey: bool = False
-    _is_turned: bool | None = None
+    _has_channels_last: bool | None = None
 
     @classmethod
     def at(cls, network: nn.Module, layer: str | None) -> "Split":
-        """None is the paper's layer: the last batch norm. "relu#2" is a module's second call."""
+        """Split `network` at the named layer, and refuse a name that the network does not have.
+
+        None chooses the paper's layer, which is the last batch norm. A name such as "relu#2" means
+        the second call of the module "relu".
+        """
         layer = layer or next(iter(own_heads(network)), None)
         if layer is None:
             raise RobustlensError(
@@ -45,68 +56,81 @@ class Split:
         return cls(network, layer)
 
     def run(self, images: Tensor, replacement: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        """The layer's output and the logits, which come from `replacement` if there is one."""
-        if self._is_turned is None and not is_plain(self.network):
+        """Run the network, and return the layer's output (N, C, H, W) and the logits.
+
+        If `replacement` is given, the logits are computed from it in place of the layer's output.
+        """
+        if self._has_channels_last is None and not is_plain(self.network):
             self._learn_layout(images)
         features, logits = self._run(images, replacement)
         if features[0, 0].numel() < 2:
-            raise self._no_map(features)
+            raise self._not_a_feature_map(features)
         return features, logits
 
     @torch.no_grad()
     def _learn_layout(self, images: Tensor) -> None:
         self._is_grey = as_taken(self.network, images).shape[1] == 1
-        self._is_turned = False
+        self._has_channels_last = False
         axes = channel_axes(lambda probe: {self.layer: self._run(probe)[0]}, images)
-        self._is_turned = axes[self.layer] == -1
+        self._has_channels_last = axes[self.layer] == -1
 
     def _run(self, images: Tensor, replacement: Tensor | None = None) -> tuple[Tensor, Tensor]:
         images = images.mean(1, keepdim=True) if self._is_grey else images
-        name, _, wanted = self.layer.partition("#")
+        name, _, wanted_call = self.layer.partition("#")
         outputs: list[Tensor] = []
         calls = 0
 
         def intercept(_module: nn.Module, _inputs: Any, output: Any) -> Any:
             nonlocal calls
             calls += 1
-            if str(calls) != (wanted or "1"):
+            if str(calls) != (wanted_call or "1"):
                 return output
-            found = output[0] if type(output) in (tuple, list) else output
+            activation = output[0] if type(output) in (tuple, list) else output
             if not (
-                isinstance(found, Tensor) and found.ndim in (3, 4) and len(found) == len(images)
+                isinstance(activation, Tensor)
+                and activation.ndim in (3, 4)
+                and len(activation) == len(images)
             ):
-                raise self._no_map(found)
-            # Tokens (N, L, C) are taken for a map of L by 1.
-            turned = self._is_turned or found.ndim == 3
-            shaped = found if found.ndim == 4 else found[:, :, None]
-            outputs.append(shaped.permute(0, 3, 1, 2) if turned else shaped)
-            # A copy, so that an in-place ReLU overwrites neither.
+                raise self._not_a_feature_map(activation)
+            # Tokens (N, L, C) are treated as a feature map of size L x 1.
+            has_channels_last = self._has_channels_last or activation.ndim == 3
+            shaped = activation if activation.ndim == 4 else activation[:, :, None]
+            outputs.append(shaped.permute(0, 3, 1, 2) if has_channels_last else shaped)
+            # Pass on a copy, so that an in-place ReLU cannot overwrite the output or `replacement`.
             passed = (outputs[0] if replacement is None else replacement).clone()
             passed = (
-                passed.permute(0, 2, 3, 1).reshape(found.shape).contiguous() if turned else passed
+                passed.permute(0, 2, 3, 1).reshape(activation.shape).contiguous()
+                if has_channels_last
+                else passed
             )
-            return passed if found is output else type(output)([passed, *output[1:]])
+            return passed if activation is output else type(output)([passed, *output[1:]])
 
         with named_layers(self.network)[name].register_forward_hook(intercept):
             logits = self.network(images.clone())
-        if not outputs or (calls > 1 and not wanted):
+        if not outputs or (calls > 1 and not wanted_call):
             remedy = f"one of its calls, as '{name}#{calls}'" if calls else "another layer"
             raise RobustlensError(
                 f"The forward pass calls '{name}' {calls} times. Choose {remedy}."
             )
         return outputs[0], logits
 
-    def _no_map(self, output: Any) -> RobustlensError:
-        found = tuple(output.shape[1:]) if isinstance(output, Tensor) else "no tensor"
+    def _not_a_feature_map(self, output: Any) -> RobustlensError:
+        """Return the error for a layer whose output has no positions to take a variance over."""
+        shape = tuple(output.shape[1:]) if isinstance(output, Tensor) else "no tensor"
         return RobustlensError(
-            f"Layer '{self.layer}' gives {found} per image, but the variance of a channel "
+            f"Layer '{self.layer}' gives {shape} per image, but the variance of a channel "
             "needs tokens, or a feature map larger than 1x1. Choose an earlier layer."
         )
 
     def body(self, images: Tensor) -> Tensor:
+        """Return the layer's output for these images."""
         return self.run(images)[0]
 
     def head(self, images: Tensor) -> Head:
-        """Without a head of the network's own, each call is a whole pass over `images`."""
-        own = own_heads(self.network).get(self.layer)
-        return own or (lambda features: self.run(images, features)[1])
+        """Return the function that maps the layer's output to the logits.
+
+        Unless the network provides this head itself, each call runs the whole network on `images`
+        and replaces the layer's output.
+        """
+        own_head = own_heads(self.network).get(self.layer)
+        return own_head or (lambda features: self.run(images, features)[1])

@@ -1,1 +1,1 @@
-"""AutoAttack (Croce and Hein 2020), and the three algorithms that it is made of."""
+"""Implements AutoAttack (Croce and Hein 2020) and its three algorithms: APGD, FAB and Square."""

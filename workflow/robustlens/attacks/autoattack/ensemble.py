@@ -1,4 +1,4 @@
-"""AutoAttack (Croce and Hein 2020 and 2021), and each of its parts by name."""
+"""Defines AutoAttack (Croce and Hein 2020 and 2021), and each of its parts as a separate attack."""
 
 import warnings
 from abc import abstractmethod
@@ -23,13 +23,16 @@ from robustlens.attacks.threats.norm_balls import check_linf_budget
 from robustlens.attacks.threats.norms import NORMS
 from robustlens.errors import RobustlensError
 
-DRAWS = 20  # of a random model, for each gradient
+DRAWS = 20  # the passes through a random model that each gradient is averaged over
 L1_RESTARTS = L1_TARGETS = 5
 
 
 @dataclass(frozen=True)
 class _InAnyNorm(Attack):
-    """An `eps` of None is the norm's customary budget."""
+    """Holds what AutoAttack and its parts share: a budget under the l-inf, l2 or l1 `norm`.
+
+    If `eps` is None, the norm's customary budget is used.
+    """
 
     eps: float
     norm: str = field(default="linf", kw_only=True)
@@ -64,15 +67,16 @@ class _InAnyNorm(Attack):
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
         with torch.no_grad():
-            found = self._attack(_Runs(self, victim, images, labels, generators))
-        return self._finished(self._watched(victim, images, labels), found, images)
+            adversarial = self._attack(_Runs(self, victim, images, labels, generators))
+        return self._finished(self._watched(victim, images, labels), adversarial, images)
 
     @abstractmethod
-    def _attack(self, runs: "_Runs") -> Tensor: ...
+    def _attack(self, runs: "_Runs") -> Tensor:
+        """Make this attack's runs, and return the adversarial images."""
 
 
 class _Runs:
-    """The runs of each part, on the same images. Every part starts from the same seeds."""
+    """Builds the runs of each part on one set of images. Every part starts from the same seeds."""
 
     def __init__(
         self,
@@ -91,49 +95,60 @@ class _Runs:
         self.clean = victim.logits(images)
 
     def on_all(self, part: str, steps: int, restarts: int) -> Tensor:
+        """Run one part on all images, including those that are misclassified already."""
         runs = self.of(part, steps, restarts=restarts)
         if restarts == 1:
             return next(runs)(all_rows(self._images))
         return in_turn(self._victim, self._images, self._labels, runs)
 
     def on_the_correct(self, runs: Iterator[Run]) -> Tensor:
+        """Make `runs` in turn on the correctly classified images, or on all for a random model."""
         is_correct = (self.clean.argmax(1) == self._labels) | (self._victim.draws > 1)
         return in_turn(self._victim, self._images, self._labels, runs, rows_where(is_correct))
 
     def of(self, part: str, effort: int, targets: int = 1, restarts: int = 1) -> Iterator[Run]:
-        """`effort` is in steps or queries. Only a targeted part has several `targets`."""
+        """Return the runs of one part: a run for each target class and restart.
+
+        `effort` is the number of steps, or of queries for Square. Only a targeted part uses
+        `targets`.
+        """
         if part == "square":
             return iter([partial(self._square, effort)])
         generators, is_apgd = self._generators.copy(), part.startswith("apgd")
 
-        def setup(aims: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
-            found = {} if aims is None else {"aims": aims[rows]}
+        def setup(target_classes: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
+            arguments = {} if target_classes is None else {"aims": target_classes[rows]}
             if is_apgd:
                 ball = self._images[rows], self._norm, self._eps
-                found["start"] = random_start(*ball, generators.of(rows))
-            return found
+                arguments["start"] = random_start(*ball, generators.of(rows))
+            return arguments
 
         loss = cross_entropy if part == "apgd-ce" else logit_ratio
         method: Any = partial(apgd, loss=loss) if is_apgd else fab
         search = partial(method, norm=self._norm, eps=self._eps, steps=effort)
-        each = rivals_of(self.clean, self._labels, targets).T if part.endswith("-t") else [None]
-        setups = [partial(setup, aims) for aims in each] * restarts
+        targets_by_run = (
+            rivals_of(self.clean, self._labels, targets).T if part.endswith("-t") else [None]
+        )
+        setups = [partial(setup, target_classes) for target_classes in targets_by_run] * restarts
         return sharing_passes(self._victim, self._images, self._labels, search, setups, not is_apgd)
 
     def _square(self, queries: int, rows: Tensor) -> Tensor:
         proposer = squares_for(self._norm, self._eps)
 
-        def against(victim: Victim, some: Tensor | slice) -> Tensor:
-            batch = self._images[rows[some]], self._labels[rows[some]]
-            generators = self._generators.copy().of(rows[some])
+        def search_rows(victim: Victim, subset: Tensor | slice) -> Tensor:
+            batch = self._images[rows[subset]], self._labels[rows[subset]]
+            generators = self._generators.copy().of(rows[subset])
             return random_search(victim, *batch, proposer, queries, generators)
 
-        return self._victim.confirmed(against, self._images[rows], self._labels[rows], True)
+        return self._victim.confirmed(search_rows, self._images[rows], self._labels[rows], True)
 
 
 @dataclass(frozen=True)
 class ApgdCe(_InAnyNorm):
-    """Returns a misclassified iterate if there was one, and else the one of highest loss."""
+    """Runs APGD on the cross-entropy.
+
+    The result is a misclassified iterate if there was one, and else the iterate of highest loss.
+    """
 
     steps: int
     restarts: int | None = None
@@ -146,12 +161,14 @@ class ApgdCe(_InAnyNorm):
 
 
 class ApgdDlr(ApgdCe):
+    """Runs APGD on the difference of logits ratio (DLR)."""
+
     part = "apgd-dlr"
 
 
 @dataclass(frozen=True)
 class ApgdT(ApgdCe):
-    """One run towards each of the likeliest wrong classes."""
+    """Runs APGD on the targeted DLR loss, once towards each of the likeliest wrong classes."""
 
     targets: int = MOST_TARGETS
 
@@ -162,7 +179,11 @@ class ApgdT(ApgdCe):
 
 @dataclass(frozen=True)
 class Fab(_InAnyNorm):
-    """With `targets`, one run towards each of so many classes: far cheaper, if there are many."""
+    """Runs the Fast Adaptive Boundary attack (FAB).
+
+    With `targets`, it makes one run towards each of that many likeliest wrong classes. That is far
+    cheaper than the untargeted attack if the model has many classes.
+    """
 
     steps: int
     targets: int | None = None
@@ -174,6 +195,8 @@ class Fab(_InAnyNorm):
 
 @dataclass(frozen=True)
 class Square(_InAnyNorm):
+    """Runs the Square attack, a random search of up to `queries` forward passes per image."""
+
     queries: int
 
     needs_gradient = may_round = False
@@ -184,7 +207,10 @@ class Square(_InAnyNorm):
 
 @dataclass(frozen=True)
 class AutoAttack(_InAnyNorm):
-    """An image that withstands the ensemble gets APGD-CE's iterate of highest loss."""
+    """Runs the parts of AutoAttack in turn, each on the images that withstood the earlier parts.
+
+    An image that withstands the whole ensemble gets APGD-CE's iterate of highest loss.
+    """
 
     steps: int
     queries: int
@@ -199,7 +225,10 @@ class AutoAttack(_InAnyNorm):
             raise RobustlensError("Only AutoAttack's version=rand takes `draws`. Give that too.")
 
     def parts(self, classes: int) -> tuple[str, ...]:
-        """The DLR loss needs three classes, and four if it is targeted."""
+        """Return the names of the attacks that this version runs on a model with so many classes.
+
+        The DLR loss needs three classes, and four if it is targeted.
+        """
         if self.version == "rand":
             return ("apgd-ce", "apgd-dlr")[: classes - 1]
         second = {2: (), 3: ("apgd-dlr",)}.get(classes, ("apgd-t",))
@@ -213,8 +242,8 @@ class AutoAttack(_InAnyNorm):
         counts = {"apgd-t": {"targets": MOST_TARGETS}, "fab-t": {"targets": MOST_TARGETS}}
         if (self.norm, self.version) == ("l1", "standard"):
             counts |= {"apgd-ce": {"restarts": L1_RESTARTS}, "apgd-t": {"targets": L1_TARGETS}}
-        each = (
+        runs_by_part = (
             runs.of(part, self.queries if part == "square" else self.steps, **counts.get(part, {}))
             for part in parts
         )
-        return runs.on_the_correct(run for part in each for run in part)
+        return runs.on_the_correct(run for part in runs_by_part for run in part)

@@ -1,4 +1,4 @@
-"""One run of the Fast Adaptive Boundary attack: Algorithm 1 of Croce and Hein 2020 (ICML, b)."""
+"""Implements the Fast Adaptive Boundary attack: Algorithm 1 of Croce and Hein 2020 (ICML, b)."""
 
 from functools import partial
 
@@ -23,15 +23,19 @@ def fab(
     steps: int,
     aims: Tensor | None = None,
 ) -> Tensor:
-    """The closest misclassified point found, drawn in to the budget if it lies beyond."""
+    """Run FAB once, and return the closest misclassified point that it finds for each image.
+
+    A point beyond the budget is scaled back into it, and an image that is never fooled is returned
+    unchanged. `aims` holds each image's target class in a targeted run.
+    """
     points, best = images, images
-    least = torch.full_like(images[:, :1, :1, :1], torch.inf)
+    least_distances = torch.full_like(images[:, :1, :1, :1], torch.inf)
     for _ in range(steps):
         leads, gradient = nearest_plane(victim, points, labels, norm, aims)
         from_points = norm.to_plane(points, gradient, -leads)
         rise = (gradient * (points - images)).sum(PER_IMAGE, True) - leads
         from_images = norm.to_plane(images, gradient, rise)
-        near, far = (norm.length(one).clamp_min(1e-8) for one in (from_points, from_images))
+        near, far = (norm.length(change).clamp_min(1e-8) for change in (from_points, from_images))
         points = torch.lerp(
             torch.add(points, from_points, alpha=OVERSHOOT),
             torch.add(images, from_images, alpha=OVERSHOOT),
@@ -40,21 +44,27 @@ def fab(
         distances = norm.length(changes := points - images)
         logits = victim.logits(points, settled=False)
         wrong = is_wrong(logits, labels).view(-1, 1, 1, 1)
-        is_closer = wrong & (distances < least)
-        best, least = torch.where(is_closer, points, best), torch.where(is_closer, distances, least)
+        is_closer = wrong & (distances < least_distances)
+        best, least_distances = (
+            torch.where(is_closer, points, best),
+            torch.where(is_closer, distances, least_distances),
+        )
         points = points - (1 - RETREAT) * wrong * changes
-    return (images + (best - images) * torch.where(least > eps, eps / least, 1)).clamp(0, 1)
+    return (
+        images + (best - images) * torch.where(least_distances > eps, eps / least_distances, 1)
+    ).clamp(0, 1)
 
 
 def nearest_plane(
-    victim: Victim, points: Tensor, labels: Tensor, norm: Norm, aims: Tensor | None
+    victim: Victim, points: Tensor, labels: Tensor, norm: Norm, target_classes: Tensor | None
 ) -> tuple[Tensor, Tensor]:
-    """The lead of the class aimed at, and its gradient.
+    """Linearise the boundary with the target class: return that class's `lead` and its gradient.
 
-    Without `aims`, the class is the one whose boundary is nearest if the model were linear.
+    Without `target_classes`, the target is the class whose boundary would be nearest if the model
+    were linear.
     """
-    if aims is not None:
-        _, leads, gradient = victim.slopes(points, lead, labels, aims)
+    if target_classes is not None:
+        _, leads, gradient = victim.slopes(points, lead, labels, target_classes)
         return leads.view(-1, 1, 1, 1), gradient
     nearest = partial(_nearest_of_all_planes, victim.form.network, norm)
     leads, gradient = victim.passes.map(nearest, points, labels)
@@ -68,12 +78,17 @@ def _nearest_of_all_planes(
         variable = points.detach().requires_grad_()
         logits = network(variable.clone())
         leads, gradient = torch.zeros_like(points[:, :1, :1, :1]), torch.zeros_like(points)
-        least = torch.full_like(leads, torch.inf)
+        least_distances = torch.full_like(leads, torch.inf)
         for shift in range(1, classes := logits.shape[1]):
-            found = lead(logits, labels, (labels + shift) % classes)
-            (slope,) = torch.autograd.grad(found.sum(), variable, retain_graph=True)
-            found = found.detach().view(-1, 1, 1, 1)
-            is_nearer = (distances := found.abs() / (norm.dual_length(slope) + 1e-12)) < least
-            least, leads = distances.minimum(least), torch.where(is_nearer, found, leads)
-            gradient = torch.where(is_nearer, slope, gradient)
+            class_leads = lead(logits, labels, (labels + shift) % classes)
+            (class_gradient,) = torch.autograd.grad(class_leads.sum(), variable, retain_graph=True)
+            class_leads = class_leads.detach().view(-1, 1, 1, 1)
+            is_nearer = (
+                distances := class_leads.abs() / (norm.dual_length(class_gradient) + 1e-12)
+            ) < least_distances
+            least_distances, leads = (
+                distances.minimum(least_distances),
+                torch.where(is_nearer, class_leads, leads),
+            )
+            gradient = torch.where(is_nearer, class_gradient, gradient)
     return leads, gradient

@@ -1,1 +1,1 @@
-"""Attacks that have no budget, and look for the smallest change that fools a model."""
+"""Holds the attacks that have no budget, and look for the smallest change that fools a model."""

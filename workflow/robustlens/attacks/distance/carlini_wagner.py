@@ -1,6 +1,7 @@
-"""The l2 attack of Carlini and Wagner 2017 at one fixed weight, and Kim et al.'s NRF family.
+"""Implements the l2 attack of Carlini and Wagner 2017 (CW), and the NRF family of Kim et al.
 
-Neither has a budget. Nothing stops early, so every image gets the same effort in any batch.
+These attacks have no budget. They never stop early, so every image gets the same effort in any
+batch. The optimisation at one fixed weight c is here, and the search over c is in `search_over_c`.
 """
 
 from collections.abc import Callable
@@ -22,40 +23,41 @@ from robustlens.bottleneck.split import Split
 from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.models.fast_copies.streamlining import is_plain
 
-LARGEST_TANH = 1 - 1e-6  # a pixel at exactly 0 or 1 could never move
+LARGEST_TANH = 1 - 1e-6  # Under tanh, a pixel at exactly 0 or 1 could never move.
 
-Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # images to their logits, and the summed cost
+Cost = Callable[[Tensor], tuple[Tensor, Tensor]]  # maps images to their logits and summed cost
 
 
-def _hinge(logits: Tensor, labels: Tensor, aims: Tensor | None = None) -> Tensor:
+def _hinge(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -> Tensor:
     return margins_of(logits, labels).relu()
 
 
 @dataclass(frozen=True)
 class CarliniWagner(Attack):
-    """Returns each image's closest misclassified iterate, or the clean image if there was none.
+    """Minimises the squared l2 distance plus `c` times the margin that is left.
 
-    Without `c`, it is searched for each image, and each value gets `steps`.
+    The result is each image's closest misclassified iterate, or the clean image if there was none.
+    If `c` is None, the attack searches over c for each image, with `steps` steps for each value.
     """
 
     c: float | None
     steps: int
     step_size: float
 
-    takes_worst_case = False  # It does so itself.
+    takes_worst_case = False  # The attack keeps its own best iterate.
     reads_only_logits = True
 
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        """Nothing is drawn, so all batches go together."""
+        """Attack all batches together, which is possible because CW draws no random numbers."""
         return self._confirmed(victim, images, labels, Generator())
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         result, victim = images.clone(), Victim.of(model)
-        # An image that is misclassified already is its own closest.
+        # An image that is misclassified already needs no change.
         if len(rows := rows_where(victim.logits(images).argmax(1) == labels)):
             images, labels = images[rows], labels[rows]
             result[rows] = (
@@ -66,16 +68,18 @@ class CarliniWagner(Attack):
         return result
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
+        """Return the function that gives the logits, and the term that is added to the distance."""
         victim = Victim.of(model)
 
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
             logits, _, gradient = victim.slopes(candidates.detach(), _hinge, labels)
-            # This sum has the gradient of c times the margins that are left.
+            # This sum is a surrogate with the gradient of c times the positive margins.
             return logits, cast(float, self.c) * (candidates * gradient).sum()
 
         return cost
 
     def _minimise(self, images: Tensor, labels: Tensor, cost: Cost) -> Tensor:
+        """Minimise squared distance plus `cost` in tanh space, and return the closest successes."""
         latent = (2 * images - 1).clamp(-LARGEST_TANH, LARGEST_TANH).atanh().requires_grad_()
         adam = torch.optim.Adam([latent], self.step_size)
         best, closest = images, images.new_full((len(images),), torch.inf)
@@ -83,8 +87,8 @@ class CarliniWagner(Attack):
             with torch.enable_grad():
                 candidates = (latent.tanh() + 1) / 2
                 distances = (candidates - images).square().sum((1, 2, 3))
-                logits, extra = cost(candidates)
-                (latent.grad,) = torch.autograd.grad(distances.sum() + extra, latent)
+                logits, attack_cost = cost(candidates)
+                (latent.grad,) = torch.autograd.grad(distances.sum() + attack_cost, latent)
             adam.step()
             better = (logits.argmax(1) != labels) & (distances < closest)
             closest = torch.where(better, distances.detach(), closest)
@@ -94,10 +98,12 @@ class CarliniWagner(Attack):
 
 @dataclass(frozen=True)
 class Nrf(CarliniWagner):
-    """CW with a unit push, times `push`, along the margin's gradient on the non-robust channels.
+    """Adds to CW a push on the non-robust channels of `layer`, which lowers the margin.
 
-    "coupled" shares one unit among the batch, as the authors' code does (with push=1).
-    "random-mask" (of the same size) and "all-channels" are controls.
+    The push is the margin's gradient on those channels, scaled to length `push` for each image. The
+    variant "coupled" scales the gradient of the whole batch together, as the authors' code does
+    (with push=1). Two variants are controls: "random-mask" pushes as many channels chosen at
+    random, and "all-channels" pushes every channel.
     """
 
     c: float
@@ -114,13 +120,17 @@ class Nrf(CarliniWagner):
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        """A layer of the whole batch is read at once, so each batch goes alone."""
+        """Attack each batch separately, because the layer is read for a whole batch at once."""
         return Attack.run(self, victim, images, labels, generators)
 
-    def _form(self, forms: FastCopies, images: Tensor) -> FastCopy:
-        """Folding leaves the output of our networks' last batch norm, but perhaps not `layer`'s."""
-        may_fold = self.layer is None and is_plain(forms.model)
-        return forms.fastest(images) if may_fold else super()._form(forms, images)
+    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+        """Choose a copy with folded batch norms only for the default layer of our own networks.
+
+        Folding preserves the output of their last batch norm, but may change that of another
+        `layer`.
+        """
+        may_fold = self.layer is None and is_plain(copies.model)
+        return copies.fastest(images) if may_fold else super()._form(copies, images)
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
         split = Split.at(model, self.layer)
@@ -129,14 +139,16 @@ class Nrf(CarliniWagner):
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
             features, logits = split.run(candidates)
             margin = margins_of(logits, labels).relu().sum()
-            slope = mask * torch.autograd.grad(margin, features, retain_graph=True)[0]
-            unit = direction(slope[None])[0] if self.variant == "coupled" else direction(slope)
+            gradient = mask * torch.autograd.grad(margin, features, retain_graph=True)[0]
+            unit = (
+                direction(gradient[None])[0] if self.variant == "coupled" else direction(gradient)
+            )
             return logits, self.c * margin + self.sign * self.push * (unit * features).sum()
 
         return cost
 
     def _channels(self, split: Split, images: Tensor, labels: Tensor) -> Tensor:
-        """Fitted once, to the clean image."""
+        """Return the mask of the channels to push. It is fitted once, to the clean images."""
         if self.variant == "all-channels":
             return images.new_ones(1, 1)
         fitted = distill(
@@ -149,12 +161,18 @@ class Nrf(CarliniWagner):
 
 
 class Nrf2(Nrf):
+    """Runs NRF with the push reversed."""
+
     sign = -1
 
 
 class Rf(Nrf):
+    """Runs NRF with the push on the robust channels."""
+
     on_robust = True
 
 
 class Rf2(Nrf):
+    """Runs NRF with a reversed push on the robust channels."""
+
     on_robust, sign = True, -1

@@ -1,6 +1,7 @@
-"""Carlini and Wagner's search over c, for each image's nearest misclassified neighbour.
+"""Implements Carlini and Wagner's search over c, for each image's nearest misclassified point.
 
-Distances and margins are in units of each image's own, so the scale of the logits is immaterial.
+Each image's distance and margin are measured relative to its own scale, so the scale of the logits
+does not matter.
 """
 
 import math
@@ -12,66 +13,75 @@ from robustlens.attacks.search.geometry import lengths
 from robustlens.attacks.search.losses import lead, margins_of
 from robustlens.attacks.search.victim import Victim
 
-ROUNDS = 4  # values of c for every image
-MOST_ROUNDS = 10  # for one that has not been fooled yet
+ROUNDS = 4  # the number of values of c that every image gets
+MOST_ROUNDS = 10  # the most values of c for an image that has not been fooled yet
 FIRST_C = 4  # A linear model needs 2.
-CLEARANCE = 1e-4  # of the largest logit; so far past the boundary, no rounding undoes a success
-HALVINGS = 10
+# A success must lie past the boundary by this share of the largest logit, so that no rounding error
+# can undo it.
+CLEARANCE = 1e-4
+HALVINGS = 10  # steps of the bisection towards the clean image
 
 
 @torch.no_grad()
 def nearest_fooling(
     victim: Victim, images: Tensor, labels: Tensor, steps: int, step_size: float
 ) -> Tensor:
-    """All `images` are classified correctly. One that cannot be fooled is returned as it is."""
-    logits, leads, slopes = victim.slopes(images, lead, labels)
+    """Return the nearest misclassified point that is found for each image.
+
+    All `images` must be classified correctly. An image that cannot be fooled is returned unchanged.
+    """
+    logits, leads, gradient = victim.slopes(images, lead, labels)
     clearance = CLEARANCE * logits.abs().amax(1)
     margins = clearance - leads
-    # The distance to the boundary if the model were linear, and later the least one found.
     farthest = math.sqrt(images[0].numel()) / 4
-    reach = (margins / lengths(slopes).flatten()).nan_to_num(farthest).clamp(1e-6, farthest)
+    # `reach` is each image's unit of distance. It starts as the distance to the boundary if the
+    # model were linear, and later is the least distance at which the image was fooled.
+    reach = (margins / lengths(gradient).flatten()).nan_to_num(farthest).clamp(1e-6, farthest)
 
     best, is_fooled = images.clone(), torch.zeros_like(labels, dtype=torch.bool)
     c, too_low = torch.full_like(reach, FIRST_C), torch.zeros_like(reach)
-    enough = torch.full_like(reach, torch.inf)
+    high_enough = torch.full_like(reach, torch.inf)
     for round_ in range(MOST_ROUNDS):
         (rows,) = torch.where(~is_fooled | (round_ < ROUNDS))
         if not len(rows):
             break
         problem = _Problem(victim, images[rows], labels[rows], clearance[rows])
-        found, success = problem.minimise(
+        adversarial, success = problem.minimise(
             best[rows], reach[rows], c[rows] / margins[rows], steps, step_size
         )
-        found = problem.draw_in(found) if success.any() else found
-        distances = lengths(found - images[rows]).flatten()
+        adversarial = problem.draw_in(adversarial) if success.any() else adversarial
+        distances = lengths(adversarial - images[rows]).flatten()
         is_nearer = success & (~is_fooled[rows] | (distances < reach[rows]))
-        best[rows] = torch.where(is_nearer.view(-1, 1, 1, 1), found, best[rows])
+        best[rows] = torch.where(is_nearer.view(-1, 1, 1, 1), adversarial, best[rows])
         reach[rows] = torch.where(is_nearer, distances, reach[rows])
         is_fooled[rows] = is_fooled[rows] | success
-        enough[rows] = torch.where(success, c[rows], enough[rows])
+        high_enough[rows] = torch.where(success, c[rows], high_enough[rows])
         too_low[rows] = torch.where(success, too_low[rows], c[rows])
-        c = torch.where(enough.isfinite(), (too_low + enough) / 2, 10 * c)
+        c = torch.where(high_enough.isfinite(), (too_low + high_enough) / 2, 10 * c)
         reach = torch.where(is_fooled, reach, (2 * reach).clamp_max(farthest))
     return best
 
 
 class _Problem:
+    """A `_Problem` is CW's optimisation for some images, with one value of c for each image."""
+
     def __init__(self, victim: Victim, images: Tensor, labels: Tensor, clearance: Tensor) -> None:
         self._victim, self._images, self._labels = victim, images, labels
         self._clearance = clearance
 
     def _shortfall(self, candidates: Tensor) -> Tensor:
-        """It is negative for a success."""
+        """Return the margin plus the clearance, which is negative for a success."""
         logits = self._victim.logits(candidates, settled=False)
         return margins_of(logits, self._labels) + self._clearance
 
     def minimise(
         self, start: Tensor, reach: Tensor, c: Tensor, steps: int, step_size: float
     ) -> tuple[Tensor, Tensor]:
-        """Of (distance / reach)^2 + c * shortfall: the nearest success, and whether there was one.
+        """Minimise (distance / reach)^2 + c * shortfall with Adam.
 
-        A clamp keeps the pixels in range, since tanh would freeze those at 0 or 1. The step shrinks
-        along a cosine, so that the result is an optimum and no overshoot.
+        Return each image's nearest success, and whether it had any. A clamp keeps the pixels in
+        range, since tanh would freeze the pixels at 0 or 1. The step size shrinks along a cosine,
+        so that the result is an optimum and does not overshoot.
         """
         images, area = self._images, self._images[0].numel()
         unit = reach.view(-1, 1, 1, 1) / math.sqrt(area)  # A change of `reach` has an RMS of 1.
@@ -84,7 +94,7 @@ class _Problem:
                 candidates, squares = images + unit * latent, latent.square().mean((1, 2, 3))
                 _, leads, gradient = self._victim.slopes(candidates.detach(), lead, self._labels)
                 shortfall = self._clearance - leads
-                # This has the gradient of the shortfall, for as long as that is positive.
+                # A surrogate with the gradient of the shortfall, while the shortfall is positive.
                 hinge = -(candidates * gradient).sum((1, 2, 3)) * (shortfall > 0)
                 cost = area * (squares + c * hinge).sum()
                 (latent.grad,) = torch.autograd.grad(cost, latent)
@@ -96,7 +106,7 @@ class _Problem:
         return best, nearest.isfinite()
 
     def draw_in(self, fooling: Tensor) -> Tensor:
-        """Along the line to the clean image, as far as it still fools."""
+        """Bisect towards the clean images, and return the nearest points that still succeed."""
         near = self._images
         for _ in range(HALVINGS):
             middle = (near + fooling) / 2

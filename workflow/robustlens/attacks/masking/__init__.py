@@ -1,1 +1,1 @@
-"""Gradient masking: how it is detected, and how an attack gets a useful gradient despite it."""
+"""Detects gradient masking, and gives an attack a useful gradient despite the masking."""

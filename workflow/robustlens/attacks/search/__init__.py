@@ -1,1 +1,1 @@
-"""The parts that attacks share as they search: the model, losses, random draws and restarts."""
+"""Holds the parts that attacks share: the attacked model, losses, random draws and restarts."""

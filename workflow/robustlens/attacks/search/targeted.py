@@ -1,4 +1,4 @@
-"""Attacks towards a chosen class, as attacks on a classifier that asks only "is it that class?"."""
+"""Turns a targeted attack into an untargeted attack on a two-class model: target or not."""
 
 from dataclasses import replace
 
@@ -10,10 +10,11 @@ from robustlens.errors import RobustlensError
 
 
 class _IsTarget(nn.Module):
-    """Its class 1 is the `target`, and its class 0 the best of all others.
+    """Reduces a model to two classes: 1 is the `target`, and 0 is the best of all other classes.
 
-    Class 0 has the gradient of their logsumexp. So raising its cross-entropy takes the very steps
-    that lower the target's cross-entropy in the model itself.
+    The logit of class 0 has the gradient of the other classes' logsumexp. So maximising the
+    cross-entropy of class 0 takes the same steps as minimising the target's cross-entropy in the
+    original model.
     """
 
     def __init__(self, model: nn.Module, target: int) -> None:
@@ -33,6 +34,6 @@ class _IsTarget(nn.Module):
 
 
 def towards(victim: Victim, target: int) -> Victim:
-    """Return a victim that answers 0, unless this one answers `target`."""
+    """Return a victim that predicts class 1 where `victim` predicts `target`, and else class 0."""
     form = replace(victim.form, network=_IsTarget(victim.form.network, target), replays=False)
     return Victim(_IsTarget(victim.model, target), form, victim.draws, victim.until_fooled)

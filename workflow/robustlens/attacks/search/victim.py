@@ -1,4 +1,4 @@
-"""A classifier as an attack searches it: a fast copy steers, and the model gives the verdicts."""
+"""Wraps the model under attack: a fast copy guides the search, and the model judges the result."""
 
 from collections.abc import Callable
 from functools import partial
@@ -13,20 +13,23 @@ from robustlens.attacks.search.losses import Loss, lead, margins_of, rivals_of
 from robustlens.models.fast_copies.choosing import FastCopy
 from robustlens.runtime.hardware.passes import Passes
 
-# From a victim and some rows of a batch to the attacked images of those rows.
+# Maps a victim and some rows of a batch to the attacked images of those rows.
 SearchOn = Callable[["Victim", Tensor | slice], Tensor]
 
 LEAST_COSINE = 0.9  # between an image's gradients in bfloat16 and in float32
-NEARLY_FOOLED = 0.2  # the share of its clean margin that such an image has left
-# A GPU idles while the host finds out which images are fooled. Most fall within a few steps.
+NEARLY_FOOLED = 0.2  # An image is nearly fooled if at most this share of its margin is left.
+# A GPU idles while the host finds out which images are fooled, so the host checks rarely. The first
+# check comes early, because most images are fooled within a few steps.
 FIRST_LOOK, STEPS_BETWEEN_LOOKS = 2, 10
 
 
 class Victim(nn.Module):
-    """Its `form` does the work, and the `model` itself settles every close call.
+    """A `Victim` is a classifier under attack, together with the fast copy that the attack uses.
 
-    A random model's answers and gradients are means over `draws`. With `until_fooled` only the
-    accuracy is wanted, so that an attack may leave an image as soon as it has fooled it.
+    The fast copy (`form`) computes the logits and gradients, and the original `model` decides every
+    near tie. For a random model, logits and gradients are means over `draws` passes. `until_fooled`
+    says that only the accuracy is wanted, so an attack may drop an image as soon as it is
+    misclassified.
     """
 
     def __init__(
@@ -43,39 +46,44 @@ class Victim(nn.Module):
 
     @classmethod
     def of(cls, model: nn.Module) -> "Victim":
+        """Wrap `model` as a victim, unless it is a victim already."""
         return model if isinstance(model, Victim) else cls(model)
 
     @property
     def plain(self) -> "Victim":
-        """The same, with the model itself in place of its form."""
+        """The same victim, with the original model in place of the fast copy."""
         form = FastCopy(self.model, passes=self.passes)
         return Victim(self.model, form, self.draws, self.until_fooled)
 
     def forward(self, images: Tensor, settled: bool = True) -> Tensor:
-        """Return the form's logits. If `settled`, near ties are recomputed with the model."""
+        """Return the fast copy's logits. If `settled`, near ties are recomputed with the model."""
         network = self.form.network
         if not torch.is_grad_enabled():
             key = (id(network),) if self.form.replays else None
             (logits,) = self.passes.map(partial(_logits, network), images, key=key)
         elif len(images) > (size := self.passes.most_held(images)):
-            # The backward pass runs each piece again, so that only one is ever held.
-            again = partial(checkpoint, _logits, network, use_reentrant=False)
-            logits = torch.cat([again(piece)[0] for piece in images.split(size)])
+            # The backward pass recomputes each piece, so only one piece is in memory at a time.
+            checkpointed = partial(checkpoint, _logits, network, use_reentrant=False)
+            logits = torch.cat([checkpointed(piece)[0] for piece in images.split(size)])
         else:
             (logits,) = _logits(network, images)
-        return self._settled(images, logits) if settled else logits
+        return self._settle_ties(images, logits) if settled else logits
 
     @torch.no_grad()
     def logits(self, images: Tensor, settled: bool = True) -> Tensor:
+        """Return the logits of `forward`, averaged over the draws and without a gradient."""
         return _mean([self(images, settled) for _ in range(self.draws)])
 
     @torch.no_grad()
     def exact_logits(self, images: Tensor) -> Tensor:
-        """Return the model's own logits, in a single draw."""
+        """Return the original model's logits, from a single draw."""
         return self.passes.map(partial(_logits, self.model), images)[0]
 
     def share_right(self, images: Tensor, labels: Tensor) -> Tensor:
-        """By the model itself, over fresh draws. An output that is not finite is no success."""
+        """Return, for each image, the share of fresh draws in which the original model is correct.
+
+        An output that is not finite counts as correct, because it is no success of the attack.
+        """
         answers = (self.exact_logits(images) for _ in range(self.draws))
         return _mean([(~is_wrong(logits, labels)).float() for logits in answers])
 
@@ -84,69 +92,78 @@ class Victim(nn.Module):
         images: Tensor,
         loss: Loss,
         labels: Tensor,
-        aims: Tensor | None = None,
+        target_classes: Tensor | None = None,
         settled: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the logits, each image's loss, and its gradient.
+        """Return the logits, each image's loss, and the loss's gradient with respect to the image.
 
-        Unless near ties are to be `settled`, this never waits for the device.
+        If `settled`, the logits and losses of near ties are recomputed with the original model.
+        Otherwise this method never waits for the device.
         """
-        network, rows = self.form.network, (images, labels, *([] if aims is None else [aims]))
-        key = (id(network), loss, aims is None) if self.form.replays else None
+        network, rows = (
+            self.form.network,
+            (images, labels, *([] if target_classes is None else [target_classes])),
+        )
+        key = (id(network), loss, target_classes is None) if self.form.replays else None
         sums: tuple[Tensor, ...] = ()
         for _ in range(self.draws):
-            drawn = self.passes.map(partial(_slopes, network, loss), *rows, key=key)
-            sums = tuple(map(torch.add, sums, drawn)) if sums else drawn
+            outputs = self.passes.map(partial(_forward_and_backward, network, loss), *rows, key=key)
+            sums = tuple(map(torch.add, sums, outputs)) if sums else outputs
         logits, losses, gradient = sums if self.draws == 1 else (part / self.draws for part in sums)
         if settled and self.form.doubt:
-            losses = loss(logits := self._settled(images, logits), labels, aims)
+            losses = loss(logits := self._settle_ties(images, logits), labels, target_classes)
         return logits, losses, gradient
 
     def confirmed(
         self, search: SearchOn, images: Tensor, labels: Tensor, at_boundary: bool = False
     ) -> Tensor:
-        """Run `search`, and repeat it on the model itself wherever the form may have weakened it.
+        """Run `search`, and repeat it on the model where the fast copy may have weakened it.
 
-        That is where an image withstood, and the form is not shown to be harmless on it. A search
-        `at_boundary` compares nearly equal logits, so rounding costs it the last of its way.
+        The search is repeated for each image that withstood it, unless the fast copy is shown to be
+        reliable at that image. Pass `at_boundary` for a search that compares nearly equal logits,
+        which bfloat16 can stop just short of the boundary. Such a search is also repeated for
+        images that were nearly fooled or did not move at all.
         """
-        found = search(self, slice(None))
+        adversarial = search(self, slice(None))
         if not self.form.doubt:
-            return found
-        logits = self.exact_logits(found)
+            return adversarial
+        logits = self.exact_logits(adversarial)
         if not len(rows := rows_where(~is_wrong(logits, labels))):
-            return found
-        is_doubted = self.misleads(found[rows], labels[rows], logits[rows])
+            return adversarial
+        needs_repeat = self.misleads(adversarial[rows], labels[rows], logits[rows])
         if self.form.rounds:
             margins = margins_of(logits[rows], labels[rows])
-            is_doubted |= margins <= self.form.doubt / 2
+            needs_repeat |= margins <= self.form.doubt / 2
             if at_boundary:
-                clean = margins_of(self.logits(images[rows], settled=False), labels[rows])
-                found_nothing = (found[rows] == images[rows]).flatten(1).all(1)
-                is_doubted |= (margins <= NEARLY_FOOLED * clean) | found_nothing
-        if len(rows := rows[is_doubted]):
-            found = found.index_copy(0, rows, search(self.plain, rows))
-        return found
+                clean_margins = margins_of(self.logits(images[rows], settled=False), labels[rows])
+                is_unchanged = (adversarial[rows] == images[rows]).flatten(1).all(1)
+                needs_repeat |= (margins <= NEARLY_FOOLED * clean_margins) | is_unchanged
+        if len(rows := rows[needs_repeat]):
+            adversarial = adversarial.index_copy(0, rows, search(self.plain, rows))
+        return adversarial
 
     @torch.no_grad()
     def misleads(self, images: Tensor, labels: Tensor, logits: Tensor) -> Tensor:
-        """Find the images at which the form is far from the model, or is fooled while that is not.
+        """Return a mask of the images at which the fast copy is unreliable.
 
-        `logits` are the model's own, and answer correctly.
+        The copy is unreliable if its logits are far from the model's, or if it misclassifies the
+        image. A copy in bfloat16 is also unreliable if its gradient points another way. `logits`
+        are the original model's, and must classify the images correctly.
         """
         if self.form.rounds:
             rivals = rivals_of(logits, labels, 1)[:, 0]
-            (own, _, gradient), (_, _, exact) = (
+            (copy_logits, _, gradient), (_, _, exact_gradient) = (
                 victim.slopes(images, lead, labels, rivals) for victim in (self, self.plain)
             )
-            cosines = (direction(gradient) * direction(exact)).flatten(1).sum(1)
+            cosines = (direction(gradient) * direction(exact_gradient)).flatten(1).sum(1)
             is_aligned: Tensor | bool = cosines >= LEAST_COSINE
         else:
-            own, is_aligned = self.logits(images, settled=False), True
-        is_close = (own - logits).abs().amax(1) <= 3 * self.form.doubt
-        return ~(is_close & is_aligned) | is_wrong(own, labels)
+            copy_logits, is_aligned = self.logits(images, settled=False), True
+        is_close = (copy_logits - logits).abs().amax(1) <= 3 * self.form.doubt
+        return ~(is_close & is_aligned) | is_wrong(copy_logits, labels)
 
-    def _settled(self, images: Tensor, logits: Tensor) -> Tensor:
+    def _settle_ties(self, images: Tensor, logits: Tensor) -> Tensor:
+        """Give near ties the original model's logits, while keeping the fast copy's gradient."""
         if not self.form.doubt:
             return logits
         first, second = logits.detach().topk(2).values.T
@@ -157,6 +174,7 @@ class Victim(nn.Module):
 
 
 def is_wrong(logits: Tensor, labels: Tensor) -> Tensor:
+    """Return a mask of the misclassified images. Non-finite logits do not count as wrong."""
     return (logits.argmax(1) != labels) & logits.isfinite().all(1)
 
 
@@ -166,20 +184,28 @@ def rows_where(condition: Tensor) -> Tensor:
 
 
 def is_time_to_look(steps: int, images: Tensor) -> bool:
-    """Whether a search should drop its fooled images after `steps`. That costs a CPU nothing."""
+    """Return whether a search should drop its fooled images after this many `steps`.
+
+    On a CPU the check costs nothing, so it is made after every step.
+    """
     return not images.is_cuda or steps % STEPS_BETWEEN_LOOKS == FIRST_LOOK
 
 
 def _logits(network: nn.Module, images: Tensor) -> tuple[Tensor]:
-    return (cast(Tensor, network(images.clone())),)  # Its first layer may work in place.
+    # The images are cloned because the network's first layer may work in place.
+    return (cast(Tensor, network(images.clone())),)
 
 
-def _slopes(
-    network: nn.Module, loss: Loss, images: Tensor, labels: Tensor, aims: Tensor | None = None
+def _forward_and_backward(
+    network: nn.Module,
+    loss: Loss,
+    images: Tensor,
+    labels: Tensor,
+    target_classes: Tensor | None = None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     with torch.enable_grad():
         variable = images.detach().requires_grad_()
-        losses = loss(logits := _logits(network, variable)[0], labels, aims)
+        losses = loss(logits := _logits(network, variable)[0], labels, target_classes)
         (gradient,) = torch.autograd.grad(losses.sum(), variable, materialize_grads=True)
     return logits.detach(), losses.detach(), gradient.nan_to_num(0, 0, 0)
 

@@ -1,1 +1,1 @@
-"""Attacks that stay within a budget: one module for each kind of threat."""
+"""Holds the attacks that stay within a budget, with one module for each kind of threat."""

@@ -1,4 +1,4 @@
-"""Adversarial Gabor noise (Kang et al. 2019), as Cianfarani et al. 2022 use it.
+"""Implements adversarial Gabor noise (Kang et al. 2019), as Cianfarani et al. 2022 use it.
 
 eps is the largest brightening, on the 0-255 scale.
 """
@@ -19,12 +19,16 @@ START_DENSITY = 1 / 14
 
 @dataclass(frozen=True)
 class Gabor(IterativeAttack):
-    """The reference code moves the positions that start at zero; "sparse" moves the others."""
+    """Adds Gabor noise: a latent map, which starts sparse, filtered with a random Gabor kernel.
+
+    The variant "reference" follows the reference code, and optimises the positions of the map that
+    start at zero. The variant "sparse" optimises the other positions, so the map stays sparse.
+    """
 
     step_size: float
     variant: str
 
-    # As published, only the last iterate counts. Rounding would lead to another one.
+    # As published, only the last iterate counts, and bfloat16 would lead to a different iterate.
     budget_norm, takes_worst_case, may_round = None, False, False
 
     def search(self, images: Tensor, generator: Generator) -> Search:
@@ -49,7 +53,7 @@ class Gabor(IterativeAttack):
 
 
 def gabor_kernels(counts: Tensor, spreads: Tensor, frequencies: Tensor, angles: Tensor) -> Tensor:
-    """One kernel (1, 23, 23) per entry: `counts` evenly turned waves under a Gaussian."""
+    """Return one kernel (1, 23, 23) per image: `counts` evenly rotated waves under a Gaussian."""
     counts, spreads, frequencies, angles = (
         part.view(-1, 1, 1, 1) for part in (counts, spreads, frequencies, angles)
     )
@@ -63,7 +67,11 @@ def gabor_kernels(counts: Tensor, spreads: Tensor, frequencies: Tensor, angles: 
 
 
 def render(images: Tensor, latent: Tensor, kernels: Tensor, eps: float) -> Tensor:
-    """The detached statistics are constants to the gradient, as in the reference code."""
+    """Return the images with the latent's Gabor noise added, scaled to between 0 and eps / 255.
+
+    The statistics that normalise the noise are detached from the gradient, as in the reference
+    code.
+    """
     plane, tiny = (2, 3), torch.finfo(images.dtype).tiny
     field = _cross_correlate(latent, kernels)
     centred = field - field.detach().mean(plane, keepdim=True)
@@ -76,7 +84,10 @@ def render(images: Tensor, latent: Tensor, kernels: Tensor, eps: float) -> Tenso
 
 
 def _cross_correlate(latent: Tensor, kernels: Tensor) -> Tensor:
-    """Each image with its own kernel. An FFT is far faster than so wide a grouped convolution."""
+    """Cross-correlate each image's latent with that image's own kernel.
+
+    An FFT is far faster than a grouped convolution with so wide a kernel.
+    """
     height, width = latent.shape[2:]
     margin = KERNEL_SIDE // 2
     padded = height + 2 * margin, width + 2 * margin

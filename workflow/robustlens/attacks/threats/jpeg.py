@@ -1,6 +1,7 @@
-"""Noise in JPEG's cosine domain (Kang et al. 2019), as Cianfarani et al. 2022 use it.
+"""Implements noise in JPEG's cosine domain (Kang et al. 2019), as Cianfarani et al. 2022 use it.
 
-Nothing is quantised. A unit of the latent is half a quantisation step, and eps bounds its l2 norm.
+Nothing is quantised. A unit of the latent is half a quantisation step, and eps bounds the latent's
+l2 norm.
 """
 
 import math
@@ -39,7 +40,9 @@ CHROMA_STEPS = (
 
 @dataclass(frozen=True)
 class Jpeg(IterativeAttack):
-    step_size: float | None  # None is eps / 25, which is the paper's at its budget
+    """Runs l2 PGD on a latent that is added to the image's JPEG cosine coefficients."""
+
+    step_size: float | None  # None means eps / 25, which gives the paper's step at its budget.
 
     budget_norm = None
 
@@ -60,6 +63,7 @@ class Jpeg(IterativeAttack):
 
 
 def render(images: Tensor, latent: Tensor) -> Tensor:
+    """Return the images with subsampled chroma, and the latent added to their DCT coefficients."""
     _, _, height, width = images.shape
     luma_basis, chroma_basis = _bases(images.device, images.dtype)
     area = height * width
@@ -78,13 +82,17 @@ def render(images: Tensor, latent: Tensor) -> Tensor:
 
 
 def _plane(coefficients: Tensor, basis: Tensor, height: int, width: int) -> Tensor:
+    """Turn the coefficients of 8x8 blocks into one plane (N, 1, height, width) of pixels."""
     blocks = (coefficients.reshape(-1, 64) @ basis).view(-1, height // 8, width // 8, 8, 8)
     return blocks.transpose(2, 3).reshape(-1, 1, height, width)
 
 
 @cache
 def _bases(device: torch.device, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
-    """Row k is the 8x8 pattern, on the [0, 1] scale, of one unit of coefficient k."""
+    """Return the cosine bases (64, 64) for luma and for chroma.
+
+    Row k of a basis is the 8x8 pattern that one unit of coefficient k adds, on the [0, 1] scale.
+    """
     index = torch.arange(8, dtype=torch.float64)
     dct = 0.5 * torch.cos((2 * index + 1) * index[:, None] * math.pi / 16)
     dct[0] /= math.sqrt(2)

@@ -1,4 +1,4 @@
-"""Projected gradient ascent on the pixels (Madry et al. 2018), and its one-step form."""
+"""Implements projected gradient descent (PGD) on the pixels (Madry et al. 2018), FGSM and BIM."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, field, replace
@@ -19,6 +19,7 @@ from robustlens.errors import RobustlensError
 
 
 def check_linf_budget(eps: float) -> None:
+    """Refuse an l-inf budget above 1, which was probably meant in grey levels."""
     if eps > 1:
         raise RobustlensError(
             f"An l-inf budget is on the [0, 1] scale, so eps={eps:g} allows any image. "
@@ -28,15 +29,19 @@ def check_linf_budget(eps: float) -> None:
 
 @dataclass(frozen=True)
 class _OnPixels(Attack):
-    """A run for each of `targets` and `restarts`, whose gradients are means over `draws`."""
+    """Holds what the gradient attacks on pixels share: restarts, targeted runs and random models.
+
+    The attack makes `restarts` runs towards each of the `targets` likeliest wrong classes. For a
+    random model, each gradient is a mean over `draws` passes.
+    """
 
     restarts: int | None = field(default=None, kw_only=True)
     targets: int | None = field(default=None, kw_only=True)
     draws: int | None = field(default=None, kw_only=True)
-    objective: str | None = field(default=None, kw_only=True)  # by default the labels
+    objective: str | None = field(default=None, kw_only=True)  # "labels" (None) or "features"
     target: int | None = field(default=None, kw_only=True)  # the class to be reached
 
-    usual_targets: ClassVar[int] = 0
+    usual_targets: ClassVar[int] = 0  # the number of targeted runs if `targets` is None
 
     climbs_cross_entropy = reads_only_logits = may_round = True
 
@@ -53,7 +58,7 @@ class _OnPixels(Attack):
     @property
     @abstractmethod
     def walk(self) -> "Walk":
-        """The attack whose steps each run takes."""
+        """The iterative attack that each run performs."""
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
@@ -68,42 +73,47 @@ class _OnPixels(Attack):
         if count and self.needs_labels:
             targets = [*rivals_of(victim.logits(images), labels, count).T]
 
-        def setup(aims: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
+        def setup(classes: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
             start = walk.search(images[rows], generators.of(rows)).start
-            return {"start": start} | ({} if aims is None else {"aims": aims[rows]})
+            return {"start": start} | ({} if classes is None else {"aims": classes[rows]})
 
         def search(
-            victim: Victim, images: Tensor, labels: Tensor, start: Tensor, **aims: Tensor
+            victim: Victim, images: Tensor, labels: Tensor, start: Tensor, **targeting: Tensor
         ) -> Tensor:
-            watched = self._watched(victim, images, labels, **aims)
-            found = walk.climbed(
+            watched = self._watched(victim, images, labels, **targeting)
+            adversarial = walk.climbed(
                 watched, labels, replace(walk.search_from(start, images), start=start)
             )
-            return self._finished(watched, found, images)
+            return self._finished(watched, adversarial, images)
 
-        setups = [partial(setup, aims) for aims in targets] * (self.restarts or 1)
+        setups = [partial(setup, classes) for classes in targets] * (self.restarts or 1)
         runs = sharing_passes(victim, images, labels, search, setups)
         return in_turn(victim, images, labels, runs) if setups[1:] else next(runs)(all_rows(images))
 
 
 @dataclass(frozen=True)
 class Walk(_OnPixels, IterativeAttack):
-    """Its latent is the image itself, and its only random draw is where it starts."""
+    """A `Walk` is an iterative attack whose latent is the image itself.
+
+    Its only random draw is the starting point.
+    """
 
     @property
     def walk(self) -> "Walk":
         return self
 
     @abstractmethod
-    def search(self, images: Tensor, generator: Randomness) -> Search: ...
+    def search(self, images: Tensor, generator: Randomness) -> Search:
+        """Return the `Search` for these images, with any random start drawn from `generator`."""
 
     @abstractmethod
-    def search_from(self, start: Tensor, images: Tensor) -> Search: ...
+    def search_from(self, start: Tensor, images: Tensor) -> Search:
+        """Return the `Search` for these images that begins at `start`."""
 
 
 @dataclass(frozen=True)
 class LinfBounded(_OnPixels):
-    """No value moves by more than eps, on the [0, 1] scale."""
+    """Holds the budget of an l-inf attack: no value moves by more than eps, on the [0, 1] scale."""
 
     eps: float
 
@@ -114,7 +124,10 @@ class LinfBounded(_OnPixels):
 
 @dataclass(frozen=True)
 class Linf(LinfBounded, Walk):
-    """The default step is eps / 4, or longer where few steps would not reach the budget."""
+    """Runs l-inf PGD from a uniformly random start.
+
+    The default step is eps / 4, or longer if there are too few steps to reach the budget that way.
+    """
 
     step_size: float | None
 
@@ -138,7 +151,10 @@ class Linf(LinfBounded, Walk):
 
 @dataclass(frozen=True)
 class L2(Walk):
-    """The Euclidean norm of the change is at most eps. The default steps add up to 2 eps."""
+    """Runs l2 PGD from a random start, so the Euclidean norm of the change is at most eps.
+
+    The default step is eps / 10, or longer if the steps would add up to less than 2 eps.
+    """
 
     step_size: float | None
 
@@ -160,20 +176,26 @@ class L2(Walk):
         return Search(
             start=within_budget(first_offset),
             render=lambda pixels: pixels,
-            step=lambda pixels, slope: within_budget(pixels + size * direction(slope) - images),
+            step=lambda pixels, gradient: within_budget(
+                pixels + size * direction(gradient) - images
+            ),
         )
 
 
 @dataclass(frozen=True)
 class L1(Walk):
-    """The changes add up to at most eps. By default a step is that long too."""
+    """Runs l1 PGD from a random start, so the absolute changes add up to at most eps.
+
+    The default step has an l1 length of eps too.
+    """
 
     step_size: float | None
 
     budget_norm = 1
 
     def search(self, images: Tensor, generator: Randomness) -> Search:
-        # Random pixels would keep the budget that they start with for many steps.
+        # Start with a tenth of the budget, because budget spent on random pixels would take many
+        # steps to move to better pixels.
         return self.search_from(NORMS["l1"].random_point(images, self.eps / 10, generator), images)
 
     def search_from(self, start: Tensor, images: Tensor) -> Search:
@@ -187,13 +209,15 @@ class L1(Walk):
 
 @dataclass(frozen=True)
 class _FromCleanImage(Linf):
+    """Runs l-inf PGD without a random start, for FGSM and BIM."""
+
     def search(self, images: Tensor, generator: Randomness) -> Search:
         return self.search_from(images, images)
 
 
 @dataclass(frozen=True)
 class Fgsm(LinfBounded):
-    """One sign step of size eps from the clean image (Goodfellow et al. 2015)."""
+    """Takes one sign step of size eps from the clean image (Goodfellow et al. 2015)."""
 
     @property
     def walk(self) -> Walk:
@@ -202,7 +226,7 @@ class Fgsm(LinfBounded):
 
 @dataclass(frozen=True)
 class Pgd(Linf):
-    """`Linf` with the step of Kim et al. 2021: all steps add up to 2.3 eps."""
+    """Runs l-inf PGD with the default step of Kim et al. 2021: all steps add up to 2.3 eps."""
 
     @property
     def _default_step(self) -> float:
@@ -211,7 +235,7 @@ class Pgd(Linf):
 
 @dataclass(frozen=True)
 class Bim(LinfBounded):
-    """Sign steps from the clean image, by default as many as Kurakin et al. 2017 take."""
+    """Takes sign steps from the clean image, by default as many as Kurakin et al. 2017 take."""
 
     steps: int | None
     step_size: float | None

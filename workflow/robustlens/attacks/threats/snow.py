@@ -1,6 +1,6 @@
-"""Adversarial snow streaks (Kang et al. 2019), as Cianfarani et al. 2022 use them.
+"""Implements adversarial snow streaks (Kang et al. 2019), as Cianfarani et al. 2022 use them.
 
-eps multiplies the snow layer and is no norm: the haze is there even at eps = 0.
+eps multiplies the snow layer and is not a norm. The image is hazed even at eps = 0.
 """
 
 from dataclasses import dataclass
@@ -17,17 +17,21 @@ LAYERS = 7
 CELL = 4  # pixels between the flakes of one layer
 REACH = 6  # pixels from a streak's centre to its end
 TILE = 8  # flakes along the side of a tile that shares one strength budget
-STRENGTH_BUDGET = 0.15  # mean strength of a layer's tile
+STRENGTH_BUDGET = 0.15  # the largest mean strength in one tile of a layer
 
 
 @dataclass(frozen=True)
 class Snow(IterativeAttack):
-    """The reference code renders each step before projecting it; "projected" does so after."""
+    """Adds layers of snow streaks to the image, and optimises the strength of each flake.
+
+    The variant "reference" follows the reference code, and renders each step's strengths before
+    they are projected into their budget. The variant "projected" renders them after the projection.
+    """
 
     step_size: float
     variant: str
 
-    # As published, only the last iterate counts. Rounding would lead to another one.
+    # As published, only the last iterate counts, and bfloat16 would lead to a different iterate.
     budget_norm, takes_worst_case, may_round = None, False, False
 
     def search(self, images: Tensor, generator: Generator) -> Search:
@@ -38,7 +42,8 @@ class Snow(IterativeAttack):
         start = torch.exp(-uniform(shape, images, generator) / STRENGTH_BUDGET)
         strengths = start
 
-        # The loop's latent is the fourth power, with respect to which the gradient is taken.
+        # The latent is the strengths to the fourth power, so the gradient is taken with respect to
+        # that power. The steps are applied to the strengths themselves.
         def step(_: Tensor, gradient: Tensor) -> Tensor:
             nonlocal strengths
             moved = strengths + self.step_size * gradient.sign()
@@ -49,7 +54,10 @@ class Snow(IterativeAttack):
 
 
 def render(images: Tensor, flakes: Tensor, kernels: Tensor, eps: float) -> Tensor:
-    """`flakes` are the strengths to the fourth power, (N, 7, H / 4, W / 4)."""
+    """Return the images with haze and snow added.
+
+    `flakes` are the strengths to the fourth power, with shape (N, 7, H / 4, W / 4).
+    """
     # Cross-correlating a sparse grid equals stamping the flipped kernel at each flake, which a
     # transposed convolution does in a sixteenth of the work.
     offsets = [(0, column) for column in range(CELL)] + [(row, 0) for row in range(1, CELL)]
@@ -67,7 +75,10 @@ def render(images: Tensor, flakes: Tensor, kernels: Tensor, eps: float) -> Tenso
 
 
 def streak_kernels(rows: Tensor, columns: Tensor, widths: Tensor, blurs: Tensor) -> Tensor:
-    """One 13x13 streak per entry, which ends `rows` down and `columns` across from its centre."""
+    """Return one blurred 13x13 streak for each entry of the arguments.
+
+    A streak ends `rows` pixels down and `columns` pixels across from its centre.
+    """
     rows, columns, widths, blurs = (part.view(-1, 1, 1) for part in (rows, columns, widths, blurs))
     across = torch.arange(-REACH, REACH + 1, device=rows.device, dtype=blurs.dtype)
     down = across[:, None]
@@ -86,7 +97,7 @@ def streak_kernels(rows: Tensor, columns: Tensor, widths: Tensor, blurs: Tensor)
 
 
 def _draw_kernels(like: Tensor, generator: Generator) -> Tensor:
-    """Shared by the whole batch, as in the reference code."""
+    """Draw a random streak for each layer. The batch shares them, as in the reference code."""
     rows, columns, width, blur, coin = uniform((5, LAYERS), like, generator)
     kernels = streak_kernels(
         2 + (5 * rows).floor(),
@@ -98,6 +109,7 @@ def _draw_kernels(like: Tensor, generator: Generator) -> Tensor:
 
 
 def _project(strengths: Tensor) -> Tensor:
+    """Clamp the strengths to (0, 1], and scale down each tile whose mean exceeds the budget."""
     strengths = strengths.clamp(1e-9, 1)
     height, width = strengths.shape[2:]
     means = F.avg_pool2d(strengths, TILE, ceil_mode=True)

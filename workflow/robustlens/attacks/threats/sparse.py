@@ -1,7 +1,8 @@
-"""Attacks that may give any colour to a few pixels: anywhere (l0), or within one square (patch).
+"""Implements attacks that recolour a few pixels: anywhere (l0), or within one square (patch).
 
-Each step colours the pixels that gain most if the model is linear, by a running mean of its
-gradient. That is exact for a linear model and one rival class, and so each class gets a run.
+Each step colours the pixels that would raise the loss most if the model were linear, judged by a
+running mean of the gradient. That choice is optimal for a linear model and a single target class,
+so each of the likeliest wrong classes gets its own run.
 """
 
 from abc import abstractmethod
@@ -20,16 +21,18 @@ from robustlens.errors import RobustlensError
 from robustlens.runtime.reading.checks import RANGE_TOLERANCE
 
 MEMORY = 0.8  # the weight of the earlier gradients in their running mean
-SHORTEST_STEP = 0.25  # of a colour. The first step is 1, and the n-th 1/n until it is this.
+SHORTEST_STEP = 0.25  # The n-th step changes a colour by 1/n, but never by less than this.
 
 
 def changed_pixels(attacked: Tensor, images: Tensor) -> Tensor:
-    """Find the pixels (N, H, W) of which any channel has changed by more than rounding."""
+    """Return a mask (N, H, W) of the pixels in which any channel changed by more than rounding."""
     return ((attacked - images).abs() > RANGE_TOLERANCE).any(1)
 
 
 @dataclass(frozen=True)
 class Sparse(Walk):
+    """Holds what the l0 and patch attacks share. They differ in which pixels may change."""
+
     budget_norm = None
     usual_targets = MOST_TARGETS
 
@@ -42,6 +45,7 @@ class Sparse(Walk):
         """Return the smallest eps that allows each image's change."""
 
     def moves_pixels_at(self, step: int) -> bool:
+        """Return whether this step may choose other pixels, and not only other colours."""
         return True
 
     def search(self, images: Tensor, generator: Randomness) -> Search:
@@ -69,7 +73,7 @@ class Sparse(Walk):
 
 @dataclass(frozen=True)
 class L0(Sparse):
-    """At most eps pixels change, each in any of its channels."""
+    """Changes at most eps pixels, each in any of its channels."""
 
     def best_pixels(self, gains: Tensor) -> Tensor:
         flat = gains.flatten(1)
@@ -82,7 +86,7 @@ class L0(Sparse):
 
 @dataclass(frozen=True)
 class Patch(Sparse):
-    """One square of side eps changes, anywhere in the image."""
+    """Changes one square of side eps, anywhere in the image."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -90,7 +94,7 @@ class Patch(Sparse):
             raise RobustlensError("A patch's eps is its side in pixels, so it must be at least 1.")
 
     def moves_pixels_at(self, step: int) -> bool:
-        """The patch stays in its place for the later steps, so that its colours can settle."""
+        """Move the patch only in the first third of the steps, so that its colours can settle."""
         return step <= max(self.steps // 3, 1)
 
     def best_pixels(self, gains: Tensor) -> Tensor:
@@ -111,6 +115,7 @@ class Patch(Sparse):
 
 
 def patch_side(eps: float, images: Tensor) -> int:
+    """Return the patch's side in pixels, and refuse a patch that does not fit into the images."""
     height, width = images.shape[2:]
     if eps > min(height, width):
         raise RobustlensError(

@@ -1,6 +1,7 @@
-"""Sparse-RS (Croce et al. 2022): random search for a few pixels or a patch, without a gradient.
+"""Implements Sparse-RS (Croce et al. 2022), a random search for a few pixels or for a patch.
 
-Every colour is a corner of the colour cube. As in Square, a batch shares each proposal's draws.
+The search needs no gradient, and every colour that it tries is a corner of the colour cube. As in
+Square, the images of a batch share each proposal's random draws.
 """
 
 import math
@@ -24,17 +25,22 @@ from robustlens.attacks.search.randomness import BatchGenerators, uniform
 from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.sparse import L0, Patch, changed_pixels, patch_side
 
-SCHEDULED_QUERIES = 10_000  # The schedules below are stretched from so many queries.
-FIRST_SWAPPED = 0.3  # of the pixels, in one query
-SWAPPED_DIVISORS = 1, 2, 4, 5, 6, 8, 10, 12, 15, 20  # one for each stretch of HALVED_AFTER
-FIRST_RECOLOURED = 0.4  # of the patch's area
-LONGEST_SHIFT = 0.75  # of the image's side
+SCHEDULED_QUERIES = (
+    10_000  # The schedules are stated for this many queries, and rescaled to others.
+)
+FIRST_SWAPPED = 0.3  # the share of the changed pixels that an early query swaps
+SWAPPED_DIVISORS = 1, 2, 4, 5, 6, 8, 10, 12, 15, 20  # divide that share, by stage of `HALVED_AFTER`
+FIRST_RECOLOURED = 0.4  # the share of the patch's area that an early query recolours
+LONGEST_SHIFT = 0.75  # as a share of the image's side
 SHIFTS_EVERY = 4  # queries
 
 
 @dataclass(frozen=True)
 class SparseRs(Attack):
-    """Returns the first misclassified proposal, or else the one of lowest margin."""
+    """Runs Sparse-RS under the `norm` "l0" or "patch".
+
+    The result is each image's first misclassified proposal, or else its proposal of lowest margin.
+    """
 
     eps: float
     norm: str
@@ -49,7 +55,7 @@ class SparseRs(Attack):
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
         generators = BatchGenerators.of_batch(generator, len(images)).spawned()
-        return self._searched(Victim.of(model), images, labels, generators)
+        return self._search(Victim.of(model), images, labels, generators)
 
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
@@ -57,49 +63,54 @@ class SparseRs(Attack):
         generators = generators.spawned()
         positions = torch.arange(len(images), device=images.device)
 
-        def against(searched: Victim, rows: Tensor | slice) -> Tensor:
-            own = generators.copy().of(positions[rows])
-            return self._searched(searched, images[rows], labels[rows], own)
+        def search_rows(run_victim: Victim, rows: Tensor | slice) -> Tensor:
+            row_generators = generators.copy().of(positions[rows])
+            return self._search(run_victim, images[rows], labels[rows], row_generators)
 
-        found = victim.confirmed(against, images, labels)
-        return self._finished(self._watched(victim, images, labels), found, images)
+        adversarial = victim.confirmed(search_rows, images, labels)
+        return self._finished(self._watched(victim, images, labels), adversarial, images)
 
-    def _searched(
+    def _search(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        kind = partial(_Pixels if self.norm == "l0" else _Patches, int(self.eps), self.queries)
-        return random_search(victim, images, labels, kind, self.queries, generators)
+        proposer_for = partial(
+            _Pixels if self.norm == "l0" else _Patches, int(self.eps), self.queries
+        )
+        return random_search(victim, images, labels, proposer_for, self.queries, generators)
 
 
 class _Sparse(Proposer):
+    """Holds what the proposers of Sparse-RS share: the budget, and a schedule over the queries."""
+
     def __init__(self, eps: int, queries: int, generators: BatchGenerators) -> None:
         super().__init__(generators)
         self._eps, self._queries = eps, queries
 
-    def _stretch(self, query: int) -> int:
+    def _schedule_stage(self, query: int) -> int:
+        """Return the index of the stage of the schedule that this query falls in."""
         return bisect_left(HALVED_AFTER, query * SCHEDULED_QUERIES / self._queries)
 
 
 class _Pixels(_Sparse):
-    """A query restores some of the changed pixels, and colours as many others."""
+    """Proposes under l0: each query restores some changed pixels, and colours as many others."""
 
     def start(self, images: Tensor) -> Tensor:
         return L0(self._eps, 0).search(images, self._for_each).start
 
     def propose(self, points: Tensor, images: Tensor, query: int) -> tuple[Window, Tensor]:
         count = min(self._eps, images.shape[2:].numel())
-        share = FIRST_SWAPPED / SWAPPED_DIVISORS[self._stretch(query)]
+        share = FIRST_SWAPPED / SWAPPED_DIVISORS[self._schedule_stage(query)]
         swapped = max(int(share * count), 1)
         draws = uniform((1 + images.shape[1], *images.shape[2:]), images, self._for_all)
         keys, colours = draws[0], draws[1:].round()
         changed = changed_pixels(points, images)[:, None]
-        kept = L0(count - swapped, 0).best_pixels(changed + keys) & changed
+        still_changed = L0(count - swapped, 0).best_pixels(changed + keys) & changed
         added = L0(swapped, 0).best_pixels(~changed + keys) & ~changed
-        return WHOLE, torch.where(added, colours, torch.where(kept, points, images))
+        return WHOLE, torch.where(added, colours, torch.where(still_changed, points, images))
 
 
 class _Patches(_Sparse):
-    """Every fourth query shifts the patch, and the others give one square of it a new colour."""
+    """Proposes patches: every fourth query shifts the patch, and the others recolour part of it."""
 
     def start(self, images: Tensor) -> Tensor:
         return Patch(self._eps, 0).search(images, self._for_each).start
@@ -116,7 +127,9 @@ class _Patches(_Sparse):
             top = (top + round(reach * (2 * down - 1))).clamp(0, last_top)
             left = (left + round(reach * (2 * across - 1))).clamp(0, last_left)
         else:
-            part = max(round(side * math.sqrt(FIRST_RECOLOURED / 2 ** self._stretch(query))), 1)
+            part = max(
+                round(side * math.sqrt(FIRST_RECOLOURED / 2 ** self._schedule_stage(query))), 1
+            )
             row, column = (int(draw * (side - part + 1)) for draw in (down, across))
             colour = uniform((images.shape[1],), images, self._for_all).round()
             patches[:, row : row + part, column : column + part] = colour

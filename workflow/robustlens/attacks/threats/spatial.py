@@ -1,6 +1,7 @@
-"""Rotations and shifts (Engstrom et al. 2019): a whole grid to evaluate, and a few draws to train.
+"""Implements the attack by rotations and shifts (Engstrom et al. 2019).
 
-An image is rotated and then shifted, each time bilinearly, and what comes into view is black.
+An image is rotated and then shifted, with bilinear interpolation each time. Any area that comes
+into view is black.
 """
 
 from collections.abc import Iterator
@@ -22,9 +23,10 @@ from robustlens.errors import RobustlensError
 
 @dataclass(frozen=True)
 class Spatial(Attack):
-    """Returns the point of lowest margin among `angles` x `shifts` x `shifts` evenly spaced ones.
+    """Searches for the worst rotation by up to `degrees` and shift by up to `pixels`.
 
-    Training takes the highest loss among `samples` random points instead.
+    Evaluation returns the point of lowest margin on an evenly spaced grid of `angles` x `shifts` x
+    `shifts` points. Training takes the point of highest loss among `samples` random points instead.
     """
 
     degrees: float
@@ -47,10 +49,11 @@ class Spatial(Attack):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
+        """Return the worst of `samples` random transformations, as training does."""
         worst, highest = images, images.new_full((len(images),), -torch.inf)
-        for turn, right, down in uniform((self.samples, 3, len(images)), images, generator, -1, 1):
-            turned = rotated(images, self.degrees * turn)
-            moved = shifted(turned, self.pixels * right, self.pixels * down)
+        for angle, right, down in uniform((self.samples, 3, len(images)), images, generator, -1, 1):
+            rotated_images = rotated(images, self.degrees * angle)
+            moved = shifted(rotated_images, self.pixels * right, self.pixels * down)
             losses = F.cross_entropy(model(moved.clone()), labels, reduction="none")
             worst = torch.where((losses > highest).view(-1, 1, 1, 1), moved, worst)
             highest = torch.maximum(highest, losses)
@@ -59,28 +62,30 @@ class Spatial(Attack):
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        found = victim.confirmed(
-            lambda searched, rows: self._worst_on_grid(searched, images[rows], labels[rows]),
+        """Return the worst transformation on the whole grid, as evaluation does."""
+        adversarial = victim.confirmed(
+            lambda run_victim, rows: self._worst_on_grid(run_victim, images[rows], labels[rows]),
             images,
             labels,
         )
-        return self._finished(self._watched(victim, images, labels), found, images)
+        return self._finished(self._watched(victim, images, labels), adversarial, images)
 
     @torch.no_grad()
     def _worst_on_grid(self, victim: Victim, images: Tensor, labels: Tensor) -> Tensor:
-        worst, least = images.clone(), images.new_full((len(images),), torch.inf)
-        rows, clearly = all_rows(images), -victim.form.doubt
+        worst, least_margins = images.clone(), images.new_full((len(images),), torch.inf)
+        rows, fooled_below = all_rows(images), -victim.form.doubt
         for number, (degrees, right, down) in enumerate(self._grid(), 1):
             ones = images.new_ones(len(rows))
             moved = shifted(rotated(images[rows], degrees * ones), right * ones, down * ones)
             margins = margins_of(victim.logits(moved, settled=False), labels[rows])
-            is_worse = margins < least[rows]
-            if victim.until_fooled:  # The first success is kept, whenever the image is then left.
-                is_worse &= least[rows] >= clearly
+            is_worse = margins < least_margins[rows]
+            # Keep the first success, so the result does not depend on when the image is dropped.
+            if victim.until_fooled:
+                is_worse &= least_margins[rows] >= fooled_below
             worst[rows] = torch.where(is_worse.view(-1, 1, 1, 1), moved, worst[rows])
-            least[rows] = torch.where(is_worse, margins, least[rows])
+            least_margins[rows] = torch.where(is_worse, margins, least_margins[rows])
             if victim.until_fooled and is_time_to_look(number, images):
-                rows = rows_where(least >= clearly)
+                rows = rows_where(least_margins >= fooled_below)
             if not len(rows):
                 break
         return worst
@@ -97,7 +102,7 @@ class Spatial(Attack):
 
 
 def rotated(images: Tensor, degrees: Tensor) -> Tensor:
-    """Turn each image anticlockwise about its centre."""
+    """Rotate each image anticlockwise about its centre."""
     height, width = images.shape[2:]
     cosines, sines, zeros = degrees.deg2rad().cos(), degrees.deg2rad().sin(), 0 * degrees
     # torch's coordinates run from -1 to 1 along either side, however long that is.
@@ -106,12 +111,16 @@ def rotated(images: Tensor, degrees: Tensor) -> Tensor:
 
 
 def shifted(images: Tensor, right: Tensor, down: Tensor) -> Tensor:
-    """Move each image by so many pixels."""
+    """Shift each image `right` and `down` by these numbers of pixels."""
     (height, width), ones, zeros = images.shape[2:], torch.ones_like(right), 0 * right
     return _resampled(images, [ones, zeros, -2 * right / width, zeros, ones, -2 * down / height])
 
 
 def _resampled(images: Tensor, matrix: list[Tensor]) -> Tensor:
-    """`matrix` leads from each output pixel to the place that it is read from, row by row."""
+    """Apply an affine transformation to each image.
+
+    `matrix` lists, row by row, the entries of the 2x3 matrix that maps an output pixel to the
+    position that it is read from.
+    """
     grid = F.affine_grid(torch.stack(matrix, 1).view(-1, 2, 3), [*images.shape], False)
     return F.grid_sample(images, grid, align_corners=False).clamp_(0, 1)
