@@ -1,4 +1,4 @@
-"""Accuracy under attack. Importing this does not import torch."""
+"""Measures accuracy under attack. Importing this package does not import torch."""
 
 from robustlens.evaluation.options import (
     ALPHA,

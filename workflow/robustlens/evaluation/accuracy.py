@@ -1,6 +1,6 @@
-"""Per-image predictions, losses and distortions, clean and under attack, in float32.
+"""Measures per-image predictions, losses and distortions, clean and under attack, in float32.
 
-This is the one loop behind `robustlens.evaluate`, the commands, the stage and validation.
+`robustlens.evaluate`, the commands, the stage and validation all share this one loop.
 """
 
 from collections.abc import Iterator, Sequence
@@ -35,93 +35,115 @@ def evaluate_batches(
     until_fooled: bool = False,
     with_answers: bool = True,
 ) -> Iterator[list[Columns]]:
-    """For each batch from image `start` on, the columns of each attack. None is no attack.
+    """Yield each attack's columns, batch by batch from image `start` on. None means no attack.
 
-    Unless `with_answers`, only the attacked images are wanted, and the network may be an encoder.
+    If `with_answers` is false, nothing is predicted and only the attacked images are wanted, so the
+    network may be an encoder. With `until_fooled`, an attack may stop on an image once it is
+    misclassified.
     """
-    forms = FastCopies(network, batch_size)
+    fast_copies = FastCopies(network, batch_size)
     for pool in pools_for(network, source, seed, batch_size, start):
         if with_answers:
-            found = _measured(forms, pool, attacks, until_fooled)
+            results = _classifier_columns(fast_copies, pool, attacks, until_fooled)
         else:
-            found = [_displaced(forms, pool, attack) for attack in attacks if attack]
-        arrays = [on_host(columns) for columns in found]
-        if not all(np.isfinite(column).all() for each in arrays for column in each.values()):
+            results = [
+                _embedding_attack_columns(fast_copies, pool, attack) for attack in attacks if attack
+            ]
+        arrays = [on_host(columns) for columns in results]
+        if not all(np.isfinite(column).all() for table in arrays for column in table.values()):
             raise RobustlensError("The network's outputs are not finite. Check its weights.")
         for rows in pool.batches:
-            yield [{name: column[rows] for name, column in each.items()} for each in arrays]
+            yield [{name: column[rows] for name, column in table.items()} for table in arrays]
 
 
 def outcomes(network: nn.Module, source: ImageSource, attack: Attack | None) -> Columns:
-    """The columns of all images, without the adversarial images themselves."""
-    batches = [without_images(one) for (one,) in evaluate_batches(network, source, [attack])]
+    """Return the columns of all images under one attack, without the adversarial images."""
+    batches = [
+        without_images(columns) for (columns,) in evaluate_batches(network, source, [attack])
+    ]
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
 
 
 def without_images(columns: Columns) -> Columns:
+    """Return the columns without the adversarial images."""
     return {name: column for name, column in columns.items() if name != "images"}
 
 
 def _in_one_layout(network: nn.Module, images: Tensor) -> Tensor:
-    """Rounding depends on the layout. Any other network may fail on this one, and keeps its own."""
+    """Make the images channels-last for our networks and for networks built by a factory.
+
+    Rounding depends on the memory layout, so the layout is fixed. Any other network may fail on
+    channels-last images, and gets them as they are.
+    """
     if is_ours(network) or is_from_factory(network):
         return images.contiguous(memory_format=torch.channels_last)
     return images
 
 
-def _measured(
-    forms: FastCopies, pool: Pool, attacks: Sequence[Attack | None], until_fooled: bool
+def _classifier_columns(
+    fast_copies: FastCopies, pool: Pool, attacks: Sequence[Attack | None], until_fooled: bool
 ) -> list[dict[str, Tensor]]:
-    network = forms.model
-    with forms.classifying(pool.images, pool.labels) as task:
+    """Run each attack on a pool, and return each attack's predictions, losses and distortions."""
+    network = fast_copies.model
+    with fast_copies.classifying(pool.images, pool.labels) as task:
         images, labels = _in_one_layout(network, task.images), task.labels
-        kinds: list[dict[str, Tensor]] = []
+        inputs_by_attack: list[dict[str, Tensor]] = []
         for attack in attacks:
-            kinds.append({"clean": images})
+            inputs_by_attack.append({"clean": images})
             if attack and attack.needs_labels:
-                found = attack.checked(forms, images, labels, pool.generators(), until_fooled)
-                kinds[-1]["adversarial"] = found
+                adversarial = attack.checked(
+                    fast_copies, images, labels, pool.generators(), until_fooled
+                )
+                inputs_by_attack[-1]["adversarial"] = adversarial
             elif attack:
-                kinds[-1]["adversarial"] = attack.on_embedding(forms, images, pool.generators())
-        answers: list[list[dict[str, Tensor]]] = [[] for _ in attacks]
+                inputs_by_attack[-1]["adversarial"] = attack.on_embedding(
+                    fast_copies, images, pool.generators()
+                )
+        predictions: list[list[dict[str, Tensor]]] = [[] for _ in attacks]
         for rows, seed in zip(pool.batches, pool.seeds, strict=True):
-            # A random model is judged on draws of its own, which no attack has seen.
+            # A randomised model is judged on fresh random draws, which no attack has seen.
             seed_global_state(Generator().manual_seed(seed + 1), images.device)
-            for own, inputs in zip(answers, kinds, strict=True):
-                own.append({})
-                for kind, each in inputs.items():
-                    own[-1] |= _predict(network, each[rows], labels[rows], kind)
+            for batch_predictions, inputs in zip(predictions, inputs_by_attack, strict=True):
+                batch_predictions.append({})
+                for kind, kind_images in inputs.items():
+                    batch_predictions[-1] |= _predict(
+                        network, kind_images[rows], labels[rows], kind
+                    )
     results = []
-    for batches, inputs in zip(answers, kinds, strict=True):
+    for batches, inputs in zip(predictions, inputs_by_attack, strict=True):
         columns = {name: torch.cat([batch[name] for batch in batches]) for name in batches[0]}
         if "adversarial" in inputs:
             columns |= _changes(images, inputs["adversarial"])
-            # A network may have taken one channel of three equal ones.
+            # A network for grey images may have been given one of three equal channels.
             columns["images"] = columns["images"].expand(-1, -1, -1, pool.images.shape[1])
         results.append({"labels": labels} | columns)
     return results
 
 
-def _displaced(forms: FastCopies, pool: Pool, attack: Attack) -> dict[str, Tensor]:
-    images = _in_one_layout(forms.model, pool.images)
-    adversarial = attack.on_embedding(forms, images, pool.generators())
+def _embedding_attack_columns(
+    fast_copies: FastCopies, pool: Pool, attack: Attack
+) -> dict[str, Tensor]:
+    """Attack the embeddings of a pool, and return the attacked images and their distortions."""
+    images = _in_one_layout(fast_copies.model, pool.images)
+    adversarial = attack.on_embedding(fast_copies, images, pool.generators())
     precision = torch.promote_types(images.dtype, torch.float32)
     return {"labels": pool.labels} | _changes(images, adversarial.to(images.device, precision))
 
 
 def _changes(images: Tensor, adversarial: Tensor) -> dict[str, Tensor]:
+    """Return the size of each image's perturbation, and the adversarial images (N, H, W, C)."""
     change = (adversarial - images).flatten(1)
     return {
         "linf": change.abs().amax(1),
         "l2": change.norm(dim=1),
         "rms": change.square().mean(1).sqrt(),
-        "images": adversarial.permute(0, 2, 3, 1),  # Rounding would undo part of the attack.
+        "images": adversarial.permute(0, 2, 3, 1),  # 8-bit pixels would undo part of the attack.
     }
 
 
 @torch.no_grad()
 def _predict(network: nn.Module, images: Tensor, labels: Tensor, kind: str) -> dict[str, Tensor]:
-    logits = network(images.clone())  # its first layer may work in place
+    logits = network(images.clone())  # The first layer may work in place.
     return {
         f"{kind}_prediction": logits.argmax(1),
         f"{kind}_loss": F.cross_entropy(logits, labels, reduction="none"),

@@ -1,4 +1,4 @@
-"""What a reader needs to cite a measurement and to repeat it. Nothing here imports torch."""
+"""Collects what a reader needs to cite a measurement and repeat it, without importing torch."""
 
 import hashlib
 import json
@@ -21,7 +21,11 @@ HOMES = re.compile(r"(?<![\w.~-])/(?:home|Users)/[^/\s'\"]+")
 
 @dataclass(frozen=True)
 class Citation:
-    """`weights` is a hash of the model's tensors. `ids` are the images' places in their split."""
+    """A `Citation` records the model, images, seed, software and hardware of a measurement.
+
+    `weights` is a hash of the model's tensors, and `built` says where the model came from. `ids`
+    are the images' positions in their split.
+    """
 
     weights: str
     built: str
@@ -34,13 +38,14 @@ class Citation:
 
     @classmethod
     def now(cls, weights: str, built: str, ids: Sequence[int], seed: int, command: str) -> Self:
+        """Return the citation of a measurement that this process has just made."""
         return cls._with(
             provenance() | {"package_version": __version__}, weights, built, ids, seed, command
         )
 
     @classmethod
     def stored_in(cls, file: h5py.File) -> Self:
-        """Read the pipeline's record. An audit from before version 0.2 lacks the weights' hash."""
+        """Read a citation from a result file. An audit from before 0.2 lacks the weights' hash."""
         built = built_by(from_json(file.attrs["spec"]).model)
         weights = file.attrs.get("weights", "not recorded")
         return cls._with(file.attrs, weights, built, file["ids"][:].tolist(), 0, "")
@@ -87,7 +92,7 @@ def weights_hash(model: Any) -> str:
 
 
 def built_by(network: Network) -> str:
-    """Describe a network of the pipeline."""
+    """Describe a network of the pipeline: its architecture, and where its weights came from."""
     if isinstance(network, Model):
         return f"{network.arch}, trained by robustlens as {network.folder.as_posix()}"
     if isinstance(network, ImportedModel):

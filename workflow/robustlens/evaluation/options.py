@@ -1,4 +1,4 @@
-"""The options of audits and certificates, with their defaults and their checks."""
+"""Defines the options of audits and certificates, with their defaults and their checks."""
 
 import math
 from collections.abc import Iterable
@@ -10,8 +10,9 @@ from robustlens.registry.settings import Setting, read_number
 
 PGD_STEPS = 20
 TRANSFERRED = "linf", "l2", "l1", "l0", "patch"  # the threats whose attacks follow a gradient
-# How often a random model is asked about an attacked image. An image is attacked no further once
-# every answer is wrong, which must not happen by luck to one that is right a tenth of the time.
+# How many times a randomised model classifies each attacked image. An image is attacked no further
+# once every prediction is wrong, which must not happen by luck to an image that is classified
+# correctly a tenth of the time.
 VERDICT_DRAWS = 100
 SIGMA, SAMPLES, ALPHA = 0.25, 100_000, 0.001  # of randomised smoothing, as in Cohen et al. 2019
 MOST_SAMPLES = 10**9
@@ -23,7 +24,7 @@ OF_THE_SMOOTHED = (
 
 @dataclass(frozen=True)
 class Effort:
-    """Steps and queries are for each run. An image takes `passes` if it withstands them all."""
+    """An `Effort` says how hard an audit searches. `steps` and `queries` are for each run."""
 
     steps: int
     targets: int
@@ -31,11 +32,12 @@ class Effort:
     l1_restarts: int
     random_points: int
     queries: int
-    draws: int  # of a random model, for each gradient
-    curve_targets: int
+    draws: int  # of a randomised model, averaged for each gradient
+    curve_targets: int  # target classes in the search for each image's least fooling distance
 
     @property
     def passes(self) -> int:
+        """Estimate the passes through the model for an image that withstands every attack."""
         runs = 3 + self.targets * (2.5 if self.runs_fab else 1) + 1.5 + self.curve_targets / 2
         return round(2 * self.steps * runs) + self.random_points + self.queries + 4 * PGD_STEPS
 
@@ -49,7 +51,10 @@ EFFORTS = {
 def checked_threat(
     norm: str, eps: float | str | None, known: Iterable[str] = CUSTOMARY_BUDGETS
 ) -> tuple[str, float]:
-    """The norm by its known name, and the budget as a number: by default the customary one."""
+    """Check a threat model, and return the norm's name and the budget as a number.
+
+    If `eps` is None, the budget is the customary budget of that norm.
+    """
     norm = known_name("norm", str(norm), known)
     setting = Setting(type(CUSTOMARY_BUDGETS[norm]))
     budget = setting.read("eps", CUSTOMARY_BUDGETS[norm] if eps is None else eps, "")
@@ -62,7 +67,10 @@ def checked_threat(
 
 
 def checked_shift(norm: str, pixels: float | str | None) -> float | None:
-    """Return the spatial threat's largest shift, by default the customary one. Others have none."""
+    """Return the spatial threat's largest shift in pixels, or None for any other threat.
+
+    If `pixels` is None, the spatial threat gets the customary shift.
+    """
     if norm == "spatial":
         return float(
             Setting(float).read("pixels", CUSTOMARY_SHIFT if pixels is None else pixels, "")
@@ -74,7 +82,11 @@ def checked_shift(norm: str, pixels: float | str | None) -> float | None:
 
 @dataclass(frozen=True)
 class Smoothing:
-    """Randomised smoothing: the noise's deviation, an image's copies, and the risk of error."""
+    """Holds the settings of randomised smoothing.
+
+    `sigma` is the noise's standard deviation, `samples` is the number of noisy copies of each
+    image, and `alpha` is the largest probability that a certificate is wrong.
+    """
 
     sigma: float
     samples: int
@@ -82,6 +94,7 @@ class Smoothing:
 
     @classmethod
     def checked(cls, sigma: float | str, samples: int | str, alpha: float | str) -> "Smoothing":
+        """Read the settings from numbers or text, and refuse any that could certify nothing."""
         deviation, risk = (read_number(*pair) for pair in (("sigma", sigma), ("alpha", alpha)))
         count = read_number("samples", samples)
         if (
@@ -92,7 +105,8 @@ class Smoothing:
                 "sigma must be above 0, alpha between 0 and 0.5, and samples a whole number "
                 f"from 1 to {MOST_SAMPLES:,}. They are {sigma}, {alpha} and {samples}."
             )
-        # Even a unanimous vote bounds its share only by the count-th root of alpha.
+        # Even a unanimous vote gives a lower bound of only alpha ** (1 / count), which must be
+        # above a half to certify anything.
         if count <= (fewest := -math.log2(risk)):
             raise RobustlensError(
                 f"With alpha={risk:g}, {count:g} samples can certify nothing. Give over "
@@ -102,8 +116,9 @@ class Smoothing:
 
     @property
     def attacked_radii(self) -> list[float]:
-        """They reach a little beyond what 100,000 samples can certify."""
+        """Return the l2 radii to attack, which end a little past what 100,000 samples certify."""
         return [round(self.sigma * halves / 2, 9) for halves in (0, 1, 2, 3, 4, 6, 8)]
 
     def described(self) -> str:
+        """Return the settings as text for a report."""
         return f"Noise: {self.sigma:g}. Samples: {self.samples:,}. Risk of error: {self.alpha:g}."

@@ -1,4 +1,4 @@
-"""A linear classifier on a frozen model's embedding."""
+"""Fits a linear probe, which is a linear classifier on a frozen model's embedding."""
 
 from collections.abc import Callable
 
@@ -22,7 +22,11 @@ MOST_ITERATIONS = 2000
 def fit_probe(
     model: nn.Module, source: ImageSource, advance: Callable[[int], object], classes: int = 0
 ) -> dict[str, Tensor]:
-    """The `weight` and `bias` of a logistic regression, fitted to the standardised embedding."""
+    """Fit a logistic regression to the standardised embedding, and return `weight` and `bias`.
+
+    The standardisation is folded into both tensors, so they apply to the raw embedding. `advance`
+    is called with the number of images in each batch.
+    """
     from sklearn.linear_model import LogisticRegression
     from sklearn.preprocessing import StandardScaler
 
@@ -37,15 +41,15 @@ def fit_probe(
             embeddings.append(encoder(inputs).double().cpu().numpy())
             targets.append(labels.numpy())
             advance(len(labels))
-    features, answers = np.concatenate(embeddings), np.concatenate(targets)
-    if len(absent := np.setdiff1d(np.arange(max(answers.max() + 1, classes, 2)), answers)):
+    features, all_labels = np.concatenate(embeddings), np.concatenate(targets)
+    if len(absent := np.setdiff1d(np.arange(max(all_labels.max() + 1, classes, 2)), all_labels)):
         raise RobustlensError(
             f"A probe needs training images of every class, and label {absent[0]} has none. Add "
             "some, or number the classes from 0 without a gap."
         )
     scaler = StandardScaler().fit(features)
-    fit = LogisticRegression(max_iter=MOST_ITERATIONS).fit(scaler.transform(features), answers)
+    fit = LogisticRegression(max_iter=MOST_ITERATIONS).fit(scaler.transform(features), all_labels)
     weight = fit.coef_ / scaler.scale_
     rows = np.c_[weight, fit.intercept_ - weight @ scaler.mean_]
-    rows = np.r_[-rows, rows] / 2 if len(rows) == 1 else rows  # Two classes get one logit.
+    rows = np.r_[-rows, rows] / 2 if len(rows) == 1 else rows  # A binary fit has one logit.
     return {"weight": torch.tensor(rows[:, :-1]).float(), "bias": torch.tensor(rows[:, -1]).float()}

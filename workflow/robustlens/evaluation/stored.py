@@ -1,4 +1,4 @@
-"""The images that an evaluation's network saw, read back from the disk."""
+"""Reads back from the disk the images that an evaluation's network saw."""
 
 from pathlib import Path
 
@@ -13,7 +13,10 @@ from robustlens.storage import open_hdf5, snapshot_group
 def clean_and_attacked(
     evaluation: Path, dataset: Path, rows: slice = slice(None)
 ) -> tuple[Tensor, Tensor]:
-    """Float (N, 3, H, W) both. Without an attack they are the same."""
+    """Return an evaluation's clean and attacked images, both as floats (N, 3, H, W).
+
+    If the evaluation had no attack, both are the clean images.
+    """
     with open_hdf5(evaluation) as file, open_hdf5(dataset) as source:
         clean = to_float_images(
             torch.from_numpy(read_rows(source["test/pixels"], file["ids"][rows]))

@@ -1,4 +1,4 @@
-"""The `attack` that a loss is handed: the training's own attack, on the network as it is now."""
+"""Provides the `attack` argument of a loss, which attacks the network that is being trained."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
@@ -20,14 +20,19 @@ Search = Callable[[], Tensor]
 
 @dataclass(frozen=True)
 class TrainingAttack:
-    """A loss calls it with images and labels, and with any settings to change for that call."""
+    """A `TrainingAttack` makes adversarial images against the network's current weights.
+
+    A loss calls it with images and labels, and with any settings to change for that call.
+    `more_methods` are the further attacks of a loss that trains against several threat models.
+    """
 
     method: Attack
     forward: Forward
     generator: Generator
     objective: Objective
-    smoothing: float  # by which the labels were smoothed
-    run: Callable[[Search], Tensor]  # AWP takes a loss twice, and must get the same images again.
+    smoothing: float  # the label smoothing that was applied to the batch's labels
+    # Every search goes through `run`. AWP computes a loss twice, and reuses the first images.
+    run: Callable[[Search], Tensor]
     more_methods: Sequence[Attack] = ()
 
     def __post_init__(self) -> None:
@@ -38,23 +43,27 @@ class TrainingAttack:
         method = _changed(self.method, settings) if settings else self.method
         labels = self.unsmoothed(labels)
         if labels.ndim == 2 and not method.climbs_cross_entropy:
-            labels = labels.argmax(1)  # Other attacks know only one true class.
+            labels = labels.argmax(1)  # Such an attack takes class indices, not probabilities.
         network = self.forward.network
         return self.search(lambda: method.perturb(network, images, labels, self.generator))
 
     def unsmoothed(self, labels: Tensor) -> Tensor:
-        """Smoothing belongs to the loss that is minimised, so an attack gets the labels without."""
+        """Return the labels with their label smoothing undone.
+
+        Smoothing belongs to the loss that is minimised, so an attack gets unsmoothed labels.
+        """
         if not (self.smoothing and labels.ndim == 2):
             return labels
         return ((labels - self.smoothing / labels.shape[1]) / (1 - self.smoothing)).clamp(0, 1)
 
     def search(self, find: Search) -> Tensor:
-        """Run `find`, for a loss that looks for its adversarial images itself."""
+        """Run `find`, a loss's own search for adversarial images, and return those images."""
         with self.searching():
             return self.run(find)
 
     @contextmanager
     def searching(self) -> Iterator[None]:
+        """Hold the weights constant, and put the network in the mode in which it is attacked."""
         network = self.forward.network
         with constant_weights(network), self.forward.giving_logits(), ExitStack() as mode:
             if self.objective.evaluation_mode:
@@ -73,13 +82,17 @@ class TrainingAttack:
 
     @property
     def each(self) -> list["TrainingAttack"]:
-        """One attack for each threat."""
+        """Return a separate attack for each threat model."""
         methods = self.method, *self.more_methods
         return [replace(self, method=method, more_methods=()) for method in methods]
 
 
 def _changed(method: Attack, settings: Mapping[str, Any]) -> Attack:
-    """A step that is not given keeps the share of the budget that all steps add up to."""
+    """Return a copy of an attack with some of its settings changed.
+
+    Unless `step_size` is among the changes, it is rescaled so that steps x step_size / eps stays
+    the same. That applies only to an attack whose default step size depends on its other settings.
+    """
     if isinstance(method, FunctionAttack):
         return replace(method, arguments={**method.arguments, **settings})
     changes: dict[str, Any] = {
@@ -101,7 +114,7 @@ def _changed(method: Attack, settings: Mapping[str, Any]) -> Attack:
 
 
 def _check_runs_once(method: Attack) -> None:
-    """Training calls an attack's bare `perturb`, which would ignore these settings in silence."""
+    """Refuse the settings that would be silently ignored, since training calls only `perturb`."""
     ignored = (
         {"restarts", "targets", "draws", "objective"} if method.climbs_cross_entropy else set()
     )

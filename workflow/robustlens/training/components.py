@@ -1,4 +1,4 @@
-"""Finds the code that a training runs, which is part of its model's name."""
+"""Finds the code that a training runs. A key for that code is part of the model's name."""
 
 import json
 from dataclasses import replace
@@ -13,6 +13,7 @@ from robustlens.training.declarations import LOSSES, OPTIMISERS, SCHEDULES, TRAI
 
 
 def training_components(model: Model) -> list[Component]:
+    """Return the trainer, architecture, loss, schedule, optimiser and attacks of a training."""
     objective = model.objective
     attacks = [ATTACKS.find(attack.name).in_training for attack in objective.attacks]
     family = [] if model.arch == OWN else [family_of(model.arch)]
@@ -21,16 +22,21 @@ def training_components(model: Model) -> list[Component]:
 
 
 def users_code_in(model: Model) -> list[UsersCode]:
+    """Return the plug-ins and the network factory that a training uses, with their arguments."""
     objective, start = model.objective, model.start
     return [
         *LOSSES[objective.name].as_used(json.loads(objective.settings)),
         *SCHEDULES[model.recipe.schedule].as_used({}),
-        *(code for one in objective.attacks for code in ATTACKS[one.name].as_used(one.settings)),
+        *(
+            code
+            for attack in objective.attacks
+            for code in ATTACKS[attack.name].as_used(attack.settings)
+        ),
         *([UsersCode(start.factory, start.arguments)] if start and start.factory else []),
     ]
 
 
 def with_current_code(model: Model) -> Model:
-    """The model that today's code, and the files that it reads, would train by this spec."""
+    """Return the spec with a name that reflects the current code and the files that it reads."""
     model = replace(model, code=changes(training_components(model)))
     return named_by_inputs(model, plugins) if (plugins := users_code_in(model)) else model

@@ -11,19 +11,22 @@ from robustlens.specs import Objective
 
 @dataclass(frozen=True)
 class LossKind(Component):
-    """`code` is a function `(network, images, labels, attack, **settings)`, as in losses.py."""
+    """A `LossKind` declares a training loss, with its cost and what it needs from the trainer.
+
+    `code` is a function `(network, images, labels, attack, **settings)`, as in losses.py.
+    """
 
     attacked: bool = True  # whether it calls `attack`
-    views: int = 2  # the cost: how many forms of each image pass through the network
+    views: int = 2  # the cost: how many versions of each image pass through the network
     replayable: bool = False  # whether it never waits for the device, as a CUDA graph requires
     searches_ball: bool = False  # whether it searches the l-inf or l2 ball itself
-    attack_mode: str = "train"  # the network's while it is attacked, in its authors' code
+    attack_mode: str = "train"  # the network's mode during the attack, in the authors' code
     joint: bool = False  # whether it takes several attacks
-    attack_steps: int | None = None  # the cost, if it does not take the attack's own
-    weight_perturbation: float = 0.0  # the default of that key
+    attack_steps: int | None = None  # the cost: its own number of steps, if not the attack's
+    weight_perturbation: float = 0.0  # the default of the config key of this name
 
     def passes_held(self, objective: Objective) -> int:
-        """How many forward passes of a batch wait for one backward pass."""
+        """Return how many forward passes of a batch are in memory before the backward pass."""
         return self.views + bool(objective.clean_weight) + len(objective.more_attacks)
 
 
@@ -158,7 +161,7 @@ OPTIMISERS = Registry(
     },
 )
 
-# Its revision is `specs.TRAINING_REVISION`, which every model's spec holds.
+# The trainer's revision is `specs.TRAINING_REVISION`, which every model's spec holds.
 TRAINER = Component(
     "Trainer", "robustlens.training.run.loop:train", kind="stage", name="train_model"
 )

@@ -1,4 +1,4 @@
-"""Training losses. Each returns its loss, and the logits whose accuracy is worth logging.
+"""Defines the training losses. Each returns its value and the logits whose accuracy is logged.
 
 Labels are class indices, or probabilities (N, classes) where they are smoothed or mixed.
 """
@@ -27,13 +27,17 @@ Scored = tuple[Tensor, Tensor]  # a loss, and logits
 
 
 def standard(network: nn.Module, images: Tensor, labels: Tensor, attack: None) -> Scored:
+    """Return the cross-entropy of the clean images."""
     return _cross_entropy(network, images, labels)
 
 
 def pgd(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, clean_weight: float
 ) -> Scored:
-    """Madry et al. 2018, mixed with the clean loss."""
+    """Return the cross-entropy of the attacked images (Madry et al. 2018).
+
+    The clean images' cross-entropy is mixed in, and makes up `clean_weight` of the result.
+    """
     loss, logits = _cross_entropy(network, attack(images, labels), labels)
     if clean_weight:
         clean_loss, _ = _cross_entropy(network, images, labels)
@@ -49,7 +53,10 @@ def trades(
     divergence_weight: float,
     start: str,
 ) -> Scored:
-    """Zhang et al. 2019: CE(clean) + beta KL(clean || adversarial), attacking the KL term."""
+    """Return the TRADES loss, CE(clean) + beta KL(clean || adversarial) (Zhang et al. 2019).
+
+    The attack maximises the KL term, and beta is `divergence_weight`.
+    """
 
     def find() -> Tensor:
         clean = network(images)
@@ -70,10 +77,15 @@ def mart(
     attack: TrainingAttack,
     divergence_weight: float,
 ) -> Scored:
-    """Wang et al. 2020: a boosted CE, and a KL that weighs most where the clean image fails."""
-    true = attack.unsmoothed(labels)
+    """Return the MART loss, a boosted cross-entropy plus a weighted KL term (Wang et al. 2020).
+
+    The KL term weighs most where the clean image gives its true class a low probability.
+    """
+    true_labels = attack.unsmoothed(labels)
     adversarial = attack.search(
-        lambda: _ascend(attack, images, lambda moved: F.cross_entropy(network(moved), true), "near")
+        lambda: _ascend(
+            attack, images, lambda moved: F.cross_entropy(network(moved), true_labels), "near"
+        )
     )
     return _mart_loss(network, images, adversarial, labels, divergence_weight)
 
@@ -85,7 +97,7 @@ def kim_trades(
     attack: TrainingAttack,
     divergence_weight: float,
 ) -> Scored:
-    """What the code of Kim et al. 2021 calls TRADES: PGD training plus a KL term."""
+    """Return the PGD loss plus a KL term, which the code of Kim et al. 2021 calls TRADES."""
     loss, logits = _cross_entropy(network, attack(images, labels), labels)
     return loss + divergence_weight * _divergences(network(images), logits).mean(), logits
 
@@ -97,16 +109,17 @@ def kim_mart(
     attack: TrainingAttack,
     divergence_weight: float,
 ) -> Scored:
-    """MART as Kim et al. 2021 run it, with an attack that starts anywhere within the budget."""
+    """Return the MART loss as in Kim et al. 2021, whose attack starts anywhere in the budget."""
     return _mart_loss(network, images, attack(images, labels), labels, divergence_weight)
 
 
 def fgsm_random_start(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, clamp_start: bool
 ) -> Scored:
-    """Wong et al. 2020: one step, by default of 1.25 eps, from anywhere within the budget.
+    """Return the cross-entropy after one FGSM step from a random start (Wong et al. 2020).
 
-    Their code clamps that start to a valid image for CIFAR-10, and does not for MNIST.
+    The start is anywhere within the budget, and the step is 1.25 eps by default. The authors' code
+    clamps the start to a valid image (`clamp_start`) for CIFAR-10, and does not for MNIST.
     """
     method, norm = _norm_ball(attack)
     eps, step = method.eps, method.step_size or FAST_STEP * method.eps
@@ -125,7 +138,10 @@ def fgsm_random_start(
 def noise_fgsm(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack, noise: float
 ) -> Scored:
-    """De Jorge et al. 2022: noise within `noise` times eps, one step, and no projection."""
+    """Return the cross-entropy after random noise and one FGSM step (de Jorge et al. 2022).
+
+    The noise is within `noise` times eps, and the result is not projected back into the budget.
+    """
     method, norm = _norm_ball(attack)
 
     def find() -> Tensor:
@@ -137,7 +153,10 @@ def noise_fgsm(
 
 
 def apgd(network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack) -> Scored:
-    """Singh et al. 2023: the iterate of highest loss, in an APGD run from the clean image."""
+    """Return the cross-entropy at the highest-loss iterate of an APGD run (Singh et al. 2023).
+
+    The run starts from the clean image.
+    """
     method, norm = _norm_ball(attack)
 
     def find() -> Tensor:
@@ -150,21 +169,21 @@ def apgd(network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAtt
 def joint_mean(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
 ) -> Scored:
-    """Tramèr and Boneh 2019: the mean of the losses under each threat."""
-    attacked = [one(images, labels) for one in attack.each]
-    losses, logits = zip(*(_cross_entropy(network, one, labels) for one in attacked), strict=True)
+    """Return the mean of the losses under each threat model (Tramèr and Boneh 2019)."""
+    attacked = [threat(images, labels) for threat in attack.each]
+    losses, logits = zip(*(_cross_entropy(network, view, labels) for view in attacked), strict=True)
     return torch.stack(losses).mean(), logits[0]
 
 
 def joint_worst(
     network: nn.Module, images: Tensor, labels: Tensor, attack: TrainingAttack
 ) -> Scored:
-    """Their other form: each image under the threat that raises its loss most."""
-    attacked = torch.stack([one(images, labels) for one in attack.each])
+    """Return the loss with each image under its worst threat model (Tramèr and Boneh 2019)."""
+    attacked = torch.stack([threat(images, labels) for threat in attack.each])
 
     @torch.no_grad()
     def find() -> Tensor:
-        losses = [F.cross_entropy(network(one), labels, reduction="none") for one in attacked]
+        losses = [F.cross_entropy(network(view), labels, reduction="none") for view in attacked]
         rows = torch.arange(len(images), device=images.device)
         return attacked[torch.stack(losses).argmax(0), rows]
 
@@ -179,14 +198,21 @@ def gaussian(
     sigma: float,
     generator: Generator,
 ) -> Scored:
-    """Cohen et al. 2019: fresh noise of deviation `sigma`, which is not clipped to [0, 1]."""
+    """Return the cross-entropy under fresh Gaussian noise (Cohen et al. 2019).
+
+    The noise has the standard deviation `sigma`, and the noisy images are not clipped to [0, 1].
+    """
     return _cross_entropy(network, images + sigma * normal(images.shape, images, generator), labels)
 
 
 def augmix_consistency(
     network: nn.Module, images: Tensor, labels: Tensor, attack: None, divergence_weight: float
 ) -> Scored:
-    """Hendrycks et al. 2020: CE(clean) + lambda times the Jensen-Shannon divergence of 3 views."""
+    """Return CE(clean) + lambda times a Jensen-Shannon divergence (Hendrycks et al. 2020).
+
+    The divergence is among the outputs for the clean image and for two AugMix views of it, and
+    lambda is `divergence_weight`.
+    """
     views = network(torch.cat([images, augmix(images), augmix(images)])).chunk(3)
     mixture = torch.stack([view.log_softmax(1) for view in views]).logsumexp(0)
     jensen_shannon = torch.stack([_divergences(view, mixture) for view in views]).mean()
@@ -204,16 +230,16 @@ def _mart_loss(
     clean_logits = network(images)
     loss, logits = _cross_entropy(network, adversarial, labels)
     classes = (labels.argmax(1) if labels.ndim == 2 else labels)[:, None]
-    rival = logits.softmax(1).scatter(1, classes, 0).amax(1)
-    doubt = 1 - clean_logits.softmax(1).gather(1, classes)[:, 0]
-    divergence = (doubt * _divergences(clean_logits, logits)).mean()
-    return loss - (1.0001 - rival).log().mean() + weight * divergence, logits
+    top_wrong = logits.softmax(1).scatter(1, classes, 0).amax(1)
+    clean_error = 1 - clean_logits.softmax(1).gather(1, classes)[:, 0]
+    divergence = (clean_error * _divergences(clean_logits, logits)).mean()
+    return loss - (1.0001 - top_wrong).log().mean() + weight * divergence, logits
 
 
 def _ascend(
     attack: TrainingAttack, images: Tensor, loss: Callable[[Tensor], Tensor], start: str
 ) -> Tensor:
-    """Take the attack's steps up `loss`, from "near" the images or "anywhere" in the budget."""
+    """Maximise `loss` by the attack's steps, from "near" the images or "anywhere" in the budget."""
     method, _ = _norm_ball(attack)
     if start == "anywhere":
         return ascend(method.search(images, attack.generator), loss, method.steps)
@@ -222,13 +248,14 @@ def _ascend(
 
 
 def _norm_ball(attack: TrainingAttack) -> tuple[Linf | L2, Norm]:
+    """Return the l-inf or l2 attack with its norm, and refuse any other threat model."""
     if not isinstance(method := attack.method, Linf | L2):
         raise RobustlensError("This loss is defined for the threats linf and l2. Use one of them.")
     return method, NORMS["l2" if isinstance(method, L2) else "linf"]
 
 
 def _noise(attack: TrainingAttack, images: Tensor, radius: float) -> Tensor:
-    """Uniform in an l-inf ball; or, under l2, of any direction and of a uniform length."""
+    """Draw noise uniformly from an l-inf ball or, under l2, with uniform direction and length."""
     if isinstance(attack.method, Linf):
         return uniform(images.shape, images, attack.generator, -radius, radius)
     lengths = uniform((len(images), 1, 1, 1), images, attack.generator, 0, radius)
@@ -236,13 +263,13 @@ def _noise(attack: TrainingAttack, images: Tensor, radius: float) -> Tensor:
 
 
 def _gradients(network: nn.Module, images: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Each image's cross-entropy, and its gradient."""
+    """Return each image's cross-entropy, and its gradient with respect to the image."""
     variable = images.detach().requires_grad_()
     losses = F.cross_entropy(network(variable), labels, reduction="none")
     return losses.detach(), torch.autograd.grad(losses.sum(), variable)[0]
 
 
 def _divergences(logits: Tensor, other_logits: Tensor) -> Tensor:
-    """Each image's KL(softmax(logits) || softmax(other_logits))."""
-    ours, theirs = logits.log_softmax(1), other_logits.log_softmax(1)
-    return F.kl_div(theirs, ours, reduction="none", log_target=True).sum(1)
+    """Return each image's KL(softmax(logits) || softmax(other_logits))."""
+    log_p, log_q = logits.log_softmax(1), other_logits.log_softmax(1)
+    return F.kl_div(log_q, log_p, reduction="none", log_target=True).sum(1)

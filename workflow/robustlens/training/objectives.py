@@ -1,4 +1,4 @@
-"""A spec's objective as one function of a batch: its loss, with its attacks and settings."""
+"""Turns a spec's objective (a loss, its attacks and its settings) into a function of a batch."""
 
 import json
 import re
@@ -29,26 +29,28 @@ OWN_COLUMNS = re.compile(
 
 @dataclass(frozen=True)
 class Parts:
-    """A training's loss, attacks and schedule. The library may be handed them as objects."""
+    """Holds a training's loss, attacks and schedule, which a library call may pass as objects."""
 
     loss: LossKind
     attacks: Sequence[Attack] = field(default_factory=tuple)
     schedule: Component = SCHEDULES["constant"]
-    given_attack: Attack | None = None  # one that was passed as an object
+    given_attack: Attack | None = None  # the attack, if the user passed it as an object
 
     @classmethod
     def of(cls, spec: Model) -> "Parts":
+        """Return the loss, attacks and schedule that `spec` names."""
         loss, schedule = LOSSES.find(spec.objective.name), SCHEDULES.find(spec.recipe.schedule)
         return cls(loss, attacks_of(spec.objective), schedule)
 
 
 def attacks_of(objective: Objective) -> list[Attack]:
+    """Build the attacks that `objective` names."""
     return [ATTACKS.find(attack.name).build(attack.settings) for attack in objective.attacks]
 
 
 @dataclass(frozen=True)
 class LossTerms:
-    """What a loss returned. `terms` are further numbers to log, each a mean over the batch."""
+    """Holds what a loss returned. `terms` are further numbers to log, each a batch's mean."""
 
     loss: Tensor
     logits: Tensor | None = None
@@ -56,10 +58,11 @@ class LossTerms:
 
 
 class BatchLoss:
-    """A loss, ready to be called on a batch. `code` is its function, or the instance of its class.
+    """A `BatchLoss` is a loss with its network, attack and settings, ready to take a batch.
 
-    The trainer keeps `epoch` (from 1) and `progress` (from 0 to 1) up to date. `smoothing` is what
-    the batch's labels were smoothed by.
+    `code` is the loss's function, or the instance of its class. The trainer keeps `epoch` (from 1)
+    and `progress` (from 0 to 1) up to date. `smoothing` is the label smoothing that was applied to
+    the batch's labels.
     """
 
     def __init__(
@@ -73,7 +76,8 @@ class BatchLoss:
         parts = parts or Parts(LOSSES.find(objective.name), attacks_of(objective))
         self._kind, self._forward, self._generator = parts.loss, forward, generator
         self.epoch, self.progress = 1, 0.0
-        self._runs: list[Callable[[Search], Tensor]] = [lambda find: find()]  # The last one holds.
+        # This is a stack of the ways to run a search, and its last entry is the one in use.
+        self._runs: list[Callable[[Search], Tensor]] = [lambda find: find()]
         self._attack, self._eps_warm_up = None, objective.eps_warm_up
         if parts.attacks:
             runs, (first, *others) = self._runs, parts.attacks
@@ -86,7 +90,7 @@ class BatchLoss:
         self.asks_for = {key for key in offered if takes(call, key) and key not in self._keywords}
         keywords = self._keywords | dict.fromkeys(self.asks_for)
         check_call(call, self._kind.name, "network images labels attack", keywords)
-        # A graph would replay the first value of `progress` or `epoch` for ever.
+        # A CUDA graph would replay the first value of `progress` or `epoch` for ever.
         self.replayable = (
             (self._kind.replayable or getattr(self.code, "replayable", False))
             and not (objective.weight_perturbation or objective.eps_warm_up)
@@ -96,32 +100,34 @@ class BatchLoss:
 
     @property
     def module(self) -> nn.Module:
-        """The loss's parameters and buffers. A function has none."""
+        """Return the module with the loss's parameters and buffers. A function's is empty."""
         return self.code if isinstance(self.code, nn.Module) else nn.Module()
 
     def __call__(self, batch: Batch) -> LossTerms:
-        known = {"generator": self._generator, "progress": self.progress, "epoch": self.epoch}
-        known["indices"] = batch.indices
-        keywords = self._keywords | {key: known[key] for key in self.asks_for}
+        available = {"generator": self._generator, "progress": self.progress, "epoch": self.epoch}
+        available["indices"] = batch.indices
+        keywords = self._keywords | {key: available[key] for key in self.asks_for}
         # A user's loss gets what a plain loop would: contiguous images, and the network's outputs.
-        is_users = self._kind.is_plugin
-        images = batch.images.contiguous() if is_users else batch.images
+        is_plugin = self._kind.is_plugin
+        images = batch.images.contiguous() if is_plugin else batch.images
         attack = self._attack
         if attack and self.progress < self._eps_warm_up:
             attack = attack.at_share_of_budget(self.progress / self._eps_warm_up)
-        with self._forward.running(), nullcontext() if is_users else self._forward.giving_logits():
+        with self._forward.running(), nullcontext() if is_plugin else self._forward.giving_logits():
             network = self._forward.network
-            return self._scores(self.code(network, images, batch.labels, attack, **keywords))
+            return self._loss_terms(self.code(network, images, batch.labels, attack, **keywords))
 
     @contextmanager
     def searching_with(self, run: Callable[[Search], Tensor]) -> Iterator[None]:
+        """Within this context, hand every search for adversarial images to `run`."""
         self._runs.append(run)
         try:
             yield
         finally:
             self._runs.pop()
 
-    def _scores(self, returned: Any) -> LossTerms:
+    def _loss_terms(self, returned: Any) -> LossTerms:
+        """Check and unpack a loss's result: a tensor, a pair of loss and logits, or a dict."""
         loss, logits, terms = returned, None, {}
         if isinstance(returned, Mapping):
             terms = dict(returned)
@@ -138,6 +144,7 @@ class BatchLoss:
         return LossTerms(loss.reshape(()), logits, means)
 
     def _mean_of(self, name: Any, term: Any) -> Tensor | float:
+        """Check the name and type of a term that a loss logs, and return the term's mean."""
         is_plain_name = isinstance(name, str) and re.fullmatch(r"\w[\w ./-]*", name)
         if not is_plain_name or OWN_COLUMNS.fullmatch(name):
             raise RobustlensError(
@@ -153,7 +160,10 @@ class BatchLoss:
 
 
 def _built(kind: LossKind, objective: Objective) -> tuple[Any, dict[str, Any]]:
-    """Return what to call, and its keywords. A class takes them when it is built instead."""
+    """Return the loss's callable, and the keywords to call it with.
+
+    A loss that is a class takes its keywords when it is built, so none are returned for it.
+    """
     stored = {key: getattr(objective, key, None) for key in kind.settings}
     code, keywords = (
         kind.load(),

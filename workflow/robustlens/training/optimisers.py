@@ -1,4 +1,7 @@
-"""Updates of the weights. Their state and their rate are tensors that stay in place."""
+"""Defines the optimisers and the moving average of the weights.
+
+Their state, and SGD's learning rate, are tensors that are updated in place.
+"""
 
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -11,18 +14,24 @@ from robustlens.specs import Recipe
 
 
 class Optimiser(Protocol):
-    """One is built from the weights by name, the recipe, and the names that are not decayed."""
+    """An `Optimiser` updates the weights from their gradients.
+
+    It is built from the weights by name, the recipe, and the names of the weights that are exempt
+    from weight decay. `replayable` says whether a CUDA graph can replay its step.
+    """
 
     replayable: ClassVar[bool]
     state: dict[str, Tensor]
 
-    def follow_schedule(self, share: float) -> None: ...
+    def follow_schedule(self, share: float) -> None:
+        """Set the learning rate to `share` of the recipe's rate."""
 
-    def step(self, gradients: Mapping[str, Tensor]) -> None: ...
+    def step(self, gradients: Mapping[str, Tensor]) -> None:
+        """Update the weights that `gradients` names, and leave the others as they are."""
 
 
 class Sgd:
-    """torch.optim.SGD's update, in a form that a CUDA graph can replay at another rate."""
+    """Makes torch.optim.SGD's update, in a way that a CUDA graph can replay at another rate."""
 
     replayable: ClassVar[bool] = True
 
@@ -31,7 +40,9 @@ class Sgd:
     ) -> None:
         self._weights, self._recipe, self._undecayed = weights, recipe, undecayed
         self._rate, self._momentum = torch.zeros(2, device=next(iter(weights.values())).device)
-        self.state = {f"momentum/{name}": torch.zeros_like(one) for name, one in weights.items()}
+        self.state = {
+            f"momentum/{name}": torch.zeros_like(weight) for name, weight in weights.items()
+        }
 
     def follow_schedule(self, share: float) -> None:
         recipe = self._recipe
@@ -72,7 +83,10 @@ class Sgd:
 
 
 class Adam:
-    """torch's own, with `momentum` as its first beta. Its state is made at once, to resume."""
+    """Wraps torch's Adam, with the recipe's `momentum` as the first beta.
+
+    The state is allocated before the first step, so that a resumed run can copy into it.
+    """
 
     replayable: ClassVar[bool] = False
     algorithm: ClassVar[type[torch.optim.Adam]] = torch.optim.Adam
@@ -82,10 +96,10 @@ class Adam:
     ) -> None:
         self._weights, self._peak = weights, recipe.learning_rate
         decayed = [weight for name, weight in weights.items() if name not in undecayed]
-        others = [weight for name, weight in weights.items() if name in undecayed]
+        exempt = [weight for name, weight in weights.items() if name in undecayed]
         groups: list[dict[str, Any]] = [
             {"params": decayed},
-            {"params": others, "weight_decay": 0.0},
+            {"params": exempt, "weight_decay": 0.0},
         ]
         self._adam = self.algorithm(
             groups,
@@ -95,8 +109,8 @@ class Adam:
         self.state: dict[str, Tensor] = {}
         for name, weight in weights.items():
             moments = {key: torch.zeros_like(weight) for key in ("exp_avg", "exp_avg_sq")}
-            self._adam.state[weight] = own = moments | {"step": torch.zeros(())}
-            self.state |= {f"{key}/{name}": tensor for key, tensor in own.items()}
+            self._adam.state[weight] = weight_state = moments | {"step": torch.zeros(())}
+            self.state |= {f"{key}/{name}": tensor for key, tensor in weight_state.items()}
 
     def follow_schedule(self, share: float) -> None:
         for group in self._adam.param_groups:
@@ -110,7 +124,7 @@ class Adam:
 
 
 class AdamW(Adam):
-    """Adam with its weight decay apart from the gradient (Loshchilov and Hutter 2019)."""
+    """Wraps torch's AdamW, which decouples the weight decay (Loshchilov and Hutter 2019)."""
 
     algorithm = torch.optim.AdamW
 
@@ -130,7 +144,7 @@ def undecayed_in(network: nn.Module, kind: str) -> set[str]:
 
 
 class WeightAverage:
-    """A moving average of the network's weights. With a `decay` of 0 it keeps nothing."""
+    """Keeps a moving average of the network's weights. With a `decay` of 0 it keeps nothing."""
 
     def __init__(self, network: nn.Module, decay: float) -> None:
         self._decay, self._weights = decay, dict(network.named_parameters()) if decay else {}
@@ -139,14 +153,20 @@ class WeightAverage:
 
     @torch.no_grad()
     def update(self, step: int) -> None:
-        """The decay starts low, so that the untrained weights are soon forgotten."""
+        """Move the average towards the current weights.
+
+        The decay starts low, so that the untrained weights are soon forgotten.
+        """
         if self._average:
             decay = min(self._decay, (1 + step) / (10 + step))
             torch._foreach_lerp_([*self._average.values()], [*self._weights.values()], 1 - decay)
 
     @contextmanager
     def in_place(self) -> Iterator[None]:
-        """Inside, the network has the averaged weights. Batch norms keep their live statistics."""
+        """Give the network the averaged weights within this context.
+
+        Batch norms keep their current running statistics.
+        """
         self._swap()
         try:
             yield

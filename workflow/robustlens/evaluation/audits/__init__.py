@@ -1,1 +1,1 @@
-"""The parts of an audit, which finds a model's worst case over many attacks."""
+"""Audits a model, which means finding each image's worst case over many attacks."""

@@ -1,4 +1,4 @@
-"""A model's answers under common corruptions."""
+"""Tests a model's predictions under common corruptions."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,10 @@ from robustlens.runtime.reading.inputs import check_takes
 def corrupted_answers(
     model: nn.Module, images: CorruptedImages, advance: Callable[[int], object]
 ) -> NDArray[np.bool_]:
-    """Whether each is right, as (corruptions, severities, N). `advance` is told of each cell."""
+    """Return whether each image is classified correctly, as (corruptions, severities, N).
+
+    `advance` is called with the number of images after each pair of corruption and severity.
+    """
     cells: list[NDArray[np.bool_]] = []
     for pixels, labels in images.cells():
         source = ImageSource(LabelledImages(pixels, torch.from_numpy(labels), ()))

@@ -1,4 +1,4 @@
-"""Whether a model's gradient can be trusted, and which other gradients it has to offer."""
+"""Tests whether a model's gradient can be trusted, and finds other gradients to attack with."""
 
 from contextlib import suppress
 from dataclasses import astuple
@@ -21,78 +21,97 @@ from robustlens.runtime.modes import private_random_state
 from robustlens.runtime.reading.checks import check_answers_alone, is_random
 from robustlens.runtime.reading.classifier import Task
 
-DETOURS = (False, False), (False, True), (True, False), (True, True)  # the boldest last
-COMPARED = 8  # images, on which two gradients are held against each other
-COMPARED_DRAWS = 8  # of a random model
-SAME = 0.98  # the cosine above which they are one
+# A detour is a way round gradient masking: the arguments (skips_preprocessing,
+# skips_postprocessing) of `Unmasked`. The detour that skips the most comes last.
+DETOURS = (False, False), (False, True), (True, False), (True, True)
+COMPARED = 8  # the number of images on which two gradients are compared
+COMPARED_DRAWS = 8  # of a randomised model, averaged for each gradient
+SAME = 0.98  # the cosine similarity above which two gradients count as the same
 
 
 @torch.no_grad()
 def diagnose(model: nn.Module, task: Task, norm: str, eps: float) -> Diagnosis:
-    """Inside `classifying`."""
+    """Detect randomness and gradient masking. Call this within `classifying()`."""
     images = task.images[:MOST]
     check_answers_alone(model, images)
     logits, random = model(images.clone()), is_random(model, images)
-    answers, faults = logits.argmax(1), []
+    predictions, faults = logits.argmax(1), []
     if differentiable := has_gradient(model, images):
         ball, radius = (norm, eps) if norm in NORMS else ("linf", CUSTOMARY_BUDGETS["linf"])
         nearby = NORMS[ball].random_point(images, radius, Generator().manual_seed(0))
-        faults = gradient_faults(model, images, nearby, answers, logits, random)
-    detours = [] if is_plain(model) and not faults else _detours(model, images, answers, random)
+        faults = gradient_faults(model, images, nearby, predictions, logits, random)
+    detours = [] if is_plain(model) and not faults else _detours(model, images, predictions, random)
     return Diagnosis(random, task.is_squashed, differentiable, list(map(astuple, faults)), detours)
 
 
 def _detours(
-    model: nn.Module, images: Tensor, answers: Tensor, is_random: bool
+    model: nn.Module, images: Tensor, predictions: Tensor, is_random: bool
 ) -> list[tuple[bool, bool]]:
-    """In a single draw, a random step may do nothing, and then no detour round it would show."""
+    """Return the detours that give a new gradient.
+
+    A gradient is new if it is not zero, and differs from the model's own and from those of earlier
+    detours.
+
+    A randomised model's gradients are averaged over several draws. In a single draw, a random
+    operation may do nothing, and a detour round it would then make no difference.
+    """
     draws = COMPARED_DRAWS if is_random else 1
-    images, answers = images[:COMPARED], answers[:COMPARED]
-    known, detours = [torch.zeros_like(images).flatten(1)], []
+    images, predictions = images[:COMPARED], predictions[:COMPARED]
+    gradients, detours = [torch.zeros_like(images).flatten(1)], []
     for detour in (None, *DETOURS):
-        # A model may fail on a detour in any way. Each gets the same draws, if the model is random.
+        # A model may fail on a detour in any way. Every detour gets the same random draws.
         with suppress(Exception), private_random_state(images.device):
             network = Unmasked(model, *detour) if detour else model
             gradient = direction(
-                Victim(network, draws=draws).slopes(images, lead, answers)[2]
+                Victim(network, draws=draws).slopes(images, lead, predictions)[2]
             ).flatten(1)
-            if not any(_are_alike(gradient, one) for one in known):
-                known.append(gradient)
+            if not any(_are_alike(gradient, earlier) for earlier in gradients):
+                gradients.append(gradient)
                 detours += [detour] if detour else []
     return detours
 
 
 def _are_alike(first: Tensor, second: Tensor) -> bool:
+    """Return whether two gradients point the same way, or are both zero, for every image."""
     are_zero = ~(first.any(1) | second.any(1))
     return bool(((F.cosine_similarity(first, second) > SAME) | are_zero).all())
 
 
 class Victims:
-    """The forms in which an audit's attacks search the model. Use it within `forms.classifying`."""
+    """Provides the versions of a model that an audit attacks: direct, and unmasked by detours.
+
+    Use it within `FastCopies.classifying()`. With `hasty`, an attack may stop on an image as soon
+    as the image is misclassified.
+    """
 
     def __init__(
         self,
-        forms: FastCopies,
+        fast_copies: FastCopies,
         images: Tensor,
         diagnosis: Diagnosis,
         draws: int,
         hasty: bool = True,
     ) -> None:
-        self._forms, self._images, self._diagnosis = forms, images, diagnosis
-        self._draws, self._hasty = draws if diagnosis.is_random else 1, hasty
-        networks = (Unmasked(forms.model, *detour) for detour in diagnosis.detours)
-        self.unmasked = [self._victim(forms.of(network)) for network in networks]
+        self._fast_copies, self._images, self._diagnosis = fast_copies, images, diagnosis
+        self._draws, self._until_fooled = draws if diagnosis.is_random else 1, hasty
+        networks = (Unmasked(fast_copies.model, *detour) for detour in diagnosis.detours)
+        self.unmasked = [self._victim(fast_copies.of(network)) for network in networks]
 
     def likeliest(self, may_round: bool = True) -> Victim | None:
-        """The one whose gradient is most likely to be of use, if any has one."""
+        """Return the victim whose gradient is most likely to be useful, or None if none has one."""
         if self._diagnosis.is_masked and self.unmasked:
             return self.unmasked[-1]
         return self.direct(may_round) if self._diagnosis.has_gradient else None
 
     def direct(self, may_round: bool = True) -> Victim:
-        if self._diagnosis.is_masked or self._diagnosis.is_random:
-            return self._victim(self._forms.of(self._forms.model))
-        return self._victim(self._forms.fastest(self._images, may_round))
+        """Return the victim with the model's own gradient.
 
-    def _victim(self, form: FastCopy) -> Victim:
-        return Victim(self._forms.model, form, self._draws, self._hasty)
+        It uses the fastest copy, which may be in bfloat16 if `may_round`. A masked or randomised
+        model is attacked as it is.
+        """
+        if self._diagnosis.is_masked or self._diagnosis.is_random:
+            return self._victim(self._fast_copies.of(self._fast_copies.model))
+        return self._victim(self._fast_copies.fastest(self._images, may_round))
+
+    def _victim(self, fast_copy: FastCopy) -> Victim:
+        return Victim(self._fast_copies.model, fast_copy, self._draws, self._until_fooled)

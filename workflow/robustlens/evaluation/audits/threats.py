@@ -1,4 +1,4 @@
-"""What an audit runs under each kind of threat, and how it measures a change against the budget."""
+"""Chooses an audit's attacks for each threat model, and measures changes against the budget."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ from robustlens.runtime.reading.checks import RANGE_TOLERANCE
 
 @dataclass(frozen=True)
 class SearchedThreat(ABC):
-    """A threat whose changes are too many to try them all."""
+    """A `SearchedThreat` is a threat model that allows too many changes to try them all."""
 
     norm: str
     eps: float
@@ -33,25 +33,31 @@ class SearchedThreat(ABC):
     @abstractmethod
     def one_step(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
-    ) -> Tensor: ...
+    ) -> Tensor:
+        """Return the images after a single gradient step, as in FGSM."""
 
     @abstractmethod
     def white_box(self, effort: Effort, is_random: bool) -> dict[str, Attack]:
-        """Return the strong attacks that follow a gradient, by the names of their rows."""
+        """Return the strong gradient attacks, by their names in the audit's table."""
 
     @abstractmethod
-    def longer(self, effort: Effort) -> Attack: ...
+    def longer(self, effort: Effort) -> Attack:
+        """Return an untargeted gradient attack with twice the effort's steps."""
 
     @abstractmethod
-    def black_box(self, queries: int) -> Attack: ...
+    def black_box(self, queries: int) -> Attack:
+        """Return an attack that needs no gradient. `queries` is the allowance of Square."""
 
     @abstractmethod
-    def random_point(self, images: Tensor, generators: BatchGenerators) -> Tensor: ...
+    def random_point(self, images: Tensor, generators: BatchGenerators) -> Tensor:
+        """Return the images with a random change that is within the budget."""
 
     @abstractmethod
-    def size_of_change(self, attacked: Tensor, images: Tensor) -> Tensor: ...
+    def size_of_change(self, attacked: Tensor, images: Tensor) -> Tensor:
+        """Return the size of each image's change, in the units of `eps`."""
 
     def check_within(self, name: str, attacked: Tensor, images: Tensor) -> None:
+        """Refuse the images of the attack `name` if any exceeds the budget beyond rounding."""
         largest = float(self.size_of_change(attacked, images).max())
         rounding = self.size_of_change(images + RANGE_TOLERANCE / 100, images).max()
         if largest > 1.0001 * self.eps + max(float(rounding), RANGE_TOLERANCE / 10):
@@ -62,7 +68,7 @@ class SearchedThreat(ABC):
 
 
 class Ball(SearchedThreat):
-    """l-inf, l2 or l1, for which AutoAttack is made."""
+    """A `Ball` is an l-inf, l2 or l1 threat model, for which AutoAttack is designed."""
 
     def pgd(self, images: Tensor, factor: int = 1) -> Attack:
         eps = factor * self.eps
@@ -102,7 +108,7 @@ class Ball(SearchedThreat):
 
 
 class FewPixels(SearchedThreat):
-    """l0 or a patch."""
+    """`FewPixels` is an l0 or patch threat model, which may change only a few pixels."""
 
     def pgd(self, images: Tensor, factor: int = 1) -> Attack:
         most = min(images.shape[2:]) if self.norm == "patch" and factor > 1 else torch.inf
@@ -120,7 +126,7 @@ class FewPixels(SearchedThreat):
         return self._attack(steps=2 * effort.steps, targets=0)
 
     def black_box(self, queries: int) -> Attack:
-        """Its authors give it twice the queries of Square."""
+        """Return Sparse-RS, whose authors give it twice the queries of Square."""
         return make("sparse-rs", norm=self.norm, eps=self.eps, queries=2 * queries)
 
     def random_point(self, images: Tensor, generators: BatchGenerators) -> Tensor:
@@ -136,20 +142,20 @@ class FewPixels(SearchedThreat):
 
 
 def searched_threat(norm: str, eps: float) -> SearchedThreat | None:
-    """Return None for the spatial threat, whose whole grid is tried."""
+    """Return the threat model of `norm`, or None for "spatial", whose whole grid is tried."""
     return None if norm == "spatial" else (Ball if norm in NORMS else FewPixels)(norm, eps)
 
 
-def further_attack(given: Any, norm: str, eps: float, **settings: Any) -> Attack:
-    """Build an attack that joins an audit. One that takes `eps` or `norm` gets the audit's."""
+def further_attack(attack: Any, norm: str, eps: float, **settings: Any) -> Attack:
+    """Build a user's attack for an audit. It gets the audit's `eps` and `norm` if it takes them."""
     if norm == "spatial":
         raise RobustlensError(
             "A spatial audit tries its whole grid, and cannot hold another attack to its budget. "
             "Leave `attacks` out."
         )
-    if isinstance(given, Attack):
-        return given
-    if not (isinstance(given, str) or callable(given)):
-        raise RobustlensError(f"{given!r} is no attack. Give a function (model, images, labels).")
-    kind, threat = ATTACKS.find(given), {"norm": norm, "eps": eps}
-    return make(given, **{key: threat[key] for key in threat if kind.takes(key)} | settings)
+    if isinstance(attack, Attack):
+        return attack
+    if not (isinstance(attack, str) or callable(attack)):
+        raise RobustlensError(f"{attack!r} is no attack. Give a function (model, images, labels).")
+    kind, threat = ATTACKS.find(attack), {"norm": norm, "eps": eps}
+    return make(attack, **{key: threat[key] for key in threat if kind.takes(key)} | settings)

@@ -1,4 +1,4 @@
-"""How well the attack on one model fools another."""
+"""Measures how well the adversarial images of one model fool another model."""
 
 from collections.abc import Iterator, Sequence
 
@@ -29,17 +29,19 @@ def transfer_batches(
     seed: int = 0,
     batch_size: int | None = None,
 ) -> Iterator[Shares]:
-    """For each pool (sources, targets, N): whether a target is right when clean and under PGD.
+    """Yield whether each target withstands each source's PGD images, as (sources, targets, N).
 
-    It is NaN where the source has no gradient, or takes other channels than the target.
+    There is one array for each pool. A target must classify both the clean and the attacked image
+    correctly. A randomised target gets the lower of its two shares of correct draws. The value is
+    NaN where the source has no gradient, or takes different channels from the target.
     """
     attack, diagnoses = make(norm, eps=eps, steps=PGD_STEPS, targets=0), {}
-    attacked, tested = (
+    source_copies, target_copies = (
         [FastCopies(model, batch_size) for model in side] for side in (sources, targets)
     )
     for pool in pools_for(sources[0], images, seed, batch_size):
         shares = np.full((len(sources), len(targets), len(pool.labels)), np.nan)
-        for row, source in enumerate(attacked):
+        for row, source in enumerate(source_copies):
             generators = pool.generators()
             with source.classifying(pool.images, pool.labels) as task:
                 for generator in generators.generators:
@@ -50,17 +52,22 @@ def transfer_batches(
                 if not (victim := victims.likeliest()):
                     continue
                 found = attack.run(victim, task.images, task.labels, generators)
-            for column, target in enumerate(tested):
+            for column, target in enumerate(target_copies):
                 shares[row, column] = _share_right(target, pool, found, generators.generators[0])
         yield shares
 
 
-def _share_right(forms: FastCopies, pool: Pool, found: Tensor, generator: Generator) -> Shares:
-    model = forms.model
-    with forms.classifying(pool.images, pool.labels) as task:
+def _share_right(
+    fast_copies: FastCopies, pool: Pool, found: Tensor, generator: Generator
+) -> Shares:
+    model = fast_copies.model
+    with fast_copies.classifying(pool.images, pool.labels) as task:
         if task.images.shape != found.shape:
             return np.full(len(pool.labels), np.nan)
         seed_global_state(generator, task.images.device)
-        judge = Victim(model, forms.of(model), DRAWS if is_random(model, task.images) else 1)
-        each = (judge.share_right(one.to(task.images), task.labels) for one in (task.images, found))
-        return torch.minimum(*each).double().cpu().numpy()
+        judge = Victim(model, fast_copies.of(model), DRAWS if is_random(model, task.images) else 1)
+        shares = (
+            judge.share_right(images.to(task.images), task.labels)
+            for images in (task.images, found)
+        )
+        return torch.minimum(*shares).double().cpu().numpy()

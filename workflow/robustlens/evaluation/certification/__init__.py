@@ -1,1 +1,1 @@
-"""Certified robustness by randomised smoothing (Cohen et al. 2019)."""
+"""Certifies robustness by randomised smoothing (Cohen et al. 2019)."""

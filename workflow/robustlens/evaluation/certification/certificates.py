@@ -1,4 +1,4 @@
-"""The votes of randomised smoothing (Cohen et al. 2019), and the radii that they certify.
+"""Holds the votes of randomised smoothing (Cohen et al. 2019), and finds the certified radii.
 
 Nothing here imports torch.
 """
@@ -20,19 +20,21 @@ COLUMNS = "labels", "guesses", "votes", "fooled_at"
 def certified_radius(votes: Any, samples: int, sigma: float, alpha: float) -> NDArray[np.float64]:
     """Return sigma times the normal quantile of the votes' one-sided Clopper-Pearson bound.
 
-    It is 0 where that bound is under a half, and the smoothed model must abstain.
+    The radius is 0 where that lower bound is under a half, since the smoothed model must abstain.
     """
-    share = beta.ppf(alpha, np.maximum(votes, 1), samples - np.asarray(votes) + 1)
-    is_certain = (share >= 0.5) & (np.asarray(votes) > 0)
-    return np.where(is_certain, sigma * norm.ppf(share), 0.0)
+    lower_bound = beta.ppf(alpha, np.maximum(votes, 1), samples - np.asarray(votes) + 1)
+    is_certified = (lower_bound >= 0.5) & (np.asarray(votes) > 0)
+    return np.where(is_certified, sigma * norm.ppf(lower_bound), 0.0)
 
 
 @dataclass(frozen=True)
 class Votes:
-    """For each image, the class that a first few noisy copies chose, and its votes among the rest.
+    """Holds the result of randomised smoothing for each image.
 
-    A wrong guess certifies nothing, so its votes are not counted. `fooled_at` is the least l2
-    radius at which an attack fooled the smoothed model: infinite if none did, and NaN if none ran.
+    `guesses` are the classes that a first few noisy copies chose, and `votes` counts the further
+    copies that agree. A wrong guess certifies nothing, so its votes are not counted. `fooled_at` is
+    the least l2 radius at which an attack fooled the smoothed model. It is infinite if no attack
+    succeeded, and NaN if no attack ran.
     """
 
     smoothing: Smoothing
@@ -43,28 +45,31 @@ class Votes:
 
     @classmethod
     def joined(cls, batches: Sequence[Self]) -> Self:
+        """Concatenate the votes of several batches."""
         columns = (np.concatenate([getattr(part, name) for part in batches]) for name in COLUMNS)
         return cls(batches[0].smoothing, *columns)
 
     @classmethod
     def read(cls, file: h5py.File) -> Self:
+        """Read the votes that `write` stored."""
         attributes = file.attrs
         sigma, alpha = float(attributes["sigma"]), float(attributes["alpha"])
         smoothing = Smoothing(sigma, int(attributes["samples"]), alpha)
         return cls(smoothing, *(file[name][:] for name in COLUMNS))
 
     def write(self, file: h5py.File) -> None:
+        """Store the votes and the smoothing settings in an open HDF5 file."""
         file.attrs.update(vars(self.smoothing))
         file.update({name: getattr(self, name) for name in COLUMNS})
 
     @property
     def radii(self) -> NDArray[np.float64]:
-        """The certified l2 radii. They are 0 where the smoothed model abstains or errs."""
+        """Return the certified l2 radii, with 0 where the smoothed model abstains or is wrong."""
         return np.where(self.guesses == self.labels, self._radius(self.votes), 0.0)
 
     @property
     def largest_radius(self) -> float:
-        """What a unanimous vote certifies. Only more samples or more noise can raise it."""
+        """Return the radius of a unanimous vote. Only more samples or more noise can raise it."""
         return float(self._radius(self.smoothing.samples))
 
     @property
@@ -77,7 +82,10 @@ class Votes:
         return [100 * float((certified > radius).mean()) for radius in radii]
 
     def attacked_accuracy(self, radii: Sequence[float]) -> list[float]:
-        """Return the percentage on which no attack within each radius fooled the smoothed model."""
+        """Return the percentage of images that withstood the attack at each radius, or NaN.
+
+        The percentages are NaN if the smoothed model was not attacked.
+        """
         shares = (100 * float((self.fooled_at > radius).mean()) for radius in radii)
         return [share if self.was_attacked else np.nan for share in shares]
 

@@ -1,1 +1,1 @@
-"""Where the images of a training step come from, and how they are augmented."""
+"""Reads the images of each training step, and augments them."""

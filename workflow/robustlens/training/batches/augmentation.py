@@ -1,4 +1,4 @@
-"""Random training views of whole batches, made on the batch's device."""
+"""Augments whole batches of training images at random, on the batch's device."""
 
 import math
 
@@ -14,7 +14,7 @@ from robustlens.specs import Recipe
 PADDING = 4  # pixels
 CROP_AREA = (0.08, 1.0)  # share of the image (Szegedy et al. 2015)
 CROP_ASPECT = 4 / 3
-AUGMIX_GROUP = 4  # images that share one draw of operations
+AUGMIX_GROUP = 4  # the number of images that share one random choice of operations
 
 
 def padded_crop(
@@ -25,9 +25,10 @@ def padded_crop(
     rows: slice = slice(None),
     padding: str = "zeros",
 ) -> Tensor:
-    """Pad pixels (N, H, W, C), crop at random and mirror half, all in one gather.
+    """Pad pixels (N, H, W, C), crop them at random and mirror half of them, in one gather.
 
-    The pixels may be only some `rows` of a batch. They then get the draws of those rows.
+    `pixels` may be only some `rows` of a batch of `batch_size`. They then get the random draws that
+    those rows would get in the whole batch.
     """
     count, height, width, _ = pixels.shape
     device = pixels.device
@@ -59,7 +60,10 @@ def resized_crop(
     batch_size: int | None = None,
     rows: slice = slice(None),
 ) -> Tensor:
-    """A crop of random area and aspect from square images, resized to `size`."""
+    """Crop square images to a random area and aspect ratio, and resize the crops to `size`.
+
+    `batch_size` and `rows` are as in `padded_crop`.
+    """
     images = to_float_images(pixels)
     count = batch_size or len(images)
     area = uniform([count], images, generator, *CROP_AREA)[rows]
@@ -76,9 +80,9 @@ def resized_crop(
 
 
 def augmix(images: Tensor) -> Tensor:
-    """Hendrycks et al. 2020, without the operations that overlap CIFAR-10-C.
+    """Apply AugMix (Hendrycks et al. 2020), without the operations that overlap CIFAR-10-C.
 
-    Draws from torch's global CPU generator, which the trainer seeds for each epoch.
+    This draws from torch's global CPU generator, which the trainer seeds for each epoch.
     """
     from torchvision.transforms.v2 import AugMix  # takes seconds to import, and is rarely needed
 
@@ -100,7 +104,7 @@ def mixed(
 ) -> tuple[Tensor, Tensor]:
     """Mix each image with another of its batch, by CutMix (Yun et al. 2019) or mixup.
 
-    With both in the recipe, a coin chooses for each batch. The labels become probabilities.
+    If the recipe has both, a coin toss chooses for each batch. The labels become probabilities.
     """
     others = torch.from_numpy(random.permutation(len(images))).to(images.device)
     if recipe.cutmix and not (recipe.mixup and random.rand() < 0.5):
@@ -122,6 +126,7 @@ def smoothed(labels: Tensor, classes: int, share: float) -> Tensor:
 
 
 def _span(width: float, length: int, random: np.random.RandomState) -> slice:
+    """Return one side of a CutMix box, `width` long, around a random centre within `length`."""
     centre = random.rand() * length
     return slice(max(round(centre - width / 2), 0), round(centre + width / 2))
 

@@ -1,4 +1,4 @@
-"""An epoch's batches: their order, their augmentation, and this process's part of each."""
+"""Orders and augments an epoch's batches, and gives this process its part of each batch."""
 
 import hashlib
 import itertools
@@ -31,16 +31,19 @@ ALL = slice(None)
 
 @dataclass(frozen=True)
 class Batch:
-    """This process's part of one step's batch, of which it is the given `share`."""
+    """A `Batch` is this process's part of one step's images. `share` is its share of them all."""
 
     images: Tensor  # floats (N, C, H, W) in [0, 1]
     labels: Tensor  # class indices or, if they are smoothed or mixed, probabilities (N, classes)
-    indices: Tensor  # positions in the training set, which those of extra images follow
+    indices: Tensor  # positions in the training set; extra images are numbered after its end
     share: float = 1.0
 
 
 class Batches:
-    """The same seed gives the same batches from any source, and over any number of processes."""
+    """Produces a training's augmented batches, epoch by epoch.
+
+    The same seed gives the same batches from any source, and over any number of processes.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class Batches:
         # A pretrained model's dataset is stored at whichever size that model states.
         is_at_its_size = spec.dataset.fitting and spec.dataset.fitting.crops
         self._side = None if is_at_its_size else spec.dataset.size
-        _check_can_be_dealt(source, spec.recipe, processes)
+        _check_can_be_batched(source, spec.recipe, processes)
         self.held_out = _held_out(len(source), spec.recipe)
         self._positions = torch.from_numpy(np.setdiff1d(np.arange(len(source)), self.held_out))
         self.steps_per_epoch = source.count_steps(self._positions, spec.recipe.batch_size)
@@ -70,22 +73,23 @@ class Batches:
         return images[..., :side, :side].contiguous()
 
     def some_to_measure(self, count: int) -> ImageSource:
-        """Return a fixed random `count` of the images that are trained on."""
+        """Return `count` of the training images, chosen at random but the same in every call."""
         positions = self._positions.numpy()
         return self.source.to_measure(positions[choose_images(len(positions), count)])
 
     def epoch(self, number: int, generator: Generator) -> Iterator[Batch]:
-        """Yield the batches of an epoch. Seed torch's generators first, alike in every process.
+        """Yield the batches of epoch `number`.
 
-        `generator` is torch's own for the device.
+        Seed torch's generators first, with the same seed in every process. `generator` is torch's
+        default generator for the device.
         """
         own = self.source.order(self._positions, self._recipe.batch_size, number)
         own, extra = self._with_extra(own) if self.extra else (own, [])
         mixes = self._recipe.cutmix or self._recipe.mixup
         mixing = np.random.RandomState(int(torch.randint(2**32, ()))) if mixes else None
-        generator = self._shared(generator, own)
+        generator = self._augmentation_generator(generator, own)
         counts = [len(first) + len(second) for first, second in _paired(own, extra)]
-        # An image is mixed with any other of its batch, so then every process reads all of them.
+        # An image is mixed with any other in its batch, so every process then reads all rows.
         rows = [ALL if mixes else self._processes.part_of(count)[0] for count in counts]
         for step, (pixels, labels, indices) in enumerate(self._read(own, extra, rows)):
             count, part = (counts[step], rows[step]) if counts else (len(labels), ALL)
@@ -94,9 +98,9 @@ class Batches:
                 images, labels = mixed(images, labels, self.classes, self._recipe, mixing)
             if self._recipe.label_smoothing:
                 labels = smoothed(labels, self.classes, self._recipe.label_smoothing)
-            mine, share = self._processes.part_of(count)
-            kept = mine if mixes and self._processes.count > 1 else ALL
-            yield Batch(images[kept], labels[kept], indices[kept], share)
+            local_rows, share = self._processes.part_of(count)
+            yielded_rows = local_rows if mixes and self._processes.count > 1 else ALL
+            yield Batch(images[yielded_rows], labels[yielded_rows], indices[yielded_rows], share)
 
     def _with_extra(self, batches: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         """Replace a share of each batch by extra images, which are drawn with replacement."""
@@ -108,10 +112,11 @@ class Batches:
             extra.append(torch.randint(len(self.extra), (count,)))
         return own, extra
 
-    def _shared(self, generator: Generator, batches: list[Tensor]) -> Generator:
-        """Return a generator that is alike in all processes, and make torch's own ones differ.
+    def _augmentation_generator(self, generator: Generator, batches: list[Tensor]) -> Generator:
+        """Return the generator for augmentation, which is the same in all processes.
 
-        Augmentation draws from the first kind, and attacks and dropout from the second.
+        The global generators are also reseeded to differ between processes, since attacks and
+        dropout draw from them.
         """
         if self._processes.count == 1:
             return generator
@@ -129,32 +134,38 @@ class Batches:
     ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
         """Yield the pixels, labels and positions of the given rows of each batch."""
         if not self.source.has_positions:
-            for pixels, labels in map(self._placed, self.source.read([])):
+            for pixels, labels in map(self._on_device, self.source.read([])):
                 yield pixels, labels, torch.arange(len(labels), device=self._device)
             return
         first_extra = len(self.source)
         pairs = zip(_paired(own, extra), rows, strict=True)
-        indices = [torch.cat([mine, first_extra + more])[part] for (mine, more), part in pairs]
+        indices = [
+            torch.cat([own_batch, first_extra + extra_batch])[part]
+            for (own_batch, extra_batch), part in pairs
+        ]
         wanted = [[batch[batch < first_extra] for batch in indices]]
         wanted.append([batch[batch >= first_extra] - first_extra for batch in indices])
         readers = [
-            source.read(asked) if source and (asked := list(filter(len, batches))) else iter(())
+            source.read(non_empty)
+            if source and (non_empty := list(filter(len, batches)))
+            else iter(())
             for source, batches in zip((self.source, self.extra), wanted, strict=True)
         ]
         placed = torch.cat(indices).to(self._device).split(list(map(len, indices)))
         for step, positions in enumerate(placed):
             parts = [
-                self._placed(next(reader))
+                self._on_device(next(reader))
                 for reader, batches in zip(readers, wanted, strict=True)
                 if len(batches[step])
             ]
             yield *(_joined(*parts) if parts[1:] else parts[0]), positions
 
-    def _placed(self, examples: Examples) -> Examples:
+    def _on_device(self, examples: Examples) -> Examples:
         pixels, labels = examples
         return self._as_taken(pixels).to(self._device), labels.to(self._device)
 
     def _as_taken(self, pixels: Tensor) -> Tensor:
+        """Reduce the pixels to one channel if the network takes grey images."""
         if not self.takes_grey:
             return pixels
         if (pixels != pixels[..., :1]).any():
@@ -162,11 +173,14 @@ class Batches:
         return pixels[..., :1].contiguous()
 
     def _crops_are_resized(self, height: int) -> bool:
-        """Photographs are stored larger than the network takes them, to be cropped."""
+        """Return whether the images are stored larger than the network's input, to be cropped.
+
+        Photographs are stored that way.
+        """
         return bool(self._side and self.source.fills_batches and height > self._side)
 
     def _augmented(self, pixels: Tensor, generator: Generator, count: int, rows: slice) -> Tensor:
-        """The pixels are some `rows` of a batch, and get the random draws of those rows."""
+        """Augment `pixels`, which are some `rows` of a batch of `count`, with those rows' draws."""
         recipe, mirror = self._recipe, self.source.mirror and self._recipe.mirror
         if self._side and self._crops_are_resized(pixels.shape[1]):
             images = resized_crop(pixels, self._side, mirror, generator, count, rows)
@@ -182,6 +196,7 @@ def _paired(own: list[Tensor], extra: list[Tensor]) -> Iterator[tuple[Tensor, Te
 
 
 def _joined(own: Examples, extra: Examples) -> Examples:
+    """Concatenate a batch's training images and its extra images."""
     if own[0].shape[1:] != extra[0].shape[1:] or own[1].shape[1:] != extra[1].shape[1:]:
         raise RobustlensError(
             f"The extra images are {tuple(extra[0].shape[1:])} and the training images "
@@ -192,7 +207,7 @@ def _joined(own: Examples, extra: Examples) -> Examples:
 
 
 def _held_out(images: int, recipe: Recipe) -> Rows:
-    """Choose the positions that are not trained on. They are the same for every seed."""
+    """Choose the positions that are not trained on, which are the same for every seed."""
     count = recipe.held_out
     if recipe.most_held_out:
         count = min(count, int(recipe.most_held_out * images))
@@ -201,7 +216,8 @@ def _held_out(images: int, recipe: Recipe) -> Rows:
     return choose_images(images, count)
 
 
-def _check_can_be_dealt(source: BatchSource, recipe: Recipe, processes: Processes) -> None:
+def _check_can_be_batched(source: BatchSource, recipe: Recipe, processes: Processes) -> None:
+    """Refuse options that a stream cannot serve, and a batch with fewer images than processes."""
     needs = {
         "held_out": recipe.held_out,
         "extra": recipe.extra_share,

@@ -1,4 +1,4 @@
-"""Where training images come from: the device, the disk, or a user's own Dataset or DataLoader."""
+"""Reads training images from the device, the disk, or a user's own Dataset or DataLoader."""
 
 import copy
 import math
@@ -21,17 +21,17 @@ from robustlens.runtime.hardware.footprint import room_on
 from robustlens.runtime.reading.checks import check_images
 from robustlens.runtime.reading.labels import class_indices
 
-MOST_OF_A_GPU = 0.25  # the share of its free memory that the images may take
+MOST_OF_A_GPU = 0.25  # the share of a GPU's free memory that the images may take
 
 Examples = tuple[Tensor, Tensor]  # pixels (N, H, W, C) as bytes or floats, and their labels
 
 
 class BatchSource(ABC):
-    """The images of a training set, each of which has a position from 0."""
+    """A `BatchSource` reads a training set's images by their positions, which count from 0."""
 
     # Whether every batch is as large as the recipe says, as a CUDA graph requires.
     fills_batches = True
-    has_positions = True
+    has_positions = True  # whether images can be read by position, which a stream does not allow
 
     def __init__(self, classes: Sequence[str], mirror: bool, checksum: str) -> None:
         self.classes, self.mirror, self.checksum = tuple(classes), mirror, checksum
@@ -52,21 +52,22 @@ class BatchSource(ABC):
         return next(self.read([torch.tensor([0, len(self) - 1])]))[0]
 
     def count_steps(self, positions: Tensor, batch_size: int) -> int:
+        """Return the number of batches in an epoch over `positions`."""
         return math.ceil(len(positions) / batch_size)
 
     def order(self, positions: Tensor, batch_size: int, epoch: int) -> list[Tensor]:
-        """Deal `positions` into an epoch's batches. The shuffle wraps around to fill the last."""
+        """Shuffle `positions` into an epoch's batches, wrapping around to fill the last batch."""
         slots = torch.arange(self.count_steps(positions, batch_size) * batch_size) % len(positions)
         return list(positions[torch.randperm(len(positions))[slots]].view(-1, batch_size))
 
     @property
     def users_objects(self) -> dict[str, Any]:
-        """The user's objects that may change as they are used."""
+        """Return the user's objects, such as a loader, whose state may change as they are used."""
         return {}
 
 
 class OnDisk(BatchSource):
-    """Each batch is read while the one before it is trained on."""
+    """Reads each batch from the disk while the batch before it is being trained on."""
 
     def __init__(self, images: Images) -> None:
         super().__init__(images.classes, images.mirror, images.checksum)
@@ -93,7 +94,7 @@ class OnDisk(BatchSource):
 
 
 class OnDevice(OnDisk):
-    """All images lie on the device, so that a step copies nothing from the host."""
+    """Holds all images on the device, so that a step copies nothing from the host."""
 
     def __init__(self, images: Images, device: torch.device) -> None:
         super().__init__(images)
@@ -102,16 +103,16 @@ class OnDevice(OnDisk):
             parts = list(chunks(pixels))
             are_alike = len({part.dtype for part in parts}) == 1
             pixels = np.concatenate(parts if are_alike else list(map(as_floats, parts)))
-        self._held = torch.from_numpy(pixels).to(device), self._labels.to(device)
+        self._on_device = torch.from_numpy(pixels).to(device), self._labels.to(device)
 
     def read(self, batches: Sequence[Tensor]) -> Iterator[Examples]:
-        pixels, labels = self._held
+        pixels, labels = self._on_device
         for positions in torch.cat(list(batches)).to(labels.device).split(list(map(len, batches))):
             yield pixels[positions].contiguous(), labels[positions]
 
 
 def source_of(images: Images | BatchSource, device: torch.device) -> BatchSource:
-    """Hold the images on the device if there is room, and else read them batch by batch."""
+    """Return a source that holds the images on the device if they fit, or else reads the disk."""
     if isinstance(images, BatchSource):
         return images
     if device.type == "cpu":
@@ -122,10 +123,10 @@ def source_of(images: Images | BatchSource, device: torch.device) -> BatchSource
 
 
 class FromDataset(BatchSource):
-    """A user's Dataset, whose images are asked for anew in every epoch.
+    """Reads a user's Dataset, and asks it for its images again in every epoch.
 
-    `loader` lends its workers and its collate function. `labels` replace the dataset's own. They
-    are held against `classes`, unless that is empty.
+    `loader` supplies the dataset, the workers and the collate function. `labels`, if given, replace
+    the dataset's labels. Labels are checked against `classes`, unless `classes` is empty.
     """
 
     def __init__(
@@ -157,16 +158,17 @@ class FromDataset(BatchSource):
         return {"loader": self.loader}
 
     def _loader_with(self, **changes: Any) -> "DataLoader[Any]":
-        """Copy the user's loader, so that a subclass of DataLoader still does its own work.
+        """Copy the user's loader with `changes`, so that a subclass still does its own work.
 
-        Its workers start afresh in every epoch, from that epoch's seed. A resumed run would
-        otherwise give them other random draws than an unbroken one.
+        The workers start afresh in every epoch, from that epoch's seed. Otherwise they would make
+        different random draws in a resumed run than in an uninterrupted run.
         """
         loader, seeded = copy.copy(self.loader), torch.Generator().manual_seed(torch.initial_seed())
         vars(loader).update(changes, generator=seeded, persistent_workers=False, in_order=True)
         return loader
 
     def _checked(self, batch: Any, positions: Tensor) -> Examples:
+        """Check a batch from the loader, and return its pixels (N, H, W, C) and its labels."""
         check_images(images := images_of(batch))
         labels = labels_of(batch) if self._labels is None else self._labels[positions.numpy()]
         if labels is None:
@@ -181,7 +183,7 @@ class FromDataset(BatchSource):
 
 
 class FromLoader(FromDataset):
-    """A user's DataLoader, whose own sampler deals the batches."""
+    """Reads a user's DataLoader, whose own sampler chooses the batches."""
 
     fills_batches = False
 
@@ -189,17 +191,17 @@ class FromLoader(FromDataset):
         return len(self.loader)
 
     def order(self, positions: Tensor, batch_size: int, epoch: int) -> list[Tensor]:
-        """Images that are not among `positions` are held out, and leave their batches."""
+        """Return the sampler's batches, without the held-out images that `positions` omits."""
         samplers: list[Any] = [self.loader.sampler, self.loader.batch_sampler]
-        told_the_epoch = [sampler for sampler in samplers if hasattr(sampler, "set_epoch")]
-        for sampler in told_the_epoch:
+        epoch_samplers = [sampler for sampler in samplers if hasattr(sampler, "set_epoch")]
+        for sampler in epoch_samplers:
             sampler.set_epoch(epoch - 1)
-        # Iterating a DataLoader first draws its workers' seed. Drawing it here too gives a loader
-        # with a generator of its own the very batches that it would give a plain loop.
+        # Iterating a DataLoader first draws its workers' seed. That seed is drawn here too, so
+        # that a loader with its own generator gives the same batches as in a plain loop.
         torch.empty((), dtype=torch.int64).random_(generator=self.loader.generator)
         batches = [torch.tensor([int(index) for index in batch]) for batch in samplers[1]]
-        for sampler in told_the_epoch:
-            sampler.set_epoch(0)  # Its count of epochs is then no state that a resume would lose.
+        for sampler in epoch_samplers:
+            sampler.set_epoch(0)  # Otherwise its epoch would be state that a resumed run loses.
         is_trained_on = torch.zeros(len(self), dtype=torch.bool).index_fill_(0, positions, True)
         batches = [batch[is_trained_on[batch]] for batch in batches]
         return [batch for batch in batches if len(batch)]
@@ -210,7 +212,7 @@ class FromLoader(FromDataset):
 
 
 class FromStream(FromDataset):
-    """A loader that can only be iterated: of an IterableDataset, or of ready-made batches."""
+    """Reads a loader that can only be iterated, over an IterableDataset or ready-made batches."""
 
     fills_batches = has_positions = False
 
@@ -233,18 +235,22 @@ class FromStream(FromDataset):
         return next(self.read([]))[0][[0, -1]]
 
     def to_measure(self, positions: Rows) -> ImageSource:
-        """A stream has no positions, so its first batch stands for them."""
+        """Return the first batch, since a stream cannot be read at `positions`."""
         pixels, labels = next(self.read([]))
         labels = labels.argmax(1) if labels.ndim == 2 else labels
         return ImageSource(pixels.permute(0, 3, 1, 2), labels)
 
     @cached_property
     def _batch_sizes(self) -> list[int]:
-        """The schedule needs the number of steps, and a stream's `len` is only an estimate."""
+        """Count the images in each batch, by one pass over the stream.
+
+        The schedule needs the number of steps, and a stream's `len` is only an estimate.
+        """
         return [len(images_of(batch)) for batch in self._loader_with()]
 
 
 def check_labels(labels: Tensor, classes: int) -> None:
+    """Refuse labels that are too high for a model with this number of `classes`."""
     if (highest := int(labels.max())) >= classes:
         raise RobustlensError(
             f"Labels go up to {highest}, but the model's classes are 0..{classes - 1}."

@@ -1,1 +1,1 @@
-"""A whole training run: its epochs, its validation, and how it is saved and resumed."""
+"""Runs a whole training: its epochs, its validation, and its saving and resuming."""

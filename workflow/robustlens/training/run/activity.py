@@ -1,4 +1,4 @@
-"""Who is training in a model's folder: one job at a time, with a sign of life for others."""
+"""Lets one job at a time train in a model's folder, and shows others that the job is alive."""
 
 import fcntl
 import json
@@ -22,6 +22,8 @@ SILENCE_SECONDS = 90  # a network file system may show a file a minute late
 
 @dataclass(frozen=True)
 class Heartbeat:
+    """A `Heartbeat` is the record that a running training rewrites every few seconds."""
+
     time: float
     host: str
     pid: int
@@ -31,7 +33,10 @@ class Heartbeat:
 
 @contextmanager
 def exclusive(folder: Path) -> Iterator[None]:
-    """A cluster's job outlives a killed Snakemake, whose successor then submits it again."""
+    """Lock `folder`, first waiting for any other job that is training in it.
+
+    A cluster job can outlive a killed Snakemake, and the next Snakemake then submits it again.
+    """
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / ".lock").open("a") as lock:
         try:
@@ -46,13 +51,14 @@ def exclusive(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def heartbeat(folder: Path, progress: Progress, epochs: int) -> Iterator[None]:
+    """Within this context, keep writing a `Heartbeat` to `folder` from a background thread."""
     stop = threading.Event()
 
     def beat() -> None:
         while not stop.is_set():
             host, left = socket.gethostname(), progress.seconds_left
             facts = asdict(Heartbeat(time.time(), host, os.getpid(), epochs, left))
-            with suppress(RobustlensError, OSError):  # training reports this when it next saves
+            with suppress(RobustlensError, OSError):  # the next save will report the error
                 write_text(folder / HEARTBEAT, json.dumps(facts))
             stop.wait(BEAT_SECONDS)
 
@@ -67,7 +73,7 @@ def heartbeat(folder: Path, progress: Progress, epochs: int) -> Iterator[None]:
 
 
 def running_job(folder: Path) -> Heartbeat | None:
-    """The last heartbeat, if a job is training in `folder` now."""
+    """Return the last heartbeat if a job is training in `folder`, and otherwise None."""
     try:
         beat = Heartbeat(**json.loads((folder / HEARTBEAT).read_bytes()))
         if beat.host == socket.gethostname():

@@ -1,4 +1,4 @@
-"""TensorBoard's view of metrics.csv, written wherever that package is installed."""
+"""Writes the values of metrics.csv as TensorBoard events, if TensorBoard is installed."""
 
 import math
 import time
@@ -12,13 +12,17 @@ PATTERN = "events.out.tfevents.{}.robustlens"
 
 
 class Events:
-    """Each job starts a new file with all epochs so far, so that none is missing or there twice."""
+    """Writes a training's TensorBoard event file.
+
+    Each job starts a new file with all epochs so far, so that no epoch is missing or repeated.
+    """
 
     def __init__(self, folder: Path) -> None:
         self._path, self._written = folder / PATTERN.format(int(time.time())), 0
         self._is_wanted = find_spec("tensorboard") is not None
 
     def update(self, history: Sequence[Mapping[str, float]]) -> None:
+        """Append the epochs of `history` that are not yet in the file."""
         if not self._is_wanted:
             return
         # torch's SummaryWriter would import TensorFlow, if that is installed, and take seconds.

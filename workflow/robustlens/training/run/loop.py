@@ -1,4 +1,4 @@
-"""A whole training run in a folder: epochs, validation, the epoch to keep, and resuming."""
+"""Runs a training in a folder: trains and validates each epoch, saves it, and can resume."""
 
 import json
 import math
@@ -41,7 +41,7 @@ from robustlens.training.step.processes import ALONE, Processes
 from robustlens.training.step.soundness import sound_speedups
 
 History = list[dict[str, float]]
-BEST = "best/"  # In the resume state, it marks the weights of the best epoch so far.
+BEST = "best/"  # In the resume state, this prefix marks the weights of the best epoch so far.
 SAVING_ADVICE = (
     "Make the loss an nn.Module, and keep its state in buffers, parameters or submodules that "
     "exist once `setup` has run."
@@ -61,10 +61,11 @@ def train(
     extra: Images | BatchSource | None = None,
     processes: Processes = ALONE,
 ) -> None:
-    """Train until `folder` holds final weights. A frozen run continues the one in `parent`.
+    """Train until `folder` holds the final weights, resuming from any state that is saved there.
 
-    `network` and `parts` replace those that the spec names. Of several processes, each calls
-    this, and only the first uses the folder.
+    A run that freezes a module continues from the unfrozen run in `parent`. `network` and `parts`
+    replace the ones that the spec names. With several processes, every process calls this function,
+    and only the first uses the folder.
     """
     with private_generators(device):
         trainer = Trainer(spec, data, device, _speedups, network, parts, extra, processes)
@@ -83,12 +84,17 @@ def train(
 
 
 def _speedups(device: torch.device, steps: int) -> Speedups:
-    """Only a long run on a GPU compiles, and such a run is worth a minute's check."""
+    """Choose the speed-ups, and check them on the device if the run is long enough to compile.
+
+    Only a long run on a GPU compiles, and such a run is worth a minute's check.
+    """
     usual = Speedups.usual(device, steps)
     return sound_speedups(device, usual) if usual.compiles else usual
 
 
 class _Run:
+    """Holds a training's history and best weights, and reads and writes the files of its folder."""
+
     def __init__(
         self,
         trainer: Trainer,
@@ -111,15 +117,16 @@ class _Run:
             self._metadata["extra_checksum"] = batches.extra.checksum
 
     def begin(self, parent: Path | None) -> None:
+        """Resume from the folder, branch off the run in `parent`, or save the initial weights."""
         spec, on_first = self._spec, self._processes.on_first
         if on_first((self._folder / RESUME_STATE).exists):
             self._resume(self._folder / RESUME_STATE, spec.digest)
         elif spec.freeze and parent:
             state = branch_path(parent, spec.freeze.epoch)
             if not state.exists():
-                kept = sorted(int(path.stem) for path in state.parent.glob("*.safetensors"))
+                epochs = sorted(int(path.stem) for path in state.parent.glob("*.safetensors"))
                 raise RobustlensError(
-                    f"{parent} kept its optimiser after epochs {kept}, not {spec.freeze.epoch}. "
+                    f"{parent} kept its optimiser after epochs {epochs}, not {spec.freeze.epoch}. "
                     "Choose sweeps.freeze_epochs among those, or move it away to train it anew."
                 )
             self._resume(state, spec.unfrozen.digest)
@@ -128,6 +135,7 @@ class _Run:
             on_first(lambda: write_tensors(start, self._weights(), self._metadata))
 
     def add_epoch(self, progress: Progress) -> None:
+        """Train, validate and save the next epoch."""
         trainer, epoch, started = self._trainer, len(self.history) + 1, time.monotonic()
         row = {"epoch": epoch} | trainer.train_epoch(epoch, progress.advance)
         if not math.isfinite(row["train_loss"]):
@@ -152,17 +160,19 @@ class _Run:
         self._processes.on_first(lambda: self._save_epoch(state))
 
     def finish(self) -> None:
+        """Write the final weights and the loss's state, and delete the resume state."""
         metadata = self._current_metadata()
         if self._best:
             metadata["kept_epoch"] = str(self._kept_epoch())
         if collapse := collapse_in(self.history, self._kept_epoch()):
             metadata["collapse"] = collapse
-        if of_the_loss := self._trainer.users_state.of_the_loss():
-            write_tensors(self._folder / LOSS_STATE, _copies(of_the_loss), metadata)
+        if loss_state := self._trainer.users_state.of_the_loss():
+            write_tensors(self._folder / LOSS_STATE, _copies(loss_state), metadata)
         write_tensors(snapshot_path(self._folder, None), self._best or self._weights(), metadata)
         (self._folder / RESUME_STATE).unlink(missing_ok=True)
 
     def _accuracies(self) -> dict[str, float]:
+        """Measure the validation, held-out and multi-step accuracies, where each applies."""
         trainer, batches, row = self._trainer, self._trainer.batches, dict[str, float]()
         network, attacks = trainer.network, trainer.parts.attacks
         # Measuring the training images must not use up random draws of the user's dataset.
@@ -172,27 +182,29 @@ class _Run:
             if len(batches.held_out):
                 held_out = batches.source.to_measure(batches.held_out)
                 row["held_out_accuracy"] = worst_accuracy(network, held_out, attacks)
-            if watching := watching_attack(trainer.parts):
-                watched = batches.some_to_measure(WATCHED_IMAGES)
-                row[MULTI_STEP] = worst_accuracy(network, watched, [watching])
+            if multi_step := watching_attack(trainer.parts):
+                sample = batches.some_to_measure(WATCHED_IMAGES)
+                row[MULTI_STEP] = worst_accuracy(network, sample, [multi_step])
         return row
 
     def _kept_epoch(self) -> int:
-        """The first of the epochs that are best on the held-out images, or else the last."""
+        """Return the earliest epoch with the best held-out accuracy, or else the last epoch."""
         if "held_out_accuracy" not in self.history[-1]:
             return len(self.history)
         return int(max(self.history, key=lambda row: row["held_out_accuracy"])["epoch"])
 
     def _weights(self) -> dict[str, Tensor]:
+        """Return a CPU copy of the network's state, with the averaged weights if there are any."""
         with self._trainer.average.in_place():
             return _copies(self._trainer.network.state_dict())
 
     def _current_metadata(self) -> dict[str, str]:
-        """The duration is that of all epochs, however many jobs it took to train them."""
+        """Return the metadata to store. Its duration covers all epochs, over however many jobs."""
         seconds = sum(row["seconds"] for row in self.history)
         return self._metadata | provenance() | {"seconds": f"{seconds:.2f}"}
 
     def _resume(self, path: Path, digest: str) -> None:
+        """Restore the state at `path`, or start over if the user's state cannot be restored."""
         trainer = self._trainer
         state, stored = self._processes.on_first(lambda: read_tensors(path))
         checksums = "dataset_checksum", "extra_checksum"
@@ -201,18 +213,18 @@ class _Run:
             raise RobustlensError(
                 f"{path} comes from other settings or other images. Move it away to train afresh."
             )
-        first = _copies(trainer.state())
+        initial = _copies(trainer.state())
         trainer.restore(state)
         changes = json.loads(stored.get("changed_state", "{}"))
-        is_whole = self._processes.on_first(lambda: trainer.users_state.is_as_saved(changes))
-        if not is_whole or first.keys() - state.keys():
-            trainer.restore(first)
+        is_restored = self._processes.on_first(lambda: trainer.users_state.is_as_saved(changes))
+        if not is_restored or initial.keys() - state.keys():
+            trainer.restore(initial)
             self._start_over(path, changes)
             return
         trainer.users_state.continue_from(changes)
         self._best = {key.removeprefix(BEST): state[key] for key in state if key.startswith(BEST)}
         if stored["training_precision"] != self._metadata["training_precision"]:
-            self._metadata["training_precision"] = "bfloat16 and float32"  # Nodes may differ.
+            self._metadata["training_precision"] = "bfloat16 and float32"  # Devices may differ.
         self.history = json.loads(stored["history"])
 
     def _start_over(self, path: Path, changes: Mapping[str, list[str]]) -> None:
@@ -228,7 +240,10 @@ class _Run:
         self._trainer.restore(start | {f"average/{name}": start[name] for name in start})
 
     def _save_epoch(self, state: Mapping[str, Tensor]) -> None:
-        """The resume state comes last, so an epoch counts as finished only with all its files."""
+        """Write the epoch's files.
+
+        The resume state is written last, so an epoch counts as finished only with all its files.
+        """
         epoch, recipe, metadata = len(self.history), self._spec.recipe, self._current_metadata()
         if recipe.snapshots and recipe.watched:
             write_tensors(snapshot_path(self._folder, epoch), self._weights(), metadata)
@@ -245,5 +260,5 @@ class _Run:
 
 
 def _copies(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """safetensors refuses tied weights."""
+    """Copy each tensor to the CPU separately, since safetensors refuses tied weights."""
     return {name: tensor.detach().to("cpu", copy=True) for name, tensor in tensors.items()}

@@ -1,4 +1,4 @@
-"""The network that a training starts from."""
+"""Builds or loads the network that a training starts from."""
 
 import json
 from collections.abc import Sequence
@@ -23,9 +23,9 @@ from robustlens.storage import WEIGHTS
 
 
 def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, str]]:
-    """Build the network, and return it with the facts that its weights must be stored with.
+    """Build the network, and return it with the metadata to store beside its weights.
 
-    What no checkpoint sets is drawn from torch's own generator, as it is seeded now.
+    Weights that no checkpoint sets are drawn from torch's global generator, so seed that first.
     """
     start = spec.start or Start()
     path = Path(start.location) if start.location else None
@@ -55,21 +55,26 @@ def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, st
 def with_head_for(
     spec: Model, network: nn.Module, examples: Tensor, classes: Sequence[str], mismatch: str
 ) -> dict[str, str]:
-    """Give a pretrained network a new last layer, if the dataset's classes are not its own.
+    """Give a pretrained network a new last layer, unless it has the dataset's classes already.
 
-    `mismatch` says why their names are not. Returns the facts to store the weights with.
+    `mismatch` says why the dataset's class names differ from the network's, and is empty if they
+    agree. Returns the metadata to store beside the weights.
     """
-    traits, own = traits_of(network), spec.dataset.own
+    traits, own_dataset = traits_of(network), spec.dataset.own
     is_pretrained = (
         traits.is_classifier or traits.is_encoder or (spec.start and spec.start.location)
     )
     outputs = 0 if traits.is_encoder else count_classes(network, examples)
     # The user may have given each class one of the network's outputs.
-    fits = outputs and not mismatch and (outputs == len(classes) or (own and not own.complete))
-    has_them_already = spec.parent and traits.new_head == tuple(classes)
-    if is_pretrained and not (fits or has_them_already):
+    fits = (
+        outputs
+        and not mismatch
+        and (outputs == len(classes) or (own_dataset and not own_dataset.complete))
+    )
+    has_parents_head = spec.parent and traits.new_head == tuple(classes)
+    if is_pretrained and not (fits or has_parents_head):
         give_new_head(network, classes, examples)
-    elif not (fits or has_them_already):
+    elif not (fits or has_parents_head):
         check_class_count(len(classes), outputs, "Build it with one output for each class.")
     new_head = traits_of(network).new_head
     return {"new_head": json.dumps(new_head)} if new_head else {}

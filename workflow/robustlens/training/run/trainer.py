@@ -1,4 +1,4 @@
-"""A network with its loss, optimiser and batches, advanced an epoch at a time."""
+"""Sets up a network with its loss, optimiser and batches, and trains it an epoch at a time."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -37,7 +37,7 @@ COMPILE_FROM_STEPS = 20_000  # compiling takes about a minute, which only a long
 
 @dataclass(frozen=True)
 class Speedups:
-    """What a training may use to be faster. It `replays` its step as a CUDA graph."""
+    """Says which speed-ups a training may use. `replays` runs each step from a CUDA graph."""
 
     bfloat16: bool = False
     replays: bool = False
@@ -45,16 +45,17 @@ class Speedups:
 
     @classmethod
     def usual(cls, device: torch.device, steps: int) -> "Speedups":
-        """On a CPU compiling gains little."""
+        """Return the default speed-ups for a run of `steps`. On a CPU, compiling gains little."""
         on_gpu = device.type == "cuda"
         return cls(has_bfloat16(device), on_gpu, on_gpu and steps >= COMPILE_FROM_STEPS)
 
 
 class Trainer:
-    """It seeds the global generators, so use it inside `runtime.modes.private_generators`.
+    """A `Trainer` holds a network, its loss, optimiser and batches, and trains single epochs.
 
-    `network` and `parts` replace those that the spec names. `speedups` may be a function of the
-    device and the number of steps.
+    It seeds the global generators, so use it inside `runtime.modes.private_generators`. `network`
+    and `parts` replace the ones that the spec names. `speedups` may be a function of the device and
+    the number of steps.
     """
 
     def __init__(
@@ -75,10 +76,10 @@ class Trainer:
             torch.cuda.default_generators[device.index] if on_gpu else torch.default_generator
         )
         self._seed(epoch=0)
-        more = None if extra is None else source_of(extra, device)
+        extra_source = None if extra is None else source_of(extra, device)
         source = source_of(data, device)
         with generators_kept(source.users_objects):
-            self.batches = Batches(spec, source, more, device, processes)
+            self.batches = Batches(spec, source, extra_source, device, processes)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.steps = self.steps_per_epoch * spec.recipe.epochs
         speedups = speedups(device, self.steps) if callable(speedups) else speedups
@@ -93,7 +94,7 @@ class Trainer:
         self._forward = self._prepared_network(speedups, getattr(data, "mismatch", ""))
         self._loss = self._prepared_loss()
 
-        # Another's network may branch on its tensors, which a CUDA graph does not allow.
+        # A third-party network may branch on tensor values, which a CUDA graph does not allow.
         is_static = is_ours(network) and not self._forward.recomputes
         is_static &= self.batches.source.fills_batches
         if is_static and speedups.compiles:
@@ -113,13 +114,18 @@ class Trainer:
 
     @property
     def recomputes(self) -> bool:
+        """Return whether the backward pass recomputes activations to save memory."""
         return self._forward.recomputes
 
     def state(self) -> dict[str, Tensor]:
-        """Return all that the next epoch depends on. Its random draws follow from its number."""
+        """Return every tensor that the next epoch depends on.
+
+        The global generators are not included, since each epoch seeds them from its number.
+        """
         return self._own_state() | self.users_state.saved()
 
     def restore(self, state: Mapping[str, Tensor]) -> None:
+        """Load a result of `state`. A tensor that is missing from it keeps its current value."""
         for name, tensor in self._own_state().items():
             tensor.copy_(state.get(name, tensor))
         self.users_state.restore(state)
@@ -153,7 +159,11 @@ class Trainer:
         return {"learning_rate": rate} | self._totals.take_means(self.processes)
 
     def _seed(self, epoch: int) -> None:
-        """Each objective has its own stream: networks that began as one would look too alike."""
+        """Seed the global generators from the run's seed, the objective and the epoch.
+
+        Each objective has its own random stream, because networks that start from the same weights
+        would look too similar when they are compared.
+        """
         seed_everything([self.spec.seed, int(self.spec.objective.digest, 16), epoch], self.device)
 
     def _prepared_network(self, speedups: Speedups, mismatch: str) -> Forward:
@@ -183,6 +193,7 @@ class Trainer:
         return forward
 
     def _prepared_loss(self) -> BatchLoss:
+        """Build the loss, call its `setup` hook, and give all processes the same loss state."""
         objective, smoothing = self.spec.objective, self.spec.recipe.label_smoothing
         loss = BatchLoss(objective, self._forward, self._generator, self.parts, smoothing)
         if "indices" in loss.asks_for and not self.batches.source.has_positions:
@@ -198,24 +209,36 @@ class Trainer:
         return loss
 
     def _all_weights(self) -> dict[str, Tensor]:
-        """A loss may hold the network itself, whose weights must still be stepped only once."""
+        """Return the parameters of the network and of the loss, by name.
+
+        A loss may hold the network itself, whose weights must still be updated only once.
+        """
         weights: dict[str, Tensor] = dict(self.network.named_parameters())
         known = set(weights.values())
-        of_the_loss = self._loss.module.named_parameters()
-        return weights | {f"loss/{name}": one for name, one in of_the_loss if one not in known}
+        loss_weights = self._loss.module.named_parameters()
+        return weights | {
+            f"loss/{name}": weight for name, weight in loss_weights if weight not in known
+        }
 
     def _own_state(self) -> dict[str, Tensor]:
         return self.network.state_dict() | self._optimiser.state | self.average.state
 
     def _untrained_tensors(self) -> dict[str, Tensor]:
-        """Those that a forward pass may change, and that no shared gradient keeps alike."""
+        """Return the buffers of the network and the loss, and the loss's frozen parameters.
+
+        A forward pass may change these tensors, and no shared gradient keeps them equal across
+        processes.
+        """
         module = self._loss.module
-        frozen = {name: one for name, one in module.named_parameters() if not one.requires_grad}
-        of_the_loss = dict(module.named_buffers()) | frozen
-        named = {f"loss/{name}": tensor for name, tensor in of_the_loss.items()}
+        frozen = {
+            name: weight for name, weight in module.named_parameters() if not weight.requires_grad
+        }
+        loss_tensors = dict(module.named_buffers()) | frozen
+        named = {f"loss/{name}": tensor for name, tensor in loss_tensors.items()}
         return dict(self.network.named_buffers()) | named
 
     def _users_objects(self) -> dict[str, Any]:
+        """Return the user's own loaders, loss, schedule and attacks, which may keep state."""
         objects = self.batches.source.users_objects
         if self.parts.loss.is_plugin:
             objects["loss"] = self._loss.code
@@ -228,13 +251,14 @@ class Trainer:
         return objects
 
     def _step_of(self, loss: BatchLoss, weight_perturbation: float) -> Callable[[Batch], None]:
+        """Return the function that trains on one batch, replayed from a CUDA graph if possible."""
         parts = self.network, self._weights, self._optimiser, self._totals, self.processes
         step = Step(loss, *parts, weight_perturbation)
         replayable = self._replays and loss.replayable and self._optimiser.replayable
         return ReplayedStep(step) if replayable else step
 
     def _share_of_the_rate(self, step: int) -> float:
-        """The schedule's share, times a factor that rises evenly to 1 during the warm-up."""
+        """Return the schedule's share, times a factor that rises linearly to 1 in the warm-up."""
         share: Any = self._schedule(step, self.steps)
         share = share.item() if isinstance(share, Tensor) else share
         if not (isinstance(share, Real) and 0 <= float(share) < math.inf):

@@ -1,4 +1,4 @@
-"""A network's accuracy between two epochs, and whether its robustness has collapsed."""
+"""Measures a network's accuracy between epochs, and detects catastrophic overfitting."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -16,36 +16,51 @@ from robustlens.training.objectives import Parts
 
 MULTI_STEP = "multi_step_accuracy"  # a column of metrics.csv
 WATCHED_IMAGES, WATCHING_STEPS = 256, 10
-# In points of accuracy. The fall is the one at which Wong et al. 2020 stop a training.
+# Both are percentage points of multi-step accuracy. The fall is from the best epoch, and is where
+# Wong et al. 2020 stop a training. The gap is from the accuracy on the training batches.
 COLLAPSING_FALL, COLLAPSING_GAP = 20, 50
 
 
 def validated(
     network: nn.Module, images: ImageSource, attacks: Sequence[Attack]
 ) -> dict[str, float]:
-    """Under several attacks, each image's worst case counts. What cannot be measured is NaN."""
+    """Return the validation loss and accuracy, clean and attacked, as columns of metrics.csv.
+
+    Under several attacks, each image's worst case counts. The adversarial columns are NaN if an
+    attack cannot measure the network.
+    """
     try:
-        found = [outcomes(network, images, attack) for attack in attacks]
-        found = found or [outcomes(network, images, None)]
+        results = [outcomes(network, images, attack) for attack in attacks]
+        results = results or [outcomes(network, images, None)]
     except UnmeasurableError:
         unknown = {"adversarial_val_loss": math.nan, "adversarial_val_accuracy": math.nan}
         return validated(network, images, ()) | unknown
     row = {}
     for kind in ("clean", "adversarial") if attacks else ("clean",):
-        is_right = np.all([one[f"{kind}_prediction"] == one["labels"] for one in found], axis=0)
-        row[f"{kind}_val_loss"] = float(np.max([one[f"{kind}_loss"] for one in found], 0).mean())
+        is_right = np.all(
+            [result[f"{kind}_prediction"] == result["labels"] for result in results], axis=0
+        )
+        row[f"{kind}_val_loss"] = float(
+            np.max([result[f"{kind}_loss"] for result in results], 0).mean()
+        )
         row[f"{kind}_val_accuracy"] = 100 * float(is_right.mean())
     return row
 
 
 def worst_accuracy(network: nn.Module, images: ImageSource, attacks: Sequence[Attack]) -> float:
-    """What cannot be measured counts as 0, so that such an epoch is never the best."""
+    """Return the worst-case accuracy under `attacks`, or the clean accuracy if there are none.
+
+    An accuracy that cannot be measured counts as 0, so that such an epoch is never the best.
+    """
     row = validated(network, images, attacks)
     return float(np.nan_to_num(row.get("adversarial_val_accuracy", row["clean_val_accuracy"])))
 
 
 def watching_attack(parts: Parts) -> Attack | None:
-    """If the training's attack takes one step, return one of several steps at its budget."""
+    """Return a multi-step attack with the budget of a single-step training, or else None.
+
+    The accuracy under this attack reveals catastrophic overfitting.
+    """
     attack = parts.attacks[0] if parts.attacks else None
     if not isinstance(attack, Fgsm | Linf | L2):
         return None
@@ -55,9 +70,9 @@ def watching_attack(parts: Parts) -> Attack | None:
 
 
 def collapse_in(history: Sequence[Mapping[str, float]], kept_epoch: int) -> str:
-    """Describe the catastrophic overfitting that a single-step training ended in, if it did.
+    """Describe the catastrophic overfitting that a single-step training ended in, or return "".
 
-    The network then withstands its own one step, and hardly any longer attack.
+    A collapsed network withstands its own single-step attack, and hardly any longer attack.
     """
     rows = [row for row in history if MULTI_STEP in row]
     if not rows:
@@ -71,10 +86,10 @@ def collapse_in(history: Sequence[Mapping[str, float]], kept_epoch: int) -> str:
 
     if not has_collapsed(last := rows[-1]):
         return ""
-    kept = next((row for row in rows if row["epoch"] == kept_epoch), last)
+    kept_row = next((row for row in rows if row["epoch"] == kept_epoch), last)
     outcome = (
         "These weights are not robust. Give `held_out` to keep the best epoch, or take more steps."
-        if has_collapsed(kept)
+        if has_collapsed(kept_row)
         else f"The weights of epoch {kept_epoch} are kept."
     )
     return (

@@ -1,1 +1,1 @@
-"""One update of the weights, in one process or in several."""
+"""Makes one update of the weights, in one process or in several."""

@@ -1,4 +1,4 @@
-"""How a network runs in a training step. It stays the user's own module throughout."""
+"""Controls how a network runs in a training step, without wrapping the user's module."""
 
 import inspect
 import math
@@ -18,10 +18,10 @@ from robustlens.runtime.reading.classifier import LogitReader
 
 
 class Forward:
-    """A network's precision and memory layout, and where its logits are, for the time of a step.
+    """Sets a network's precision and memory layout during a step, and finds its logits.
 
     `readers` find the logits in training mode (True) and in evaluation mode (False). A network that
-    returns bare logits needs none.
+    returns bare logits needs no readers.
     """
 
     def __init__(
@@ -35,13 +35,17 @@ class Forward:
         self._forward = _in_precision(network, bfloat16)
 
     def compile(self) -> None:
+        """Compile the forward pass with `torch.compile`, for fixed shapes."""
         self._forward = torch.compile(self._forward, dynamic=False)
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """Inside, the network computes in its precision. Images and losses stay float32."""
+        """Run the network in its training precision within this context.
+
+        Images and losses stay float32.
+        """
         attributes = vars(self.network)
-        own = attributes.get("forward")
+        own_forward = attributes.get("forward")
         # A bound method follows its module through `copy.deepcopy`, as when a loss makes a teacher.
         attributes["forward"] = MethodType(self._forward, self.network)
         try:
@@ -49,11 +53,11 @@ class Forward:
                 yield
         finally:
             del attributes["forward"]
-            attributes.update({"forward": own} if own else {})
+            attributes.update({"forward": own_forward} if own_forward else {})
 
     @contextmanager
     def giving_logits(self) -> Iterator[None]:
-        """Inside, the network returns its logits alone, as attacks and our own losses expect."""
+        """Make the network return bare logits in this context, as attacks and our losses expect."""
         if self._gives_logits or not self._readers:
             yield
             return
@@ -67,15 +71,17 @@ class Forward:
             self._gives_logits = False
 
     def fit_to_device(self, examples: Tensor, batch_size: int, passes_held: int) -> None:
-        """Recompute the blocks' activations if a step would not fit the device otherwise."""
-        weights = sum(weight.nbytes for weight in self.network.parameters())
-        if (room := room_on(examples.device) - 4 * weights) == math.inf:
+        """Turn on recomputation of the blocks' activations if a step would not fit otherwise."""
+        weight_bytes = sum(weight.nbytes for weight in self.network.parameters())
+        if (room := room_on(examples.device) - 4 * weight_bytes) == math.inf:
             return
         with self.running():
-            each = footprint(self.network, self.network, examples)
-        if (held := batch_size * passes_held) * each.whole <= room:
+            per_image = footprint(self.network, self.network, examples)
+        if (images_held := batch_size * passes_held) * per_image.whole <= room:
             return
-        if (needed := held * each.between + batch_size * each.block) > FAR_OVER * room:
+        if (
+            needed := images_held * per_image.between + batch_size * per_image.block
+        ) > FAR_OVER * room:
             raise RobustlensError(
                 f"A step of this training needs about {needed / GB:,.1f} GB on the GPU even if it "
                 f"recomputes its activations, and {max(room, 0) / GB:,.1f} GB are left. Lower its "
@@ -85,10 +91,11 @@ class Forward:
 
 
 def parts_kept_in_evaluation(network: nn.Module) -> list[nn.Module]:
-    """Find the parts that the user has put in evaluation mode on purpose.
+    """Find the submodules that the user has put in evaluation mode on purpose.
 
-    Those are frozen parts, and single layers inside a part that trains. Any other part is in that
-    mode only because it was loaded so, and is trained as after a plain `network.train()`.
+    These are frozen submodules, and single layers whose parent is in training mode. Any other
+    submodule is in evaluation mode only because it was loaded that way, and is trained as it would
+    be after a plain `network.train()`.
     """
 
     def is_frozen(module: nn.Module) -> bool:
@@ -106,17 +113,19 @@ def parts_kept_in_evaluation(network: nn.Module) -> list[nn.Module]:
 
 
 def set_training_mode(network: nn.Module, kept_in_evaluation: list[nn.Module]) -> None:
+    """Put the network in training mode, except for the submodules in `kept_in_evaluation`."""
     network.train()
     for module in kept_in_evaluation:
         module.eval()
 
 
 def _in_precision(network: nn.Module, bfloat16: bool) -> Callable[..., Any]:
-    # `view` in others' code fails on channels-last images.
+    """Wrap the network's `forward` to set the images' layout and, if asked, to use bfloat16."""
+    # `view` in third-party code fails on channels-last images.
     layout = torch.channels_last if is_ours(network) else torch.contiguous_format
-    own = network.forward
-    is_method = inspect.ismethod(own) and own.__self__ is network
-    unbound: Any = own.__func__ if inspect.ismethod(own) and is_method else None
+    own_forward = network.forward
+    is_method = inspect.ismethod(own_forward) and own_forward.__self__ is network
+    unbound: Any = own_forward.__func__ if inspect.ismethod(own_forward) and is_method else None
 
     def forward(module: nn.Module, *inputs: Any, **keywords: Any) -> Any:
         if inputs and isinstance(inputs[0], Tensor) and inputs[0].ndim == 4:
@@ -127,7 +136,11 @@ def _in_precision(network: nn.Module, bfloat16: bool) -> Callable[..., Any]:
             if bfloat16
             else nullcontext()
         ):
-            output = unbound(module, *inputs, **keywords) if unbound else own(*inputs, **keywords)
+            output = (
+                unbound(module, *inputs, **keywords)
+                if unbound
+                else own_forward(*inputs, **keywords)
+            )
         return _in_float32(output) if bfloat16 else output
 
     return forward

@@ -1,4 +1,4 @@
-"""The processes that share one training: each takes a part of every batch.
+"""Shares one training among several processes, each of which takes a part of every batch.
 
 DistributedDataParallel is not used. It would hand a loss a wrapper, it does not see gradients from
 `torch.autograd.grad`, and it hangs when an attack takes more passes in one process than in another.
@@ -22,7 +22,10 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Processes:
-    """This process is number `rank` of `count`. With a count of 1, no method communicates."""
+    """Communicates between a training's `count` processes, of which this is number `rank`.
+
+    With a count of 1, no method communicates.
+    """
 
     rank: int = 0
     count: int = 1
@@ -32,9 +35,9 @@ class Processes:
         return self.rank == 0
 
     def part_of(self, images: int) -> tuple[slice, float]:
-        """Return this process's rows of a batch, and their share of it.
+        """Return this process's rows of a batch of `images`, and their share of the batch.
 
-        A process that is left without an image takes the first one, with a share of 0.
+        A process that is left without an image takes the first image, with a share of 0.
         """
         start, stop = (images * rank // self.count for rank in (self.rank, self.rank + 1))
         return slice(start, stop) if start < stop else slice(0, 1), (stop - start) / images
@@ -47,7 +50,10 @@ class Processes:
         return values
 
     def on_first(self, work: Callable[[], Value]) -> Value:
-        """Run `work` in the first process alone, and give all of them its result or refusal."""
+        """Run `work` in the first process only, and return its result in every process.
+
+        If `work` raises a `RobustlensError`, every process raises it.
+        """
         if self.count == 1:
             return work()
         outcome: list[Any] = [None]
@@ -61,10 +67,12 @@ class Processes:
         return cast(Value, outcome[0])
 
     def check_same(self, value: object, refusal: str) -> None:
+        """Raise an error with the message `refusal` unless all processes pass an equal `value`."""
         if any(other != value for other in self.gathered(value)):
             raise RobustlensError(refusal)
 
     def copy_from_first(self, tensors: Iterable[Tensor]) -> None:
+        """Overwrite `tensors` in every process with the first process's values."""
         for tensor in tensors if self.count > 1 else ():
             dist.broadcast(copy := tensor.detach().contiguous(), 0)
             tensor.detach().copy_(copy)
@@ -72,7 +80,10 @@ class Processes:
     def mean_gradients(
         self, weights: Sequence[Tensor], gradients: Sequence[Tensor | None], share: float
     ) -> list[Tensor | None]:
-        """Return the gradients of the whole batch. A weight that no process used has None."""
+        """Return the gradients of the whole batch, with None for a weight that no process used.
+
+        Each process's `gradients` are weighted by its `share` of the batch.
+        """
         if self.count == 1:
             return list(gradients)
         are_used = [gradient is not None for gradient in gradients]
@@ -81,9 +92,9 @@ class Processes:
             for weight, gradient in zip(weights, gradients, strict=True)
         ]
         dist.all_reduce(flat := share * torch.cat([*parts, parts[0].new_tensor(are_used)]))
-        *means, users = flat.split([*map(len, parts), len(parts)])
+        *means, usage = flat.split([*map(len, parts), len(parts)])
         if not all(are_used):  # Only then must the host wait for the device.
-            are_used = (users > 0).tolist()
+            are_used = (usage > 0).tolist()
         return [
             torch.empty_like(weight).copy_(mean.view(weight.shape)) if is_used else None
             for weight, mean, is_used in zip(weights, means, are_used, strict=True)
@@ -91,7 +102,7 @@ class Processes:
 
     @contextmanager
     def merging(self, tensors: Callable[[], dict[str, Tensor]]) -> Iterator[None]:
-        """Afterwards, each value is its mean over the processes that changed it inside.
+        """On exit, set each element of `tensors` to its mean over the processes that changed it.
 
         Batch norms' statistics are thus averaged, and a table with a row for each training image
         gets every row from the process that saw that image.
@@ -121,7 +132,7 @@ ALONE = Processes()
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[Processes]:
-    """Join the processes that torchrun started, if it started this one."""
+    """Join the process group that torchrun or the caller started, or else yield `ALONE`."""
     is_launched = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
     if not (dist.is_available() and (dist.is_initialized() or is_launched)):
         yield ALONE
@@ -134,7 +145,7 @@ def joined(device: torch.device) -> Iterator[Processes]:
     try:
         yield Processes(dist.get_rank(), dist.get_world_size())
     except BaseException:
-        atexit.unregister(_leave)  # Leaving in good order would wait for the other processes.
+        atexit.unregister(_leave)  # An orderly shutdown would wait for the other processes.
         raise
 
 

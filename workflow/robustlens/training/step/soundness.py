@@ -1,4 +1,4 @@
-"""Whether a device's faster training steps agree with its plain one, on a small problem."""
+"""Checks on a small problem that a device's faster training steps agree with its plain step."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -25,7 +25,7 @@ PROBLEM = Model(
     Objective("pgd", Attack("bim", 0.01, 2), clean_weight=0.5),
     revision=0,
 )
-# How far the weights' whole change may be from the plain step's, as a share of its length.
+# Tolerances: the largest relative l2 error in the total change of the weights.
 IN_FLOAT32, IN_BFLOAT16 = 0.05, 0.35
 FAULTY = "Update the GPU's driver and PyTorch, or use another node, and tell its administrators."
 DOES_WITHOUT = "Long trainings notice this, and do without."
@@ -41,7 +41,11 @@ SPEEDUPS = {
 
 @dataclass(frozen=True)
 class Outcome:
-    """`gap` is from the reference, or None if the check could not run, for the `cause` given."""
+    """An `Outcome` is the result of comparing one kind of training step with a reference.
+
+    `gap` is the relative error from the reference. It is None if the check could not run, and
+    `cause` then says why.
+    """
 
     name: str
     reference: str
@@ -56,6 +60,7 @@ class Outcome:
 
     @property
     def evidence(self) -> str:
+        """Return a sentence that tells the user the result."""
         if self.gap is None:
             return f"{self.name} cannot run here ({self.cause})."
         verdict = "agrees with" if self.agrees else "gives other numbers than"
@@ -64,15 +69,19 @@ class Outcome:
 
 
 def check_plain_step(device: torch.device) -> Outcome:
-    gap = _gap(_change(device, Speedups()), _change(torch.device("cpu"), Speedups()))
+    """Compare eager float32 training on `device` with the same training on the CPU."""
+    gap = _relative_error(
+        _weight_change(device, Speedups()), _weight_change(torch.device("cpu"), Speedups())
+    )
     return Outcome("A training step", "the CPU's", gap, IN_FLOAT32, FAULTY)
 
 
 def check_speedup(device: torch.device, key: str) -> Outcome:
+    """Compare training with and without one speed-up. `key` names a field of `Speedups`."""
     (name, remedy), tolerance = SPEEDUPS[key], IN_BFLOAT16 if key == "bfloat16" else IN_FLOAT32
-    plain, gap, cause = _change(device, Speedups()), None, ""
+    plain, gap, cause = _weight_change(device, Speedups()), None, ""
     try:
-        gap = _gap(_change(device, Speedups(**{key: True})), plain)
+        gap = _relative_error(_weight_change(device, Speedups(**{key: True})), plain)
     except Exception as error:  # Compilers and drivers fail in many ways.
         if is_out_of_memory(error):
             raise
@@ -82,7 +91,10 @@ def check_speedup(device: torch.device, key: str) -> Outcome:
 
 @cache
 def sound_speedups(device: torch.device, wanted: Speedups) -> Speedups:
-    """Those that pass their check. A device whose plain step is wrong is refused."""
+    """Return the `wanted` speed-ups that pass their checks on `device`.
+
+    A device whose plain step disagrees with the CPU's is refused.
+    """
     if not (plain := check_plain_step(device)).agrees:
         raise RobustlensError(f"{plain.evidence} {plain.remedy}")
     for key in (key for key in SPEEDUPS if getattr(wanted, key)):
@@ -92,7 +104,8 @@ def sound_speedups(device: torch.device, wanted: Speedups) -> Speedups:
     return wanted
 
 
-def _change(device: torch.device, speedups: Speedups) -> Tensor:
+def _weight_change(device: torch.device, speedups: Speedups) -> Tensor:
+    """Train `PROBLEM` for a few steps, and return the change of all weights as one vector."""
     pixels = np.random.RandomState(0).randint(0, 256, (BATCH * STEPS, 4, 4, 3), np.uint8)
     pixels, ids = pixels.repeat(8, 1).repeat(8, 2), np.arange(len(pixels))
     data = Images(pixels, ids % 10, ids, tuple("0123456789"), False, "")
@@ -105,9 +118,9 @@ def _change(device: torch.device, speedups: Speedups) -> Tensor:
 
 def _weights_of(trainer: Trainer) -> Tensor:
     return torch.cat(
-        [one.detach().cpu().double().flatten() for one in trainer.network.parameters()]
+        [weight.detach().cpu().double().flatten() for weight in trainer.network.parameters()]
     )
 
 
-def _gap(found: Tensor, expected: Tensor) -> float:
+def _relative_error(found: Tensor, expected: Tensor) -> float:
     return float(((found - expected).norm() / expected.norm()).nan_to_num(torch.inf, torch.inf))

@@ -1,4 +1,4 @@
-"""One update of the weights: the loss of a batch, its gradient over all processes, and the step."""
+"""Updates the weights once: computes a batch's loss, averages its gradients, and takes a step."""
 
 import math
 from collections.abc import Mapping
@@ -17,13 +17,14 @@ from robustlens.training.weight_perturbation import perturbed_weights
 
 
 class Totals:
-    """An epoch's sums of all that is logged. They stay on the device until the epoch ends."""
+    """Sums the logged values over an epoch. The sums stay on the device until the epoch ends."""
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._sums: dict[str, Tensor] = {}  # Each is a sum over images, and their number.
+        self._sums: dict[str, Tensor] = {}  # Each holds a sum over images and an image count.
 
     def add(self, scores: LossTerms, batch: Batch) -> None:
+        """Add a batch's loss, accuracy and further terms, weighted by its number of images."""
         accuracy: Tensor | float = math.nan
         if scores.logits is not None:
             labels = batch.labels.argmax(1) if batch.labels.ndim == 2 else batch.labels
@@ -38,13 +39,13 @@ class Totals:
 
     def take_means(self, processes: Processes) -> dict[str, float]:
         """Return the means over all processes' images, and start again from zero."""
-        everyones = processes.gathered({name: sums.tolist() for name, sums in self._sums.items()})
+        by_process = processes.gathered({name: sums.tolist() for name, sums in self._sums.items()})
         for sums in self._sums.values():
             sums.zero_()
         means = {}
-        for name in dict.fromkeys(name for sums in everyones for name in sums):
+        for name in dict.fromkeys(name for sums in by_process for name in sums):
             total, images = map(
-                sum, zip(*(sums.get(name, (0, 0)) for sums in everyones), strict=True)
+                sum, zip(*(sums.get(name, (0, 0)) for sums in by_process), strict=True)
             )
             if images:
                 means[name] = total / images
@@ -52,7 +53,7 @@ class Totals:
 
 
 class Step:
-    """Calling it with a batch updates `weights`, which are the network's and the loss's."""
+    """A `Step` is called with a batch, and updates the `weights` of the network and the loss."""
 
     def __init__(
         self,
@@ -76,10 +77,12 @@ class Step:
             else nullcontext()
         ):
             scores = self.loss(batch)
-            trained = {name: one for name, one in self._weights.items() if one.requires_grad}
+            trained = {
+                name: weight for name, weight in self._weights.items() if weight.requires_grad
+            }
             weights = list(trained.values())
-            own = torch.autograd.grad(scores.loss, weights, allow_unused=True)
-            gradients = self._processes.mean_gradients(weights, own, batch.share)
+            local_gradients = torch.autograd.grad(scores.loss, weights, allow_unused=True)
+            gradients = self._processes.mean_gradients(weights, local_gradients, batch.share)
             # As in torch's optimisers, a weight that the loss did not use is not even decayed.
             pairs = zip(trained, gradients, strict=True)
             self._optimiser.step({name: value for name, value in pairs if value is not None})
@@ -87,10 +90,13 @@ class Step:
 
 
 class ReplayedStep:
-    """A step that a GPU replays from a CUDA graph, which always reads the same tensors."""
+    """Replays a `Step` from a CUDA graph.
+
+    A graph always reads the same tensors, so each batch is first copied into them.
+    """
 
     def __init__(self, step: Step) -> None:
-        # The work refers to no owner, so that the graph leaves the GPU as soon as this is dropped.
+        # The lambda must not refer to `self`, so that dropping this object frees the graph at once.
         self._inputs: list[Batch] = []
         inputs = self._inputs
         self._replayed = Replayed(lambda: step(inputs[0]))
