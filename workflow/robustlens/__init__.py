@@ -1,6 +1,7 @@
-"""What adversarial training does inside a neural network.
+"""robustlens shows what adversarial training does inside a neural network.
 
-Names load on first use, so that parsing the Snakefile and drawing figures never import torch.
+Each public name is imported on first use, so that parsing the Snakefile and drawing figures never
+import torch.
 """
 
 from importlib import import_module
@@ -51,7 +52,7 @@ __all__ = [
     "zero_shot",
 ]
 
-_HOMES = {
+_DEFINING_MODULES = {
     "compare_many": "robustlens.analyses.many_models",
     "probe": "robustlens.analyses.heads",
     "restrict": "robustlens.analyses.heads",
@@ -74,8 +75,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _HOMES:
-        return getattr(import_module(_HOMES[name]), name)
+    if name in _DEFINING_MODULES:
+        return getattr(import_module(_DEFINING_MODULES[name]), name)
     if name in ("attacks", "similarity"):
         return import_module(f"robustlens.{name}")
     raise AttributeError(f"module 'robustlens' has no attribute '{name}'")

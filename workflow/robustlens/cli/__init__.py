@@ -1,4 +1,7 @@
-"""The `robustlens` command. Each command imports what it needs, so `--help` answers at once."""
+"""Defines the `robustlens` command.
+
+Each subcommand imports its heavy dependencies only when it runs, so `--help` answers at once.
+"""
 
 import logging
 import sys
@@ -39,10 +42,11 @@ app.command(cls=WithSnakemakesLists)(results.clean)
 
 
 def main() -> None:
+    """Run the command line, and show warnings and expected errors without a traceback."""
     warnings.showwarning = lambda message, *_, **__: logging.warning("%s", message)
     logging.basicConfig(format="robustlens: %(message)s")
     try:
-        # A user's network may import its neighbours as it runs.
+        # A user's network may import other modules from the working directory as it runs.
         with importing_from_here(), reporting_no_memory():
             app()
     except (RobustlensError, OSError) as error:

@@ -1,3 +1,5 @@
+"""Runs the `robustlens` command for `python -m robustlens.cli`."""
+
 from robustlens.cli import main
 
 main()

@@ -1,4 +1,4 @@
-"""Commands that analyse a user's models at once, with no workflow and no config."""
+"""Defines the commands that analyse a user's models directly, with no workflow and no config."""
 
 import math
 from pathlib import Path
@@ -71,9 +71,9 @@ def compare(
     batch_size: BatchSize = similarity.BATCH_SIZE,
     out: Out = Path("compare"),
 ) -> None:
-    """How alike two networks' layers are, as a heatmap.
+    """Compare two networks' layers, and draw their similarities as a heatmap.
 
-    A second file is built as the first, unless it has --arch-b or --factory-b.
+    A second checkpoint is built like the first, unless you give --arch-b or --factory-b.
 
     \b
     robustlens compare standard.pt robust.pt --arch wrn-16-1 --images pets --size 32
@@ -84,24 +84,26 @@ def compare(
     from robustlens.reporting.notes import baseline_note
 
     metric, metric_arguments = name_and_settings(metric)
-    chosen = make_attack(attack) if attack else None
-    labelled = bool(chosen and chosen.needs_labels)
-    pictures = Pictures(images, size, split, count, classes, head, restrict)
+    adversary = make_attack(attack) if attack else None
+    labelled = bool(adversary and adversary.needs_labels)
+    image_options = Pictures(images, size, split, count, classes, head, restrict)
     first = Described(arch, factory, arguments, mean, std)
     second = Described(arch_b, factory_b, arguments_b, mean_b, std_b)
     is_alone = not model_b and second == Described()
-    a, data = b, other = pictures.given_to(first.load(model_a), model_a, labelled and is_alone)
+    a, data = b, data_b = image_options.given_to(
+        first.load(model_a), model_a, labelled and is_alone
+    )
     if not is_alone:
         loaded = second.load_second(model_b or model_a, first, model_a)
-        b, other = pictures.given_to(loaded, model_b or model_a, labelled)
-    usual = None if similarity.MEASURES.find(metric).of_logits else [BLOCKS_IF_LARGE]
+        b, data_b = image_options.given_to(loaded, model_b or model_a, labelled)
+    default_layers = None if similarity.MEASURES.find(metric).of_logits else [BLOCKS_IF_LARGE]
     names = names_of([model_a, model_b]) if model_b else 2 * names_of([model_a])
     result = rl.compare(
         a,
         b,
         data,
-        attacked_images(b, other, chosen) if chosen else None if is_alone else other,
-        layer or usual,
+        attacked_images(b, data_b, adversary) if adversary else None if is_alone else data_b,
+        layer or default_layers,
         metric,
         batch_size,
         other_layers=layer_b,
@@ -134,7 +136,7 @@ def evaluate(
     batch_size: EvaluationBatch = None,
     out: Out = Path("evaluate"),
 ) -> None:
-    """A classifier's accuracy, clean and under attacks.
+    """Measure a classifier's accuracy, on clean images and under attacks.
 
     \b
     robustlens evaluate robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf --attack l2
@@ -143,11 +145,11 @@ def evaluate(
     """
     from robustlens.cli.inputs import Described, Pictures, make_attacks
 
-    chosen = make_attacks([text for text in attack if text != "none"], eps)
+    attacks = make_attacks([text for text in attack if text != "none"], eps)
     loaded = Described(arch, factory, arguments, mean, std).load(model)
-    pictures = Pictures(images, size, split, count, classes, head, restrict, first)
-    network, data = pictures.given_to(loaded, model)
-    result = rl.evaluate(network, data, None, chosen, batch_size)
+    image_options = Pictures(images, size, split, count, classes, head, restrict, first)
+    network, data = image_options.given_to(loaded, model)
+    result = rl.evaluate(network, data, None, attacks, batch_size)
     rows = [
         [
             row["attack"],
@@ -164,6 +166,7 @@ def evaluate(
 
 
 def _reached(share: float) -> str:
+    """Return a note of how often a targeted attack reached its target class, if there is one."""
     return "" if math.isnan(share) else f" ({share:.1f}% of other classes' images reach it)"
 
 
@@ -252,7 +255,7 @@ def layers(
     network = Described(arch, factory, arguments).load(model)
     shape = shape_of(size or traits_of(network).cropping or 32)
     grey = torch.rand(2, 1, *shape, generator=torch.Generator().manual_seed(0))
-    images = grey.repeat(1, 3, 1, 1)  # which a network of one channel takes too
+    images = grey.repeat(1, 3, 1, 1)  # Grey images also suit a network with one input channel.
     check_takes(network, images, model)
     result = list_layers(network, images, layer)
     frame = result.to_frame().astype(str)

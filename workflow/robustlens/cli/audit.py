@@ -1,4 +1,4 @@
-"""`robustlens audit`."""
+"""Defines `robustlens audit`, which audits the robustness of one or more models."""
 
 import shutil
 from pathlib import Path
@@ -48,7 +48,7 @@ def audit(
     seed: shared.Seed = 0,
     out: Annotated[Path, option(OUT)] = Path("audit"),
 ) -> None:
-    """The worst case over all attacks, and the checks for gradient masking, as one page.
+    """Find the worst case over all attacks, check for gradient masking, and write one page.
 
     Attacks are also transferred between the models. Repeat the command to resume it.
 
@@ -67,28 +67,36 @@ def audit(
     from robustlens.evaluation.audits.threats import further_attack
     from robustlens.reporting.audits.page import AuditPage
 
-    added = {text: name_and_settings(text) for text in attack or ()}
-    threats = [text for text, (name, _) in added.items() if respell(name, THREATS) in THREATS]
-    if (chosen := [*filter(None, [norm]), *threats] or ["linf"])[1:]:
+    parsed_attacks = {text: name_and_settings(text) for text in attack or ()}
+    threats = [
+        text for text, (name, _) in parsed_attacks.items() if respell(name, THREATS) in THREATS
+    ]
+    if (chosen_threats := [*filter(None, [norm]), *threats] or ["linf"])[1:]:
         raise RobustlensError(
-            f"An audit has one threat, not {' and '.join(chosen)}. Run one for each."
+            f"An audit has one threat, not {' and '.join(chosen_threats)}. Run one for each."
         )
-    norm, budget, pixels = threat_of(chosen[0], eps)
+    norm, budget, pixels = threat_of(chosen_threats[0], eps)
     attacks = [
         further_attack(name, norm, budget, **revealed(settings))
-        for text, (name, settings) in added.items()
+        for text, (name, settings) in parsed_attacks.items()
         if text not in threats
     ]
     effort = known_name("effort", effort, EFFORTS)
-    described, stem = Described(arch, factory, arguments, mean, std), stem_of(out)
-    pictures, named = Pictures(images, size, split, count, classes, head, restrict, first), {}
+    model_options, stem = Described(arch, factory, arguments, mean, std), stem_of(out)
+    image_options, prepared = (
+        Pictures(images, size, split, count, classes, head, restrict, first),
+        {},
+    )
     for name, model in zip(names_of(models), models, strict=True):
+        # If there are checkpoint files too, the options describe those and not a pretrained model.
         is_beside_files = is_pretrained(model) and not all(map(is_pretrained, models))
-        loaded = (Described() if is_beside_files else described).load(model)
-        named[name] = pictures.given_to(loaded, model)
-    networks, (data, *others) = zip(*named.values(), strict=True)
+        loaded = (Described() if is_beside_files else model_options).load(model)
+        prepared[name] = image_options.given_to(loaded, model)
+    networks, (data, *others) = zip(*prepared.values(), strict=True)
     # The short jobs come first, so that bad input is refused before the long ones start.
-    corrupted = [rl.corruptions(one, corruptions, count).correct for one in networks if corruptions]
+    corrupted = [
+        rl.corruptions(network, corruptions, count).correct for network in networks if corruptions
+    ]
     shares = None
     # An attack on one crop of an image says nothing of another crop.
     if (
@@ -106,15 +114,15 @@ def audit(
     options: dict[str, Any] = {"attacks": attacks, "pixels": pixels, "folder": folder}
     options |= {"batch_size": batch_size, "seed": seed}
     audits = {
-        name: rl.audit(*given, None, norm, budget, effort, **options)
-        for name, given in named.items()
+        name: rl.audit(*network_and_images, None, norm, budget, effort, **options)
+        for name, network_and_images in prepared.items()
     }
     page = AuditPage.of(TITLE, f"Data: {images.name}.", audits, shares, corrupted)
     written = save_page(page.made_by(typed_command(context)), stem)
     shutil.rmtree(folder)
-    for name, one in page.audits.items():
-        typer.echo(f"{name}: {one.summary()}")
-        failed = one.checks().query("result == 'failed'")
+    for name, result in page.audits.items():
+        typer.echo(f"{name}: {result.summary()}")
+        failed = result.checks().query("result == 'failed'")
         for check, _, evidence in failed.to_numpy():
             typer.echo(f"  {check}: {evidence}")
         if name in page.corruptions:

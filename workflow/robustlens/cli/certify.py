@@ -1,4 +1,4 @@
-"""`robustlens certify`."""
+"""Defines `robustlens certify`, which certifies a model by randomised smoothing."""
 
 import shutil
 from pathlib import Path
@@ -39,7 +39,7 @@ def certify(
     seed: shared.Seed = 0,
     out: Annotated[Path, option(OUT)] = Path("certify"),
 ) -> None:
-    """The certified l2 accuracy of a model's vote under noise, by randomised smoothing.
+    """Certify the l2 accuracy of a model's vote under noise, by randomised smoothing.
 
     Repeat the command to resume it.
 
@@ -50,8 +50,8 @@ def certify(
 
     smoothing, folder = Smoothing.checked(sigma, samples, alpha), Path(f"{stem_of(out)}.unfinished")
     loaded = Described(arch, factory, arguments, mean, std).load(model)
-    pictures = Pictures(images, size, split, count, classes, head, restrict, first)
-    network, data = pictures.given_to(loaded, model)
+    image_options = Pictures(images, size, split, count, classes, head, restrict, first)
+    network, data = image_options.given_to(loaded, model)
     result = rl.certify(
         network, data, **vars(smoothing), folder=folder, batch_size=batch_size, seed=seed
     )

@@ -1,4 +1,4 @@
-"""`robustlens doctor`."""
+"""Defines `robustlens doctor`, which checks a device's results against the CPU's."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def doctor(
     configfile: ConfigFiles = None,
     report: Annotated[Path | None, typer.Option(hidden=True)] = None,
 ) -> None:
-    """Check that the device computes what the CPU does. It exits with 0 if so.
+    """Check that the device computes the same results as the CPU, and exit with 0 if so.
 
     With a profile, Snakemake's other options may follow.
 
@@ -42,7 +42,7 @@ def doctor(
         DOCTORS_REPORT.unlink(missing_ok=True)
         words = "--profile", profile_path(profile), "--retries=0", "--forceall", *(options or ())
         subprocess.run(overrides.command(str(DOCTORS_REPORT), *words), check=False)
-        if not (found := read_record(DOCTORS_REPORT)):
+        if not (findings := read_record(DOCTORS_REPORT)):
             raise RobustlensError(
                 "The job did not finish. Check the partition and account under `cluster`, and that "
                 "the nodes share this folder and this environment."
@@ -54,10 +54,10 @@ def doctor(
             os.environ[VISIBLE] = ""
         from robustlens.pipeline.inspection.doctor import examine
 
-        found = vars(examine(wants_gpu=device == "cuda"))
-    if report:  # This is the profile's job, which has done its work whatever it found.
-        write_text(report, json.dumps(found))
+        findings = vars(examine(wants_gpu=device == "cuda"))
+    if report:  # This is the job that the profile started. It succeeds whatever it has found.
+        write_text(report, json.dumps(findings))
         return
-    typer.echo("\n".join(found["lines"]))
-    typer.echo("The device is sound." if found["is_sound"] else "The device is not fit for use.")
-    sys.exit(0 if found["is_sound"] else 1)
+    typer.echo("\n".join(findings["lines"]))
+    typer.echo("The device is sound." if findings["is_sound"] else "The device is not fit for use.")
+    sys.exit(0 if findings["is_sound"] else 1)

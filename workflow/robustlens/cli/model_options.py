@@ -1,4 +1,4 @@
-"""What the commands that analyse a user's models share."""
+"""Defines the options and the output that the commands which analyse a user's models share."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 
 def option(text: str, *names: str) -> typer.models.OptionInfo:
+    """Return a Typer option whose help is `text`."""
     return typer.Option(*names, help=text)  # type: ignore[no-any-return]
 
 
@@ -52,28 +53,35 @@ Attack = Annotated[str | None, option(f"Attack the images first. {ATTACK}")]
 
 
 def names_of(models: list[str]) -> list[str]:
-    """The shortest that tell them apart: by file, by folder, in full, or else by number."""
+    """Return the shortest names that tell the models apart.
+
+    The first of these that works is used: file names, folder names, full paths, numbered file
+    names.
+    """
     stems = [
-        Path(one).name
-        if is_pretrained(one)
-        else one.rpartition(":")[2]
-        if ":" in one
-        else Path(one).stem
-        for one in models
+        Path(model).name
+        if is_pretrained(model)
+        else model.rpartition(":")[2]
+        if ":" in model
+        else Path(model).stem
+        for model in models
     ]
-    for names in (stems, [Path(one).parent.name for one in models], models):
+    for names in (stems, [Path(model).parent.name for model in models], models):
         if len(set(names)) == len(models) and all(names):
             return names
     return [f"{stem} ({number})" for number, stem in enumerate(stems, 1)]
 
 
 def stem_of(out: Path) -> Path:
+    """Return the value of --out without the suffix of an output format, if it has such a suffix."""
     return out.with_suffix("") if out.suffix.lower() in (".csv", ".pdf", ".png", ".html") else out
 
 
 def save(result: "Findings", out: Path) -> None:
+    """Write the result's files, and print their paths."""
     announce(result.save(stem_of(out)))
 
 
 def announce(paths: list[Path]) -> None:
+    """Print the paths of the files that were written, on standard error."""
     typer.echo(f"Wrote {', '.join(map(str, paths))}.", err=True)

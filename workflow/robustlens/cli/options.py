@@ -1,4 +1,4 @@
-"""The arguments that the workflow's commands share."""
+"""Defines the arguments that the workflow's commands share."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -20,17 +20,20 @@ ConfigFiles = Annotated[
 
 
 class WithSnakemakesLists(TyperCommand):
-    """As in Snakemake, --config and --configfile take every word up to the next option."""
+    """Lets --config and --configfile take every word up to the next option, as Snakemake does."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
-        lists = {
-            name for one in self.params if one.name in ("config", "configfile") for name in one.opts
+        list_options = {
+            name
+            for parameter in self.params
+            if parameter.name in ("config", "configfile")
+            for name in parameter.opts
         }
         words: list[str] = []
         option = ""
         for word in args:
             if word.startswith("-"):
-                option = word if word in lists else ""
+                option = word if word in list_options else ""
             elif option and words[-1] != option:
                 words.append(option)
             words.append(word)

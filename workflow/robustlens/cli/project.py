@@ -1,4 +1,4 @@
-"""Commands that start and run the workflow in any folder."""
+"""Defines the commands that set up and run the workflow in any folder."""
 
 import os
 import shlex
@@ -13,7 +13,8 @@ from robustlens.cli.columns import print_columns
 from robustlens.cli.options import Config, ConfigFiles, Targets
 from robustlens.errors import RobustlensError
 
-TAKE_A_PATH = ("--directory", "-d", "--report")  # Their value may be spelt like a target.
+# Snakemake options whose value is a path, which must not be mistaken for a target's name.
+TAKE_A_PATH = ("--directory", "-d", "--report")
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Made if need be.")] = Path()) -> None:
@@ -36,7 +37,7 @@ def init(folder: Annotated[Path, typer.Argument(help="Made if need be.")] = Path
 
 
 def schema() -> None:
-    """Print the config's JSON schema, as `init` writes it. Renew yours after an upgrade:
+    """Print the config's JSON schema, as `init` writes it. Renew your copy after an upgrade:
 
     \b
     robustlens schema > config/config.schema.json
@@ -54,7 +55,7 @@ def run(
     jobs: Annotated[str | None, typer.Option("--jobs", "-j", help="At most, on a cluster.")] = None,
     profile: Annotated[str | None, typer.Option(help="slurm, local, or a folder.")] = None,
 ) -> None:
-    """Build targets in this folder, by its config/config.yaml if it has one.
+    """Build targets in this folder, using its config/config.yaml if it has one.
 
     Snakemake's other options may follow the targets.
 
@@ -74,10 +75,10 @@ def run(
         for before, word in pairwise(["", *targets])
     ]
     options = {"cores": cores, "jobs": jobs, "profile": profile and profile_path(profile)}
-    given = [f"--{name}={value}" for name, value in options.items() if value]
-    # What a killed run left half done is made again.
-    again = [] if "--ignore-incomplete" in words or "--ii" in words else ["--rerun-incomplete"]
-    command = overrides.command(*words, *given or ["--cores=all"], *again)
+    flags = [f"--{name}={value}" for name, value in options.items() if value]
+    # Rebuild whatever a killed run left incomplete, unless the user says otherwise.
+    rerun_flag = [] if "--ignore-incomplete" in words or "--ii" in words else ["--rerun-incomplete"]
+    command = overrides.command(*words, *flags or ["--cores=all"], *rerun_flag)
     os.execv(command[0], command)
 
 

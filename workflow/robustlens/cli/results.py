@@ -1,4 +1,4 @@
-"""Commands that look at the results in this folder: what is due, running or unused."""
+"""Defines the commands that inspect this folder's results: what is stale, running or unused."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -17,7 +17,7 @@ def plan(
     configfile: ConfigFiles = None,
     each: Annotated[bool, typer.Option("--each", help="List every job.")] = False,
 ) -> None:
-    """Say what is stale and why, and estimate hours and disk. Nothing is built.
+    """Say what is stale and why, and estimate the hours and disk space. Nothing is built.
 
     \b
     robustlens plan fig31 table2 --config scale=small
@@ -53,8 +53,10 @@ def plan(
         ]
     )
     typer.echo(f"\nHours are for one job at a time on {hardware}.")
-    used = (one for step in steps for one in components_of(step.result))
-    if edited := sorted({one.key for one in used if not (one.is_released or one.is_plugin)}):
+    used = (component for step in steps for component in components_of(step.result))
+    if edited := sorted(
+        {component.key for component in used if not (component.is_released or component.is_plugin)}
+    ):
         typer.echo(f"This code is new or edited since the release: {', '.join(edited)}.")
     typer.echo(f"The disk has {free_disk() / GB:,.0f} GB free.")
     try:
@@ -91,7 +93,8 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
         layers = [latest]
     claims, page = report_so_far(Catalogue(settings := load_settings(*layers)))
     for layout in (claims, page):
-        # Through JSON, as a job gets it: that rounds its weights, which can move a last digit.
+        # Pass the layout through JSON, as a job receives it. JSON rounds the layout's weights,
+        # which can change the last digit of a number.
         job.run(from_json(layout.to_json()), config=as_given(*layers))
     rows = pd.read_csv(claims.path)
     counts = rows.dropna(subset="value")["verdict"].value_counts()
@@ -134,7 +137,7 @@ def clean(
 ) -> None:
     """List the results that no target of any scale uses. Trained models are left out.
 
-    Give it the --config and --configfile that you build with, since they decide what is used:
+    Give the --config and --configfile that you build with, since they decide what is used:
 
     \b
     robustlens clean --config data_dir=~/datasets

@@ -1,1 +1,1 @@
-"""How code is known: by a hash of its source, of the values that it holds, and of what it reads."""
+"""Identifies code by hashes of its source, of the values that it holds, and of what it reads."""

@@ -1,7 +1,7 @@
-"""A user's plug-in or factory, known without running any of it.
+"""Identifies a user's plug-in or factory without running any of its code.
 
-It is known by its definition and by all that this uses (definitions.py). Whatever that cannot
-cover is its `context`, which is empty for plain code.
+The main hash covers the definition and everything that the definition uses (definitions.py). A
+second hash, the `context`, covers whatever the main hash cannot. It is empty for plain code.
 """
 
 import ast
@@ -21,12 +21,16 @@ from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed_in_part
 from robustlens.specs.encoding import file_hash, short_hash
 
-WRITTEN = RESULTS / "logs" / "written"  # It has a note for each argument that a job wrote to.
+# This folder holds a marker for each file that a plug-in's arguments name and a job wrote to.
+WRITTEN = RESULTS / "logs" / "written"
 
 
 @dataclass(frozen=True)
 class UsersCode:
-    """`name` is "module:name", and `arguments` are as specs/arguments.py writes them."""
+    """`UsersCode` is a user's plug-in or factory, together with its arguments.
+
+    `name` is "module:name", and `arguments` is the text that specs/arguments.py writes.
+    """
 
     name: str
     arguments: str = "{}"
@@ -37,32 +41,39 @@ class UsersCode:
 
     @cached_property
     def modules(self) -> dict[str, Path | None]:
-        """Every module that importing it may load, with the file of each that is the user's."""
+        """Return every module that the code may load, with its file if it is the user's."""
         return loaded_modules(self.module)
 
     @cached_property
     def trees(self) -> dict[str, ast.Module]:
+        """Return the syntax tree of each of the user's modules that the code may load."""
         return {name: parsed(file) for name, file in sorted(self.modules.items()) if file}
 
     @property
     def definition(self) -> str:
-        """A hash of its definition, or nothing if it belongs to an installed package."""
+        """Return a hash of the definition, or "" if the code belongs to an installed package."""
         return definition_hash((self.name,)) if self.module in self.trees else ""
 
     @property
     def context(self) -> str:
-        """A hash of what its arguments refer to and, unless all are plain, of its whole modules."""
+        """Return a hash of what the definition's hash misses, or "" if it misses nothing.
+
+        The context covers the files and environment variables that the arguments refer to. If any
+        of the user's modules fails `is_plain_module`, it covers all of those modules in full as
+        well.
+        """
         if not all(is_plain_module(tree, self.trees) for tree in self.trees.values()):
             return self.whole
         return short_hash(repr(inputs).encode()) if (inputs := self._inputs()) else ""
 
     @property
     def whole(self) -> str:
-        """A hash of all the user's modules that it loads, and of what its arguments refer to."""
+        """Return a hash of the user's modules in full, and of what the arguments refer to."""
         return short_hash(repr([*map(normalised, self.trees.values()), *self._inputs()]).encode())
 
     @property
     def values(self) -> dict[str, Any]:
+        """Return the parsed arguments, with environment variables filled in except credentials."""
         return dict(revealed_in_part(from_text(self.arguments)))
 
     def _inputs(self) -> list[str]:
@@ -75,29 +86,37 @@ class UsersCode:
 
 
 def context_of(plugins: Iterable[UsersCode]) -> str:
+    """Return one hash of the plug-ins' contexts, or "" if all of the contexts are empty."""
     contexts = [context for plugin in plugins if (context := plugin.context)]
     return short_hash(repr(contexts).encode()) if contexts else ""
 
 
-def check_unedited(name: str, planned: str, now: str) -> None:
-    if planned != now:
+def check_unedited(name: str, planned: str, current: str) -> None:
+    """Refuse to go on if the hash of a user's code has changed since the run was planned."""
+    if planned != current:
         raise RobustlensError(f"{name} was edited during this run. Run Snakemake again.")
 
 
 def contents_of(file: Path) -> str:
+    """Return a hash of the file's contents, which is cached until the file changes."""
     return remembered([file], "contents", lambda: file_hash(file))
 
 
 def note_of_writing(file: Path) -> Path:
-    """A file that a plug-in writes, such as its own log, is no input of that plug-in."""
+    """Return the path of the marker that says that a plug-in wrote to `file`.
+
+    A file that a plug-in writes, such as its own log, does not count as an input of that plug-in.
+    """
     return WRITTEN / short_hash(bytes(relative(file)))
 
 
 def relative(path: Path) -> Path:
+    """Return the path relative to the working directory if it lies there, and else unchanged."""
     return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
 
 
 def texts_in(value: Any) -> Iterator[str]:
+    """Yield each string in nested lists and mappings, except for empty strings and bare slashes."""
     if isinstance(value, str) and value.strip("/"):
         yield value
     elif isinstance(value, Mapping | list):

@@ -1,7 +1,7 @@
-"""A hash of a definition and of all the definitions that it uses, directly or not.
+"""Hashes a definition together with all the definitions that it uses, directly or not.
 
-It is blind to what cannot change a number: comments, docstrings, annotations, messages, checks
-that refuse bad input, the file that a definition lies in, and the rest of that file.
+The hash ignores whatever cannot change a number: comments, docstrings, annotations, messages,
+checks that refuse bad input, which file a definition lies in, and the rest of that file.
 """
 
 import ast
@@ -28,8 +28,9 @@ from robustlens.identity.syntax import (
 from robustlens.specs.encoding import short_hash
 
 PACKAGE = Path(__file__).parents[1]
-# These are not followed. The modules handle files, names and progress, and specs act through a
-# result's path. What all attacks share belongs to evaluation, so that no edit to it retrains.
+# The hash does not follow a name into these. The modules only handle files, names and progress,
+# and a spec already decides its result's path. The base class of attacks counts as evaluation
+# code, so that editing it retrains no model.
 NOT_FOLLOWED = tuple(
     f"robustlens.{name}."
     for name in (
@@ -43,29 +44,33 @@ NOT_FOLLOWED = tuple(
 
 @cache
 def definition_hash(definitions: tuple[str, ...]) -> str:
-    """Each of `definitions` is "module:name". No installed package but their own is followed.
+    """Return a hash of the definitions, each given as "module:name", and of all that they use.
 
-    In a workflow's folder, the hashes of our own code are kept for as long as no file of it
-    changes, since parsing it would take seconds of every run.
+    The hash follows names into robustlens, the user's modules and the definitions' own package, but
+    into no other installed package.
+
+    In a workflow's folder, the hashes of robustlens's own code are cached on disk until any of its
+    files changes, since parsing that code would add seconds to every run.
     """
     if not (
-        REMEMBERED.parent.is_dir() and all(one.startswith("robustlens.") for one in definitions)
+        REMEMBERED.parent.is_dir() and all(name.startswith("robustlens.") for name in definitions)
     ):
         return _computed_hash(definitions)
     key = short_hash(repr((_contents_at_start(), definitions)).encode())
     # The hash is part of an empty file's name, so it is never half written.
-    for kept in REMEMBERED.glob(f"{key}.*"):
-        return kept.suffix[1:]
-    found = _computed_hash(definitions)
+    for cache_file in REMEMBERED.glob(f"{key}.*"):
+        return cache_file.suffix[1:]
+    digest = _computed_hash(definitions)
     if _package_contents() == _contents_at_start():
         with suppress(OSError):
             REMEMBERED.mkdir(exist_ok=True)
-            (REMEMBERED / f"{key}.{found}").touch()
-    return found
+            (REMEMBERED / f"{key}.{digest}").touch()
+    return digest
 
 
 def _package_contents() -> str:
-    files = sorted(one for one in PACKAGE.rglob("*") if one.suffix in (".py", ".html"))
+    """Return a hash of every source file and HTML template of robustlens."""
+    files = sorted(file for file in PACKAGE.rglob("*") if file.suffix in (".py", ".html"))
     parts = (
         bytes(file.relative_to(PACKAGE)) + file.read_bytes() for file in files if file.is_file()
     )
@@ -76,10 +81,11 @@ _contents_at_start = cache(_package_contents)
 
 
 def _computed_hash(definitions: tuple[str, ...]) -> str:
-    waiting = [tuple(one.split(":")) for one in definitions]
-    home = waiting[0][0].partition(".")[0]
+    """Compute `definition_hash` without a cache, by following every name that the code uses."""
+    waiting = [tuple(definition.split(":")) for definition in definitions]
+    home_package = waiting[0][0].partition(".")[0]
     for module, name in waiting:
-        if not ((source := _source(module, home)) and source.binds(name)):
+        if not ((source := _source(module, home_package)) and source.binds(name)):
             raise RobustlensError(
                 f"There is no source code for {module}:{name}. Check the name. Its module must be "
                 "installed, or lie in the working directory."
@@ -87,43 +93,50 @@ def _computed_hash(definitions: tuple[str, ...]) -> str:
     seen, texts = set(waiting), set()
     while waiting:
         module, name = waiting.pop()
-        source = _source(module, home)
+        source = _source(module, home_package)
         assert source is not None
-        own, used = source.meaning(name)
-        texts |= own
+        defining_texts, used = source.meaning(name)
+        texts |= defining_texts
         for path in used:
             if f"{path}.".startswith(NOT_FOLLOWED):
                 continue
-            if not (places := _places(path, home)):
-                texts.add(path)  # A library's name is all that is known of it.
+            if not (places := _places(path, home_package)):
+                texts.add(path)  # A library's code is identified by its name alone.
             waiting += places - seen
             seen |= places
     return short_hash("".join(sorted(texts)).encode())
 
 
 def object_hash(code: Any) -> str:
-    """Hash the definition of a function that was passed as itself, and may have no source.
+    """Hash a function that was passed as an object, and so may have no source file.
 
-    All that it uses is known from the live object instead (values.py).
+    Only its own definition and the plain values that it holds are covered. Everything else that it
+    uses is hashed from the live object, by values.py.
     """
     if isinstance(code, partial):
         return short_hash(f"{object_hash(code.func)}{code.args}{code.keywords}".encode())
     defined = code if hasattr(code, "__qualname__") else type(code)
     cells = [cell.cell_contents for cell in getattr(code, "__closure__", None) or ()]
     values = [*cells, *getattr(code, "__dict__", {}).values()]
-    plain = [one for one in values if isinstance(one, int | float | str)]
+    plain = [value for value in values if isinstance(value, int | float | str)]
     try:
         tree = normalised(ast.parse(textwrap.dedent(inspect.getsource(defined))))
     except (OSError, TypeError, SyntaxError):
         compiled = getattr(defined, "__code__", None)
-        constants = compiled and [one for one in compiled.co_consts if not inspect.iscode(one)]
+        constants = compiled and [
+            constant for constant in compiled.co_consts if not inspect.iscode(constant)
+        ]
         tree = compiled and (compiled.co_code, compiled.co_names, constants)
     return short_hash(repr([tree, plain]).encode())
 
 
 @cache
 def _places(path: str, home: str) -> set[tuple[str, str]]:
-    """The module and the name that a dotted path leads to; all of a module, if it ends at one."""
+    """Return the (module, name) pairs that a dotted path leads to, or none if it is not followed.
+
+    A path that ends at a module leads to all of that module's names. The calls that a module makes
+    on import are always included.
+    """
     parts = path.split(".")
     for length in range(len(parts), 0, -1):
         if source := _source(module := ".".join(parts[:length]), home):
@@ -134,13 +147,21 @@ def _places(path: str, home: str) -> set[tuple[str, str]]:
 
 @cache
 def _source(module: str, home: str) -> "_Source | None":
+    """Return the parsed module if it belongs to robustlens, the package `home` or the user."""
     top, *rest = module.split(".")
     if top == "robustlens":
         stem = PACKAGE.joinpath(*rest)
-        # A name is compared as it is listed, since some file systems ignore case.
+        # Names are compared with the folder's listing, since some file systems ignore case.
         listed = {path.name for path in stem.parent.glob("*")}
         files = {stem.name: stem / "__init__.py", f"{stem.name}.py": stem.with_suffix(".py")}
-        file = next((one for name, one in files.items() if name in listed and one.is_file()), None)
+        file = next(
+            (
+                candidate
+                for name, candidate in files.items()
+                if name in listed and candidate.is_file()
+            ),
+            None,
+        )
     else:
         file = module_file(module)
         file = file if file and (top == home or is_users_file(str(file))) else None
@@ -148,7 +169,7 @@ def _source(module: str, home: str) -> "_Source | None":
 
 
 class _Source:
-    """One module: the top-level statements that bind or change each name, and its imports."""
+    """Holds a module's imports, and the top-level statements that bind or change each name."""
 
     def __init__(self, module: str, file: Path) -> None:
         self._module, self._template = module, file.with_suffix(".html")
@@ -165,10 +186,11 @@ class _Source:
         self.meaning = cache(self._meaning)
 
     def binds(self, name: str) -> bool:
+        """Return whether the module defines or imports the first part of a dotted name."""
         return name.partition(".")[0] in self.statements.keys() | self.imports.keys()
 
     def _meaning(self, name: str) -> tuple[set[str], set[str]]:
-        """The text of what defines `name`, and the dotted path of each thing that this uses."""
+        """Return the normalised statements that define `name`, and the dotted paths they use."""
         name = name.partition(".")[0]
         statements = self.statements.get(name, [])
         if any(map(_declares_components, statements)):
@@ -190,7 +212,7 @@ class _Source:
         return texts, used
 
     def _imported(self, *statements: Import) -> dict[str, str]:
-        """The dotted path that each imported name stands for."""
+        """Return the dotted path that each imported name stands for, and record star imports."""
         paths = {}
         for statement in statements:
             for alias in statement.names:

@@ -1,4 +1,7 @@
-"""The files and packages that a user's code read as it ran. A result is stale once they change."""
+"""Records the files and packages that a user's code reads as it runs.
+
+A result is stale once any of them changes.
+"""
 
 import ast
 import json
@@ -28,44 +31,46 @@ from robustlens.specs.encoding import short_hash
 from robustlens.storage import RESUME_STATE, WEIGHTS, read_metadata, read_record, write_text
 from robustlens.storage.provenance import noting
 
-Reads = dict[str, str]  # from "file PATH", "module NAME" or "package NAME" to a hash or a version
+Reads = dict[str, str]  # maps "file PATH", "module NAME" or "package NAME" to a hash or a version
 
 NOTE, CONTEXT = "reads.json", "context"  # a file in a model's folder, and one of its keys
-# Their libraries open these outside Python, where no audit hook sees it.
+# Libraries open files with these suffixes in native code, where Python's audit hook sees nothing.
 OPENED_UNSEEN = (".safetensors", ".h5", ".hdf5", ".onnx", ".gguf", ".pt", ".pth", ".ckpt")
-# An upgrade of these measures none of our own networks again, either.
+# These packages are not recorded, since upgrading them makes no built-in network's results stale.
 COMMON = {"torch", "numpy", "safetensors", "robustlens"}
 SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 
-_watches: list["ReadRecorder"] = []
+_recorders: list["ReadRecorder"] = []
 
 
 class ReadRecorder:
-    """It notes each file that is opened while the user's code is on the stack."""
+    """A `ReadRecorder` records each file that is opened while the user's code is on the stack."""
 
     def __init__(self, plugins: Sequence[UsersCode], known: Reads) -> None:
-        self._plugins, self._reads, self._loaded = plugins, dict(known), set(sys.modules)
-        self._homes = {plugin.module.partition(".")[0] for plugin in plugins} - COMMON
-        self._outside = list(_stack(sys._getframe()))
+        self._plugins, self._reads, self._modules_at_start = plugins, dict(known), set(sys.modules)
+        self._plugin_packages = {plugin.module.partition(".")[0] for plugin in plugins} - COMMON
+        self._outer_frames = list(_stack(sys._getframe()))
         # The user's modules have a hash of their own, which ignores their comments.
         self.ignored = {file for plugin in plugins for file in plugin.modules.values() if file}
         self.layers: set[str] = set()  # the modules that a built network's layers come from
 
     def reads(self) -> Reads:
-        for name in sys.modules.keys() - self._loaded:
+        """Return the files read so far, and the installed modules and packages that are used."""
+        for name in sys.modules.keys() - self._modules_at_start:
             if isinstance(file := getattr(sys.modules[name], "__dict__", {}).get("__file__"), str):
                 self._note(Path(file).absolute())
         modules = {name for plugin in self._plugins for name in plugin.modules} | self.layers
-        users = {name for plugin in self._plugins for name in plugin.trees}
-        homes = {plugin.module for plugin in self._plugins}
+        users_modules = {name for plugin in self._plugins for name in plugin.trees}
+        plugin_modules = {plugin.module for plugin in self._plugins}
         layers = {name for name in self.layers if name.partition(".")[0] not in COMMON}
-        tops = {name.partition(".")[0] for name in modules - users} - COMMON
-        keys = [f"module {name}" for name in (homes | layers) - users]
-        keys += [f"package {name}" for top in tops for name in _distributions().get(top, ())]
+        packages = {name.partition(".")[0] for name in modules - users_modules} - COMMON
+        keys = [f"module {name}" for name in (plugin_modules | layers) - users_modules]
+        keys += [f"package {name}" for top in packages for name in _distributions().get(top, ())]
         libraries = {key: state for key in keys if (state := _state_of(key))}
         return dict(sorted((self._reads | libraries).items()))
 
     def on_open(self, path: Path, flags: int, frame: FrameType | None) -> None:
+        """Record a file that the user's code reads, and stop tracking a file that it writes."""
         if not self._is_by_user(frame):
             return
         if not flags & (os.O_WRONLY | os.O_RDWR | os.O_CREAT):
@@ -73,12 +78,16 @@ class ReadRecorder:
         elif path not in self.ignored:
             self.ignored.add(path)
             self._reads.pop(f"file {relative(path)}", None)
-            texts = (text for one in self._plugins for text in texts_in(one.values))
+            texts = (text for plugin in self._plugins for text in texts_in(plugin.values))
             if path in (Path(text).expanduser().absolute() for text in texts):
                 write_text(note_of_writing(path), str(relative(path)))
 
     def note_weight_files(self) -> None:
-        """Take every such file that the arguments or the code name, also through its folder."""
+        """Record the weight files that the arguments or the code name, since no hook sees them.
+
+        A named folder stands for the safetensors files in it. Its sub-folders are searched too,
+        unless the folder contains `results/`.
+        """
         for plugin in self._plugins:
             nodes = (node for tree in plugin.trees.values() for node in ast.walk(tree))
             constants = [node.value for node in nodes if isinstance(node, ast.Constant)]
@@ -89,6 +98,7 @@ class ReadRecorder:
                     self._note(file)
 
     def _note(self, file: Path) -> None:
+        """Record the file's hash, unless it is ignored, a credential, or not the user's file."""
         key, is_secret = f"file {relative(file)}", file.name in ("token", ".netrc")
         if key in self._reads or file in self.ignored or is_secret or file.suffix == ".pyc":
             return
@@ -96,10 +106,14 @@ class ReadRecorder:
             self._reads[key] = contents_of(file)
 
     def _is_by_user(self, innermost: FrameType | None) -> bool:
-        """Training images have a checksum, and what a library reads on import is its own affair."""
+        """Return whether the stack shows that the user's code is opening the file.
+
+        Reads by torch's data loading do not count, since training images have a checksum of their
+        own. Neither do the files that a library reads while it is being imported.
+        """
         is_by_user = False
         for frame in _stack(innermost):
-            if any(frame is outer for outer in self._outside):
+            if any(frame is outer for outer in self._outer_frames):
                 break
             module = frame.f_globals.get("__name__", "")
             if is_users_file(frame.f_code.co_filename):
@@ -108,31 +122,36 @@ class ReadRecorder:
                 frame.f_code.co_name == "<module>" and not is_by_user
             ):
                 return False
-            is_by_user |= module.partition(".")[0] in self._homes
+            is_by_user |= module.partition(".")[0] in self._plugin_packages
         return is_by_user
 
 
 @contextmanager
 def watching(plugins: Sequence[UsersCode], known: Reads | None = None) -> Iterator[ReadRecorder]:
-    """Every file that robustlens writes inside records the `reads` so far, as JSON."""
+    """Record what the plug-ins read within the block, in addition to the `known` reads.
+
+    Every file that robustlens writes within the block stores the reads so far, as JSON under the
+    key `reads`.
+    """
     _install_hook()
-    watch = ReadRecorder(plugins, known or {})
-    watch.note_weight_files()
-    _watches.append(watch)
+    recorder = ReadRecorder(plugins, known or {})
+    recorder.note_weight_files()
+    _recorders.append(recorder)
     try:
-        with noting(lambda: {"reads": json.dumps(watch.reads())}):
-            yield watch
+        with noting(lambda: {"reads": json.dumps(recorder.reads())}):
+            yield recorder
     finally:
-        _watches.remove(watch)
+        _recorders.remove(recorder)
 
 
 def note_layers(classes: Iterable[type]) -> None:
-    for watch in _watches:
-        watch.layers |= {kind.__module__ for kind in classes}
+    """Tell the active recorders which modules define the classes of a network's layers."""
+    for recorder in _recorders:
+        recorder.layers |= {layer_class.__module__ for layer_class in classes}
 
 
 def recorded_reads(folder: Path) -> Reads:
-    """What the training in `folder` has read so far."""
+    """Return what the training in `folder` has read so far."""
     reads = read_record(folder / NOTE) or {}
     for file in (folder / name for name in (RESUME_STATE, WEIGHTS) if (folder / name).exists()):
         with suppress(RobustlensError):  # The job that needs a damaged file will say so.
@@ -141,47 +160,52 @@ def recorded_reads(folder: Path) -> Reads:
 
 
 def note_context(folder: Path, context: str) -> None:
-    with suppress(OSError):  # The results may be someone else's.
+    """Record the plug-ins' context in a model's folder, if that folder can be written to."""
+    with suppress(OSError):  # The results may belong to another user.
         write_text(
             folder / NOTE, json.dumps((read_record(folder / NOTE) or {}) | {CONTEXT: context})
         )
 
 
 def named_by_inputs(model: Model, plugins: Sequence[UsersCode]) -> Model:
-    """Give the model another name for as long as its name is that of a training on other inputs.
+    """Rename the model until its folder holds no training that was made from other inputs.
 
-    A model whose folder records no context is older than such records. It is taken to have the
-    present one, so that it keeps its name.
+    The inputs are the plug-ins' context and the files that the training read. A folder that records
+    no context predates such records. It is taken to have the present context, so that its model
+    keeps its name.
     """
 
     def renamed(model: Model, difference: object) -> Model:
         return replace(model, code=short_hash(f"{model.code}{difference}".encode()))
 
-    context, trained_in = context_of(plugins), ""
+    context, trained_context = context_of(plugins), ""
     if any((model.folder / name).exists() for name in (WEIGHTS, RESUME_STATE)):
         if CONTEXT not in (recorded := recorded_reads(model.folder)):
             note_context(model.folder, context)
-        trained_in = recorded.get(CONTEXT, context)
-    model = model if trained_in == context else renamed(model, context)
+        trained_context = recorded.get(CONTEXT, context)
+    model = model if trained_context == context else renamed(model, context)
     while changed := changes_in(recorded_reads(model.folder), "file"):
         model = renamed(model, changed)
     return model
 
 
 def changes_in(reads: Reads, kind: str = "") -> Reads:
-    """The present state of each input that has changed.
+    """Return the present hash or version of each input that has changed since it was recorded.
 
-    What is missing cannot be judged, since the results may have been copied without it.
+    `kind`, such as "file", restricts the check to that kind of input. A missing input does not
+    count as changed, since the results may have been copied without it.
     """
     states = {key: _state_of(key) for key in reads if key.startswith(kind) and key != CONTEXT}
     return {key: state for key, state in states.items() if state and state != reads[key]}
 
 
 def files_among(reads: Reads) -> list[Path]:
+    """Return the paths of the files among the reads."""
     return [Path(key.removeprefix("file ")) for key in reads if key.startswith("file ")]
 
 
 def _state_of(key: str) -> str | None:
+    """Return the present hash or version of an input, or None if the input is missing."""
     kind, _, name = key.partition(" ")
     if kind == "package":
         try:
@@ -193,6 +217,7 @@ def _state_of(key: str) -> str | None:
 
 
 def _distributions() -> Any:
+    """Return the installed distributions that provide each top-level module."""
     return _distributions_on(tuple(sys.path))
 
 
@@ -209,14 +234,16 @@ def _stack(frame: FrameType | None) -> Iterator[FrameType]:
 
 @cache
 def _install_hook() -> None:
-    """An audit hook cannot be removed, so one serves every watch of the process."""
+    """Install one audit hook that serves all recorders, since a hook cannot be removed."""
 
     def hook(event: str, arguments: tuple[Any, ...]) -> None:
-        if event == "open" and _watches and not isinstance(arguments[0], int):
+        if event == "open" and _recorders and not isinstance(arguments[0], int):
             frame = sys._getframe(1)
-            # Hashing a file opens it too.
+            # This module opens files to hash them, which must not count as a read.
             if not any(outer.f_globals is globals() for outer in _stack(frame)):
-                for watch in list(_watches):
-                    watch.on_open(Path(os.fsdecode(arguments[0])).absolute(), arguments[2], frame)
+                for recorder in list(_recorders):
+                    recorder.on_open(
+                        Path(os.fsdecode(arguments[0])).absolute(), arguments[2], frame
+                    )
 
     sys.addaudithook(hook)

@@ -1,4 +1,4 @@
-"""Hashes of large inputs, remembered for as long as none of their files changes."""
+"""Caches the hashes of large inputs on disk, for as long as none of their files changes."""
 
 import hashlib
 import time
@@ -7,7 +7,8 @@ from contextlib import suppress
 from pathlib import Path
 
 REMEMBERED = Path(".snakemake", "robustlens-hashes")
-COARSEST_CLOCK = 2 * 10**9  # nanoseconds; some file systems date two such writes alike
+# In nanoseconds. Some file systems give the same timestamp to two writes that are this close.
+COARSEST_CLOCK = 2 * 10**9
 
 
 def remembered(
@@ -15,25 +16,26 @@ def remembered(
 ) -> str:
     """Return the hash that `compute` gives, and call it only if `files` or `question` are new.
 
-    A file is known by its size and its two dates. No program can set back the date of its last
-    change of status. Nothing is remembered unless the parent of `folder` exists.
+    `question` tells apart different hashes of the same files. A file is identified by its path,
+    size, mtime and ctime, and no program can set a ctime back. Nothing is cached unless the parent
+    of `folder` exists.
     """
     if not (files and folder.parent.is_dir()):
         return compute()
     started, (key, newest) = time.time_ns(), _state_of(files, question)
-    # The answer is part of an empty file's name, so it is never half written.
-    for note in folder.glob(f"{key}.*"):
-        return note.suffix[1:]
-    answer = compute()
+    # The hash is part of an empty file's name, so it is never half written.
+    for cache_file in folder.glob(f"{key}.*"):
+        return cache_file.suffix[1:]
+    digest = compute()
     if newest < started - COARSEST_CLOCK and _state_of(files, question)[0] == key:
         with suppress(OSError):
             folder.mkdir(exist_ok=True)
-            (folder / f"{key}.{answer}").touch()
-    return answer
+            (folder / f"{key}.{digest}").touch()
+    return digest
 
 
 def _state_of(files: Sequence[Path], question: str) -> tuple[str, int]:
-    """A hash of the question and of the files' sizes and dates, and the latest of those dates."""
+    """Return a hash of the question and the files' sizes and timestamps, and the latest ctime."""
     state, newest = hashlib.sha256(question.encode()), 0
     for file in files:
         status = file.stat()

@@ -1,4 +1,4 @@
-"""Python source files, found and read without running them."""
+"""Finds and parses Python source files without running them."""
 
 import ast
 import re
@@ -20,7 +20,10 @@ NOT_THE_USERS = f"{sysconfig.get_path('stdlib')}/", f"{Path(__file__).parents[1]
 
 @contextmanager
 def importing_from_here() -> Iterator[None]:
-    """The working directory comes last, so that no file in it replaces an installed package."""
+    """Make the modules in the working directory importable within the block.
+
+    The directory comes last in `sys.path`, so that no file in it shadows an installed package.
+    """
     sys.path.append(str(Path.cwd()))
     invalidate_caches()
     try:
@@ -37,31 +40,36 @@ def module_file(module: str) -> Path | None:
     if top in ("", "__main__") or top in sys.stdlib_module_names:
         return None
     with importing_from_here():
-        if not (found := find_spec(top)):
+        if not (spec := find_spec(top)):
             return None
-        stems = [Path(folder, *rest) for folder in found.submodule_search_locations or ()]
+        stems = [Path(folder, *rest) for folder in spec.submodule_search_locations or ()]
     files = [file for stem in stems for file in (stem / "__init__.py", stem.with_suffix(".py"))]
-    files += [Path(found.origin)] if found.origin and not rest else []
+    files += [Path(spec.origin)] if spec.origin and not rest else []
     return next((file for file in files if file.suffix == ".py" and file.is_file()), None)
 
 
 def is_users_file(file: str) -> bool:
-    """Whether it belongs neither to Python, nor to an installed package, nor to robustlens."""
+    """Return whether the file belongs neither to Python, an installed package nor robustlens."""
     return not (INSTALLED & set(Path(file).parts) or file.startswith(NOT_THE_USERS))
 
 
 def is_users_class(kind: type) -> bool:
+    """Return whether the class is defined in one of the user's modules."""
     return is_users_module(sys.modules.get(kind.__module__))
 
 
 def is_users_module(module: ModuleType | None) -> bool:
-    """A notebook's module has no file, and neither has one that is built into Python."""
+    """Return whether the module is the user's own.
+
+    A module without a file is the user's only if it is `__main__`, as in a notebook. Other such
+    modules are built into Python.
+    """
     file = getattr(module, "__dict__", {}).get("__file__")
     return is_users_file(file) if file else getattr(module, "__name__", "__main__") == "__main__"
 
 
 def loaded_modules(first: str) -> dict[str, Path | None]:
-    """Name every module that importing `first` may load, with the file of each of the user's."""
+    """Return every module that importing `first` may load, with its file if it is the user's."""
     modules: dict[str, Path | None] = {}
     waiting, folders = [first], list[Path]()
     while waiting:
@@ -69,7 +77,7 @@ def loaded_modules(first: str) -> dict[str, Path | None]:
             continue
         file = module_file(module)
         if file is None and folders and not _is_importable(module.partition(".")[0]):
-            file = _lying_in(folders, module)
+            file = _find_in_folders(folders, module)
         modules[module] = file = file if file and is_users_file(str(file)) else None
         if file:
             tree, parent = parsed(file), module.rpartition(".")[0]
@@ -86,7 +94,7 @@ def _is_importable(top: str) -> bool:
         return top in ("", "__main__") or find_spec(top) is not None
 
 
-def _lying_in(folders: list[Path], module: str) -> Path | None:
+def _find_in_folders(folders: list[Path], module: str) -> Path | None:
     """Look for a module in and near the folders that a user's code may add to `sys.path`."""
     stem = module.replace(".", "/")
     patterns = [
@@ -108,7 +116,10 @@ def _imports(tree: ast.Module, package: str) -> Iterator[str]:
 
 
 def origin_of(statement: ast.ImportFrom, package: str) -> str:
-    """The module that it imports from, or nothing if a relative import leads out of the package."""
+    """Return the absolute name of the module that the statement imports from.
+
+    The name is empty if a relative import leads out of the package.
+    """
     is_within = statement.level <= package.count(".") + bool(package)
     return (
         resolve_name("." * statement.level + (statement.module or ""), package) if is_within else ""
@@ -116,6 +127,7 @@ def origin_of(statement: ast.ImportFrom, package: str) -> str:
 
 
 def parsed(file: Path) -> ast.Module:
+    """Return the file's syntax tree, and report a syntax error without a traceback."""
     try:
         return ast.parse(file.read_bytes(), file)
     except SyntaxError as error:
@@ -123,7 +135,7 @@ def parsed(file: Path) -> ast.Module:
 
 
 def path_named(text: str | Path) -> Path | None:
-    """The file or folder that a setting names, if it does. It may be any text at all."""
+    """Return the existing file or folder that the text names, or None. Any text is safe to pass."""
     try:
         return path if text and (path := Path(text).expanduser().absolute()).exists() else None
     except (OSError, RuntimeError, ValueError):
@@ -131,7 +143,7 @@ def path_named(text: str | Path) -> Path | None:
 
 
 def code_name(text: str) -> str:
-    """A factory's or a plug-in's "module:name" in its one spelling, which "./my.py:name" is not."""
+    """Return a factory's or a plug-in's name as "module:name", so "./my.py:f" becomes "my:f"."""
     name = text.strip().removeprefix("./").replace(".py:", ":").replace("/", ".")
     if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
         raise RobustlensError(

@@ -1,4 +1,4 @@
-"""The values that a live object can reach through its attributes, its closure and its globals."""
+"""Lists and hashes the values that a live object reaches by attributes, closures and globals."""
 
 import dis
 import hashlib
@@ -23,25 +23,26 @@ from robustlens.specs.encoding import short_hash
 
 GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 PLAIN = str, bytes, int, float, complex, type(None), Tensor, np.ndarray, np.generic, Path, range
-# Objects of these packages report or coordinate, and no number depends on their state.
+# Objects from these packages only log or coordinate work, so no result depends on their state.
 BYSTANDERS = {
     *("logging", "io", "_io", "os", "threading", "_thread", "multiprocessing", "concurrent"),
     *("tqdm", "tensorboard", "tensorboardX", "wandb", "mlflow", "IPython", "ipykernel"),
     *("_abc", "typing", "_pytest", "weakref"),
 }
+# torch's own bookkeeping in every `nn.Module`, such as its hooks.
 MODULE_PLUMBING = vars(nn.Module()).keys() - {"_parameters", "_buffers", "_modules"}
 
 
 def values_in(
     root: Any, skipped: Iterable[Any] = (), longest: float = math.inf
 ) -> Iterator[tuple[str, Any]]:
-    """Yield each value that `root` can reach, with a path that says how.
+    """Yield each value that `root` can reach, with the dotted path that leads to the value.
 
-    A library's code is not entered, and neither is a collection of more than `longest` items.
+    The search does not enter a library's code, the `skipped` objects, or a collection of more than
+    `longest` items.
     """
-    seen = {
-        id(value): value for value in skipped
-    }  # Holding a value keeps its id from being reused.
+    # Holding a value keeps its id from being reused.
+    seen = {id(value): value for value in skipped}
     waiting = deque([("", root)])
     while waiting:
         path, value = waiting.popleft()
@@ -64,10 +65,12 @@ def fingerprints(root: Any, skipped: Iterable[Any] = ()) -> dict[str, str]:
 
 
 def fingerprint(root: Any, skipped: Iterable[Any] = ()) -> str:
+    """Return one hash of all the values that `root` can reach."""
     return short_hash(repr(sorted(fingerprints(root, skipped).items())).encode())
 
 
 def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
+    """Yield the name and the value of each thing that `value` refers to directly."""
     if type(value).__module__.partition(".")[0] in BYSTANDERS:
         return
     if isinstance(value, dict | list | tuple | deque | set | frozenset):
@@ -96,6 +99,7 @@ def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
 
 
 def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
+    """Yield an object's attributes and its class. A module's tensors and children count too."""
     attributes = dict(getattr(value, "__dict__", {}))
     for kind in type(value).__mro__:
         slots = (name for name, part in vars(kind).items() if inspect.ismemberdescriptor(part))
@@ -110,7 +114,11 @@ def _attributes(value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    """A library's function may be a decorator's wrapper, whose closure holds the user's."""
+    """Yield the closure, attributes, defaults and globals that a user's function uses.
+
+    Of a library's function, only the callables in its closure are yielded, because it may be a
+    decorator's wrapper around the user's function.
+    """
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # The variable has no value yet.
             if is_users_file(function.__code__.co_filename) or callable(cell.cell_contents):
@@ -123,18 +131,26 @@ def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any]]:
 
 
 def _globals_named(code: CodeType) -> set[str]:
-    names = {step.argval for step in dis.get_instructions(code) if "GLOBAL" in step.opname}
+    """Return the global names that the code uses, including in its nested functions."""
+    names = {
+        instruction.argval
+        for instruction in dis.get_instructions(code)
+        if "GLOBAL" in instruction.opname
+    }
     inner = (constant for constant in code.co_consts if isinstance(constant, CodeType))
     return names.union(*map(_globals_named, inner))
 
 
 def _is_own(name: str, value: Any) -> bool:
-    """Of a module's or a class's names, Python itself adds those in double underscores."""
+    """Return whether a module or class defines this name itself, and Python did not add it.
+
+    Python adds names in double underscores, so those count only if they are functions.
+    """
     return not name.startswith("__") or isinstance(value, FunctionType)
 
 
 def _contents(value: Any) -> bytes:
-    """What the value itself holds, apart from the parts that `_parts_of` gives."""
+    """Return the bytes that the value itself holds, apart from what `_parts_of` yields."""
     if isinstance(value, Tensor):
         flat = value.detach().to_dense().cpu().contiguous().flatten().clone()
         return f"{value.dtype}{value.shape}".encode() + flat.view(torch.uint8).numpy().tobytes()
@@ -154,20 +170,27 @@ def _contents(value: Any) -> bytes:
 
 
 def _instructions(code: CodeType) -> list[Any]:
-    """What a function does, without its line numbers. Its source may have been edited since."""
-    steps = list(dis.get_instructions(code))
-    values = [step.argval for step in steps]
+    """Return a function's bytecode instructions, without their line numbers.
+
+    Bytecode is used because the source may have been edited since the function was loaded.
+    """
+    instructions = list(dis.get_instructions(code))
+    values = [instruction.argval for instruction in instructions]
     described = (
         _instructions(value) if isinstance(value, CodeType) else _constant(value)
         for value in values
     )
-    return [(step.opname, value) for step, value in zip(steps, described, strict=True)]
+    return [
+        (instruction.opname, value)
+        for instruction, value in zip(instructions, described, strict=True)
+    ]
 
 
 def _constant(value: Any) -> str:
+    """Return a constant's `repr`, with sets sorted since their order differs between processes."""
     return repr(sorted(map(repr, value))) if isinstance(value, frozenset) else repr(value)
 
 
 def _text(value: Any) -> str:
-    """Its `repr`, without the address in memory that differs from run to run."""
+    """Return the value's `repr`, without any memory address, which differs from run to run."""
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))

@@ -1,7 +1,8 @@
-"""How components are declared, found by name and told from their released form.
+"""Declares components, finds them by name, and detects whether they differ from the release.
 
 Each kind of component has one `Registry`, in the `declarations.py` of its own package: `ATTACKS`,
-`LOSSES`, `SCHEDULES`, `MEASURES`, `ARCHITECTURES` and `DATASETS`. No declaration imports torch.
+`LOSSES`, `SCHEDULES`, `OPTIMISERS`, `MEASURES`, `ARCHITECTURES` and `DATASETS`. No declaration
+imports torch.
 """
 
 from robustlens.registry.components import RELEASED, Component, changes

@@ -1,4 +1,4 @@
-"""A registry holds the components of one kind, and finds each by its name."""
+"""Defines `Registry`, which holds the components of one kind and finds each by its name."""
 
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from dataclasses import replace
@@ -13,9 +13,11 @@ Declared = TypeVar("Declared", bound=Component)
 
 
 class Registry(MutableMapping[str, Declared]):
-    """The components of one kind, by name.
+    """A `Registry` maps names to the components of one kind.
 
-    `describe` declares one that is given as bare code, and `plugin` one that a user names.
+    `describe` makes the declaration of a component that is registered as a bare class or function.
+    `plugin` makes the declaration of a user's own code. Without `plugin`, the registry accepts no
+    plug-ins.
     """
 
     def __init__(
@@ -30,9 +32,10 @@ class Registry(MutableMapping[str, Declared]):
         self.update(components)
 
     def find(self, name: str | Callable[..., Any]) -> Declared:
-        """By its name as people type it, or a plug-in by "module:name" or as its very function.
+        """Return the component that `name` stands for, regardless of case and separators.
 
-        An unknown name is refused, with the nearest known one.
+        A plug-in is given as "module:name", or as the function itself. An unknown name is refused,
+        with a suggestion of the nearest known name.
         """
         if self._plugin and callable(name):
             named: Any = name if hasattr(name, "__qualname__") else type(name)

@@ -1,4 +1,4 @@
-"""The typed configuration. Every default lives in config/scales, where each key is explained."""
+"""Defines the typed configuration. config/scales holds every default, and explains each key."""
 
 from robustlens.settings.config import Scale, Settings
 from robustlens.settings.threats import Threat

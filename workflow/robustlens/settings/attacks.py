@@ -1,4 +1,4 @@
-"""An attack as the config names it."""
+"""Reads the attacks and audits that a config names, and describes them for the JSON schema."""
 
 import math
 from collections.abc import Mapping
@@ -23,19 +23,22 @@ from robustlens.settings.fields import (
     one_of,
 )
 
-MOST_COLUMNS = 100
+MOST_COLUMNS = 100  # the most attacks that the lists in one entry may expand to
 
 
 class AttackChoice(Part):
-    """It is written as the attack's name, or as `{name: ..., SETTING: ...}`."""
+    """Chooses an attack. Write the attack's name, or `{name: ..., SETTING: ...}`."""
 
     name: str
     settings: dict[str, Any] = Field(default_factory=dict)
-    swept: tuple[str, ...] = ()  # the settings for which it was one of a list of values
+    swept: tuple[str, ...] = ()  # the settings that the config gave as lists of values
 
 
 class AuditChoice(Part):
-    """An audit's worst case, in the place of an attack: `audit`, or `{name: audit, eps: ...}`."""
+    """Shows an audit's worst case in place of an attack.
+
+    Write `audit`, or `{name: audit, eps: ...}`.
+    """
 
     name: Literal["audit"] = "audit"
     norm: Annotated[str, one_of("norm", CUSTOMARY_BUDGETS)] = "linf"
@@ -45,13 +48,15 @@ class AuditChoice(Part):
 
     @property
     def settings(self) -> dict[str, Any]:
+        """Return the audit's settings that are not at their defaults."""
         return self.model_dump(exclude={"name", "swept"}, exclude_defaults=True)
 
 
-def _read_attack(given: Any) -> AttackChoice:
-    if isinstance(given, AttackChoice):
-        return given
-    settings = dict(given) if isinstance(given, dict) else {"name": given}
+def _read_attack(entry: Any) -> AttackChoice:
+    """Read one attack from its name or from a mapping, and check its settings."""
+    if isinstance(entry, AttackChoice):
+        return entry
+    settings = dict(entry) if isinstance(entry, dict) else {"name": entry}
     if "name" not in settings:
         raise ValueError("an attack needs a name")
     kind = ATTACKS.find(str(settings.pop("name")))
@@ -62,10 +67,13 @@ def _read_attack(given: Any) -> AttackChoice:
     return AttackChoice(name=kind.name, settings=settings)
 
 
-def _read_columns(given: Any) -> tuple[AttackChoice | AuditChoice, ...]:
-    """An attack with a list for any of its settings stands for one with each value."""
+def _read_columns(entries: Any) -> tuple[AttackChoice | AuditChoice, ...]:
+    """Read a list of attacks and audits, each of which becomes a column of results.
+
+    An entry with lists among its settings expands to a column for each combination of values.
+    """
     columns: list[AttackChoice | AuditChoice] = []
-    for entry in given if isinstance(given, list | tuple) else [given]:
+    for entry in entries if isinstance(entries, list | tuple) else [entries]:
         if isinstance(entry, AttackChoice | AuditChoice):
             columns.append(entry)
             continue
@@ -74,19 +82,20 @@ def _read_columns(given: Any) -> tuple[AttackChoice | AuditChoice, ...]:
         if not 0 < math.prod(map(len, lists.values())) <= MOST_COLUMNS:
             raise ValueError(f"an attack's lists must give from 1 to {MOST_COLUMNS} attacks")
         for values in product(*lists.values()):
-            own = keys | dict(zip(lists, values, strict=True))
-            is_audit = str(own.get("name")).lower() == "audit"
+            combination = keys | dict(zip(lists, values, strict=True))
+            is_audit = str(combination.get("name")).lower() == "audit"
             choice = (
-                AuditChoice.model_validate(own | {"name": "audit"})
+                AuditChoice.model_validate(combination | {"name": "audit"})
                 if is_audit
-                else _read_attack(own)
+                else _read_attack(combination)
             )
             columns.append(choice.model_copy(update={"swept": tuple(lists)}))
     return tuple(columns)
 
 
 def _columns_schema(_: Schema) -> Schema:
-    with_lists = {
+    """Return the JSON schema of a column, or of a list of columns."""
+    with_lists = {  # a mapping in which at least one value is a list
         "type": "object",
         "required": ["name"],
         "not": {"additionalProperties": {"not": {"type": "array"}}},
@@ -97,16 +106,20 @@ def _columns_schema(_: Schema) -> Schema:
 
 
 def _attack_schema(_: Schema) -> Schema:
-    def form(name: str, settings: Mapping[str, Setting]) -> Schema:
-        keys = {"name": {"const": name}} | {key: one.schema for key, one in settings.items()}
+    """Return the JSON schema of an attack: a name, a plug-in, or either of these with settings."""
+
+    def mapping_schema(name: str, settings: Mapping[str, Setting]) -> Schema:
+        keys = {"name": {"const": name}} | {
+            key: setting.schema for key, setting in settings.items()
+        }
         return {"type": "object", "properties": keys, "required": ["name"]}
 
-    plugin = form("", ATTACKS["module:name"].settings)
+    plugin = mapping_schema("", ATTACKS["module:name"].settings)
     plugin["properties"] |= {"name": PLUGIN, "arguments": {"type": "object"}}
     return {
         "anyOf": [
             *({"enum": list(ATTACKS)}, PLUGIN, plugin),
-            *(form(name, ATTACKS[name].settings) for name in ATTACKS),
+            *(mapping_schema(name, ATTACKS[name].settings) for name in ATTACKS),
         ]
     }
 

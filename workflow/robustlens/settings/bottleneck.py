@@ -1,4 +1,4 @@
-"""The settings of Kim et al. 2021."""
+"""Defines the config's `bottleneck` section, for the experiments of Kim et al. 2021."""
 
 from typing import Annotated
 
@@ -23,6 +23,8 @@ from robustlens.training import LOSSES
 
 
 class BetaByDataset(Section):
+    """Sets beta, the weight of the information loss, for each dataset."""
+
     cifar10: Positive
     svhn: Positive
     tiny_imagenet: Positive
@@ -36,11 +38,15 @@ Method = Annotated[
 
 
 class Beta(Section):
+    """Sets beta, the weight of the information loss, for VGGs and for WideResNets."""
+
     vgg: BetaByDataset
     wrn: BetaByDataset
 
 
 class BottleneckTraining(Section):
+    """Sets how the networks of the bottleneck experiments are trained."""
+
     epochs: Epochs
     batch_size: Annotated[int, Field(ge=2)]
     schedule: Schedule
@@ -56,6 +62,8 @@ class BottleneckTraining(Section):
 
 
 class Attacks(Section):
+    """Sets the steps, queries and loss weights of the attacks in the bottleneck experiments."""
+
     pgd_steps: Count
     auto_steps: Count
     square_queries: Count
@@ -66,12 +74,16 @@ class Attacks(Section):
 
 
 class Converged(Section):
+    """Sets the CW and NRF attacks of ib_nrf_converged, whose steps are small enough to converge."""
+
     steps: Annotated[Count, Field(ge=2)]
     step_size: Positive
     c_sweep: Positives
 
 
 class Bottleneck(Section):
+    """Sets the experiments of Kim et al. 2021, which are the targets whose names start with ib_."""
+
     eps: PixelChange
     datasets: Annotated[tuple[DatasetName, ...], Field(min_length=1)]
     networks: Architectures

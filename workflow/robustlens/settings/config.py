@@ -1,4 +1,4 @@
-"""The whole config as one typed object, with the checks that span several sections."""
+"""Defines the whole config as one typed object, with the checks that span several sections."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -56,6 +56,8 @@ Seeds = (
 
 
 class Settings(Section):
+    """This is the whole config of a study. A key that you leave out follows the `scale`."""
+
     scale: Scale
     seeds: Seeds
     device: Annotated[str, one_of("device", ("auto", "cpu", "cuda"))]
@@ -82,9 +84,9 @@ class Settings(Section):
 
     @field_validator("seeds", mode="wrap")
     @classmethod
-    def _seeds_are_distinct(cls, given: Any, read: Callable[[Any], Any]) -> Any:
+    def _seeds_are_distinct(cls, value: Any, read: Callable[[Any], Any]) -> Any:
         with suppress(ValidationError):
-            if isinstance(seeds := read(given), int) or len({*seeds}) == len(seeds):
+            if isinstance(seeds := read(value), int) or len({*seeds}) == len(seeds):
                 return seeds
         raise ValueError(
             f"give a number of seeds from 1 to {MOST_SEEDS}, or a list of different ones such as "
@@ -93,11 +95,13 @@ class Settings(Section):
 
     @property
     def training_seeds(self) -> tuple[int, ...]:
+        """Return the seeds that each network is trained with. A count starts at `training.seed`."""
         if isinstance(self.seeds, int):
             return tuple(range(self.training.seed, self.training.seed + self.seeds))
         return self.seeds
 
     def with_seed(self, seed: int) -> Self:
+        """Return a copy of the settings in which `seed` is the only training seed."""
         training = self.training.model_copy(update={"seed": seed})
         return self.model_copy(update={"seeds": 1, "training": training})
 

@@ -1,4 +1,4 @@
-"""From the shipped scales and a user's overrides to checked settings."""
+"""Merges the shipped scales with a user's overrides, and checks the resulting settings."""
 
 import json
 import re
@@ -19,24 +19,27 @@ from robustlens.specs.reading import read_file, read_yaml
 SCALES: tuple[str, ...] = get_args(Scale)
 USER_CONFIG = Path("config", "config.yaml")
 
-Layer = Mapping[str, Any]
+Layer = Mapping[str, Any]  # one source of settings, such as a file. Later layers override it.
 Part = TypeVar("Part", bound=BaseModel)
 
 
 def snakefile() -> Path:
-    """The checkout's, or else the copy inside an installed wheel. `config/` lies beside it."""
+    """Return the path of the workflow's Snakefile, beside which `config/` lies.
+
+    This is the checkout's Snakefile, or else the copy inside the installed wheel.
+    """
     package = Path(__file__).resolve().parents[1]
     checkout = package.parents[1]
     return (checkout if (checkout / "Snakefile").exists() else package / "bundle") / "Snakefile"
 
 
 def user_config() -> Path:
-    """The working directory's, or else the shipped one."""
+    """Return the path of the working directory's config, or else that of the shipped config."""
     return USER_CONFIG if USER_CONFIG.exists() else snakefile().parent / USER_CONFIG
 
 
 def read_layers(files: Iterable[Path], pairs: Iterable[str]) -> list[Layer]:
-    """The folder's own config, and then the values of Snakemake's --configfile and --config."""
+    """Read the folder's own config, then each --configfile, then each pair given to --config."""
     layers: list[Layer] = [read_file(path) for path in (user_config(), *files)]
     for pair in pairs:
         key, equals, text = pair.partition("=")
@@ -52,7 +55,10 @@ def read_layers(files: Iterable[Path], pairs: Iterable[str]) -> list[Layer]:
 
 
 def load_settings(*overrides: Layer) -> Settings:
-    """Each of `overrides` is a nested mapping, such as Snakemake's `config`. The last one wins."""
+    """Return the checked settings: the defaults of the chosen scale, changed by `overrides`.
+
+    Each override is a nested mapping, such as Snakemake's `config`. The last override wins.
+    """
     overrides = tuple(map(with_values, overrides))
     scale = known_name("scale", str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
     defaults = [
@@ -67,7 +73,10 @@ def load_settings(*overrides: Layer) -> Settings:
 
 
 def checked(section: type[Part], values: Mapping[str, Any], origin: str) -> Part:
-    """A part of the settings that a call of the library was given."""
+    """Validate the values that a library call was given for one section of the settings.
+
+    An error message names `origin` as the place of the fault.
+    """
     try:
         return section.model_validate(values)
     except ValidationError as error:
@@ -75,66 +84,80 @@ def checked(section: type[Part], values: Mapping[str, Any], origin: str) -> Part
 
 
 def as_given(*overrides: Layer) -> dict[str, Any]:
-    """One layer with their effect on results, as plain JSON values."""
+    """Merge the overrides into one layer of plain JSON values, which a result can record.
+
+    `cluster` and `limits` are left out, since they have no effect on results.
+    """
     layers = map(with_values, overrides)
     merged = reduce(_merged, layers, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
-    kept = {key: one for key, one in merged.items() if one and key not in ("cluster", "limits")}
-    written = _with_arguments(kept, to_text)
+    relevant = {
+        key: value for key, value in merged.items() if value and key not in ("cluster", "limits")
+    }
+    written = _with_arguments(relevant, to_text)
     return dict(json.loads(json.dumps(written, default=str)))
 
 
 def _with_arguments(part: Any, change: Callable[[Any], Any]) -> Any:
-    """A copy in which all `arguments`, be they values or their text, are changed."""
+    """Return a copy in which `change` is applied to the value of every `arguments` key.
+
+    Arguments that are held as text are parsed first.
+    """
     if isinstance(part, list):
-        return [_with_arguments(one, change) for one in part]
+        return [_with_arguments(item, change) for item in part]
     if not isinstance(part, Mapping):
         return part
     return {
-        key: change(read_yaml(one, "`arguments`", True) if isinstance(one, str) else one)
-        if key == "arguments" and one is not None
-        else _with_arguments(one, change)
-        for key, one in part.items()
+        key: change(read_yaml(value, "`arguments`", True) if isinstance(value, str) else value)
+        if key == "arguments" and value is not None
+        else _with_arguments(value, change)
+        for key, value in part.items()
     }
 
 
 def with_values(layer: Layer) -> dict[str, Any]:
-    """Read `arguments` that a record holds as text, and refuse any with a credential."""
+    """Parse the `arguments` that a record holds as text, and refuse any that hold a credential."""
     return dict(_with_arguments(layer, check_no_secret))
 
 
 def shipped_path(name: str) -> Path:
+    """Return the path of a config file that ships with the package, such as "scales/paper"."""
     return snakefile().parent / "config" / f"{name}.yaml"
 
 
 @cache
 def shipped(name: str) -> Layer:
+    """Return the contents of a config file that ships with the package."""
     return yaml.safe_load(shipped_path(name).read_bytes()) or {}
 
 
 def _merged(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any]:
+    """Merge `overlay` into `base` recursively. Keys match regardless of case and separators."""
     merged = dict(base)
     spellings: dict[str, Any] = {}
-    for typed, given in overlay.items():
-        key = respell(str(typed), base)
-        if spellings.setdefault(key, typed) != typed:
+    for typed_key, raw_value in overlay.items():
+        key = respell(str(typed_key), base)
+        if spellings.setdefault(key, typed_key) != typed_key:
             raise RobustlensError(
-                f"The config has both '{spellings[key]}' and '{typed}'. Join the two."
+                f"The config has both '{spellings[key]}' and '{typed_key}'. Join the two."
             )
-        value = None if given == "null" else given  # Snakemake leaves nested values as text.
+        # Snakemake leaves nested values as text.
+        value = None if raw_value == "null" else raw_value
         if not isinstance(merged.get(key), Mapping):
             merged[key] = value
-        elif key == "arguments" and isinstance(value, Mapping):  # Their keys are not ours.
+        elif key == "arguments" and isinstance(value, Mapping):
+            # These keys may belong to a user's code, so they are never respelt.
             merged[key] = merged[key] | dict(value)
-        elif value is not None:  # None is a section whose keys are all commented out
+        elif value is not None:  # None is a section whose keys are all commented out.
             merged[key] = _merged(merged[key], value) if isinstance(value, Mapping) else value
     return merged
 
 
 def _describe(error: ValidationError, origin: str = "the config") -> str:
+    """Return a message for the first fault that pydantic found, with its key and value."""
     fault = error.errors()[0]
     place = ".".join(map(str, fault["loc"]))
-    given = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
+    shown_value = "" if isinstance(fault["input"], Mapping) else f" = {fault['input']!r}"
     message = fault["msg"].removeprefix("Value error, ")
     if fault["type"] == "model_type":
         message = "this is a section, so give it keys as in config/scales/paper.yaml"
-    return f"In {origin}{f', {place}' if place else ''}{given}: {message}"
+    return f"In {origin}{f', {place}' if place else ''}{shown_value}: {message}"

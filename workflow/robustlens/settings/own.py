@@ -1,4 +1,4 @@
-"""A user's own datasets, models and figures. docs/own-figures.md explains them."""
+"""Defines a user's own datasets, models and figures. docs/own-figures.md explains them."""
 
 import re
 from pathlib import Path
@@ -43,15 +43,16 @@ def _file_name(name: str) -> str:
 
 
 def _on_pixels(values: tuple[float, ...]) -> tuple[float, ...]:
+    """Check that a mean or std has one or three values, on the scale of pixels in [0, 1]."""
     if len(values) not in (1, 3) or max(values) > 1:
         raise ValueError("must be one number or three, for pixels in [0, 1]")
     return values
 
 
-def _checkpoint(given: Any) -> Any:
-    """A Path would spoil hf://OWNER/NAME."""
-    is_path = isinstance(given, str | Path) and not is_on_hub(given)
-    return str(Path(given).expanduser()) if is_path else given
+def _checkpoint(location: Any) -> Any:
+    """Expand ~ in a checkpoint's path. A Hub name is left alone, since Path would spoil its //."""
+    is_path = isinstance(location, str | Path) and not is_on_hub(location)
+    return str(Path(location).expanduser()) if is_path else location
 
 
 Pool = Annotated[str, one_of("pool", POOLS)]
@@ -64,14 +65,18 @@ Layers = Annotated[tuple[Layer, ...], AS_LIST, Field(min_length=1)]
 
 
 class DatasetEntry(Part):
+    """Describes a dataset of your own: where its images lie, and how they are read."""
+
     path: Location
     size: Annotated[Count, Field(le=LARGEST_SIDE)] | None = None
     classes: tuple[str, ...] | dict[str, Annotated[Whole, Field(ge=0)]] | None = None
     split: Annotated[str, one_of("split", ("test", "val"))] = "test"
-    mirror: bool | None = None  # Unless it is true, training does not mirror the images.
+    mirror: bool | None = None  # Training mirrors the images only if this is true.
 
 
 class ModelEntry(Part):
+    """Describes a model of your own, which is loaded, built by a factory, or trained here."""
+
     checkpoint: Annotated[str, BeforeValidator(_checkpoint)] | None = None
     arch: Annotated[tuple[Architecture, ...], AS_LIST, Field(min_length=1)] | None = None
     start: str | None = None  # another model, whose weights a training starts from
@@ -81,7 +86,7 @@ class ModelEntry(Part):
     std: Annotated[tuple[Positive, ...], AS_LIST, AfterValidator(_on_pixels)] | None = None
     train: Train | None = None
     head: Annotated[str, one_of("head", HEADS)] | None = None
-    prompts: Names | None = None  # of a zero-shot head
+    prompts: Names | None = None  # the text prompts of a zero-shot head
     head_images: Count = PROBE_IMAGES
     restrict: bool = False
 
@@ -116,31 +121,37 @@ class ModelEntry(Part):
 
     @property
     def only_arch(self) -> str | None:
-        """Its architecture, or the first of a sweep's."""
+        """Return the model's architecture, or the first architecture if several are swept."""
         return self.arch[0] if self.arch else None
 
 
 class HeatmapSide(Part):
+    """Chooses the model, attack and layers along one axis of a heatmap."""
+
     model: str
-    where: Where = Where()  # which of its swept runs
+    where: Where = Where()  # selects one of the model's swept runs
     attack: Attack | None = None
     layers: Layers | None = None
 
 
 class PanelEntry(Part):
+    """Holds the keys that every panel has."""
+
     title: str | None = None
 
 
 class HeatmapPanel(PanelEntry):
+    """Describes a heatmap that compares each layer of `rows` with each layer of `columns`."""
+
     rows: Annotated[HeatmapSide, short_for("model")]
     columns: Annotated[HeatmapSide, short_for("model")] | None = None
     metric: Metric = "cka"
-    arguments: Arguments = Field(default_factory=dict)  # of the metric
+    arguments: Arguments = Field(default_factory=dict)  # the metric's settings
     pool: Pool = AUTO
 
 
 class AttackedPanel(PanelEntry):
-    """`model` and `models` are one key, in the singular and the plural."""
+    """Describes a panel that shows models under attacks. Give either `model` or `models`."""
 
     model: Names | None = None
     models: Names | None = None
@@ -149,11 +160,12 @@ class AttackedPanel(PanelEntry):
 
     @property
     def names(self) -> tuple[str, ...]:
+        """Return the models' names, whether they were given as `model` or as `models`."""
         return self.model or self.models or ()
 
     @property
     def plain_attacks(self) -> tuple[AttackChoice, ...]:
-        """Its attacks, where their images are needed and not only an accuracy."""
+        """Return the attacks for a panel that needs attacked images. An audit is refused."""
         attacks = tuple(choice for choice in self.attacks if isinstance(choice, AttackChoice))
         if len(attacks) < len(self.attacks):
             raise RobustlensError(
@@ -169,17 +181,26 @@ class AttackedPanel(PanelEntry):
 
 
 class CurvesPanel(AttackedPanel):
+    """Describes curves of each layer's CKA between clean and attacked images.
+
+    With `x`, the curves show accuracy along that axis instead.
+    """
+
     x: str | None = None
     layers: Layers | None = None
     pool: Pool = AUTO
 
 
 class ChannelsPanel(AttackedPanel):
+    """Describes a panel that splits a layer's channels into robust and non-robust ones."""
+
     layer: Layer | None = None
     beta: Number = BETA
 
 
 class FigureEntry(Plot):
+    """Holds the keys that every figure with panels has."""
+
     dataset: Names
     title: str | None = None
     images: Samples = DEFAULT_IMAGES
@@ -188,6 +209,8 @@ class FigureEntry(Plot):
 
 
 class TableEntry(AttackedPanel):
+    """Describes a table of accuracies, with a row for each model and a column for each attack."""
+
     kind: Literal["table"]
     dataset: Names
     best: Annotated[str, one_of("way to mark the best", ("bold",))] | None = None
@@ -198,7 +221,7 @@ class TableEntry(AttackedPanel):
 
 
 class PanelFreeEntry(Plot):
-    """A figure without panels, which shows every run of its models."""
+    """Holds the keys of a figure without panels, which shows every run of its models."""
 
     dataset: str
     models: Names
@@ -209,6 +232,8 @@ class PanelFreeEntry(Plot):
 
 
 class MatrixEntry(PanelFreeEntry):
+    """Describes a clustered matrix of the similarity between each pair of models."""
+
     kind: Literal["matrix"]
     metric: Metric = "cka"
     arguments: Arguments = Field(default_factory=dict)
@@ -218,17 +243,19 @@ class MatrixEntry(PanelFreeEntry):
 
     @field_validator("closer", mode="before")
     @classmethod
-    def _takes_a_lone_triple(cls, given: Any) -> Any:
-        return [given] if isinstance(given, list) and given and isinstance(given[0], str) else given
+    def _takes_a_lone_triple(cls, value: Any) -> Any:
+        return [value] if isinstance(value, list) and value and isinstance(value[0], str) else value
 
 
 class AuditEntry(PanelFreeEntry):
+    """Describes an audit: the worst case over all attacks, and the checks for gradient masking."""
+
     kind: Literal["audit"]
     norm: Annotated[str, one_of("norm", CUSTOMARY_BUDGETS)] = "linf"
     eps: Positive | None = None
     effort: Annotated[str, one_of("effort", EFFORTS)] = "standard"
     corruptions: Location | None = None
-    attacks: Attacks | None = None  # the user's own, which join the worst case
+    attacks: Attacks | None = None  # the user's own attacks, which also count in the worst case
     pixels: Number | None = None  # the largest shift, under the spatial threat
     first: bool = False
 
@@ -242,6 +269,8 @@ class AuditEntry(PanelFreeEntry):
 
 
 class CertifiedEntry(PanelFreeEntry):
+    """Describes a figure of the accuracy that randomised smoothing certifies, by radius."""
+
     kind: Literal["certified"]
     sigma: Positive | None = None
     samples: Count = SAMPLES
@@ -250,21 +279,29 @@ class CertifiedEntry(PanelFreeEntry):
 
 
 class HeatmapsEntry(FigureEntry):
+    """Describes a figure of heatmaps that compare layers."""
+
     kind: Literal["heatmap"] = "heatmap"
     panels: Annotated[tuple[HeatmapPanel, ...], AS_LIST, Field(min_length=1)]
 
 
 class CurvesEntry(FigureEntry):
+    """Describes a figure of curves, which show CKA by layer or accuracy along an axis."""
+
     kind: Literal["curves"]
     panels: Annotated[tuple[CurvesPanel, ...], AS_LIST, Field(min_length=1)]
 
 
 class AccuraciesEntry(FigureEntry):
+    """Describes a figure of accuracy bars, or of examples of attacked images."""
+
     kind: Literal["bars", "examples"]
     panels: Annotated[tuple[AttackedPanel, ...], AS_LIST, Field(min_length=1)]
 
 
 class ChannelsEntry(FigureEntry):
+    """Describes a figure of robust and non-robust channels: their accuracy, t-SNE or inversions."""
+
     kind: Literal["channels", "scatter", "inversions"]
     panels: Annotated[tuple[ChannelsPanel, ...], AS_LIST, Field(min_length=1)]
 
@@ -272,23 +309,29 @@ class ChannelsEntry(FigureEntry):
 WithPanels = HeatmapsEntry | CurvesEntry | AccuraciesEntry | ChannelsEntry
 AnyFigure = WithPanels | TableEntry | AuditEntry | CertifiedEntry | MatrixEntry
 KINDS = [
-    kind for one in get_args(AnyFigure) for kind in get_args(one.model_fields["kind"].annotation)
+    kind
+    for entry in get_args(AnyFigure)
+    for kind in get_args(entry.model_fields["kind"].annotation)
 ]
 
 
 def _with_kind(figure: Any) -> Any:
+    """Fill in a figure's `kind`, and expand the shorthands for a single model or a single panel."""
     if not isinstance(figure, dict):
         raise ValueError("a figure needs a dataset and panels")
     kind = known_name("kind", str(figure.get("kind", "heatmap")), KINDS)
     if kind in ("audit", "certified") and "model" in figure and "models" not in figure:
-        figure = {"models" if key == "model" else key: one for key, one in figure.items()}
-    if (
-        kind not in ("table", "audit", "certified", "matrix") and "panels" not in figure
-    ):  # A lone panel's keys may be the figure's own.
-        own = {
-            key: one for key, one in figure.items() if key in {"kind", *FigureEntry.model_fields}
+        figure = {"models" if key == "model" else key: value for key, value in figure.items()}
+    # A figure with a single panel may leave out `panels`, and give that panel's keys itself.
+    if kind not in ("table", "audit", "certified", "matrix") and "panels" not in figure:
+        figure_keys = {
+            key: value
+            for key, value in figure.items()
+            if key in {"kind", *FigureEntry.model_fields}
         }
-        figure = own | {"panels": [{key: figure[key] for key in figure if key not in own}]}
+        figure = figure_keys | {
+            "panels": [{key: figure[key] for key in figure if key not in figure_keys}]
+        }
     panels = figure.get("panels")
     if kind in ("examples", "scatter", "inversions") and isinstance(panels, list) and panels[1:]:
         raise ValueError(f"one model's {kind} fill a figure, so give it a single panel")
@@ -296,6 +339,8 @@ def _with_kind(figure: Any) -> Any:
 
 
 class Own(Part):
+    """Holds your own datasets, models, labels and figures, each under a name that you choose."""
+
     datasets: dict[Name, Annotated[DatasetEntry, short_for("path")]]
     models: dict[Name, Annotated[ModelEntry, short_for("checkpoint")]]
     labels: dict[str, str]

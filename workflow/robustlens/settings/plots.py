@@ -1,4 +1,4 @@
-"""How figures look: for all of them under `plot`, or for one of the user's own."""
+"""Defines how figures look. The keys go under `plot`, or in one of the user's own figures."""
 
 from typing import Annotated, Any
 
@@ -8,7 +8,7 @@ from robustlens.errors import known_name
 from robustlens.registry.settings import read_fraction
 from robustlens.settings.fields import AS_LIST, Accepts, Part
 
-# In inches: of the text, or of one column where there are two. "-wide" spans both.
+# Each venue's text width in inches, or its column width if it has two. "-wide" spans both columns.
 VENUES = {
     "neurips": 5.5,
     "iclr": 5.5,
@@ -24,14 +24,15 @@ VENUES = {
 
 
 def _inches(width: Any) -> Any:
+    """Return a width in inches, from a number or from a venue's name."""
     is_name = isinstance(width, str) and width[:1].isalpha()
     return VENUES[known_name("venue", width, VENUES)] if is_name else read_fraction(width)
 
 
 def _colormap(name: str) -> str:
-    if name == "inferno":  # the default, for which no run should wait on matplotlib's import
+    if name == "inferno":  # The default is known to be valid, so skip matplotlib's slow import.
         return name
-    from matplotlib import colormaps  # checked now, so that a typo does not wait for the training
+    from matplotlib import colormaps  # Checking here reports a typo before training, not after it.
 
     return known_name("colormap", name, colormaps)
 
@@ -55,6 +56,8 @@ Colours = Annotated[
 
 
 class Plot(Part):
+    """Sets how figures look: their size, font size, colours and footer."""
+
     colormap: Annotated[str, AfterValidator(_colormap)] | None = None
     width: Width | None = None
     font_size: Annotated[float, Field(ge=4, le=24)] | None = None
@@ -62,5 +65,8 @@ class Plot(Part):
     footer: bool | None = None
 
     def over(self, other: "Plot") -> "Plot":
-        own = {key: value for key in Plot.model_fields if (value := getattr(self, key)) is not None}
-        return other.model_copy(update=own)
+        """Return a copy of `other` in which every plot key that is set here takes this value."""
+        overrides = {
+            key: value for key in Plot.model_fields if (value := getattr(self, key)) is not None
+        }
+        return other.model_copy(update=overrides)

@@ -1,4 +1,4 @@
-"""The config's smaller sections. Each class has one field for each key."""
+"""Defines the config's smaller sections. Each class has a field for each key of its section."""
 
 import re
 from typing import Annotated, Literal, Self
@@ -47,23 +47,31 @@ PerChannel = tuple[Number, Number, Number]
 
 
 class Datasets(Section):
+    """Chooses between the whole datasets and their smaller stand-ins."""
+
     digits: Count | None
     cifar10_train_images: Annotated[Count, Field(lt=50_000)] | None
     allow_samples: bool
 
 
 class LargeImages(Section):
+    """Sets the image size and the l-inf threat for Imagenette and Imagewoof."""
+
     archive: Annotated[Literal[160, 320], BeforeValidator(read_fraction)] | None
     size: Annotated[int, Field(ge=32, le=320)]
     linf: LinfThreat
 
 
 class ResNetTraining(Section):
+    """Overrides `training` for the ResNets alone. A key that is null follows `training`."""
+
     epochs: Epochs | None
     learning_rate: Positive | None
 
 
 class Networks(Section):
+    """Sets the depth and widths of the WideResNets, and which ResNets are trained."""
+
     depth: int
     width: Count
     method_width: Count
@@ -79,8 +87,10 @@ class Networks(Section):
 
 
 class TrainingSection(Section):
+    """Sets how networks are trained."""
+
     epochs: Epochs
-    batch_size: Annotated[int, Field(ge=2)]  # batch norm needs two
+    batch_size: Annotated[int, Field(ge=2)]  # Batch norm needs at least two images.
     schedule: Schedule
     learning_rate: Positive
     momentum: Share
@@ -96,12 +106,16 @@ class TrainingSection(Section):
 
 
 class EvaluationSection(Section):
+    """Sets the numbers of images and of APGD steps with which accuracy is measured."""
+
     test_images: Samples
     train_images: Count
     apgd_steps: Count
 
 
 class Similarity(Section):
+    """Sets the batches and the numbers of images on which layers are compared."""
+
     batch_size: Samples
     passes: Annotated[Count, Field(le=10_000)]
     subspace_images: Samples
@@ -110,12 +124,16 @@ class Similarity(Section):
 
 
 class Sweeps(Section):
+    """Sets the budgets, repeats and freezing epochs that the figures sweep over."""
+
     budget_factors: Positives
     repeats: Annotated[int, Field(ge=2, le=100)]
     freeze_epochs: Counts
 
 
 class RobustBenchEntry(Section):
+    """Describes a RobustBench model: its architecture, download and published accuracies."""
+
     arch: Architecture
     threat: Annotated[str, one_of("threat model", ("Linf", "L2", "corruptions"))] = "Linf"
     drive_id: str
@@ -126,6 +144,8 @@ class RobustBenchEntry(Section):
 
 
 class RobustBench(Section):
+    """Chooses the RobustBench models that figures show, and whether stand-ins replace them."""
+
     stand_ins: bool
     baseline: str
     adversarial: Annotated[tuple[str, ...], Field(min_length=1)]
@@ -141,6 +161,8 @@ class RobustBench(Section):
 
 
 class Joint(Section):
+    """Sets the loss and the threats of the network that is trained against several at once."""
+
     loss: Annotated[
         str, one_of("joint loss", lambda: (name for name in LOSSES if LOSSES[name].joint))
     ]
@@ -150,6 +172,8 @@ class Joint(Section):
 
 
 class Fast(Section):
+    """Sets the dataset, network and training of the targets whose names start with fast_."""
+
     dataset: Annotated[str, one_of("dataset", ("cifar10", "mnist"))]
     network: Architecture | None
     train: Run
@@ -158,13 +182,17 @@ class Fast(Section):
 
 
 class Pretrained(Section):
+    """Sets the numbers of images and of attack steps for the target `pretrained`."""
+
     images: Samples
     steps: Count
     probe_images: Count
 
 
 class Cluster(Section):
-    model_config = ConfigDict(coerce_numbers_to_str=True)  # accounts are often numbers
+    """Sets what jobs ask Slurm for. A key that is null leaves the choice to the cluster."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)  # Accounts are often numbers.
 
     partition: str | None
     gpu_partition: str | None
@@ -175,6 +203,8 @@ class Cluster(Section):
 
 
 class Limits(Section):
+    """Limits memory, disk space and the number of trainings. Work that needs more is refused."""
+
     memory_gb: Positive | None
     gpu_memory_gb: Positive | None
     disk_gb: Positive | None

@@ -1,4 +1,4 @@
-"""How a model of the user's own is trained. docs/training.md explains each key."""
+"""Defines how a user's own model is trained. docs/training.md explains each key."""
 
 import math
 from collections.abc import Iterator
@@ -33,19 +33,19 @@ MOST_GPUS = 64
 Loss = Annotated[str, one_of("loss", LOSSES, plugins=True)]
 Optimiser = Annotated[str, one_of("optimiser", OPTIMISERS)]
 Natural = Annotated[Whole, Field(ge=0)]
-BatchSize = Annotated[Count, Field(ge=2)]  # Batch norm needs two.
+BatchSize = Annotated[Count, Field(ge=2)]  # Batch norm needs at least two images.
 Steps = Annotated[Count, Field(le=10**6)]
 
 
 class Extra(Part):
-    """More training images, such as generated ones, and their share of each batch."""
+    """Adds more training images, such as generated ones, and sets their share of each batch."""
 
     dataset: str | None = None
     share: Share
 
 
 class Run(Part):
-    """One training. A key that is left out follows its `recipe`, and else the scale."""
+    """Describes one training. A key that you leave out follows the `recipe`, and else the scale."""
 
     recipe: str | None = None
     loss: Loss | None = None
@@ -91,83 +91,102 @@ class Run(Part):
 
     @property
     def given(self) -> dict[str, Any]:
+        """Return the keys that are set, with their values."""
         return {key: value for key, value in self if value is not None}
 
 
 class Where(Run):
-    """A model's run by the values of its swept keys, which may include its `arch`."""
+    """Selects among a model's runs by the values of its swept keys, which may include `arch`."""
 
     arch: Architecture | None = None
 
 
 class Sweep(Part):
-    """The keys of `Run`, as they are written. Each list but that of `threats` is swept."""
+    """Describes a set of trainings, with one run for each combination of the swept values.
+
+    It takes the keys of a single training. A list for a key is swept, except that a flat list for
+    `threats` names the attacks of one joint training.
+    """
 
     fixed: Run
     swept: dict[str, tuple[Any, ...]] = Field(default_factory=dict)
 
     @property
     def count(self) -> int:
+        """Return the number of runs in the sweep, before the config's `seeds` repeat them."""
         return math.prod(map(len, self.swept.values()))
 
     @property
     def has_seed(self) -> bool:
-        """Otherwise each of the config's `seeds` trains it once."""
+        """Return whether the sweep sets its own seed. If not, each run repeats for all `seeds`."""
         return self.fixed.seed is not None or "seed" in self.swept
 
     def runs(self) -> Iterator[Run]:
+        """Yield a run for each combination of the swept values."""
         for values in product(*self.swept.values()):
             yield self.fixed.model_copy(update=dict(zip(self.swept, values, strict=True)))
 
 
 def trainings() -> list[str]:
-    """A loss is used against l-inf, and an attack with the PGD loss."""
+    """Return the names that `train` accepts as shorthand: every loss and every training attack.
+
+    A loss's name means that loss against l-inf. An attack's name means the PGD loss against that
+    attack.
+    """
     return list(
         dict.fromkeys([*LOSSES, *(name for name in ATTACKS if ATTACKS[name].is_for_training)])
     )
 
 
-def read_sweep(given: Any) -> Sweep:
-    if isinstance(given, Sweep):
-        return given
-    if isinstance(given, str):
-        name = given if ":" in given else known_name("training", given, trainings())
-        given = {"loss": name} if ":" in name or name in LOSSES else {"threat": name}
-    if not isinstance(given, dict):
+def read_sweep(entry: Any) -> Sweep:
+    """Read the value of `train`, which is a loss's name, an attack's name or a mapping of keys."""
+    if isinstance(entry, Sweep):
+        return entry
+    if isinstance(entry, str):
+        name = entry if ":" in entry else known_name("training", entry, trainings())
+        entry = {"loss": name} if ":" in name or name in LOSSES else {"threat": name}
+    if not isinstance(entry, dict):
         raise ValueError("must be a loss, an attack, or keys such as {loss: trades, seed: [0, 1]}")
-    given = _with_swept_arguments(given)
-    lists = {key: one for key, one in given.items() if _is_swept(key, one)}
+    entry = _with_swept_arguments(entry)
+    lists = {key: value for key, value in entry.items() if _is_swept(key, value)}
     if "gpus" in lists:
         raise ValueError("gpus says where a model is trained, and not which. Give one number")
-    swept = {key: tuple(getattr(Run(**{key: one}), key) for one in lists[key]) for key in lists}
+    swept = {key: tuple(getattr(Run(**{key: value}), key) for value in lists[key]) for key in lists}
     for key, values in swept.items():
         if not values or len(set(map(repr, values))) < len(values):
             raise ValueError(f"{key} must list at least one value, and none twice")
-    return Sweep(fixed=Run(**{key: given[key] for key in given.keys() - lists.keys()}), swept=swept)
+    return Sweep(fixed=Run(**{key: entry[key] for key in entry.keys() - lists.keys()}), swept=swept)
 
 
-def _with_swept_arguments(given: dict[str, Any]) -> dict[str, Any]:
-    """Expand a list for a setting of one of our losses. A user's loss may take a list as such."""
-    arguments = given.get("arguments")
-    if not isinstance(arguments, dict) or ":" in str(given.get("loss")):
-        return given
+def _with_swept_arguments(entry: dict[str, Any]) -> dict[str, Any]:
+    """Turn lists within the `arguments` of a built-in loss into a sweep over `arguments`.
+
+    The arguments of a user's own loss are left alone, since that loss may take a list as a value.
+    """
+    arguments = entry.get("arguments")
+    if not isinstance(arguments, dict) or ":" in str(entry.get("loss")):
+        return entry
     lists = {key: values for key, values in arguments.items() if isinstance(values, list)}
-    each = [
+    combinations = [
         arguments | dict(zip(lists, values, strict=True)) for values in product(*lists.values())
     ]
-    return given | {"arguments": each} if lists else given
+    return entry | {"arguments": combinations} if lists else entry
 
 
 def _is_swept(key: str, value: Any) -> bool:
+    """Return whether the value is a list to sweep over. `threats` must be a list of lists."""
     is_list = isinstance(value, list | tuple)
-    return is_list and (key != "threats" or any(isinstance(one, list) for one in value))
+    return is_list and (key != "threats" or any(isinstance(item, list) for item in value))
 
 
 def _sweep_schema(_: Schema) -> Schema:
+    """Return the JSON schema of `train`, in which each key takes a value or a list of values."""
     schema = Run.model_json_schema()
     keys = schema["properties"] | {"extra": schema["$defs"]["Extra"]}
-    either = {key: {"anyOf": [one, {"type": "array", "items": one}]} for key, one in keys.items()}
-    return {"anyOf": [{"enum": trainings()}, PLUGIN, {"type": "object", "properties": either}]}
+    properties = {
+        key: {"anyOf": [field, {"type": "array", "items": field}]} for key, field in keys.items()
+    }
+    return {"anyOf": [{"enum": trainings()}, PLUGIN, {"type": "object", "properties": properties}]}
 
 
 Train = Annotated[Sweep, Accepts(read_sweep, _sweep_schema)]

@@ -1,7 +1,8 @@
-"""Frozen descriptions of everything costly. A result's path follows from its spec alone.
+"""Defines the specs, which are frozen descriptions of everything that is costly to compute.
 
-A default in these classes is part of the stored format: changing one would give old results a new
-meaning. So would renaming a class or a field.
+A result's path follows from its spec alone. The defaults in these classes are part of the stored
+format, so changing a default would give old results a new meaning. So would renaming a class or a
+field.
 """
 
 from robustlens.specs.attacks import Attack

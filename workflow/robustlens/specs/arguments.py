@@ -1,4 +1,4 @@
-"""A factory's or a plug-in's arguments as a line of text that keeps their types and order."""
+"""Writes a factory's or a plug-in's arguments as a line of text that keeps types and order."""
 
 import json
 import math
@@ -11,10 +11,13 @@ from robustlens.specs.reading import read_yaml
 
 
 def to_text(value: Any) -> str:
-    """As JSON, except that a key need not be text."""
+    """Return the value as text, which is JSON except that a key need not be a string.
+
+    Infinity and NaN are spelt as in YAML.
+    """
     if isinstance(value, Mapping):
         return (
-            "{" + ", ".join(f"{to_text(key)}: {to_text(one)}" for key, one in value.items()) + "}"
+            "{" + ", ".join(f"{to_text(key)}: {to_text(item)}" for key, item in value.items()) + "}"
         )
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(to_text, value))}]"
@@ -32,6 +35,7 @@ def to_text(value: Any) -> str:
 
 
 def from_text(text: str) -> dict[str, Any]:
-    if not isinstance(found := read_yaml(text, "`arguments`", typed=True), dict):
+    """Return the arguments that `to_text` wrote."""
+    if not isinstance(arguments := read_yaml(text, "`arguments`", typed=True), dict):
         raise RobustlensError("`arguments` must be names and their values, as in {num_classes: 2}.")
-    return found
+    return arguments

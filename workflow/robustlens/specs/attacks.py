@@ -1,4 +1,4 @@
-"""The spec of an attack: its name and the settings that were given."""
+"""Defines the spec of an attack, which holds its name and the settings that were given."""
 
 import json
 from dataclasses import dataclass, fields
@@ -9,7 +9,7 @@ from robustlens.specs.encoding import Spec
 
 @dataclass(frozen=True)
 class Attack(Spec):
-    """Arguments of `attacks.make`. None leaves one to the attack's default."""
+    """An `Attack` holds the arguments of `attacks.make`. None means the attack's own default."""
 
     name: str
     eps: float | None = None
@@ -26,13 +26,15 @@ class Attack(Spec):
 
     @classmethod
     def of(cls, name: str, **settings: Any) -> "Attack":
-        named = {one.name for one in fields(cls)} - {"arguments"}  # A plug-in's are one setting.
+        """Return the spec of an attack. Settings that have no field are stored in `arguments`."""
+        # A plug-in's own `arguments` are a single setting, stored like any other without a field.
+        named = {field.name for field in fields(cls)} - {"arguments"}
         others = {key: settings.pop(key) for key in sorted(settings.keys() - named)}
         return cls(name, **settings, arguments=json.dumps(others))
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Those that are given."""
-        values = {one.name: getattr(self, one.name) for one in fields(self)[1:-1]}
-        given = {key: value for key, value in values.items() if value is not None}
-        return given | dict(json.loads(self.arguments))
+        """Return the settings that were given, including those stored in `arguments`."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
+        present = {key: value for key, value in values.items() if value is not None}
+        return present | dict(json.loads(self.arguments))

@@ -1,4 +1,8 @@
-"""The results behind an audit's page. They are apart, so that a new model repeats no audit."""
+"""Defines the specs of audits, transfer attacks, corruptions and certificates.
+
+The results behind an audit's page are separate specs, so that adding a model to the page repeats no
+other model's audit.
+"""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,7 +15,7 @@ from robustlens.specs.results import RESULTS, Result
 
 @dataclass(frozen=True)
 class Audit(Result):
-    """Each test image's outcome under every attack."""
+    """An `Audit` records each test image's outcome under every attack of one threat model."""
 
     rule = "audit_model"
 
@@ -20,7 +24,7 @@ class Audit(Result):
     norm: str
     eps: float
     effort: str
-    attacks: tuple[Attack, ...] = ()  # the user's own
+    attacks: tuple[Attack, ...] = ()  # the user's own attacks
     pixels: float | None = None  # the largest shift, under the spatial threat
     first: bool = False  # whether the images are the first ones, and not a random subset
 
@@ -35,7 +39,7 @@ class Audit(Result):
 
 @dataclass(frozen=True)
 class Transfer(Result):
-    """Each model's answers under PGD against each of them."""
+    """A `Transfer` records each model's predictions on the PGD images made against every model."""
 
     rule = "transfer_attacks"
 
@@ -56,7 +60,10 @@ class Transfer(Result):
 
 @dataclass(frozen=True)
 class Corruptions(Result):
-    """Answers on the first `images` of each corruption and severity, whose hash is `contents`."""
+    """`Corruptions` records predictions on the first `images` of each corruption and severity.
+
+    `contents` is a hash of the corrupted images, which lie at `location`.
+    """
 
     rule = "evaluate_corruptions"
 
@@ -76,7 +83,10 @@ class Corruptions(Result):
 
 @dataclass(frozen=True)
 class Certification(Result):
-    """Each test image's votes under Gaussian noise, and the attack on that smoothed model."""
+    """A `Certification` records each test image's votes under Gaussian noise.
+
+    It also records the outcome of an attack on the smoothed model that these votes define.
+    """
 
     rule = "certify_model"
 

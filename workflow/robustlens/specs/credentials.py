@@ -1,6 +1,8 @@
-"""`arguments` may refer to environment variables as ${NAME}, and a credential must be given so.
+"""Keeps credentials out of records and logs.
 
-Only the reference is ever recorded. The job that needs the value reads it from its environment.
+`arguments` may refer to an environment variable as ${NAME}, and a credential must be given in that
+way. Only the reference is ever recorded. The job that needs the value reads it from its
+environment.
 """
 
 import os
@@ -11,13 +13,16 @@ from typing import Any
 from robustlens.errors import RobustlensError
 
 REFERENCE = re.compile(r"\$\{([A-Za-z_]\w*)\}")
-# `cls_token` and `key` are no credentials, and a change to them must still be noticed.
+# The names of arguments that hold credentials. Names such as `cls_token` and `key` must not match,
+# since they are ordinary settings whose change makes a result stale.
 SECRET_KEY = re.compile(
     r"(^|_)(secrets?|password|passwd|passphrase|pwd|credentials?|auth|authorization|cookie"
     r"|(api|access|secret|private|license|wandb)_?key(_id)?"
     r"|(access|api|auth|bearer|github|hf|hub|huggingface|refresh|session|sas)_?token)$|^token$"
 )
-POOLINGS = ("cls", "class", "mean", "patch", "first", "last")  # what `token` may also be
+# With one of these values, an argument such as `token` chooses a pooling and is no credential.
+POOLINGS = ("cls", "class", "mean", "patch", "first", "last")
+# Text that looks like a credential under any name: a known token format, or a secret in a URL.
 SECRET_TEXT = re.compile(
     r"\b(hf_\w{12,}|gh[pousr]_\w{20,}|github_pat_\w+|glpat-[\w-]+|sk-[\w-]{20,}|AKIA[A-Z0-9]{16})"
     r"|(?<=://)([^/@\s]+)(?=@)"
@@ -28,6 +33,7 @@ _revealed_secrets: set[str] = set()
 
 
 def check_no_secret(arguments: Any) -> Any:
+    """Return the arguments, and refuse any credential that is written out in place of ${NAME}."""
     for key, _ in (pair for pair in _secrets(arguments) if not REFERENCE.search(pair[1])):
         raise RobustlensError(
             f"The argument `{key}` holds a credential, which records and logs would keep. Put it "
@@ -45,13 +51,19 @@ def revealed(arguments: Any) -> Any:
 
 
 def revealed_in_part(arguments: Any) -> Any:
-    """The same, but for credentials: a renewed one changes no result, and may be unset for now."""
+    """Return the arguments with each reference replaced, except for references to credentials.
+
+    Renewing a credential changes no result, and its variable need not be set until a job uses it.
+    """
     secrets = _secret_variables(arguments)
     return _substituted(arguments, lambda name: name not in secrets)
 
 
 def scrubbed(text: str, arguments: Any = None) -> str:
-    """Hide the credentials among `arguments`, and any that were revealed. Code may print them."""
+    """Return the text with every known credential replaced by ***, since code may print them.
+
+    The known credentials are those among `arguments`, and those that `revealed` has read.
+    """
     secrets = _revealed_secrets | {secret for _, secret in _secrets(arguments)}
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, "***")
@@ -59,13 +71,19 @@ def scrubbed(text: str, arguments: Any = None) -> str:
 
 
 def _secret_variables(arguments: Any) -> set[str]:
-    """A variable holds a credential if its place, its name or its value says so."""
-    placed = REFERENCE.findall(" ".join(secret for _, secret in _secrets(arguments)))
+    """Return the names of the environment variables in the arguments that hold credentials.
+
+    A variable counts if the argument's name, the variable's name or its value suggests a
+    credential.
+    """
+    under_secret_keys = REFERENCE.findall(" ".join(secret for _, secret in _secrets(arguments)))
     values = {name: os.environ.get(name, name) for name in REFERENCE.findall(repr(arguments))}
-    return {*placed, *(name for name, _ in _secrets(values))}
+    return {*under_secret_keys, *(name for name, _ in _secrets(values))}
 
 
 def _substituted(value: Any, is_wanted: Callable[[str], bool]) -> Any:
+    """Replace each reference to a variable whose name `is_wanted` by that variable's value."""
+
     def value_of(reference: re.Match[str]) -> str:
         if is_wanted(name := reference[1]) and name not in os.environ:
             raise RobustlensError(f"`arguments` refer to the environment variable {name}. Set it.")
@@ -92,4 +110,4 @@ def _secrets(value: Any, key: str = "", is_secret: bool = False) -> Iterator[tup
     elif is_secret and value and (isinstance(value, str) or (type(value) is int and value > 999)):
         yield key, str(value)  # A password may be all digits.
     elif isinstance(value, str):
-        yield from ((key, found[found.lastindex or 0]) for found in SECRET_TEXT.finditer(value))
+        yield from ((key, match[match.lastindex or 0]) for match in SECRET_TEXT.finditer(value))

@@ -1,4 +1,4 @@
-"""The specs of what is measured on a network: accuracies, similarities and channels."""
+"""Defines the specs of what is measured on a network: accuracies, similarities and channels."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,7 +10,10 @@ from robustlens.specs.results import RESULTS, Result, without_module
 
 @dataclass(frozen=True)
 class Evaluation(Result):
-    """Per-image predictions, clean and attacked: of the final weights, or of each of `epochs`."""
+    """An `Evaluation` records a model's prediction for each image, clean and attacked.
+
+    It evaluates the final weights, or the snapshot after each of `epochs`.
+    """
 
     rule = "evaluate_attack"
 
@@ -32,9 +35,10 @@ class Evaluation(Result):
 
 @dataclass(frozen=True)
 class Extraction(Result):
-    """Gram triangles of test images; `activations` ("raw" or "pooled") keeps those as well.
+    """An `Extraction` stores a triangle of each layer's Gram matrix on batches of test images.
 
-    `moments` adds what the uncentred Gram matrix needs.
+    With `activations` set to "raw" or "pooled", it stores the activations as well. `moments` adds
+    what is needed to recover the uncentred Gram matrix.
     """
 
     rule = "extract_activations"
@@ -53,7 +57,7 @@ class Extraction(Result):
 
     @property
     def adversarial(self) -> Evaluation | None:
-        """The evaluation that made this extraction's images, unless they are clean."""
+        """Return the evaluation that makes this extraction's images, or None if they are clean."""
         if self.attack is None:
             return None
         return Evaluation(self.model, self.images, self.attack, epochs=self.epochs)
@@ -69,7 +73,10 @@ class Extraction(Result):
 
 @dataclass(frozen=True)
 class Comparison(Result):
-    """Every tap of the `left` stores against every tap of the `right` ones, or only `layers`."""
+    """A `Comparison` measures each layer of the `left` stores against each of the `right` stores.
+
+    If `layers` is given, only those layers are compared.
+    """
 
     rule = "compare_layers"
 
@@ -77,7 +84,7 @@ class Comparison(Result):
     right: tuple[Extraction, ...]
     metric: str = "cka"
     layers: tuple[str, ...] | None = None
-    settings: str = "{}"  # JSON, of the metric
+    settings: str = "{}"  # the metric's settings, as JSON
 
     @property
     def path(self) -> Path:
@@ -90,16 +97,17 @@ class Comparison(Result):
 
 @dataclass(frozen=True)
 class ModelComparison(Result):
-    """The one stored layer of each model against that of every other.
+    """A `ModelComparison` measures each model's one stored layer against every other model's.
 
-    Each of `closer` is three places among the `stores`: is the first more like the second or third?
+    Each entry of `closer` is three indices into `stores`. It asks whether the first model is more
+    like the second than like the third.
     """
 
     rule = "compare_layers"
 
     stores: tuple[Extraction, ...]
     metric: str = "cka"
-    settings: str = "{}"  # JSON, of the metric
+    settings: str = "{}"  # the metric's settings, as JSON
     closer: tuple[tuple[int, int, int], ...] = ()
 
     @property
@@ -113,7 +121,11 @@ class ModelComparison(Result):
 
 @dataclass(frozen=True)
 class Distillation(Result):
-    """Channel masks for an evaluation's images. `masks` are methods of bottleneck/masks.py."""
+    """A `Distillation` splits a layer's channels into robust and non-robust, for each image.
+
+    The images are those of `evaluation`. Each of `masks` names a method of `Masks`, in
+    bottleneck/masks.py.
+    """
 
     rule = "distill_features"
 
@@ -124,8 +136,8 @@ class Distillation(Result):
     after_relu: bool = False
     untrained: bool = False
     taylor_scales: tuple[float, ...] = ()
-    layer: str | None = None  # None is the last batch norm of our networks
-    logit_scale: float | None = None  # multiplies the logits, which leaves every answer as it is
+    layer: str | None = None  # None means the last batch norm of a built-in network.
+    logit_scale: float | None = None  # a factor on the logits, which changes no prediction
 
     @property
     def path(self) -> Path:
@@ -138,7 +150,10 @@ class Distillation(Result):
 
 @dataclass(frozen=True)
 class Inversion(Result):
-    """Examples under each attack. A blend is the weights of the robust and the non-robust part."""
+    """An `Inversion` reconstructs example images from their channels, under each attack.
+
+    Each of `blends` is a pair of weights, for the robust and for the non-robust channels.
+    """
 
     rule = "invert_features"
 
@@ -160,6 +175,8 @@ class Inversion(Result):
 
 @dataclass(frozen=True)
 class Embedding(Result):
+    """An `Embedding` is a t-SNE of a distillation's robust and non-robust channels."""
+
     rule = "embed_features"
 
     distillation: Distillation

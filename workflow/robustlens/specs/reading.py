@@ -1,7 +1,7 @@
-"""YAML as it was written: 0.10 stays another name than 0.1, and no key is lost to its twin.
+"""Reads YAML as it was written: the name 0.10 stays distinct from 0.1, and no key may repeat.
 
-Settings stay text until their own field reads them. Only `arguments` have no field to
-say their types, so there the spelling decides.
+Apart from integers and null, a setting stays text until its own field reads it. `arguments` have no
+fields to give their types, so the spelling of each argument decides its type.
 """
 
 import ast
@@ -17,7 +17,7 @@ import yaml
 from robustlens.errors import RobustlensError
 
 LARGEST_FILE = 10**6  # bytes
-DEEPEST, MOST_VALUES = 30, 100_000  # once every alias is written out
+DEEPEST, MOST_VALUES = 30, 100_000  # limits on nesting and size, with every alias expanded
 
 NOTHING = ("", "~", "null", "Null", "NULL")
 TRUTHS = {
@@ -32,19 +32,23 @@ MERGE = "tag:yaml.org,2002:merge"
 
 
 def read_file(path: Path) -> dict[str, Any]:
-    """A file with nothing but comments changes no setting."""
+    """Return the settings in a YAML or JSON config file. A file of only comments has none."""
     if path.stat().st_size > LARGEST_FILE:
         raise RobustlensError(f"{path} is over {LARGEST_FILE:,} bytes, and so no config.")
     content = path.read_bytes()
     # JSON is YAML, except that it may be indented with tabs.
-    found = read_yaml(content.expandtabs() if path.suffix == ".json" else content, str(path))
-    if not isinstance(found, dict | None):
+    settings = read_yaml(content.expandtabs() if path.suffix == ".json" else content, str(path))
+    if not isinstance(settings, dict | None):
         raise RobustlensError(f"{path} must hold keys and their values, as in `scale: small`.")
-    return found or {}
+    return settings or {}
 
 
 def read_yaml(text: str | bytes, origin: str, typed: bool = False) -> Any:
-    """No message quotes the text, which may hold a credential."""
+    """Parse YAML text, whose source error messages call `origin`.
+
+    With `typed`, booleans and fractional numbers are converted too, as `arguments` need. No message
+    quotes the text, which may hold a credential.
+    """
     try:
         root = yaml.compose(text, yaml.SafeLoader)
         return root and _value(root, typed, 0, count())
@@ -59,11 +63,14 @@ def read_yaml(text: str | bytes, origin: str, typed: bool = False) -> Any:
 
 
 class _Refusal(yaml.MarkedYAMLError):
+    """Reports YAML that is valid, but that a config may not contain."""
+
     def __init__(self, node: yaml.Node, problem: str) -> None:
         super().__init__(problem=problem, problem_mark=node.start_mark)
 
 
 def _value(node: yaml.Node, typed: bool, depth: int, seen: Iterator[int]) -> Any:
+    """Convert a YAML node to a Python value. `seen` counts the nodes, to limit alias expansion."""
     if depth > DEEPEST or next(seen) > MOST_VALUES:
         limit = f"{MOST_VALUES:,} values, nested {DEEPEST} deep"
         raise _Refusal(node, f"with its aliases written out, it may hold at most {limit}")
@@ -74,7 +81,7 @@ def _value(node: yaml.Node, typed: bool, depth: int, seen: Iterator[int]) -> Any
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, typed, depth + 1, seen) for item in node.value]
     inherited: dict[Any, Any] = {}
-    own: dict[Any, Any] = {}
+    explicit: dict[Any, Any] = {}
     for key_node, item in node.value:
         if not isinstance(key_node, yaml.ScalarNode):
             raise _Refusal(key_node, "a key must be a name or a number")
@@ -86,16 +93,17 @@ def _value(node: yaml.Node, typed: bool, depth: int, seen: Iterator[int]) -> Any
                 if not isinstance(part, dict):
                     raise _Refusal(key_node, "<< takes a mapping")
                 inherited |= part
-        elif key in own:
+        elif key in explicit:
             raise _Refusal(key_node, f"'{key}' is written twice. Join the two")
         else:
-            own[key] = value
-    return inherited | own
+            explicit[key] = value
+    return inherited | explicit
 
 
 def _scalar(node: yaml.ScalarNode, typed: bool) -> Any:
+    """Convert a YAML scalar to None, an integer or text. With `typed`, other types are read too."""
     text: str = node.value
-    # `!!str 5` is text: that tag is not the one that its spelling implies.
+    # `!!str 5` is text. An explicit tag is recognised by differing from what the spelling implies.
     implied = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
     if node.style or node.tag == "tag:yaml.org,2002:str" != implied:
         return text

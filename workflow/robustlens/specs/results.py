@@ -1,4 +1,4 @@
-"""A result is a spec that one job turns into one file, from the results that it needs."""
+"""Defines `Result`, the base of the specs that each stand for one job and its file."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,22 +11,26 @@ DOCTORS_REPORT = RESULTS / "doctor" / "report.json"
 
 
 class Result(Spec):
-    """A spec that one job turns into one file."""
+    """A `Result` is a spec that one job turns into one file, from the results that it `needs`."""
 
     rule: ClassVar[str]  # the name of the job's rule, and of its module in pipeline/stages/
 
     @property
     def path(self) -> Path:
+        """Return the path of the file that the job writes."""
         raise NotImplementedError
 
     @property
     def needs(self) -> tuple["Result", ...]:
-        """The results that the job reads."""
+        """Return the results that the job reads."""
         return ()
 
 
 def with_upstream(result: Result, seen: set[Path]) -> Iterator[Result]:
-    """The result and all that it rests on, leaving out and extending the paths in `seen`."""
+    """Yield the result and every result that it needs, directly or not.
+
+    Results whose paths are in `seen` are skipped, and each yielded path is added to `seen`.
+    """
     if result.path not in seen:
         seen.add(result.path)
         yield result
@@ -35,9 +39,12 @@ def with_upstream(result: Result, seen: set[Path]) -> Iterator[Result]:
 
 
 def without_module(component: str) -> str:
-    """In a file's name, a plug-in goes without its module."""
+    """Return a component's name for use in a file name. A plug-in loses its "module:" prefix."""
     return component.rpartition(":")[2]
 
 
 class Download(Result):
-    """Files from elsewhere. The job's output is a receipt, since they may lie in `data_dir`."""
+    """A `Download` fetches files from elsewhere.
+
+    The job's output is a receipt, since the files themselves may lie in `data_dir`.
+    """

@@ -1,4 +1,4 @@
-"""How every result reaches the disk: whole or not at all, and stamped with what it is."""
+"""Writes each result to disk whole or not at all, stamped with its spec and its provenance."""
 
 from robustlens.storage.arrays import (
     create_hdf5,

@@ -17,9 +17,10 @@ from robustlens.storage.writing import atomic
 
 @contextmanager
 def create_hdf5(path: Path, spec_json: str) -> Iterator[h5py.File]:
+    """Yield a new HDF5 file, which is stamped and moved to `path` only if the block finishes."""
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
     access.set_file_locking(False, ignore_when_disabled=True)
-    # Buffered values are written when an object is collected, and a failure there is not raised.
+    # Turn buffering off: a buffer is written during garbage collection, where a failure is silent.
     access.set_sieve_buf_size(0)
     with atomic(path) as scratch, h5py.File(h5py.h5f.create(bytes(scratch), fapl=access)) as file:
         yield file
@@ -28,6 +29,7 @@ def create_hdf5(path: Path, spec_json: str) -> Iterator[h5py.File]:
 
 @contextmanager
 def open_hdf5(path: Path) -> Iterator[h5py.File]:
+    """Open a result's HDF5 file for reading, and refuse a damaged file or a newer format."""
     try:
         # Finished files never change, and many cluster file systems have no locks.
         file = h5py.File(path, "r", locking=False)
@@ -43,8 +45,12 @@ def open_hdf5(path: Path) -> Iterator[h5py.File]:
 
 @contextmanager
 def open_tensors(path: Path, framework: str) -> Iterator[Any]:
-    """Opening checks the file's length against its header, so a cut file never passes."""
-    sys.audit("open", path, "r", 0)  # safetensors opens it where identity/reads.py cannot see.
+    """Open a safetensors file for reading, and refuse a damaged file or a newer format.
+
+    Opening checks the file's length against its header, so a truncated file never passes.
+    """
+    # safetensors opens the file in native code, so report the read to identity/reads.py by hand.
+    sys.audit("open", path, "r", 0)
     try:
         file = safe_open(path, framework)
     except (OSError, SafetensorError) as error:
@@ -65,10 +71,12 @@ def open_tensors(path: Path, framework: str) -> Iterator[Any]:
 
 
 def read_metadata(path: Path) -> dict[str, str]:
+    """Return the metadata in a safetensors file's header."""
     with open_tensors(path, "numpy") as file:
         return file.metadata() or {}
 
 
 def read_array(path: Path, name: str) -> Any:
+    """Return the whole array `name` from an HDF5 file."""
     with open_hdf5(path) as file:
         return file[name][:]

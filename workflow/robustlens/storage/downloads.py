@@ -1,4 +1,4 @@
-"""Files from the network. Pooch keeps a file only once it is whole and its checksum is right."""
+"""Downloads files with Pooch, which keeps a file only once it is whole and passes its checksum."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -14,7 +14,10 @@ RETRIES = 2  # for each address
 
 
 def download(urls: Sequence[str], checksum: str | None, target: Path, offline_home: str) -> Path:
-    """From the first of `urls` that works. `offline_home` is where users may put it themselves."""
+    """Download `target` from the first of `urls` that works, and return its path.
+
+    If all fail, the error tells users to fetch the file themselves and save it as `offline_home`.
+    """
     failures = []
     for url in urls:
         registry, address = {target.name: checksum}, {target.name: url}
@@ -24,11 +27,11 @@ def download(urls: Sequence[str], checksum: str | None, target: Path, offline_ho
                 fetcher.fetch(target.name, progressbar=True)
         except RobustlensError:
             raise
-        except (OSError, ValueError) as error:  # what requests raises is an OSError
+        except (OSError, ValueError) as error:  # The errors of requests are OSErrors.
             failures.append(f"{url} ({_reason(error)})")
         else:
-            # Pooch leaves it to its owner alone, but a group may share the folder.
-            with suppress(PermissionError):  # another member fetched it
+            # Pooch makes the file private to its owner, but a group may share the folder.
+            with suppress(PermissionError):  # Another member of the group owns the file.
                 target.chmod(target.parent.stat().st_mode & 0o664)
             return target
     raise RobustlensError(
@@ -38,6 +41,7 @@ def download(urls: Sequence[str], checksum: str | None, target: Path, offline_ho
 
 
 def _reason(error: Exception) -> str:
+    """Return a few words on why a download failed."""
     if isinstance(error, requests.HTTPError):
         return f"HTTP {error.response.status_code}"
     if isinstance(error, requests.exceptions.ChunkedEncodingError):

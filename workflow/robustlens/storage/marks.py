@@ -1,4 +1,7 @@
-"""What a figure's or a table's record notes of its files, to know later that they are whole."""
+"""Records marks of a figure's or a table's files, by which a later run detects damage to them.
+
+A file's mark is its size, its last bytes and, for a CSV, a hash of its contents.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,24 +9,29 @@ from typing import Any
 
 from robustlens.specs.encoding import file_hash
 
-SUFFIXES = (".csv", ".pdf", ".png", ".tex", ".md", ".html")  # of the files of a target
-ENDING = 16  # bytes
+SUFFIXES = (".csv", ".pdf", ".png", ".tex", ".md", ".html")  # the files that a target may have
+ENDING = 16  # how many of a file's last bytes its mark holds
 
 
 def marks_of(target: Path) -> dict[str, list[Any]]:
-    """By which a later run knows that a figure's or a table's files are whole."""
+    """Return the mark of each existing file of a figure or a table, by its suffix."""
     files = filter(Path.exists, map(target.with_suffix, SUFFIXES))
     return {file.suffix: _mark_of(file) for file in files}
 
 
 def damaged_file(target: Path, marks: Mapping[str, list[Any]]) -> Path | None:
-    """Numbers must be as written. A picture or LaTeX may be edited by hand, but not cut short."""
+    """Return the first file of the target that is damaged, judged by `marks`, or else None.
+
+    A CSV must be exactly as it was written. A picture or a LaTeX file may be edited by hand, but
+    not cut short.
+    """
     for suffix, (size, ending, contents) in marks.items():
         if (file := target.with_suffix(suffix)).exists():
-            now = _mark_of(file)
-            if now[2] != contents or (now[0] < size and now[1] != ending):
+            current = _mark_of(file)
+            if current[2] != contents or (current[0] < size and current[1] != ending):
                 return file
-        elif suffix == ".html":  # No rule declares an audit's page, so nothing else would miss it.
+        elif suffix == ".html":
+            # No rule declares an audit's page, so Snakemake would not notice that it is missing.
             return file
     return None
 

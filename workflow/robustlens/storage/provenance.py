@@ -1,4 +1,4 @@
-"""How a result came to be: the running job's lineage, software, hardware and duration."""
+"""Describes how a result was made: its job's lineage, software, hardware and duration."""
 
 import json
 import platform
@@ -20,7 +20,10 @@ _notes: ContextVar[tuple[Callable[[], dict[str, str]], ...]] = ContextVar("notes
 
 @contextmanager
 def recording(lineage: str) -> Iterator[None]:
-    """Files written inside carry `lineage` (see freshness.py) and the time since this began."""
+    """Stamp each file written within the block with `lineage` and the time since the block began.
+
+    pipeline/staleness/freshness.py explains the lineage.
+    """
     token = _job.set((lineage, time.monotonic()))
     try:
         yield
@@ -30,7 +33,7 @@ def recording(lineage: str) -> Iterator[None]:
 
 @contextmanager
 def noting(facts: Callable[[], dict[str, str]]) -> Iterator[None]:
-    """Files written inside also carry whatever `facts` gives at that time."""
+    """Also stamp each file written within the block with what `facts` returns at that time."""
     token = _notes.set((*_notes.get(), facts))
     try:
         yield
@@ -39,6 +42,7 @@ def noting(facts: Callable[[], dict[str, str]]) -> Iterator[None]:
 
 
 def provenance() -> dict[str, str]:
+    """Return the facts to store with a file: versions, hardware, time and the job's lineage."""
     facts = {
         "versions": _versions(),
         "hardware": hardware(),
@@ -51,7 +55,7 @@ def provenance() -> dict[str, str]:
 
 
 def hardware() -> str:
-    """The processor and, if this process has used one, the GPU."""
+    """Return the name of the processor and, if this process has used a GPU, of that GPU."""
     torch = sys.modules.get("torch")
     on_gpu = torch is not None and torch.cuda.is_initialized()
     return f"{torch.cuda.get_device_name()}, {_processor()}" if torch and on_gpu else _processor()
@@ -59,8 +63,8 @@ def hardware() -> str:
 
 @cache
 def _versions() -> str:
-    found = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
-    return json.dumps(found)
+    versions = {"python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    return json.dumps(versions)
 
 
 @cache

@@ -14,6 +14,7 @@ FORMAT_VERSION = 1
 
 
 def stamp(spec_json: str) -> dict[str, str]:
+    """Return the metadata that every result stores: its versions, its spec and its provenance."""
     return {
         "format_version": str(FORMAT_VERSION),
         "package_version": __version__,
@@ -22,6 +23,7 @@ def stamp(spec_json: str) -> dict[str, str]:
 
 
 def check_format(path: Path, metadata: Mapping[str, Any]) -> None:
+    """Refuse a file that was written in a newer format than this version reads."""
     if int(metadata.get("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
         raise RobustlensError(
             f"{path} was written by robustlens {metadata.get('package_version')}, in a newer "
@@ -30,12 +32,13 @@ def check_format(path: Path, metadata: Mapping[str, Any]) -> None:
 
 
 def write_receipt(path: Path, spec_json: str, **facts: Any) -> None:
+    """Write a JSON record of a finished job, which holds its stamp and any further `facts`."""
     record = stamp(spec_json) | {"spec": json.loads(spec_json)} | facts
     write_text(path, json.dumps(record, indent=2))
 
 
 def read_record(path: Path) -> dict[str, Any] | None:
-    """A receipt, or a figure's or a table's record. None if it is missing or damaged."""
+    """Return a receipt, or a figure's or a table's record, or None if it is missing or damaged."""
     try:
         return dict(json.loads(path.read_bytes()))
     except (OSError, ValueError, TypeError):

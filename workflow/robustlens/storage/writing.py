@@ -15,10 +15,11 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 @contextmanager
 def reporting_a_full_disk(path: Path) -> Iterator[None]:
+    """Turn a lack of disk space within the block into an error that names `path` and a remedy."""
     try:
         yield
     except (OSError, RuntimeError) as error:
-        # After a failed write HDF5 fails to close the file too, with an error that has no number.
+        # After a failed write HDF5 fails to close the file too, with an error that has no errno.
         cause: BaseException | None = error
         while cause and getattr(cause, "errno", None) not in NO_ROOM:
             cause = cause.__context__
@@ -32,9 +33,10 @@ def reporting_a_full_disk(path: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A scratch path, which becomes `path` only if the block finishes.
+    """Yield a scratch path, whose file is renamed to `path` only if the block finishes.
 
-    No two writers share one. An earlier writer's is removed, for it was killed or is superseded.
+    Each writer gets a scratch path of its own. An earlier writer's scratch file is removed, since
+    that writer was killed or is superseded.
     """
     scratch = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
@@ -51,5 +53,6 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write a UTF-8 text file whole or not at all."""
     with atomic(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
