@@ -136,7 +136,7 @@ def _runs() -> Iterator[tuple[Config, Catalogue, list[tuple[Entry, Layout]]]]:
     for text, names in configs.items():
         catalogue, freshness = Catalogue(load_settings(config := json.loads(text))), Freshness()
         built = [(catalogue.targets[name], catalogue.layout(name)) for name in names]
-        yield config, catalogue, [one for one in built if not freshness.fault(one[1])]
+        yield config, catalogue, [one for one in built if not freshness.why_stale(one[1])]
 
 
 def _may_be_shown(layout: Layout, scale: str) -> bool:

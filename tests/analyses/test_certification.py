@@ -70,7 +70,7 @@ def test_votes_in_bfloat16_are_those_of_float32(monkeypatch):
     monkeypatch.setattr(choosing, "LEAST_FLOPS", 0)
     for is_native in (False, True):
         monkeypatch.setattr(choosing, "has_bfloat16", lambda _, is_native=is_native: is_native)
-        assert choosing.fastest_copy(model, images, may_round=True).rounds == is_native
+        assert choosing.fastest_copy(model, images, may_round=True).uses_bfloat16 == is_native
         votes.append(rl.certify(*task, 0.1, 3000, with_attack=False).record.votes.tolist())
     assert votes[0] == votes[1]
     assert any(1000 < count < 2900 for count in votes[0])

@@ -37,8 +37,8 @@ def fill_as_a_gpu_does(monkeypatch):
     """Batches are pooled, runs go side by side, and fooled images are dropped only now and then."""
     monkeypatch.setattr(pools, "device_of", lambda *_: torch.device("cuda"))
     monkeypatch.setattr(passes.Passes, "size", lambda *_: 100)
-    for module in ("watching", "square", "spatial"):
-        place = f"robustlens.attacks.{module}.is_time_to_look"
+    for module in ("search.successes", "autoattack.square", "threats.spatial"):
+        place = f"robustlens.attacks.{module}.should_drop_fooled"
         monkeypatch.setattr(place, lambda steps, _: steps % 10 == 2)
 
 

@@ -77,7 +77,7 @@ def test_every_attack_on_labels_is_tried():
 def test_the_trained_networks_do_take_the_shortcuts(trained):
     model, images, labels = trained
     assert (model(images).argmax(1) == labels).float().mean() > 0.8
-    assert choosing.fastest_copy(model, images, may_round=True).rounds
+    assert choosing.fastest_copy(model, images, may_round=True).uses_bfloat16
 
 
 @pytest.mark.usefixtures("in_bfloat16")
@@ -101,7 +101,7 @@ def test_an_image_that_has_no_gradient_in_bfloat16_is_attacked_in_float32():
     head.weight.data = torch.tensor([[-1.0], [1.0]])
     h = torch.tensor([0.5, -0.5, 5, -5, 5, -5])  # In bfloat16, tanh(5) is exactly 1.
     images, labels = (0.5 + h / 100).view(-1, 1, 1, 1).repeat(1, 3, 4, 4), (h > 0).long()
-    assert choosing.fastest_copy(model.eval(), images, may_round=True).rounds
+    assert choosing.fastest_copy(model.eval(), images, may_round=True).uses_bfloat16
     attack = rl.attacks.make("bim", eps=0.06, steps=10, step_size=0.01)
     assert standing(model, images, labels, attack, until_fooled=True) == 0
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import robustlens as rl
 from robustlens.attacks import make
-from robustlens.attacks.search.successes import less_sure
+from robustlens.attacks.search.successes import compress_margins
 
 EXACT = {"fgsm": 1, "bim": 1, "pgd": 1, "linf": 1, "apgd-ce": 1, "l2": 2}  # and their dual norms
 OUTPUTS = {
@@ -45,7 +45,7 @@ def test_exactly_the_robust_images_withstand(seed, name, output):
 @pytest.mark.parametrize("scale", [1, 30, 300])
 def test_the_gradient_has_the_direction_of_exact_arithmetic(scale):
     logits, labels = (scale * torch.randn(64, 5)).requires_grad_(), torch.arange(64) % 5
-    loss = F.cross_entropy(less_sure(logits, labels), labels, reduction="sum")
+    loss = F.cross_entropy(compress_margins(logits, labels), labels, reduction="sum")
     rivals = logits.detach().double().scatter(1, labels[:, None], -torch.inf).softmax(1)
     (found,) = torch.autograd.grad(loss, logits)
     expected = F.normalize(rivals - F.one_hot(labels))

@@ -13,7 +13,7 @@ from race_sizes import CHOSEN
 
 from robustlens.pipeline.planning.costs import Operation
 from robustlens.pipeline.planning.sizes import size_at
-from robustlens.pipeline.planning.speed import seconds_each
+from robustlens.pipeline.planning.speed import seconds_per_operation
 from robustlens.runtime.hardware.devices import best_device
 from robustlens.storage import write_text
 from robustlens.storage.provenance import hardware
@@ -34,7 +34,7 @@ def main(path):
     device, rates = best_device(), {}
     for kind in ASSUMED:
         timings = [
-            (size_at(arch, 32).flops, seconds_each(Operation(kind, arch, 32), device))
+            (size_at(arch, 32).flops, seconds_per_operation(Operation(kind, arch, 32), device))
             for arch in CHOSEN.timed
         ]
         rates[kind] = fitted(*timings)

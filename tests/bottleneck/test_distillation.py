@@ -7,7 +7,7 @@ from torch import nn
 
 import robustlens as rl
 from robustlens.bottleneck import controls
-from robustlens.bottleneck.distillation import information_slope, noise_for
+from robustlens.bottleneck.distillation import information_gradient, noise_for
 from robustlens.bottleneck.inversion import invert
 from robustlens.bottleneck.split import Split
 from robustlens.bottleneck.taylor import expansion_errors
@@ -103,7 +103,7 @@ def test_the_information_slope_is_that_of_the_divergence_of_two_normals():
     scales = variance.sqrt(), sigma.clone().requires_grad_()
     normals = (torch.distributions.Normal(0, scale) for scale in scales)
     (expected,) = torch.autograd.grad(torch.distributions.kl_divergence(*normals).sum(), scales[1])
-    torch.testing.assert_close(information_slope(variance, sigma), expected)
+    torch.testing.assert_close(information_gradient(variance, sigma), expected)
 
 
 def test_the_model_and_the_random_state_are_left_as_found(images):

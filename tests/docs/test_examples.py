@@ -87,7 +87,7 @@ def test_the_contributors_figure_and_components_work_as_written(tmp_path):
     ((_, commands),) = (one for one in examples(CONTRIBUTING) if one[0] == "sh")
     furnish(tmp_path)
     commands = commands.replace("--cores 2", f"--cores 2 --configfile '{TINY}'")
-    jobs = succeed(f"export PYTHONPATH=workflow; {commands}", tmp_path)
+    jobs = succeed(f"export PYTHONPATH=workflow:$PYTHONPATH; {commands}", tmp_path)
     assert (jobs["train_model"], jobs["evaluate_attack"], jobs["plot_figure"]) == (3, 1, 2)
     assert sorted(folder.name.split("-")[0] for folder in checkout.weights()) == [
         "alp",

@@ -8,12 +8,14 @@ import sys
 from collections import Counter
 from pathlib import Path
 
+import warm_start
 from support import ROOT, TINY
 
 
 class Checkout:
-    def __init__(self, folder, source=None):
-        self.folder, self.tiny = folder, TINY
+    def __init__(self, folder, source=None, cold=False):
+        """`cold` does without the warm start, so that every job is a process of its own."""
+        self.folder, self.tiny, self.cold = folder, TINY, cold
         if source:
             shutil.copytree(source.folder, folder, dirs_exist_ok=True)
             return
@@ -70,10 +72,12 @@ class Checkout:
         return {path.parent: path.stat().st_mtime_ns for path in paths}
 
     def _launch(self, how, command, output):
+        package = str(self.folder / "workflow")
+        variables = {"PYTHONPATH": package} if self.cold else warm_start.environment(package)
         return how(
             [Path(sys.executable).with_name(command[0]), *command[1:]],
             cwd=self.folder,
-            env=os.environ | {"PYTHONPATH": str(self.folder / "workflow")},
+            env=os.environ | variables,
             stdout=output,
             stderr=subprocess.STDOUT,
             encoding="utf-8",

@@ -26,7 +26,7 @@ from robustlens.models.networks.building import build as build_network
 from robustlens.pipeline.planning.costs import Operation
 from robustlens.pipeline.planning.resources import ON_GPU
 from robustlens.pipeline.planning.sizes import size_at
-from robustlens.pipeline.planning.speed import seconds_each
+from robustlens.pipeline.planning.speed import seconds_per_operation
 from robustlens.pipeline.stages import job
 from robustlens.runtime.hardware.devices import to_float_images
 from robustlens.runtime.hardware.memory import GPU_MARGIN, GPU_RESERVE
@@ -228,7 +228,7 @@ def planning():
     torch.cuda.CUDAGraph = lambda: graphs.add(graph := make()) or graph
     gc.disable()
     for kind in ("training", "searching", "measuring"):
-        assert seconds_each(Operation(kind, "wrn-10-1", 8), GPU) > 0
+        assert seconds_per_operation(Operation(kind, "wrn-10-1", 8), GPU) > 0
     print(f"graphs left: {len(graphs)}")
 
 

@@ -121,7 +121,7 @@ def _attack(kind):
     network, images, labels = _task()
     layer = {"layer": "1", "mask_steps": 20} if "layer" in kind.settings else {}
     variants = kind.settings["variant"].choices if "variant" in kind.settings else ()
-    others = [{}, *({key: 0.1} for key in kind.unrevised)]
+    others = [{}, *({key: 0.1} for key in kind.earlier_revisions)]
     for settings in [{"variant": name} for name in variants] or others:
         attack = quick_attack(kind.name, **layer, **settings)
         yield attack(network, images, labels, torch.Generator().manual_seed(0)) - images

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 import torchvision
+import warm_start
 from PIL import Image
 
 from robustlens.models.networks.building import build
@@ -33,13 +34,14 @@ def furnish(folder):
     return folder
 
 
-def shell(command, folder, programs=None):
-    """The exit code, and all that was printed."""
+def shell(command, folder, programs=None, cold=False):
+    """Return the exit code and all that was printed. `cold` does without the warm start."""
+    variables = {} if cold else warm_start.environment(os.environ.get("PYTHONPATH"))
     path = f"{programs or Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     finished = subprocess.run(
         ["bash", "-ec", command],
         cwd=folder,
-        env=os.environ | {"PATH": path},
+        env=os.environ | variables | {"PATH": path},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         encoding="utf-8",
@@ -47,9 +49,9 @@ def shell(command, folder, programs=None):
     return finished.returncode, finished.stdout
 
 
-def succeed(command, folder, programs=None):
+def succeed(command, folder, programs=None, cold=False):
     """The number of jobs that each of Snakemake's rules ran."""
-    code, output = shell(command, folder, programs)
+    code, output = shell(command, folder, programs, cold)
     assert code == 0, output[-5000:]
     return Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
 

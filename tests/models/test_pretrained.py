@@ -316,7 +316,7 @@ def test_results_follow_the_weights_and_outlive_their_folder():
         != first.needs[0].path
     )
     shutil.rmtree("moved")
-    assert Freshness().fault(first.needs[0]) == ""
+    assert Freshness().why_stale(first.needs[0]) == ""
     torch.testing.assert_close(
         rl.load_model(stored)(loaded("vit")[1][:][0]),
         by_its_own_library("vit"),

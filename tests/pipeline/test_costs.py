@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import robustlens as rl
 from robustlens import RobustlensError
 from robustlens.activations.taps import tap
-from robustlens.experiments.catalogue import ENTRIES, Catalogue, followed_by
+from robustlens.experiments.catalogue import ENTRIES, Catalogue, tracked_networks
 from robustlens.experiments.study import Study
 from robustlens.models.networks.building import build
 from robustlens.pipeline.inspection.unused import size_of
@@ -138,7 +138,7 @@ def test_a_model_keeps_its_epochs_exactly_if_some_target_reads_them():
     table = catalogue.layout("claims")
     claims = replace(table, claims=tuple(replace(one, networks=()) for one in table.claims))
     layouts = [claims, *(catalogue.layout(name) for name in ENTRIES if name != "claims")]
-    read = {one.path for layout in layouts for one in followed_by(layout)}
+    read = {one.path for layout in layouts for one in tracked_networks(layout)}
     assert {job.path for job in jobs if isinstance(job, Model) and job.recipe.watched} == read
     alone = Catalogue(PAPER)
     robust = next(one for one in with_upstream(alone.layout("fig31"), set()) if one.path in read)
@@ -177,4 +177,4 @@ def test_a_factorys_network_is_costed_as_itself():
     (operation,) = cost_of(Evaluation(model, 1)).work
     assert sizes.size_at(operation.subject, 224).flops == pytest.approx(2 * 4.09e9, rel=0.002)
     (broken,) = cost_of(Evaluation(replace(model, factory="nowhere:build"), 1)).work
-    assert broken.subject == sizes.STAND_IN
+    assert broken.subject == sizes.FALLBACK_ARCH

@@ -76,7 +76,7 @@ def test_a_failed_nodes_job_is_cancelled_on_its_cluster_and_the_node_is_excluded
     watch = SimpleNamespace(
         ended=lambda _, is_elsewhere: {"7": "NODE_FAIL"} if is_elsewhere else {}
     )
-    executor = SimpleNamespace(_watch=watch, _failed_nodes=set(), report_job_error=Mock())
+    executor = SimpleNamespace(_monitor=watch, _failed_nodes=set(), report_job_error=Mock())
 
     async def running():
         return [job async for job in Executor.check_active_jobs(executor, [job])]

@@ -12,11 +12,11 @@ from typer.testing import CliRunner
 
 import robustlens as rl
 from robustlens.attacks import ATTACKS
-from robustlens.attacks.search import victim
 from robustlens.cli import app
 from robustlens.models.networks.building import build
 from robustlens.pipeline.stages import job
 from robustlens.runtime.hardware.footprint import footprint, recomputing
+from robustlens.runtime.hardware.passes import Passes
 from robustlens.runtime.modes import measuring
 
 
@@ -35,7 +35,7 @@ def test_the_conda_environment_takes_torch_from_pip():
 def test_a_job_without_a_gpu_names_the_cause(monkeypatch, build_for, driver, cause):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.version, "cuda", build_for)
-    monkeypatch.setattr("robustlens.runtime.hardware.devices.of_each_gpu", lambda _: driver)
+    monkeypatch.setattr("robustlens.runtime.hardware.devices.query_gpus", lambda _: driver)
     with pytest.raises(rl.RobustlensError, match=cause):
         job._require_gpu()
     said = CliRunner().invoke(app, "doctor --config device=cuda")
@@ -99,8 +99,8 @@ def test_an_attack_in_pieces_finds_the_same_images(monkeypatch, name):
     network, images = nn.Sequential(*layers).double().eval(), torch.rand(11, 3, 8, 8).double()
     task, attack = (network, images, network(images).argmax(1)), quick_attack(name)
     whole, sizes = attack(*task, torch.Generator().manual_seed(0)), set()
-    room = 3.5 * footprint(network.requires_grad_(False), network, images).whole
-    monkeypatch.setattr(victim, "room_on", lambda _: room)
+    monkeypatch.setattr(Passes, "size", lambda *_: 3)
+    monkeypatch.setattr(Passes, "most_awaiting_backward", lambda *_: 3)
     network[1].register_forward_hook(lambda _, __, z: sizes.add(len(z) * z.requires_grad))
     torch.testing.assert_close(attack(*task, torch.Generator().manual_seed(0)), whole)
     assert (3 in sizes, 11 in sizes) == (True, False)

@@ -15,7 +15,7 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.pipeline.launch import Overrides
 from robustlens.reporting.page import command
 from robustlens.reporting.text import to_latex
-from robustlens.settings.loading import as_given, load_settings
+from robustlens.settings.loading import load_settings, merged_overrides
 from robustlens.specs.arguments import from_text
 from robustlens.specs.credentials import revealed
 
@@ -58,7 +58,7 @@ def received(given):
 
 def test_arguments_keep_their_types_and_order_on_every_way():
     from_file = layers(f"own: {own(ARGUMENTS)}")
-    record = json.loads(json.dumps(as_given(*from_file)))
+    record = json.loads(json.dumps(merged_overrides(*from_file)))
     rebuilding = shlex.split(command("mine", record))[4:]
     for given in (
         from_file,
@@ -156,7 +156,7 @@ def test_a_credential_is_refused_in_writing_and_taken_from_the_environment(argum
     given = layers(f"own: {own(arguments.replace(secret, '${MINE}'))}")
     os.environ["MINE"] = secret
     planned = layout(given)
-    assert "Hush42" not in f"{planned.to_json()}{as_given(*given)}"
+    assert "Hush42" not in f"{planned.to_json()}{merged_overrides(*given)}"
     assert revealed(received(given)) == from_text(arguments)
     os.environ["MINE"] = secret.replace("Hush42", "Other7")
     assert layout(given) == planned

@@ -45,7 +45,7 @@ def test_a_figure_is_built_although_a_training_is_stopped(tmp_path, monkeypatch)
     Without, it is pre-empted and not requeued, while the controller often fails to answer.
     """
     accounting = os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting"
-    checkout = Checkout(tmp_path)
+    checkout = Checkout(tmp_path, cold=True)
     if accounting:
         sabotage("squeue", '$real "$@" | grep -v CANCELLED; true', tmp_path, monkeypatch)
     else:
@@ -113,7 +113,7 @@ def test_one_job_trains_one_model_on_two_gpus(tmp_path):
     models = "models: {net: {train: {loss: standard, gpus: 2}}}"
     own = f"own={{{models}, figures: {{t: {{kind: table, dataset: digits, models: net}}}}}}"
     cluster = "cluster={partition: cpu, gpu_partition: gpu, cores: 1, account: lab}"
-    checkout, before = Checkout(tmp_path), len(jobs())
+    checkout, before = Checkout(tmp_path, cold=True), len(jobs())
     planned = checkout.attempt("results/tables/t.csv", "--dry-run", "--config", own).stdout
     receipt = re.search(r"results/models/\S+/receipt.json", planned)[0]
     options = "--profile", "workflow/profiles/slurm", "--seconds-between-status-checks=2"
@@ -129,7 +129,7 @@ def test_doctor_examines_a_gpu_node_in_one_job(tmp_path):
     if os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting":
         pytest.skip("once is enough")
     before, options = len(jobs()), ("--profile", "slurm", "--seconds-between-status-checks=2")
-    said = Checkout(tmp_path).robustlens(
+    said = Checkout(tmp_path, cold=True).robustlens(
         "doctor", *options, "--config", "cluster={gpu_partition: gpu, cores: 1}"
     )
     (job,) = jobs()[before:]

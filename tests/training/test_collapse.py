@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import robustlens as rl
-from robustlens.training.run.validation import collapse_in
+from robustlens.training.run.validation import describe_collapse
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
@@ -32,7 +32,7 @@ def history(*accuracies):
     ],
 )
 def test_a_collapse_is_a_last_epoch_that_withstands_only_one_step(rows, kept, said):
-    assert said in (message := collapse_in(rows, kept))
+    assert said in (message := describe_collapse(rows, kept))
     assert bool(message) == bool(said)
 
 

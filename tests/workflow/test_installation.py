@@ -108,7 +108,7 @@ def test_an_installed_package_builds_a_figure_in_any_folder(source, tmp_path, mo
     (study / "torch.py").write_text("raise SystemExit('imported')")
     run = f"robustlens run fig2 --configfile '{TINY}' --config data_dir=. --profile"
     assert succeed(f"{run} slurm --dry-run", study, programs)["train_model"] == 3
-    assert succeed(f"{run} local", study, programs)["plot_figure"] == 1
+    assert succeed(f"{run} local", study, programs, cold=True)["plot_figure"] == 1
     assert (study / "results/figures/fig2.pdf").read_bytes().startswith(b"%PDF")
     where = shell("python -c 'import robustlens; print(robustlens.snakefile())'", study, programs)
     assert Path(where[1].strip()).is_relative_to(site.resolve())

@@ -96,7 +96,7 @@ def test_comments_and_messages_rerun_nothing(built):
         built.edit(
             module, "\nimport numpy as np", "\n# A remark.\n\nimport numpy as np  # Another."
         )
-    built.edit("attacks/threats/snow.py", '"""`flakes` are', '"""Reworded: `flakes` are')
+    built.edit("attacks/threats/snow.py", "`flakes` are", "Reworded: `flakes` are")
     built.edit("storage/records.py", "Upgrade robustlens.", "Please upgrade.")
     built.edit("attacks/search/geometry.py", "Resize them.", "Crop them.")
     built.edit("runtime/reading/checks.py", "The model is random", "This network is random")
@@ -106,7 +106,10 @@ def test_comments_and_messages_rerun_nothing(built):
 
 def test_a_moved_file_reruns_nothing(built):
     package = built.folder / "workflow" / "robustlens"
-    for old, new in ("attacks/snow", "attacks/weather"), ("similarity/gram", "runtime/triangles"):
+    for old, new in (
+        ("attacks/threats/snow", "attacks/weather"),
+        ("similarity/gram", "runtime/triangles"),
+    ):
         (package / f"{old}.py").rename(package / f"{new}.py")
         pattern = rf"robustlens\.{old.replace('/', '.')}\b"
         for path in package.rglob("*.py"):
@@ -119,9 +122,7 @@ def test_a_new_component_and_an_edit_to_an_unused_one_rerun_nothing(built):
     built.edit(
         "attacks/threats/norm_balls.py", "class Bim(", "class Tint(Linf):\n    pass\n\n\nclass Bim("
     )
-    tint = (
-        '"tint": AttackKind("Tint", "robustlens.attacks.threats.norm_balls:Tint", _walk(1, 1, 1)),'
-    )
+    tint = '"tint": AttackKind("Tint", "robustlens.attacks.threats.norm_balls:Tint", {}),'
     built.edit("attacks/declarations.py", '"fgsm": ', f'{tint} "fgsm": ')
     built.edit("attacks/threats/norm_balls.py", "2.3 * self.eps", "2.4 * self.eps")
     built.edit("training/losses.py", "START_NOISE = 0.001", "START_NOISE = 0.01")
@@ -164,8 +165,8 @@ def test_an_edited_loss_makes_new_models_beside_the_old_from_the_same_start(buil
         ),
         (
             "attacks/base.py",
-            "images.clone(), labels",
-            "images * 0, labels",
+            "images[rows].clone(), labels",
+            "images[rows] * 0, labels",
             {"evaluate_attack": 2, "plot_figure": 2},
         ),
         (

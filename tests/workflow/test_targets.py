@@ -11,7 +11,7 @@ from support import TINY, all_results
 
 from robustlens.experiments.catalogue import ENTRIES
 from robustlens.pipeline.stages import job
-from robustlens.settings.loading import as_given
+from robustlens.settings.loading import merged_overrides
 from robustlens.specs import Embedding, with_upstream
 from robustlens.specs.encoding import from_json
 
@@ -73,7 +73,7 @@ def built(tmp_path_factory):
     with contextlib.chdir(checkout.folder):
         for spec in all_results(config := yaml.safe_load(TINY.read_bytes())):
             if not any(isinstance(one, Embedding) for one in with_upstream(spec, set())):
-                job.run(from_json(spec.to_json()), config=as_given(config))
+                job.run(from_json(spec.to_json()), config=merged_overrides(config))
     jobs = checkout.run("all")
     assert jobs.keys() == {"embed_features", "plot_figure", "write_table", "write_report", "all"}
     return checkout

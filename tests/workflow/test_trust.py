@@ -26,7 +26,7 @@ from robustlens.pipeline.staleness.damage import check_inputs
 from robustlens.pipeline.staleness.freshness import Freshness
 from robustlens.settings.loading import load_settings
 from robustlens.specs import Evaluation, with_upstream
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 
 pytestmark = pytest.mark.usefixtures("in_empty_folder")
 HERE, RUN = Path(), "robustlens run bars --cores 1"
@@ -41,8 +41,8 @@ def run_here():
     """The figure's jobs in this process, and why it is stale afterwards, as a function."""
     for result in reversed(list(with_upstream(figure(), set()))):
         job.run(result)
-    assert not Freshness().fault(figure())
-    return lambda: Freshness().fault(figure())
+    assert not Freshness().why_stale(figure())
+    return lambda: Freshness().why_stale(figure())
 
 
 def clean_accuracy():
@@ -70,14 +70,14 @@ def test_a_file_that_a_factory_reads_makes_its_figure_stale(reading, arguments, 
         write_tensors(Path("run/net.safetensors"), torch.load(source), {})
 
     store("right.pt")
-    fault = run_here()
+    why_stale = run_here()
     store("right.pt")
-    assert not fault()
+    assert not why_stale()
     store("wrong.pt")
     network = figure().needs[0].model
-    assert Freshness().fault(network) == f"its factory's file {file} changed"
+    assert Freshness().why_stale(network) == f"its factory's file {file} changed"
     job.run(network)
-    assert Freshness().fault(figure().needs[0]) == "an input was made anew"
+    assert Freshness().why_stale(figure().needs[0]) == "an input was made anew"
 
 
 @pytest.mark.parametrize("changed", ["zoo-1.0.dist-info/METADATA", "zoo.py"])
@@ -88,26 +88,26 @@ def test_an_upgrade_of_a_factorys_package_makes_its_figure_stale(changed, monkey
     (record / "top_level.txt").write_text("zoo")
     Path("site-packages/zoo.py").write_text(f"{FACTORY}VERSION = 1.0")
     monkeypatch.syspath_prepend(record.parent.absolute())
-    fault, file = run_here(), record.parent / changed
+    why_stale, file = run_here(), record.parent / changed
     file.write_text(file.read_text().replace("1.0", "2.0"))
-    assert fault() == "an input is stale"
+    assert why_stale() == "an input is stale"
 
 
 @pytest.mark.parametrize("suffix", [".csv", ".pdf", ".png", ".json"])
 def test_a_figures_file_that_is_cut_short_is_stale(suffix):
     write_study(CHECKPOINT)
-    fault, file = run_here(), figure().path.with_suffix(suffix)
+    why_stale, file = run_here(), figure().path.with_suffix(suffix)
     os.truncate(file, file.stat().st_size - 3)
-    assert "damaged" in fault()
+    assert "damaged" in why_stale()
 
 
 def test_metrics_that_are_cut_anywhere_are_refused():
     folder = build(tiny_model()).parent
-    whole = whole_metrics(folder).read_bytes()
+    whole = checked_metrics_path(folder).read_bytes()
     for length in range(len(whole)):
         (folder / "metrics.csv").write_bytes(whole[:length])
         with pytest.raises(RobustlensError, match=r"metrics\.csv is missing or cut short"):
-            whole_metrics(folder)
+            checked_metrics_path(folder)
 
 
 @pytest.mark.parametrize("damaged", ["weights.safetensors", "dataset"])

@@ -24,10 +24,10 @@ def visible_gpus() -> list[str]:
     if VISIBLE in os.environ:
         listed = (gpu.strip() for gpu in os.environ[VISIBLE].split(","))
         return list(itertools.takewhile(lambda gpu: gpu not in ("", "-1"), listed))
-    return of_each_gpu("index")
+    return query_gpus("index")
 
 
-def of_each_gpu(field: str) -> list[str]:
+def query_gpus(field: str) -> list[str]:
     """Ask nvidia-smi for a field, such as "driver_version", and return its value for each GPU.
 
     The list is empty if there is no working driver.
@@ -43,7 +43,7 @@ def smallest_gpu() -> float:
     """Return the memory of the smallest visible GPU in bytes, or infinity if it is unknown."""
     visible, gpus = (
         visible_gpus(),
-        zip(of_each_gpu("index"), of_each_gpu("memory.total"), strict=False),
+        zip(query_gpus("index"), query_gpus("memory.total"), strict=False),
     )
     sizes = (int(mebibytes) for gpu, mebibytes in gpus if gpu in visible and mebibytes.isdecimal())
     return min(sizes, default=math.inf) * 2**20

@@ -32,7 +32,7 @@ class Executor(slurm.Executor):  # type: ignore[misc]
         plugin = ExecutorPluginRegistry().get_plugin("slurm")
         self.workflow.executor_settings = plugin.get_settings(arguments)
         super().__post_init__(test_mode)
-        self._watch = JobMonitor(self.run_uuid)
+        self._monitor = JobMonitor(self.run_uuid)
 
     async def check_active_jobs(self, active_jobs: list[Any]) -> AsyncIterator[Any]:
         """Yield the jobs that are still active, and report the others as succeeded or failed."""
@@ -43,7 +43,7 @@ class Executor(slurm.Executor):  # type: ignore[misc]
             return
         clusters = {number: _cluster_of(job.job.resources) for number, job in jobs.items()}
         try:
-            ended = self._watch.ended(jobs, any(clusters.values()))
+            ended = self._monitor.ended(jobs, any(clusters.values()))
         except RobustlensError as error:
             raise WorkflowError(str(error)) from None
         for number, job in jobs.items():

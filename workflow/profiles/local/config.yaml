@@ -3,10 +3,10 @@
 __use_yte__: true
 __definitions__:
   - import os
-  - from robustlens.cards import visible_cards
+  - from robustlens.gpu_choice import visible_gpus
 
 cores: all
 resources:
-  gpu: ?len(visible_cards()) or os.cpu_count()
+  gpu: ?len(visible_gpus()) or os.cpu_count()
 keep-going: true
 rerun-incomplete: true

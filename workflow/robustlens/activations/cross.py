@@ -74,7 +74,9 @@ def compare_sides(
     values = measure.scores(left, right)
     baseline = measure.baseline(left, right, sides.images) if with_baseline else None
     del left, right
-    if not (with_error and measure.holds_on_quarters and sides.images >= 4 * SMALLEST_QUARTER):
+    if not (
+        with_error and measure.has_error_from_quarters and sides.images >= 4 * SMALLEST_QUARTER
+    ):
         return Compared(Uncertain.unknown(values), baseline)
     parts = (_prepared(sides, measure, slice(first, None, 4)) for first in range(4))
     quarters = np.stack(list(starmap(measure.scores, parts)))

@@ -47,14 +47,14 @@ class LiveSides:
     """Provides the `Sides` of a comparison (see cross.py) by running networks on images.
 
     If `sides` has a single entry, that side is compared with itself. If `sources` has a single
-    entry, both sides see its images. `kept` is "raw" or "pooled" if the measure needs activations,
-    and says which kind.
+    entry, both sides see its images. `reduction` is "raw" or "pooled" if the measure needs
+    activations, and says which kind.
     """
 
     sides: Sequence[Side]
     sources: Sequence[ImageSource]
     batches: Sequence[NDArray[np.int64]]
-    kept: str | None
+    reduction: str | None
     on_batch: Callable[[int], object]
 
     def __post_init__(self) -> None:
@@ -85,7 +85,7 @@ class LiveSides:
         """Return each side's activations, as an array (images, features) for each tap."""
         sides: list[list[Floats]] = []
         for rows, (taps, _) in zip(
-            self.batches, self._run(FEATURES[self.kept or "raw"]), strict=True
+            self.batches, self._run(FEATURES[self.reduction or "raw"]), strict=True
         ):
             sides = sides or self._allocate(taps)
             for whole, part in zip(chain(*sides), chain(*taps), strict=True):

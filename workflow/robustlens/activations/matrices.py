@@ -34,7 +34,7 @@ class Matrix:
 
 def write_matrix(
     file: h5py.File,
-    found: Uncertain,
+    estimate: Uncertain,
     left: Sequence[Store],
     right: Sequence[Store],
     metric: str,
@@ -43,8 +43,8 @@ def write_matrix(
     """Write the similarities of the taps of `left` (rows) to the taps of `right` (columns)."""
     file.update({} if baseline is None else {"baseline": baseline})
     file.attrs["pools"] = [MEASURES[metric].pooling(store.pool) for store in (*left, *right)]
-    file.update(values=found.value, deviations=found.deviations.astype(np.float32))
-    file.attrs.update(metric=metric, images=len(left[0].labels), freedom=found.freedom)
+    file.update(values=estimate.value, deviations=estimate.deviations.astype(np.float32))
+    file.attrs.update(metric=metric, images=len(left[0].labels), freedom=estimate.freedom)
     for axis, stores in (("rows", left), ("columns", right)):
         taps = [(member, tap) for member, store in enumerate(stores) for tap in store.taps]
         file[f"{axis}/member"] = [member for member, _ in taps]

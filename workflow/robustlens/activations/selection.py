@@ -14,7 +14,7 @@ from robustlens.runtime.reading.layout import blocks_of, is_leaf, named_layers
 Selector = str | type[nn.Module]
 Layers = Sequence[Selector] | None
 
-LARGE = 10**7  # A network with this many weights is large. A ResNet-18 has slightly more.
+LARGE_NETWORK = 10**7  # A network with this many weights is large. A ResNet-18 has slightly more.
 
 
 def resolved(network: nn.Module, layers: Layers) -> Layers:
@@ -25,7 +25,7 @@ def resolved(network: nn.Module, layers: Layers) -> Layers:
     if layers is None or not {LEAVES, BLOCKS, BLOCKS_IF_LARGE} & {*layers}:
         return layers
     blocks = blocks_of(network)
-    is_large = not is_ours(network) and sum(map(torch.numel, network.parameters())) >= LARGE
+    is_large = not is_ours(network) and sum(map(torch.numel, network.parameters())) >= LARGE_NETWORK
     if BLOCKS in layers and not blocks:
         raise RobustlensError("This network has no numbered blocks. Choose its layers by name.")
     auto = BLOCKS if is_large and blocks else LEAVES

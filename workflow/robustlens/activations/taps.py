@@ -29,7 +29,7 @@ from robustlens.runtime.modes import measuring
 from robustlens.runtime.reading.checks import check_repeatable
 from robustlens.runtime.reading.classifier import LogitReader, logit_reader
 from robustlens.runtime.reading.features import output_and_features
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.runtime.reading.layout import channel_axes
 from robustlens.runtime.reading.outputs import main_tensor
 from robustlens.runtime.reading.traits import traits_of
@@ -59,13 +59,13 @@ class Taps:
         once, before an in-place ReLU can overwrite its argument, and must not keep that tensor.
         """
         if self._channels_in is None and not is_plain(self._network):
-            self._learn_layout(as_taken(self._network, images))
+            self._learn_layout(with_accepted_channels(self._network, images))
         return self._read(images, lambda output: reduce(pooled_by(self.pool, output)))
 
     def _read(self, images: Tensor, reduce: Callable[[Tensor], Reduced]) -> dict[str, Reduced]:
         """Run the network, and reduce each tap after moving its axes into the usual order."""
         if self._channels_in == 1 and images.ndim == 4 and images.shape[1] == 3:
-            images = as_taken(self._network, images)
+            images = with_accepted_channels(self._network, images)
         taps: dict[str, Reduced] = {}
 
         def record(label: str, output: Tensor | None) -> None:
@@ -216,5 +216,5 @@ def _report_left_out(axes: Mapping[str, int | None], layers: Layers, lacking: st
             f"Choose other layers{', or another pool' * ('token' in lacking)}."
         )
     if left_out:
-        message = f"Left out, having no {lacking}: {', '.join(left_out)}."
+        message = f"These layers are left out, since they have no {lacking}: {', '.join(left_out)}."
         warnings.warn(message, stacklevel=2)

@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from robustlens.analyses.image_loading import check_classes
-from robustlens.analyses.results import SUFFIXES, Findings, Page, analysing, files_named
+from robustlens.analyses.results import SUFFIXES, Findings, Page, analysing, files_to_save
 from robustlens.datasets.batching import ImageSource, LabelledImages
 from robustlens.errors import known_name
 from robustlens.evaluation import EFFORTS, TRANSFERRED, checked_shift, checked_threat
@@ -142,7 +142,7 @@ def save_page(page: "AuditPage", path: Path) -> list[Path]:
     from robustlens.experiments.layouts import Style
     from robustlens.reporting.plots import canvas
 
-    paths = files_named(path, (".html", *SUFFIXES))
+    paths = files_to_save(path, (".html", *SUFFIXES))
     with canvas.styled(Style()):
         for file in paths:
             page.write(file)

@@ -13,7 +13,7 @@ from torch import nn
 from robustlens.analyses.image_loading import check_classes
 from robustlens.analyses.results import Findings, Page, analysing
 from robustlens.datasets.batching import ImageSource
-from robustlens.evaluation import ALPHA, OF_THE_SMOOTHED, SAMPLES, SIGMA, Smoothing
+from robustlens.evaluation import ALPHA, SAMPLES, SIGMA, SMOOTHING_CAVEAT, Smoothing
 from robustlens.evaluation.certification.certificates import Votes
 from robustlens.evaluation.certification.smoothing import Certifier
 from robustlens.evaluation.citation import weights_hash
@@ -63,7 +63,7 @@ class Certificates(Findings):
     @property
     def _terms(self) -> str:
         return (
-            f"{OF_THE_SMOOTHED} {self.record.smoothing.described()} No radius can exceed "
+            f"{SMOOTHING_CAVEAT} {self.record.smoothing.described()} No radius can exceed "
             f"{self.record.largest_radius:.3g}."
         )
 

@@ -154,7 +154,9 @@ def compare(
     )
     if result.undefined:
         listed = ", ".join(result.undefined)
-        warnings.warn(f"Undefined, being constant or not finite: {listed}.", stacklevel=2)
+        warnings.warn(
+            f"Undefined, because these layers are constant or not finite: {listed}.", stacklevel=2
+        )
     return result
 
 

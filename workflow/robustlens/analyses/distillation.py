@@ -50,7 +50,10 @@ class Channels(algorithm.Distilled, Findings):
     def _page(self) -> Page:
         from robustlens.reporting.plots import canvas
 
-        footer = f"Images: {len(self.labels):,}. Each mask is fitted to its label, and reveals it."
+        footer = (
+            f"Images: {len(self.labels):,}. "
+            "Each mask is fitted to its image's label, so it reveals that label."
+        )
         return Page(
             canvas.page_width(), canvas.points(2.6), f"Robust channels of {self.layer}", footer
         )

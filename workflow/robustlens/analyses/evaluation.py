@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 CLEAN = "none"
-Named = str | Attack | Callable[..., Any]
-Attacks = Named | Sequence[Named]
+AttackLike = str | Attack | Callable[..., Any]
+Attacks = AttackLike | Sequence[AttackLike]
 
 
 @dataclass(frozen=True)
@@ -47,28 +47,28 @@ class Accuracies(Findings):
         The columns `linf` and `l2` give the largest perturbation of any image.
         """
         rows = []
-        for name, found in self.per_image.groupby("attack", sort=False):
-            correct = int((found["prediction"] == found["label"]).sum())
-            low, high = wilson(correct, len(found))
+        for name, outcomes in self.per_image.groupby("attack", sort=False):
+            correct = int((outcomes["prediction"] == outcomes["label"]).sum())
+            low, high = wilson(correct, len(outcomes))
             rows.append(
                 {
                     "attack": name,
-                    "accuracy": 100 * correct / len(found),
+                    "accuracy": 100 * correct / len(outcomes),
                     "low": low,
                     "high": high,
                 }
                 | {
-                    "images": len(found),
-                    "linf": found["linf"].max(),
-                    "l2": found["l2"].max(),
+                    "images": len(outcomes),
+                    "linf": outcomes["linf"].max(),
+                    "l2": outcomes["l2"].max(),
                 }
                 | {"settings": self.attacks[str(name)]}
-                | self._reached(str(name), found)
+                | self._reached(str(name), outcomes)
                 | ({"logits": self.logits} if self.logits else {})
             )
         return pd.DataFrame(rows)
 
-    def _reached(self, attack: str, found: pd.DataFrame) -> dict[str, float]:
+    def _reached(self, attack: str, outcomes: pd.DataFrame) -> dict[str, float]:
         """Return the percentage of images that a targeted attack moves to its target class.
 
         Images whose label is the target class are left out. An untargeted attack gives an empty
@@ -76,7 +76,7 @@ class Accuracies(Findings):
         """
         if not (target := re.search(r"\btarget=(\d+)\b", self.attacks[attack])):
             return {}
-        others = found[found["label"] != int(target[1])]
+        others = outcomes[outcomes["label"] != int(target[1])]
         return {"reached": 100 * (others["prediction"] == int(target[1])).mean()}
 
     def _draw(self, axes: "Axes", colormap: str, labels: Mapping[str, str]) -> None:
@@ -139,7 +139,7 @@ def evaluate(
             model, source, attack_list, seed, batch_size, until_fooled=True
         ):
             for name, columns in zip(chosen, batch, strict=True):
-                parts[name].append(rows_of(name, columns))
+                parts[name].append(per_image_rows(name, columns))
             bar.update(len(batch[0]["labels"]))
     frames = (pd.concat(batches, ignore_index=True) for batches in parts.values())
     per_image = pd.concat(frames).rename_axis("image").reset_index()
@@ -154,7 +154,7 @@ def attacked_images(model: nn.Module, images: Any, attack: Attack) -> Tensor:
         if attack.needs_labels:
             check_classes(model, source, images)
         for (columns,) in evaluate_batches(
-            model, source, [attack], with_answers=attack.needs_labels
+            model, source, [attack], with_predictions=attack.needs_labels
         ):
             batches.append(torch.from_numpy(columns["images"]))
             bar.update(len(batches[-1]))
@@ -171,7 +171,7 @@ def _by_label(attacks: Attacks) -> Iterator[tuple[str, Attack | None]]:
     yield CLEAN, None
     for choice in [attacks] if isinstance(attacks, str) or callable(attacks) else attacks:
         if not (isinstance(choice, str) or callable(choice)):
-            raise RobustlensError(f"{choice!r} is no attack. Give a name, or use attacks.make.")
+            raise RobustlensError(f"{choice!r} is not an attack. Give a name, or use attacks.make.")
         attack = choice if isinstance(choice, Attack) else make(choice)
         names.append(name := attack.label)
         yield name if names.count(name) == 1 else f"{name}#{names.count(name)}", attack
@@ -193,9 +193,9 @@ def _settings(attack: Attack | None, classes: int) -> str:
     return scrubbed(text, settings)
 
 
-def rows_of(name: str, found: Columns) -> pd.DataFrame:
+def per_image_rows(name: str, outcomes: Columns) -> pd.DataFrame:
     """Tabulate each image's label, prediction and size of perturbation under the attack `name`."""
     kind = "clean" if name == CLEAN else "adversarial"
-    answers = {"label": found["labels"], "prediction": found[f"{kind}_prediction"]}
-    changes = {norm: found.get(norm, np.float32(0)) for norm in ("linf", "l2")}
+    answers = {"label": outcomes["labels"], "prediction": outcomes[f"{kind}_prediction"]}
+    changes = {norm: outcomes.get(norm, np.float32(0)) for norm in ("linf", "l2")}
     return pd.DataFrame({"attack": name, **answers, **changes})

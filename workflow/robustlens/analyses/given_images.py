@@ -32,7 +32,7 @@ from robustlens.runtime.hardware.devices import as_input
 from robustlens.runtime.modes import private_generators, seed_everything
 from robustlens.runtime.reading.checks import check_images
 from robustlens.runtime.reading.classifier import count_classes
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.runtime.reading.labels import class_indices
 from robustlens.runtime.reading.traits import traits_of
 from robustlens.training.batches.sources import (
@@ -42,7 +42,7 @@ from robustlens.training.batches.sources import (
     FromStream,
     check_labels,
 )
-from robustlens.training.run.users_state import generators_kept, seed_generators
+from robustlens.training.run.users_state import keeping_generators, seed_generators
 
 CPU = torch.device("cpu")
 NO_LABELS = np.zeros(0, np.int64)
@@ -70,7 +70,7 @@ class GivenImages:
         elif not isinstance(images, IterableDataset):
             ImageSource(images)  # This raises an error if the images cannot be a dataset.
             self._stored = _as_stored(images, labels)
-        with generators_kept(self._images):
+        with keeping_generators(self._images):
             self._first = self._first_image()
         self.height = self._first.shape[2]
 
@@ -85,30 +85,30 @@ class GivenImages:
         names = () if self._labels is not None else getattr(dataset, "classes", None) or ()
         names, is_mapped = tuple(map(str, names)), getattr(dataset, "target_transform", None)
         if names and not is_mapped and (traits.is_encoder or traits.is_classifier):
-            examples = as_taken(model, as_input(model, self._first[[0, 0]]))
+            examples = with_accepted_channels(model, as_input(model, self._first[[0, 0]]))
             if traits.classes and names != traits.new_head:
                 differ = bool(as_outputs(names, traits.classes)[2])
             else:
                 differ = traits.is_encoder or len(names) != count_classes(model, examples)
             if differ:
                 give_new_head(model, names, examples)
-        with generators_kept(self._images):
+        with keeping_generators(self._images):
             outputs = check_classes(model, ImageSource(self._first), dataset if names else None)
         return tuple(map(str, range(outputs)))
 
     def source(
-        self, classes: tuple[str, ...], checksum: str, batch_size: int, deals: bool = True
+        self, classes: tuple[str, ...], checksum: str, batch_size: int, uses_sampler: bool = True
     ) -> Images | BatchSource:
         """Return the images in the form that the trainer reads.
 
-        If `deals` is false, a DataLoader's own sampler is ignored.
+        If `uses_sampler` is false, a DataLoader's own sampler is ignored.
         Only its workers and its collate function are then used.
         """
         if self._stored:
             pixels, labels = self._stored
             check_labels(torch.from_numpy(labels), len(classes))
             return Images(pixels, labels, np.arange(len(labels)), classes, self._mirror, checksum)
-        source = self._users_source(classes, batch_size, deals)
+        source = self._users_source(classes, batch_size, uses_sampler)
         source.checksum = checksum
         return source
 
@@ -119,7 +119,7 @@ class GivenImages:
         The hash of image files that are read lazily is cached in `folder`.
         """
         stored = self._stored[0] if self._stored else getattr(self._dataset, "stored", None)
-        with private_generators(CPU), generators_kept(self._images):
+        with private_generators(CPU), keeping_generators(self._images):
             seed_everything([0], CPU)
             seed_generators(self._images)
             order = self._order()
@@ -153,20 +153,24 @@ class GivenImages:
     def _first_image(self) -> Tensor:
         if self._stored:
             return ImageSource(self._images).first()
-        source = self._users_source((), 2, deals=False)
+        source = self._users_source((), 2, uses_sampler=False)
         if source.has_positions and not len(source):
             raise RobustlensError("There must be at least one image.")
         check_images(images := source.examples().permute(0, 3, 1, 2)[:1])
         return images
 
-    def _users_source(self, classes: tuple[str, ...], batch_size: int, deals: bool) -> FromDataset:
+    def _users_source(
+        self, classes: tuple[str, ...], batch_size: int, uses_sampler: bool
+    ) -> FromDataset:
         """Wrap the user's Dataset or DataLoader in the kind of batch source that suits it."""
         is_loader = isinstance(self._images, DataLoader)
         loader = self._images
         if not is_loader:
             loader = DataLoader(self._images, batch_size, collate_fn=collated)
         is_stream = isinstance(loader.dataset, IterableDataset) or loader.batch_sampler is None
-        kind = FromStream if is_stream else FromLoader if is_loader and deals else FromDataset
+        kind = (
+            FromStream if is_stream else FromLoader if is_loader and uses_sampler else FromDataset
+        )
         return kind(loader, self._labels, classes, self._mirror)
 
     def _order(self) -> bytes:
@@ -201,7 +205,7 @@ class GivenImages:
             yield from zip_longest(chunks(self._stored[0]), [self._stored[1]], fillvalue=NO_LABELS)
             return
         size = max(CHUNK_VALUES // 4 // self._first.numel(), 2)
-        source = self._users_source((), size, deals=False)
+        source = self._users_source((), size, uses_sampler=False)
         batches = torch.arange(len(source)).split(size) if source.has_positions else ()
         for pixels, labels in source.read(batches):
             yield pixels.cpu().numpy(), labels.cpu().numpy()

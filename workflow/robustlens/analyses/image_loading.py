@@ -14,7 +14,7 @@ from robustlens.datasets.images import read_images
 from robustlens.datasets.own.class_names import as_outputs
 from robustlens.datasets.own.collection import Classes, listed_outputs, open_images
 from robustlens.datasets.own.pictures import Size, resized
-from robustlens.datasets.pixels import held_if_small
+from robustlens.datasets.pixels import load_if_small
 from robustlens.datasets.public import cifar10
 from robustlens.datasets.public.sources import read_members
 from robustlens.errors import RobustlensError
@@ -52,7 +52,7 @@ def load_images(
     folders are matched to its outputs by their names or WordNet ids. `size` and `classes` override
     these choices.
     """
-    images, label_problem = images_and_doubt(
+    images, label_problem = images_and_label_problem(
         path, size, split, count, classes, traits_of(model), first
     )
     # If the images and the model have different numbers of classes, the images may still be used
@@ -63,7 +63,7 @@ def load_images(
     return images
 
 
-def images_and_doubt(
+def images_and_label_problem(
     path: str | Path,
     size: int | None,
     split: str,
@@ -101,7 +101,7 @@ def images_and_doubt(
         pixels, labels = collection.read(part, cropping, count, first)
         ids = choose_images(collection.count(part), len(labels), first)
         names = collection.classes * collection.complete
-        label_problem, present = collection.doubt, np.unique(collection.parts[part][1])
+        label_problem, present = collection.order_ambiguity, np.unique(collection.parts[part][1])
     pixels = resized(pixels, cropping)
     if classes and is_numbered:
         outputs, names = listed_outputs(names, classes, path)
@@ -109,7 +109,7 @@ def images_and_doubt(
     elif traits.classes and names and not classes:
         outputs, names, label_problem = as_outputs(names, traits.classes)
         labels, present = outputs[labels], np.unique(outputs[present])
-    stored_pixels, indices = held_if_small(pixels), torch.from_numpy(labels)
+    stored_pixels, indices = load_if_small(pixels), torch.from_numpy(labels)
     return LabelledImages(
         stored_pixels, indices, names, tuple(present.tolist()), ids.tolist()
     ), label_problem

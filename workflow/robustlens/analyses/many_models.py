@@ -43,13 +43,15 @@ class ModelSimilarity(Findings):
     named_rows = True
 
     @classmethod
-    def of(cls, names: tuple[str, ...], pools: tuple[str, ...], found: Representations) -> Self:
+    def of(
+        cls, names: tuple[str, ...], pools: tuple[str, ...], embeddings: Representations
+    ) -> Self:
         """Build the result by comparing each of the representations with every other."""
         return cls(
             names,
-            *found.scores(range(len(names)), range(len(names))),
+            *embeddings.scores(range(len(names)), range(len(names))),
             pools,
-            found,
+            embeddings,
         )
 
     def to_frame(self) -> pd.DataFrame:

@@ -45,6 +45,8 @@ def load_model(
     entry = load_settings().robustbench.models[name]
     file = robustbench.obtain(name, entry.threat, entry.drive_id, [MODEL_FOLDER], MODEL_FOLDER)
     weights = robustbench.read_checkpoint(file)
-    network, _ = checkpoints.network_from(weights, entry.arch, (entry.mean, entry.std), file)
+    network, _ = checkpoints.network_from_weights(
+        weights, entry.arch, (entry.mean, entry.std), file
+    )
     note_origin(network, f"load_model({name!r})", file)
     return network

@@ -105,7 +105,7 @@ class Findings(ABC):
         If `path` ends in .csv or an image format, only that file is written. Otherwise the files
         are PATH.csv, PATH.pdf and PATH.png.
         """
-        paths = files_named(Path(path), SUFFIXES)
+        paths = files_to_save(Path(path), SUFFIXES)
         for file in paths:
             if file.suffix.lower() == ".csv":
                 frame = self.to_frame()
@@ -118,7 +118,7 @@ class Findings(ABC):
         return paths
 
 
-def files_named(path: Path, suffixes: Sequence[str]) -> list[Path]:
+def files_to_save(path: Path, suffixes: Sequence[str]) -> list[Path]:
     """Return the files to write: `path` if it names a format, or else `path` with each suffix."""
     if path.suffix.lower() in (".h5", ".npz", ".npy", ".pt", ".json", ".xlsx"):
         raise RobustlensError(f"Cannot save as {path.suffix}. Use .csv, or call to_frame().")

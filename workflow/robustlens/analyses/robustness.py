@@ -18,7 +18,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
 from robustlens.evaluation import PGD_STEPS, TRANSFERRED, checked_threat
-from robustlens.evaluation.audits.corruptions import corrupted_answers
+from robustlens.evaluation.audits.corruptions import correct_under_corruptions
 from robustlens.evaluation.audits.curve import distance_batches
 from robustlens.evaluation.audits.records import Shares
 from robustlens.evaluation.audits.transfer import transfer_batches
@@ -187,7 +187,7 @@ def corruptions(
     """
     images = CorruptedImages(folder, count)
     with analysing("Corruptions", len(images), model, 0, progress) as bar:
-        return Corrupted(corrupted_answers(model, images, bar.update))
+        return Corrupted(correct_under_corruptions(model, images, bar.update))
 
 
 def _page(aspect: float, title: str, footer: str) -> Page:

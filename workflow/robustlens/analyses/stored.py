@@ -12,7 +12,7 @@ from robustlens.analyses.auditing import AuditResult
 from robustlens.analyses.certification import Certificates
 from robustlens.analyses.comparison import LayerSimilarity
 from robustlens.analyses.distillation import Channels
-from robustlens.analyses.evaluation import CLEAN, Accuracies, rows_of
+from robustlens.analyses.evaluation import CLEAN, Accuracies, per_image_rows
 from robustlens.analyses.many_models import ModelSimilarity
 from robustlens.analyses.results import Findings
 from robustlens.analyses.robustness import Corrupted, TransferMatrix
@@ -41,7 +41,7 @@ from robustlens.storage import (
     snapshot_group,
 )
 from robustlens.storage.marks import damaged_file
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
         raise RobustlensError(f"There is no {path}. Check the path.")
     folder = path.parent if path.name in (RECEIPT, WEIGHTS, METRICS_TABLE) else path
     if (folder / METRICS_TABLE).exists():
-        return History(pd.read_csv(whole_metrics(folder)))
+        return History(pd.read_csv(checked_metrics_path(folder)))
     if path.is_file() and "rests_on" in (record := read_record(path.with_suffix(".json")) or {}):
         if damaged := damaged_file(path, record.get("files", {})):
             raise RobustlensError(f"{damaged} is damaged. Build it again.")
@@ -98,7 +98,7 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
         case Distillation():
             return _distillation(path)
     raise RobustlensError(
-        f"{path} is no evaluation, audit, comparison, distillation, training, figure or table. "
+        f"{path} is not an evaluation, audit, comparison, distillation, training, figure or table. "
         "load_images and load_model open datasets and weights, and docs/formats.md has the rest."
     )
 
@@ -116,9 +116,9 @@ def _evaluation(path: Path, spec: Evaluation, epoch: int | None) -> Accuracies:
     if "clean_prediction" not in columns:
         raise RobustlensError(f"{path} holds attacked images of an encoder, which has no accuracy.")
     clean = {name: column for name, column in columns.items() if name not in ("linf", "l2")}
-    frames, attacks = [rows_of(CLEAN, clean)], {CLEAN: ""}
+    frames, attacks = [per_image_rows(CLEAN, clean)], {CLEAN: ""}
     if attack := spec.attack:
-        frames.append(rows_of(attack.name, columns))
+        frames.append(per_image_rows(attack.name, columns))
         settings = attack.settings
         if attack.eps is not None and (kind := ATTACKS.get(attack.name)):
             settings["eps"] = kind.budget_text(attack.eps, 6)

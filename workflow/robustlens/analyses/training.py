@@ -22,21 +22,21 @@ from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
-from robustlens.experiments.own.trainings import WALK, UsersStudy
+from robustlens.experiments.own.trainings import ATTACK_KEYS, UsersStudy
 from robustlens.identity.definitions import object_hash
 from robustlens.models import OWN
 from robustlens.models.tensor_files import read_tensors
 from robustlens.registry import changes
-from robustlens.registry.settings import differing
+from robustlens.registry.settings import changed_settings
 from robustlens.runtime.hardware.devices import device_of
-from robustlens.runtime.modes import left_as_found, private_generators
+from robustlens.runtime.modes import private_generators, restoring_modes_and_layout
 from robustlens.settings.attacks import AttackChoice
 from robustlens.settings.loading import checked, load_settings
 from robustlens.settings.trainings import Run
 from robustlens.specs import Dataset, Model
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import LOSS_STATE, WEIGHTS
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 from robustlens.training import LOSSES, SCHEDULES, training_components
 from robustlens.training.objectives import Parts, attacks_of
 from robustlens.training.run import loop
@@ -124,7 +124,7 @@ def train(
         shows_progress = progress if processes.is_first else False
         bar = stack.enter_context(analysing("Training", 0, model, seed, shows_progress))
         stack.enter_context(private_generators(device))
-        stack.enter_context(left_as_found(model))
+        stack.enter_context(restoring_modes_and_layout(model))
         training_images = GivenImages(images, labels, mirror, keys.get("batch_size"))
         extra = _extra_images(keys)
         keys |= {"epochs": epochs, "seed": seed}
@@ -164,7 +164,7 @@ def train(
                 network=model,
                 parts=parts,
                 bar=bar,
-                extra=extra.source(classes, checksums[1], 2, deals=False) if extra else None,
+                extra=extra.source(classes, checksums[1], 2, uses_sampler=False) if extra else None,
                 processes=processes,
             )
         elif isinstance(loss, nn.Module) and hasattr(loss, "setup"):
@@ -206,7 +206,7 @@ def _finished(
             "Choose another folder."
         )
     loss_state = read_tensors(folder / LOSS_STATE)[0] if (folder / LOSS_STATE).exists() else {}
-    return weights, loss_state, metadata, pd.read_csv(whole_metrics(folder))
+    return weights, loss_state, metadata, pd.read_csv(checked_metrics_path(folder))
 
 
 def _extra_images(keys: dict[str, Any]) -> GivenImages | None:
@@ -227,7 +227,7 @@ def _check_processes(spec: Model, gpus: Any, processes: Processes) -> None:
             f"`torchrun --standalone --nproc-per-node {gpus}`, or leave gpus out."
         )
     processes.check_same(
-        spec.digest, "The processes were given different settings. Call train alike in all."
+        spec.digest, "The processes were given different settings. Pass the same in each."
     )
 
 
@@ -240,7 +240,7 @@ def _described(
     """
     attack_object = make(attack) if callable(attack) and not isinstance(attack, Attack) else attack
     attack_object = attack_object if isinstance(attack_object, Attack) else None
-    if attack_object and keys.keys() & {*WALK, "threats"}:
+    if attack_object and keys.keys() & {*ATTACK_KEYS, "threats"}:
         raise RobustlensError("An attack that is passed as an object has its own eps and steps.")
     threat = _choice_of(attack_object) if attack_object else attack
     own_schedule = keys.pop("schedule") if callable(keys.get("schedule")) else None
@@ -290,4 +290,4 @@ def _choice_of(attack: Attack) -> AttackChoice:
         return AttackChoice(name=GIVEN)
     declared = ATTACKS[attack.name].settings
     defaults = {key: setting.default for key, setting in declared.items() if key == "step_size"}
-    return AttackChoice(name=attack.name, settings=differing(attack.settings, defaults))
+    return AttackChoice(name=attack.name, settings=changed_settings(attack.settings, defaults))

@@ -9,7 +9,7 @@ from typing import Any
 from torch import nn
 
 from robustlens.errors import RobustlensError
-from robustlens.identity.reads import changes_in, recorded_reads, watching
+from robustlens.identity.reads import changes_in, recorded_reads, recording_reads
 from robustlens.identity.sources import is_users_class
 from robustlens.identity.values import fingerprint
 from robustlens.models.tensor_files import read_tensors
@@ -25,7 +25,7 @@ from robustlens.storage.provenance import noting
 
 Origin = dict[str, str]  # a hash of each input of a training that its spec cannot describe
 START = "starting weights"
-UNSEEDED = (
+UNSEEDED_ADVICE = (
     " If the same script built it, that script draws other weights in each run. Call "
     "torch.manual_seed before it builds anything. To go on with this training, first load "
     "{} into the model."
@@ -73,7 +73,10 @@ def claimed(
     origin["validation images"] = validation
     _check_holds_no_other(folder, origin)
     try:
-        with watching([], recorded_reads(folder)), noting(lambda: {"origin": json.dumps(origin)}):
+        with (
+            recording_reads([], recorded_reads(folder)),
+            noting(lambda: {"origin": json.dumps(origin)}),
+        ):
             yield
     finally:
         _trainings[folder.resolve()] = origin, origin_of(model, objects)
@@ -93,7 +96,7 @@ def _check_holds_no_other(folder: Path, origin: Origin) -> None:
         recorded[START] = fingerprint(dict(sorted(read_tensors(start)[0].items())))
     differing = [key for key in origin if recorded.get(key, origin[key]) != origin[key]]
     if differing := differing + list(changes_in(recorded_reads(folder), "file")):
-        advice = UNSEEDED.format(start) if differing == [START] else ""
+        advice = UNSEEDED_ADVICE.format(start) if differing == [START] else ""
         raise RobustlensError(
             f"{folder} holds another training, which differs in its {' and '.join(differing)}. "
             f"Choose another folder.{advice}"

@@ -13,18 +13,18 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.masking.detection import check_gradient, check_has_gradient
 from robustlens.attacks.search.randomness import BatchGenerators
-from robustlens.attacks.search.successes import Displaced, Watched
+from robustlens.attacks.search.successes import EmbeddingDistance, SuccessTracker
 from robustlens.attacks.search.targeted import towards
 from robustlens.attacks.search.victim import Victim
 from robustlens.errors import RobustlensError, UnmeasurableError
 from robustlens.models.fast_copies.choosing import FastCopies, FastCopy
 from robustlens.models.fast_copies.streamlining import is_plain, streamlined
 from robustlens.runtime.modes import private_random_state, seed_global_state
-from robustlens.runtime.reading.checks import RANGE_TOLERANCE, check_answers_alone, is_random
+from robustlens.runtime.reading.checks import RANGE_TOLERANCE, check_batch_independence, is_random
 
 Loss = Callable[[Tensor], Tensor]  # maps images to the scalar that the attack maximises
-FEWEST_ROUNDED = 10  # An attack with fewer steps does not use bfloat16.
-RANDOM = (
+FEWEST_STEPS_FOR_BFLOAT16 = 10  # An attack with fewer steps does not use bfloat16.
+RANDOM_MODEL_MESSAGE = (
     "The model is random even in evaluation mode, so it would seem robust under this attack. "
     "Average over `draws`, use autoattack's version=rand, audit it, or turn off its noise."
 )
@@ -72,23 +72,29 @@ class Attack(ABC):
         images = torch.as_tensor(images)
         copies, generators = FastCopies(model), BatchGenerators.of_batch(generator, len(images))
         if not self.needs_labels:
-            found = self.on_embedding(copies, images, generators)
+            adversarial = self.on_embedding(copies, images, generators)
         elif labels is None:
             raise RobustlensError("This attack needs labels. Pass them, or use objective=features.")
         else:
             with copies.classifying(images, labels) as task:
-                found = self.checked(copies, task.images, task.labels, generators, until_fooled)
+                adversarial = self.checked(
+                    copies, task.images, task.labels, generators, until_fooled
+                )
         precision = torch.promote_types(images.dtype, torch.float32)
-        found = found.to(images.device, precision)
-        return found if found.shape == images.shape else found.expand_as(images).contiguous()
+        adversarial = adversarial.to(images.device, precision)
+        return (
+            adversarial
+            if adversarial.shape == images.shape
+            else adversarial.expand_as(images).contiguous()
+        )
 
     def on_embedding(
         self, copies: FastCopies, images: Tensor, generators: BatchGenerators
     ) -> Tensor:
         """Return images whose embeddings lie far from the clean ones. This needs no labels."""
         with copies.of_embedding.classifying(images, torch.zeros(len(images))) as task:
-            found = self.checked(copies.of_embedding, task.images, task.labels, generators)
-        return found.expand_as(images)
+            adversarial = self.checked(copies.of_embedding, task.images, task.labels, generators)
+        return adversarial.expand_as(images)
 
     def checked(
         self,
@@ -107,24 +113,24 @@ class Attack(ABC):
             is_users_model = not is_plain(model)
             draws = self._draws(model, images, generators.generators[0]) if is_users_model else 1
             if is_users_model:
-                check_answers_alone(model, images)
+                check_batch_independence(model, images)
             if checks_gradient := is_users_model and self.needs_gradient:
                 check_has_gradient(model, images)
-            form = self._form(copies, images) if draws == 1 else copies.of(model)
-            form = form if self.needs_labels else copies.of(form.network)
+            fast_copy = self._choose_fast_copy(copies, images) if draws == 1 else copies.of(model)
+            fast_copy = fast_copy if self.needs_labels else copies.of(fast_copy.network)
             # Where only the last iterate counts, an earlier success is no reason to stop.
             stops_early = until_fooled and (self.takes_worst_case or not self.climbs_cross_entropy)
-            victim = Victim(model, form, draws, stops_early)
+            victim = Victim(model, fast_copy, draws, stops_early)
             if (target := self.class_to_reach) is None:
-                found = self.run(victim, images, labels, generators)
+                adversarial = self.run(victim, images, labels, generators)
             else:
-                found = self.run(towards(victim, target), images, 0 * labels, generators)
+                adversarial = self.run(towards(victim, target), images, 0 * labels, generators)
             if checks_gradient and self.needs_labels:
-                logits = victim.exact_logits(found)
+                logits = victim.exact_logits(adversarial)
                 for rows, _ in generators.by_batch():
-                    batch = images[rows], found[rows], labels[rows], logits[rows]
+                    batch = images[rows], adversarial[rows], labels[rows], logits[rows]
                     check_gradient(model, *batch, is_random=draws > 1)
-        return found
+        return adversarial
 
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
@@ -183,17 +189,18 @@ class Attack(ABC):
         if not is_random(model, images):
             return 1
         if (draws := int(getattr(self, "draws", None) or 1)) < 2:
-            raise UnmeasurableError(RANDOM)
+            raise UnmeasurableError(RANDOM_MODEL_MESSAGE)
         seed_global_state(generator, images.device)
         return draws
 
-    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+    def _choose_fast_copy(self, copies: FastCopies, images: Tensor) -> FastCopy:
         """Choose the fast copy of the model that this attack searches."""
         if self.reads_only_logits:
             # A search in bfloat16 must be confirmed in float32, which outweighs the time that it
             # saves unless the attack takes many steps.
             is_long = (
-                getattr(self, "steps", 1) is None or getattr(self, "steps", 1) >= FEWEST_ROUNDED
+                getattr(self, "steps", 1) is None
+                or getattr(self, "steps", 1) >= FEWEST_STEPS_FOR_BFLOAT16
             )
             return copies.fastest(images, self.may_round and is_long and self.needs_labels)
         return copies.of(streamlined(copies.model))
@@ -204,37 +211,39 @@ class Attack(ABC):
         """Run `perturb` on the fast copy, and again on the model where the copy was unreliable."""
 
         def search_rows(run_victim: Victim, rows: Tensor | slice) -> Tensor:
-            watched = self._watched(run_victim, images[rows], labels[rows])
-            attacked_model = run_victim if self.reads_only_logits else run_victim.form.network
-            attacked_model = watched if self.climbs_cross_entropy else attacked_model
-            found = self.perturb(attacked_model, images[rows].clone(), labels[rows], generator)
-            return self._finished(watched, found, images[rows])
+            tracker = self._tracker_for(run_victim, images[rows], labels[rows])
+            attacked_model = run_victim if self.reads_only_logits else run_victim.fast_copy.network
+            attacked_model = tracker if self.climbs_cross_entropy else attacked_model
+            adversarial = self.perturb(
+                attacked_model, images[rows].clone(), labels[rows], generator
+            )
+            return self._finished(tracker, adversarial, images[rows])
 
         return victim.confirmed(search_rows, images, labels)
 
-    def _watched(
-        self, victim: Victim, images: Tensor, labels: Tensor, aims: Tensor | None = None
-    ) -> Watched:
+    def _tracker_for(
+        self, victim: Victim, images: Tensor, labels: Tensor, target_classes: Tensor | None = None
+    ) -> SuccessTracker:
         """Return the module that computes this attack's gradients and records its successes."""
         if self.needs_labels:
-            return Watched(victim, images, labels, aims)
-        return Displaced(victim, images)
+            return SuccessTracker(victim, images, labels, target_classes)
+        return EmbeddingDistance(victim, images)
 
-    def _finished(self, watched: Watched, found: Tensor, images: Tensor) -> Tensor:
+    def _finished(self, tracker: SuccessTracker, adversarial: Tensor, images: Tensor) -> Tensor:
         """Check the search's result, and put an earlier success in the place of a failed image."""
-        self._check_result(found, images)
-        found = found.detach().to(images)
-        return watched.worst_case(found, images) if self.takes_worst_case else found
+        self._check_result(adversarial, images)
+        adversarial = adversarial.detach().to(images)
+        return tracker.worst_case(adversarial, images) if self.takes_worst_case else adversarial
 
-    def _check_result(self, found: Tensor, images: Tensor) -> None:
+    def _check_result(self, adversarial: Tensor, images: Tensor) -> None:
         """Refuse a result that is misshapen, not finite, beyond the budget or outside [0, 1]."""
         name, eps = self.name or self.label, getattr(self, "eps", None)
-        if not (isinstance(found, Tensor) and found.shape == images.shape):
+        if not (isinstance(adversarial, Tensor) and adversarial.shape == images.shape):
             raise RobustlensError(f"{name} must return images of the shape that it was given.")
-        change = (found.detach() - images).flatten(1)
+        change = (adversarial.detach() - images).flatten(1)
         farthest = torch.linalg.vector_norm(change, self.budget_norm or math.inf, 1).max()
         # One transfer brings all three numbers to the host. A non-finite pixel shows in them.
-        distance, low, high = torch.stack([farthest, found.min(), found.max()]).tolist()
+        distance, low, high = torch.stack([farthest, adversarial.min(), adversarial.max()]).tolist()
         if not math.isfinite(low + high):
             raise RobustlensError(
                 f"{name} gave images that are not finite. Check that the model's gradient is."
@@ -283,16 +292,16 @@ class IterativeAttack(Attack):
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        return self.climbed(model, labels, self.search(images, generator))
+        return self.ascend_cross_entropy(model, labels, self.search(images, generator))
 
-    def climbed(self, model: nn.Module, labels: Tensor, search: Search) -> Tensor:
+    def ascend_cross_entropy(self, model: nn.Module, labels: Tensor, search: Search) -> Tensor:
         """Maximise the cross-entropy with the steps of `search`, and return the last iterate."""
 
         def loss(candidates: Tensor) -> Tensor:
-            if isinstance(model, Watched):
+            if isinstance(model, SuccessTracker):
                 # The victim computes the loss's gradient in the fastest way that it has. This sum
                 # is a surrogate with that same gradient.
-                return (candidates * model.slopes(candidates.detach())[1]).sum()
+                return (candidates * model.loss_gradients(candidates.detach())[1]).sum()
             # Summed, so that an image's gradient does not shrink with the size of its batch.
             return F.cross_entropy(model(candidates), labels, reduction="sum")
 

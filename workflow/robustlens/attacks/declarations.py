@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from robustlens.bottleneck import BETA, STEPS
 from robustlens.registry import Registry
-from robustlens.registry.settings import Setting, differing
+from robustlens.registry.settings import Setting, changed_settings
 
 if TYPE_CHECKING:
     from robustlens.attacks.base import Attack
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 from robustlens.attacks.kind import PIXELS, AttackKind, two_per_step
 
 BALLS = "linf", "l2", "l1"
-# The usual budgets for CIFAR-10. The first three are RobustBench's, and "spatial" is in degrees.
+# The usual budgets for CIFAR-10. The first two are RobustBench's, and "spatial" is in degrees.
 CUSTOMARY_BUDGETS = {"linf": 8 / 255, "l2": 0.5, "l1": 12.0, "l0": 20, "patch": 5, "spatial": 30.0}
 CUSTOMARY_SHIFT = 3.0  # pixels, under the spatial threat
 MOST_TARGETS = 9  # the number of wrong classes that targeted runs try, as in AutoAttack
@@ -45,7 +45,7 @@ def _from_class(name: str, attack: Any) -> AttackKind:
     return AttackKind(name, attack, settings, may_round=attack.may_round)
 
 
-def _walk(
+def _iteration_settings(
     eps: float, steps: int, step_size: float | None, scaled: bool = True
 ) -> dict[str, Setting]:
     """Return the settings of an iterative attack: `eps`, `steps` and `step_size`.
@@ -104,27 +104,32 @@ ATTACKS = Registry(
         "linf": AttackKind(
             "ℓ∞",
             "robustlens.attacks.threats.norm_balls:Linf",
-            _walk(8 / 255, 20, 0.0078) | _RUNS,
+            _iteration_settings(8 / 255, 20, 0.0078) | _RUNS,
             PIXELS,
             revision=2,
         ),
         "l2": AttackKind(
-            "ℓ₂", "robustlens.attacks.threats.norm_balls:L2", _walk(1, 20, 0.1) | _RUNS, revision=2
+            "ℓ₂",
+            "robustlens.attacks.threats.norm_balls:L2",
+            _iteration_settings(1, 20, 0.1) | _RUNS,
+            revision=2,
         ),
         "l1": AttackKind(
-            "ℓ₁", "robustlens.attacks.threats.norm_balls:L1", _walk(12, 20, None) | _RUNS
+            "ℓ₁",
+            "robustlens.attacks.threats.norm_balls:L1",
+            _iteration_settings(12, 20, None) | _RUNS,
         ),
         "jpeg": AttackKind(
             "JPEG",
             "robustlens.attacks.threats.jpeg:Jpeg",
-            _walk(25, 10, 1),
+            _iteration_settings(25, 10, 1),
             renders=True,
             revision=2,
         ),
         "snow": AttackKind(
             "Snow",
             "robustlens.attacks.threats.snow:Snow",
-            _walk(2, 10, 0.1, scaled=False) | _variant("reference", "projected"),
+            _iteration_settings(2, 10, 0.1, scaled=False) | _variant("reference", "projected"),
             renders=True,
             may_round=False,
             revision=2,
@@ -132,7 +137,7 @@ ATTACKS = Registry(
         "gabor": AttackKind(
             "Gabor",
             "robustlens.attacks.threats.gabor:Gabor",
-            _walk(75, 10, 0.05, scaled=False) | _variant("reference", "sparse"),
+            _iteration_settings(75, 10, 0.05, scaled=False) | _variant("reference", "sparse"),
             renders=True,
             may_round=False,
             revision=2,
@@ -180,7 +185,7 @@ ATTACKS = Registry(
         "pgd": AttackKind(
             "PGD",
             "robustlens.attacks.threats.norm_balls:Pgd",
-            _walk(8 / 255, 10, None) | _RUNS,
+            _iteration_settings(8 / 255, 10, None) | _RUNS,
             PIXELS,
             revision=2,
         ),
@@ -255,7 +260,7 @@ ATTACKS = Registry(
             passes=lambda settings: (2 if settings["c"] else 8) * settings["steps"],
             replayable=False,
             revision=2,
-            unrevised={"c": 1},
+            earlier_revisions={"c": 1},
             may_round=False,
         ),
         "nrf": _channel_attack("NRF", "Nrf"),
@@ -285,4 +290,4 @@ def make(name: str | Callable[..., Any], **settings: Any) -> "Attack":
     defaults = {
         key: setting.default for key, setting in kind.settings.items() if not setting.follows
     }
-    return kind.build(differing(kind.checked(settings), defaults))
+    return kind.build(changed_settings(kind.checked(settings), defaults))

@@ -45,7 +45,7 @@ class FunctionAttack(Attack):
         restore_modes(modes)
         return adversarial.detach() if isinstance(adversarial, Tensor) else adversarial
 
-    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+    def _choose_fast_copy(self, copies: FastCopies, images: Tensor) -> FastCopy:
         """Use the model itself, because a user's function may read any part of it."""
         return copies.of(copies.model)
 

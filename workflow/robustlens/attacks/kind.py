@@ -53,7 +53,7 @@ class AttackKind(Component):
     training_revision: int = field(default=1, kw_only=True)
     # Maps a setting to the revision that applies when it is passed.
     # For example, CW with `c` stays at revision 1.
-    unrevised: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    earlier_revisions: Mapping[str, int] = field(default_factory=dict, kw_only=True)
 
     @cached_property
     def in_training(self) -> "AttackKind":
@@ -62,7 +62,7 @@ class AttackKind(Component):
 
     def with_settings(self, settings: Mapping[str, Any]) -> "AttackKind":
         """Return this declaration at the revision that applies to these settings."""
-        earlier = [revision for key, revision in self.unrevised.items() if key in settings]
+        earlier = [revision for key, revision in self.earlier_revisions.items() if key in settings]
         return replace(self, revision=min(earlier)) if earlier else self
 
     def with_keywords(self, keywords: Mapping[str, Any]) -> "Attack":

@@ -94,7 +94,7 @@ def fit_sigma(features: Tensor, head: Head, labels: Tensor, beta: float, noise: 
             # Summed over images, so that Adam sees each one's own gradient.
             loss = F.cross_entropy(logits_at(shift), labels, reduction="sum")
             (gradient,) = torch.autograd.grad(loss, shift)
-        gradient = gradient.mul(draw).add_(information_slope(variance, sigma), alpha=weight)
+        gradient = gradient.mul(draw).add_(information_gradient(variance, sigma), alpha=weight)
         raw.grad = gradient.mul_(raw.sigmoid())  # The sigmoid is the softplus's derivative.
         adam.step()
     return F.softplus(raw)
@@ -107,7 +107,7 @@ def _shifted(head: Head, features: Tensor) -> Callable[[Tensor], Tensor]:
     return lambda shift: head(features + shift[..., None, None])
 
 
-def information_slope(variance: Tensor, sigma: Tensor) -> Tensor:
+def information_gradient(variance: Tensor, sigma: Tensor) -> Tensor:
     """Return the derivative in sigma of each channel's KL(N(0, variance) || N(0, sigma^2))."""
     noise_variance = sigma.square().add_(TINY)
     return (noise_variance - variance).div_(noise_variance).mul_(sigma / noise_variance)

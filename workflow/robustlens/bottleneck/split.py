@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from robustlens.errors import RobustlensError, unknown_name
 from robustlens.models.fast_copies.streamlining import is_plain
 from robustlens.models.networks.layers import PooledHead
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.runtime.reading.layout import channel_axes, named_layers
 
 Head = Callable[[Tensor], Tensor]  # maps a feature map to logits
@@ -69,7 +69,7 @@ class Split:
 
     @torch.no_grad()
     def _learn_layout(self, images: Tensor) -> None:
-        self._is_grey = as_taken(self.network, images).shape[1] == 1
+        self._is_grey = with_accepted_channels(self.network, images).shape[1] == 1
         self._has_channels_last = False
         axes = channel_axes(lambda probe: {self.layer: self._run(probe)[0]}, images)
         self._has_channels_last = axes[self.layer] == -1

@@ -22,13 +22,13 @@ from robustlens.cli.model_options import (
     EvaluationBatch,
     Factory,
     First,
-    ForB,
     Head,
     Images,
     Mean,
     Model,
     Out,
     Restrict,
+    SecondModelOption,
     Size,
     Split,
     Std,
@@ -52,16 +52,16 @@ def compare(
     arguments: Arguments = None,
     mean: Mean = None,
     std: Std = None,
-    arch_b: ForB = None,
-    factory_b: ForB = None,
-    arguments_b: ForB = None,
-    mean_b: ForB = None,
-    std_b: ForB = None,
+    arch_b: SecondModelOption = None,
+    factory_b: SecondModelOption = None,
+    arguments_b: SecondModelOption = None,
+    mean_b: SecondModelOption = None,
+    std_b: SecondModelOption = None,
     layer: Annotated[list[str] | None, option(LAYER)] = None,
     layer_b: Annotated[list[str] | None, option("The same for the second model.")] = None,
     attack: Annotated[str | None, option(f"Attack the second model's images. {ATTACK}")] = None,
     metric: Annotated[str, option(f"One of {', '.join(similarity.MEASURES)}.{OWN}")] = "cka",
-    pool: Annotated[str, option(f"Of maps and tokens: {', '.join(POOLS)}.")] = AUTO,
+    pool: Annotated[str, option(f"How to pool space or tokens: {', '.join(POOLS)}.")] = AUTO,
     size: Size = None,
     count: Count = DEFAULT_IMAGES,
     split: Split = "test",
@@ -80,22 +80,22 @@ def compare(
     robustlens compare robust.pt --arch wrn-16-1 --images pets --size 32 --attack linf
     """
     from robustlens.analyses.evaluation import attacked_images
-    from robustlens.cli.inputs import Described, Pictures, make_attack, name_and_settings
+    from robustlens.cli.inputs import ImageOptions, ModelOptions, make_attack, name_and_settings
     from robustlens.reporting.notes import baseline_note
 
     metric, metric_arguments = name_and_settings(metric)
     adversary = make_attack(attack) if attack else None
     labelled = bool(adversary and adversary.needs_labels)
-    image_options = Pictures(images, size, split, count, classes, head, restrict)
-    first = Described(arch, factory, arguments, mean, std)
-    second = Described(arch_b, factory_b, arguments_b, mean_b, std_b)
-    is_alone = not model_b and second == Described()
-    a, data = b, data_b = image_options.given_to(
+    image_options = ImageOptions(images, size, split, count, classes, head, restrict)
+    first = ModelOptions(arch, factory, arguments, mean, std)
+    second = ModelOptions(arch_b, factory_b, arguments_b, mean_b, std_b)
+    is_alone = not model_b and second == ModelOptions()
+    a, data = b, data_b = image_options.prepare_for(
         first.load(model_a), model_a, labelled and is_alone
     )
     if not is_alone:
         loaded = second.load_second(model_b or model_a, first, model_a)
-        b, data_b = image_options.given_to(loaded, model_b or model_a, labelled)
+        b, data_b = image_options.prepare_for(loaded, model_b or model_a, labelled)
     default_layers = None if similarity.MEASURES.find(metric).of_logits else [BLOCKS_IF_LARGE]
     names = names_of([model_a, model_b]) if model_b else 2 * names_of([model_a])
     result = rl.compare(
@@ -143,12 +143,12 @@ def evaluate(
     robustlens evaluate resnet.pt --factory torchvision.models:resnet18 --arguments num_classes=2 \\
         --mean 0.485,0.456,0.406 --std 0.229,0.224,0.225 --images pets --size 64 --eps 2/255
     """
-    from robustlens.cli.inputs import Described, Pictures, make_attacks
+    from robustlens.cli.inputs import ImageOptions, ModelOptions, make_attacks
 
     attacks = make_attacks([text for text in attack if text != "none"], eps)
-    loaded = Described(arch, factory, arguments, mean, std).load(model)
-    image_options = Pictures(images, size, split, count, classes, head, restrict, first)
-    network, data = image_options.given_to(loaded, model)
+    loaded = ModelOptions(arch, factory, arguments, mean, std).load(model)
+    image_options = ImageOptions(images, size, split, count, classes, head, restrict, first)
+    network, data = image_options.prepare_for(loaded, model)
     result = rl.evaluate(network, data, None, attacks, batch_size)
     rows = [
         [
@@ -176,7 +176,9 @@ def distill(
     images: Images,
     layer: Annotated[str | None, option("Needed unless it is one of our WRNs or VGGs.")] = None,
     beta: Annotated[float, option("The weight of the information loss.")] = bottleneck.BETA,
-    steps: Annotated[int, typer.Option(min=1, help="Of the fit.")] = bottleneck.STEPS,
+    steps: Annotated[
+        int, typer.Option(min=1, help="The steps in which a mask is fitted.")
+    ] = bottleneck.STEPS,
     attack: Attack = None,
     arch: Arch = None,
     factory: Factory = None,
@@ -202,11 +204,11 @@ def distill(
     from robustlens.analyses.evaluation import attacked_images
     from robustlens.analyses.image_loading import check_classes
     from robustlens.bottleneck.controls import wrong_labels
-    from robustlens.cli.inputs import Described, Pictures, make_attack
+    from robustlens.cli.inputs import ImageOptions, ModelOptions, make_attack
     from robustlens.datasets.batching import ImageSource
 
-    loaded = Described(arch, factory, arguments, mean, std).load(model)
-    network, data = Pictures(images, size, split, count, classes, head, restrict).given_to(
+    loaded = ModelOptions(arch, factory, arguments, mean, std).load(model)
+    network, data = ImageOptions(images, size, split, count, classes, head, restrict).prepare_for(
         loaded, model
     )
     outputs = check_classes(network, ImageSource(data), data)
@@ -221,7 +223,7 @@ def distill(
         "Correct from the robust ones": result.robust_prediction == data.labels,
         "Correct from the non-robust ones": result.non_robust_prediction == data.labels,
         "Channels that are robust": result.robust,
-        "Control: a mask fitted to a wrong label yields it": control.robust_prediction == wrong,
+        "Control: a wrong label's mask yields that label": control.robust_prediction == wrong,
     }
     print_columns([name, f"{100 * share.float().mean():.1f}%"] for name, share in shares.items())
     save(result, out)
@@ -231,7 +233,10 @@ def layers(
     model: Model,
     *,
     size: Annotated[
-        int | None, typer.Option(min=1, max=LARGEST_SIDE, help="Of its images: its own, or 32.")
+        int | None,
+        typer.Option(
+            min=1, max=LARGEST_SIDE, help="The images' side. Default: the model's own, or 32."
+        ),
     ] = None,
     layer: Annotated[list[str] | None, option("A name, glob or type; '*' adds blocks.")] = None,
     arch: Arch = None,
@@ -247,12 +252,12 @@ def layers(
     import torch
 
     from robustlens.analyses.layer_listing import list_layers
-    from robustlens.cli.inputs import Described
+    from robustlens.cli.inputs import ModelOptions
     from robustlens.datasets.own.pictures import shape_of
     from robustlens.runtime.reading.inputs import check_takes
     from robustlens.runtime.reading.traits import traits_of
 
-    network = Described(arch, factory, arguments).load(model)
+    network = ModelOptions(arch, factory, arguments).load(model)
     shape = shape_of(size or traits_of(network).cropping or 32)
     grey = torch.rand(2, 1, *shape, generator=torch.Generator().manual_seed(0))
     images = grey.repeat(1, 3, 1, 1)  # Grey images also suit a network with one input channel.

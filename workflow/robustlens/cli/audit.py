@@ -57,10 +57,10 @@ def audit(
     """
     from robustlens.analyses.auditing import TITLE, save_page
     from robustlens.cli.inputs import (
-        Described,
-        Pictures,
+        ImageOptions,
+        ModelOptions,
         name_and_settings,
-        threat_of,
+        parse_threat,
         typed_command,
     )
     from robustlens.datasets.pixels import are_equal
@@ -75,23 +75,23 @@ def audit(
         raise RobustlensError(
             f"An audit has one threat, not {' and '.join(chosen_threats)}. Run one for each."
         )
-    norm, budget, pixels = threat_of(chosen_threats[0], eps)
+    norm, budget, pixels = parse_threat(chosen_threats[0], eps)
     attacks = [
         further_attack(name, norm, budget, **revealed(settings))
         for text, (name, settings) in parsed_attacks.items()
         if text not in threats
     ]
     effort = known_name("effort", effort, EFFORTS)
-    model_options, stem = Described(arch, factory, arguments, mean, std), stem_of(out)
+    model_options, stem = ModelOptions(arch, factory, arguments, mean, std), stem_of(out)
     image_options, prepared = (
-        Pictures(images, size, split, count, classes, head, restrict, first),
+        ImageOptions(images, size, split, count, classes, head, restrict, first),
         {},
     )
     for name, model in zip(names_of(models), models, strict=True):
         # If there are checkpoint files too, the options describe those and not a pretrained model.
         is_beside_files = is_pretrained(model) and not all(map(is_pretrained, models))
-        loaded = (Described() if is_beside_files else model_options).load(model)
-        prepared[name] = image_options.given_to(loaded, model)
+        loaded = (ModelOptions() if is_beside_files else model_options).load(model)
+        prepared[name] = image_options.prepare_for(loaded, model)
     networks, (data, *others) = zip(*prepared.values(), strict=True)
     # The short jobs come first, so that bad input is refused before the long ones start.
     corrupted = [

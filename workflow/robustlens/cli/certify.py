@@ -35,7 +35,9 @@ def certify(
     classes: shared.Classes = None,
     head: shared.Head = None,
     restrict: shared.Restrict = False,
-    batch_size: Annotated[int | None, typer.Option(min=1, help="The most in one pass.")] = None,
+    batch_size: Annotated[
+        int | None, typer.Option(min=1, help="The most images in one pass.")
+    ] = None,
     seed: shared.Seed = 0,
     out: Annotated[Path, option(OUT)] = Path("certify"),
 ) -> None:
@@ -46,12 +48,12 @@ def certify(
     \b
     robustlens certify robust.pt --arch wrn-16-1 --images pets --size 32 --samples 100 --count 4
     """
-    from robustlens.cli.inputs import Described, Pictures
+    from robustlens.cli.inputs import ImageOptions, ModelOptions
 
     smoothing, folder = Smoothing.checked(sigma, samples, alpha), Path(f"{stem_of(out)}.unfinished")
-    loaded = Described(arch, factory, arguments, mean, std).load(model)
-    image_options = Pictures(images, size, split, count, classes, head, restrict, first)
-    network, data = image_options.given_to(loaded, model)
+    loaded = ModelOptions(arch, factory, arguments, mean, std).load(model)
+    image_options = ImageOptions(images, size, split, count, classes, head, restrict, first)
+    network, data = image_options.prepare_for(loaded, model)
     result = rl.certify(
         network, data, **vars(smoothing), folder=folder, batch_size=batch_size, seed=seed
     )

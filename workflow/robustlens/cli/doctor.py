@@ -18,7 +18,7 @@ from robustlens.specs import DOCTORS_REPORT
 def doctor(
     options: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     profile: Annotated[
-        str | None, typer.Option(help="Check in one job of it, such as slurm.")
+        str | None, typer.Option(help="Run the check as one job of this profile, such as slurm.")
     ] = None,
     config: Config = None,
     configfile: ConfigFiles = None,
@@ -48,7 +48,9 @@ def doctor(
                 "the nodes share this folder and this environment."
             )
     elif options:
-        raise RobustlensError(f"doctor has no option {options[0]}. Snakemake's need a --profile.")
+        raise RobustlensError(
+            f"doctor has no option {options[0]}. It takes Snakemake's options only with --profile."
+        )
     else:
         if device == "cpu":
             os.environ[VISIBLE] = ""

@@ -11,7 +11,7 @@ import typer
 from torch import nn
 
 from robustlens.analyses.heads import probe, restrict, zero_shot
-from robustlens.analyses.image_loading import images_and_doubt
+from robustlens.analyses.image_loading import images_and_label_problem
 from robustlens.analyses.named_models import load_model
 from robustlens.attacks import ATTACKS, make
 from robustlens.attacks.base import Attack
@@ -32,7 +32,7 @@ from robustlens.storage import read_metadata
 
 
 @dataclass(frozen=True)
-class Described:
+class ModelOptions:
     """Holds the options that say how a model is built."""
 
     arch: str | None = None
@@ -66,7 +66,7 @@ class Described:
         typer.echo(scrubbed(summary, arguments), err=True)
         return network
 
-    def load_second(self, model: str, first: "Described", first_model: str) -> nn.Module:
+    def load_second(self, model: str, first: "ModelOptions", first_model: str) -> nn.Module:
         """Load the second model of a comparison.
 
         It inherits the options of `first` only if it is the same network with other weights.
@@ -77,8 +77,8 @@ class Described:
         if not (is_another_network or self.arch or self.factory):
             inherited = {key: value or vars(first)[key] for key, value in vars(self).items()}
             if not (self.arguments or (model != first_model and _is_written_by_robustlens(model))):
-                return Described(**inherited).load(model)
-            network = Described(**inherited | {"mean": self.mean, "std": self.std}).load(model)
+                return ModelOptions(**inherited).load(model)
+            network = ModelOptions(**inherited | {"mean": self.mean, "std": self.std}).load(model)
         else:
             network = self.load(model)
         lacks_mean_or_std = (first.mean and not self.mean) or (first.std and not self.std)
@@ -103,7 +103,7 @@ def _is_written_by_robustlens(model: str) -> bool:
 
 
 @dataclass(frozen=True)
-class Pictures:
+class ImageOptions:
     """Holds the options that say which images are read, and which head a model gets for them."""
 
     path: Path
@@ -115,7 +115,7 @@ class Pictures:
     restrict: bool = False
     first: bool = False
 
-    def given_to(
+    def prepare_for(
         self, network: nn.Module, name: str, labelled: bool = True
     ) -> tuple[nn.Module, LabelledImages]:
         """Return the network with its chosen head, and the images as that network takes them.
@@ -140,7 +140,7 @@ class Pictures:
     ) -> tuple[LabelledImages, str]:
         """Return the images, and a message if their labels may not match the model's outputs."""
         classes = _classes(self.classes)
-        return images_and_doubt(self.path, self.size, split, count, classes, traits, first)
+        return images_and_label_problem(self.path, self.size, split, count, classes, traits, first)
 
 
 def _classes(text: str | None) -> Classes:
@@ -176,7 +176,7 @@ def make_attack(text: str, eps: str | None = None) -> Attack:
     return make(name, **{"eps": eps} | settings)
 
 
-def threat_of(text: str, eps: str | None) -> tuple[str, float, float | None]:
+def parse_threat(text: str, eps: str | None) -> tuple[str, float, float | None]:
     """Return the norm, the budget and the largest shift in pixels of an audit's threat.
 
     The text is, for example, "l2", "l2:eps=0.5" or "spatial:degrees=9,pixels=1".

@@ -23,20 +23,20 @@ MODEL = (
 )
 OWN = " Or your own, as module:name."
 ATTACK = f"One of {', '.join(ATTACKS)}.{OWN} Settings follow, as in autoattack:eps=2/255,steps=50."
-EVALUATION_BATCH = "By default the pipeline's. Another changes an attack's random draws."
+EVALUATION_BATCH = "Images in a batch. Other than the default, it changes the random draws."
 
 Model = Annotated[str, typer.Argument(help=MODEL)]
 Arch = Annotated[str | None, option("A known architecture, such as wrn-28-10.")]
 Factory = Annotated[str | None, option("module:function that builds the network.")]
-Arguments = Annotated[str | None, option("Of the factory, as num_classes=10,width=2.")]
+Arguments = Annotated[str | None, option("The factory's arguments, as num_classes=10,width=2.")]
 Mean = Annotated[str | None, option("Subtracted from pixels in [0, 1], as 0.485,0.456,0.406.")]
-Std = Annotated[str | None, option("What they are then divided by.")]
-ForB = Annotated[str | None, option("The same for the second model, if it differs.")]
+Std = Annotated[str | None, option("The standard deviations that then divide the pixels.")]
+SecondModelOption = Annotated[str | None, option("The same for the second model, if it differs.")]
 Images = Annotated[Path, option("Class folders, an .npz file, or CIFAR-10's binary folder.")]
 Size = Annotated[int | None, typer.Option(min=1, help="Resize each image's central square to it.")]
 Count = Annotated[int, typer.Option(min=1, help="The most images to use: a fixed random subset.")]
 First = Annotated[bool, option("Take the first images instead, as RobustBench does.", "--first")]
-Seed = Annotated[int, typer.Option(min=0, help="Of the random draws.")]
+Seed = Annotated[int, typer.Option(min=0, help="The seed of the random draws.")]
 Split = Annotated[str, option("test, val or train. Without test images, val is used.")]
 Classes = Annotated[
     str | None, option("The model's classes in order, as cat,dog; or outputs, as cat=281,dog=207.")

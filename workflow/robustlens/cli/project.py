@@ -14,7 +14,7 @@ from robustlens.cli.options import Config, ConfigFiles, Targets
 from robustlens.errors import RobustlensError
 
 # Snakemake options whose value is a path, which must not be mistaken for a target's name.
-TAKE_A_PATH = ("--directory", "-d", "--report")
+PATH_OPTIONS = ("--directory", "-d", "--report")
 
 
 def init(folder: Annotated[Path, typer.Argument(help="Made if need be.")] = Path()) -> None:
@@ -52,7 +52,7 @@ def run(
     config: Config = None,
     configfile: ConfigFiles = None,
     cores: Annotated[str | None, typer.Option("--cores", "-c", help="By default, all.")] = None,
-    jobs: Annotated[str | None, typer.Option("--jobs", "-j", help="At most, on a cluster.")] = None,
+    jobs: Annotated[str | None, typer.Option("--jobs", "-j", help="The most cluster jobs.")] = None,
     profile: Annotated[str | None, typer.Option(help="slurm, local, or a folder.")] = None,
 ) -> None:
     """Build targets in this folder, using its config/config.yaml if it has one.
@@ -71,7 +71,7 @@ def run(
     catalogue = Catalogue(load_settings(*overrides.layers))
     # Typer leaves Snakemake's other options, and their values, among the targets.
     words = [
-        word if word.startswith("-") or before in TAKE_A_PATH else catalogue.target_path(word)
+        word if word.startswith("-") or before in PATH_OPTIONS else catalogue.target_path(word)
         for before, word in pairwise(["", *targets])
     ]
     options = {"cores": cores, "jobs": jobs, "profile": profile and profile_path(profile)}

@@ -25,7 +25,7 @@ def plan(
     from robustlens.experiments.catalogue import Catalogue
     from robustlens.pipeline.launch import Overrides
     from robustlens.pipeline.planning.limits import check_limits, free_disk
-    from robustlens.pipeline.planning.plan import due_steps, estimate
+    from robustlens.pipeline.planning.plan import due_jobs, estimate
     from robustlens.pipeline.staleness.revisions import components_of
     from robustlens.runtime.hardware.memory import GB
     from robustlens.settings.loading import load_settings
@@ -33,7 +33,7 @@ def plan(
     overrides = Overrides(configfile or (), config or ())
     settings = load_settings(*overrides.layers)
     catalogue = Catalogue(settings)
-    steps = due_steps(targets, overrides, catalogue)
+    steps = due_jobs(targets, overrides, catalogue)
     if not steps:
         typer.echo("Nothing is stale.")
         return
@@ -83,7 +83,7 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
     )
     from robustlens.pipeline.launch import Overrides
     from robustlens.pipeline.stages import job
-    from robustlens.settings.loading import as_given, load_settings
+    from robustlens.settings.loading import load_settings, merged_overrides
     from robustlens.specs.encoding import from_json
 
     if damaged := " ".join(damaged_targets()):
@@ -95,7 +95,7 @@ def report(config: Config = None, configfile: ConfigFiles = None) -> None:
     for layout in (claims, page):
         # Pass the layout through JSON, as a job receives it. JSON rounds the layout's weights,
         # which can change the last digit of a number.
-        job.run(from_json(layout.to_json()), config=as_given(*layers))
+        job.run(from_json(layout.to_json()), config=merged_overrides(*layers))
     rows = pd.read_csv(claims.path)
     counts = rows.dropna(subset="value")["verdict"].value_counts()
     summary = ", ".join(f"{verdict}: {count}" for verdict, count in counts.items())

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from robustlens.datasets.pixels import Array, LazyPixels, Pixels, as_floats, chunks, held_if_small
+from robustlens.datasets.pixels import Array, LazyPixels, Pixels, as_floats, chunks, load_if_small
 from robustlens.runtime.sampling import choose_images
 from robustlens.storage import create_hdf5, open_hdf5
 
@@ -89,7 +89,7 @@ def read_images(path: Path, split: str, count: int | None = None, first: bool = 
         ids = choose_images(len(labels), count or len(labels), first)
         read = partial(_read_pixels, path.absolute(), split)
         return Images(
-            held_if_small(LazyPixels(read, ids, pixels.shape[1:], (path.absolute(),))),
+            load_if_small(LazyPixels(read, ids, pixels.shape[1:], (path.absolute(),))),
             labels[ids],
             ids,
             tuple(file.attrs["classes"]),

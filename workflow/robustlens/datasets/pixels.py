@@ -47,14 +47,14 @@ class LazyPixels:
 Pixels = Array | LazyPixels
 
 
-def some_of(pixels: Pixels, rows: Rows) -> Pixels:
+def select_rows(pixels: Pixels, rows: Rows) -> Pixels:
     """Select some rows of the images, without reading anything from the disk."""
     if isinstance(pixels, LazyPixels):
         return replace(pixels, rows=pixels.rows[rows])
     return pixels[rows]
 
 
-def held_if_small(pixels: Pixels) -> Pixels:
+def load_if_small(pixels: Pixels) -> Pixels:
     """Read the images into memory if they fit within `MOST_HELD`, and else leave them lazy."""
     return pixels[:] if math.prod(pixels.shape) <= MOST_HELD else pixels
 

@@ -3,10 +3,10 @@
 from robustlens.evaluation.options import (
     ALPHA,
     EFFORTS,
-    OF_THE_SMOOTHED,
     PGD_STEPS,
     SAMPLES,
     SIGMA,
+    SMOOTHING_CAVEAT,
     TRANSFERRED,
     VERDICT_DRAWS,
     Effort,
@@ -18,10 +18,10 @@ from robustlens.evaluation.options import (
 __all__ = [
     "ALPHA",
     "EFFORTS",
-    "OF_THE_SMOOTHED",
     "PGD_STEPS",
     "SAMPLES",
     "SIGMA",
+    "SMOOTHING_CAVEAT",
     "TRANSFERRED",
     "VERDICT_DRAWS",
     "Effort",

@@ -33,17 +33,17 @@ def evaluate_batches(
     batch_size: int | None = None,
     start: int = 0,
     until_fooled: bool = False,
-    with_answers: bool = True,
+    with_predictions: bool = True,
 ) -> Iterator[list[Columns]]:
     """Yield each attack's columns, batch by batch from image `start` on. None means no attack.
 
-    If `with_answers` is false, nothing is predicted and only the attacked images are wanted, so the
-    network may be an encoder. With `until_fooled`, an attack may stop on an image once it is
+    If `with_predictions` is false, nothing is predicted and only the attacked images are wanted, so
+    the network may be an encoder. With `until_fooled`, an attack may stop on an image once it is
     misclassified.
     """
     fast_copies = FastCopies(network, batch_size)
     for pool in pools_for(network, source, seed, batch_size, start):
-        if with_answers:
+        if with_predictions:
             results = _classifier_columns(fast_copies, pool, attacks, until_fooled)
         else:
             results = [

@@ -124,6 +124,6 @@ def as_ranges(ids: Sequence[int]) -> str:
 
 def made_public(text: str) -> str:
     """Hide credentials, and write ~ for a home folder, which would give away a person's name."""
-    text = SECRET_TEXT.sub(lambda found: found[0].replace(found[found.lastindex or 0], "***"), text)
+    text = SECRET_TEXT.sub(lambda match: match[0].replace(match[match.lastindex or 0], "***"), text)
     home = re.escape(str(Path.home()))
     return scrubbed(HOMES.sub("~", re.sub(rf"(?<![\w.~-]){home}(?![\w.-])", "~", text)))

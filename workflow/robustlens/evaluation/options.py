@@ -16,7 +16,7 @@ TRANSFERRED = "linf", "l2", "l1", "l0", "patch"  # the threats whose attacks fol
 VERDICT_DRAWS = 100
 SIGMA, SAMPLES, ALPHA = 0.25, 100_000, 0.001  # of randomised smoothing, as in Cohen et al. 2019
 MOST_SAMPLES = 10**9
-OF_THE_SMOOTHED = (
+SMOOTHING_CAVEAT = (
     "The certificates hold for the network's majority vote under noise, and not for the network "
     "itself."
 )
@@ -76,7 +76,9 @@ def checked_shift(norm: str, pixels: float | str | None) -> float | None:
             Setting(float).read("pixels", CUSTOMARY_SHIFT if pixels is None else pixels, "")
         )
     if pixels is not None:
-        raise RobustlensError("`pixels` is the shift of the spatial threat. Give this one its eps.")
+        raise RobustlensError(
+            "`pixels` is the shift of the spatial threat. Other threats take only eps."
+        )
     return None
 
 

@@ -13,7 +13,7 @@ from robustlens.models.heads.wrappers import Encoder
 from robustlens.runtime.hardware.devices import as_input
 from robustlens.runtime.modes import measuring
 from robustlens.runtime.reading.checks import check_images, check_not_random
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.similarity.gram import Floats
 
 MOST_ITERATIONS = 2000
@@ -35,7 +35,7 @@ def fit_probe(
     with measuring(encoder), torch.no_grad():
         for images, labels in source.labelled_batches(usual_batch_size(source)):
             check_images(images)
-            inputs = as_taken(encoder, as_input(encoder, images))
+            inputs = with_accepted_channels(encoder, as_input(encoder, images))
             if not embeddings:
                 check_not_random(encoder, inputs)
             embeddings.append(encoder(inputs).double().cpu().numpy())

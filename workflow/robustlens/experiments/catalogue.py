@@ -42,7 +42,7 @@ PAPERS = {
     "Kim et al. 2021": (channels, confidence, pictures, attacks),
 }
 # Among the papers' modules, only these read per-epoch snapshots or learning curves.
-FOLLOW_TRAININGS = dynamics, controls
+MODULES_THAT_TRACK_TRAINING = dynamics, controls
 REPORT_TITLE = "What adversarial training does inside these networks"
 
 
@@ -84,7 +84,7 @@ ENTRIES = _TARGETS | {CLAIMS.name: CLAIMS}
 BUILT_IN = (*ENTRIES, "all")
 
 
-def followed_by(layout: Layout) -> Iterator[Network]:
+def tracked_networks(layout: Layout) -> Iterator[Network]:
     """Yield the networks of which `layout` reads more than the final weights.
 
     A layout may read a network's learning curves, its weights after certain epochs, or the training
@@ -180,11 +180,11 @@ class Catalogue:
 
         The set does not depend on which targets were asked for.
         """
-        entries, seen = _defined_in(FOLLOW_TRAININGS, Entry), set[Path]()
+        entries, seen = _defined_in(MODULES_THAT_TRACK_TRAINING, Entry), set[Path]()
         # An unusable copy of CIFAR-10 should stop only the targets that use CIFAR-10.
         with suppress(RobustlensError):
             for entry in entries:
-                seen |= {model.path for model in followed_by(entry.layout(self.study))}
+                seen |= {model.path for model in tracked_networks(entry.layout(self.study))}
         return seen
 
     @cached_property

@@ -32,7 +32,7 @@ from robustlens.training import LOSSES, with_current_code
 
 PAPER = "Wong et al. 2020"
 KIMS_EPS = 0.03  # the budget that the bottleneck's step sizes and limits are made for
-TEST_SET = 10_000  # images: the whole test set of CIFAR-10 or MNIST
+TEST_IMAGES = 10_000  # images: the whole test set of CIFAR-10 or MNIST
 # The papers' targets that are repeated on this network, each with its claims.
 REPEATED = (
     (clean_inputs.fig2, clean_inputs.fig2_claims),
@@ -47,7 +47,7 @@ REPEATED = (
 
 
 @dataclass(frozen=True)
-class Bed:
+class Setup:
     """Holds the network, recipe and attack that the targets use on one dataset.
 
     The config's `fast` section can override the network, the recipe and the standard model's
@@ -66,8 +66,8 @@ class Bed:
     eps: float | None = None
 
 
-BEDS = {
-    "cifar10": Bed(
+SETUPS = {
+    "cifar10": Setup(
         claim_prefix="fast",
         network="fast-resnet-18",
         recipe="fast",
@@ -77,7 +77,7 @@ BEDS = {
         published_attack=Attack.of("linf", eps=8 / 255, steps=50, step_size=2 / 255, restarts=10),
         start=Start(mean=(0.4914, 0.4822, 0.4465), std=(0.2471, 0.2435, 0.2616)),
     ),
-    "mnist": Bed(
+    "mnist": Setup(
         claim_prefix="mnist",
         network="vgg-16-w8",  # The published network has too few layers to compare.
         recipe="pgd-mnist",
@@ -95,16 +95,16 @@ class FastStudy(Study):
 
     def __init__(self, study: Study) -> None:
         settings, fast = study.settings, study.settings.fast
-        self.bed = bed = BEDS[fast.dataset]
-        arch = fast.network or bed.network
-        self.distortion_factor = round(bed.eps / KIMS_EPS, 9) if bed.eps else 1.0
+        self.setup = setup = SETUPS[fast.dataset]
+        arch = fast.network or setup.network
+        self.distortion_factor = round(setup.eps / KIMS_EPS, 9) if setup.eps else 1.0
         narrowed = _on_one_network(settings, arch)
-        super().__init__(_at_budget(narrowed, bed.eps) if bed.eps else narrowed)
+        super().__init__(_at_budget(narrowed, setup.eps) if setup.eps else narrowed)
         self.threats = {"linf": self.threats["linf"]}
-        base = replace(study.model(None, arch, dataset=fast.dataset), start=bed.start)
-        run = fast.train.model_copy(update={"recipe": fast.train.recipe or bed.recipe})
+        base = replace(study.model(None, arch, dataset=fast.dataset), start=setup.start)
+        run = fast.train.model_copy(update={"recipe": fast.train.recipe or setup.recipe})
         robust = UsersStudy(settings).trained_by(run, base)
-        shorter = replace(robust.recipe, epochs=fast.standard_epochs or bed.standard_epochs)
+        shorter = replace(robust.recipe, epochs=fast.standard_epochs or setup.standard_epochs)
         self._standard = with_current_code(replace(robust, recipe=shorter, objective=Objective()))
         # The papers' targets ask for CIFAR-10, and get the chosen dataset in its place.
         self._datasets[CIFAR10], self.subject = robust.dataset, with_current_code(robust)
@@ -172,7 +172,7 @@ def fast_accuracy_claims(study: Study) -> Iterator[Claim]:
     for inputs, cell in _accuracies(study).items():
         published = cell.published or 0
         yield claim(
-            f"{BEDS[dataset].claim_prefix}_{inputs}",
+            f"{SETUPS[dataset].claim_prefix}_{inputs}",
             f"Fast adversarial training reaches its published accuracy on {inputs} images of "
             f"{DATASETS[dataset].label}.",
             "Test accuracy in percent",
@@ -187,7 +187,7 @@ def fast_accuracy_claims(study: Study) -> Iterator[Claim]:
 
 def _audit(study: Study) -> Audits:
     fast, style = FastStudy(study), style_of(study.settings.plot)
-    eps = fast.bed.published_attack.eps or 0
+    eps = fast.setup.published_attack.eps or 0
     audit = Audit(fast.model("linf"), study.settings.fast.images, "linf", eps, "quick")
     names = (fast.training_label,)
     return Audits(fast_audit.name, fast_audit.title, "", names, (audit,), style=style)
@@ -210,8 +210,8 @@ def _accuracies(study: Study, epoch: int | None = None) -> dict[str, Statistic]:
     fast, settings = FastStudy(study), study.settings.fast
     model, epochs = fast.model("linf"), (epoch,) if epoch else ()
     clean, attacked = shipped("published")["fast"][settings.dataset]
-    on_all = Evaluation(model, TEST_SET, epochs=epochs)
-    under_attack = Evaluation(model, settings.images, fast.bed.published_attack, epochs=epochs)
+    on_all = Evaluation(model, TEST_IMAGES, epochs=epochs)
+    under_attack = Evaluation(model, settings.images, fast.setup.published_attack, epochs=epochs)
     return {
         "clean": Statistic("clean_accuracy", (on_all,), epoch=epoch, published=clean),
         "attacked": Statistic("accuracy", (under_attack,), epoch=epoch, published=attacked),
@@ -221,9 +221,9 @@ def _accuracies(study: Study, epoch: int | None = None) -> dict[str, Statistic]:
 def _is_wongs(study: Study) -> bool:
     """Return whether the network and its training are those that Wong et al. published."""
     dataset = study.settings.fast.dataset
-    bed = BEDS[dataset]
-    fast = {"dataset": dataset, "network": bed.published_network}
-    published = as_published({"fast": fast | {"train": {"recipe": bed.published_recipe}}})
+    setup = SETUPS[dataset]
+    fast = {"dataset": dataset, "network": setup.published_network}
+    published = as_published({"fast": fast | {"train": {"recipe": setup.published_recipe}}})
     our_model, paper_model = (FastStudy(source).model("linf") for source in (study, published))
     return training_method(our_model) == training_method(paper_model)
 
@@ -237,7 +237,7 @@ def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
         for original in (original for original in topic.describe(fast) if not original.obstacle):
             yield replace(
                 original,
-                name=f"{fast.bed.claim_prefix}_{original.name}",
+                name=f"{fast.setup.claim_prefix}_{original.name}",
                 statement=f"{original.statement} ({data}, after {fast.training_label} training.)",
                 published=None,
             )

@@ -12,7 +12,7 @@ EXAMPLE_IMAGES = 4
 PARTS = {"All": (1.0, 1.0), "Robust": (1.0, 0.0), "Non-robust": (0.0, 1.0)}
 # These notes are printed on figures and tables that show masks.
 FITTED = "Masks are fitted to the true label."
-LEAK = "Masks are fitted to a label, so accuracy from them is no measure of a defence."
+LEAK_NOTE = "Masks are fitted to a label, so accuracy from them is no measure of a defence."
 
 
 def layer_map(
@@ -54,7 +54,7 @@ def embeddings(sources: Mapping[str, Distillation], images: int) -> Grid:
         for part, label in rows.items()
         for title, source in sources.items()
     }
-    note = "The control is the robust part of a mask fitted to a wrong label, and coloured by that."
+    note = "The control's mask is fitted to a wrong label, which also gives each point its colour."
     return Grid.of(shown, len(sources), f"{FITTED} {note}")
 
 

@@ -18,7 +18,7 @@ from robustlens.identity.sources import loaded_modules, parsed, path_named
 from robustlens.identity.syntax import is_plain_module, normalised
 from robustlens.specs import RESULTS
 from robustlens.specs.arguments import from_text
-from robustlens.specs.credentials import revealed_in_part
+from robustlens.specs.credentials import revealed_except_credentials
 from robustlens.specs.encoding import file_hash, short_hash
 
 # This folder holds a marker for each file that a plug-in's arguments name and a job wrote to.
@@ -74,14 +74,14 @@ class UsersCode:
     @property
     def values(self) -> dict[str, Any]:
         """Return the parsed arguments, with environment variables filled in except credentials."""
-        return dict(revealed_in_part(from_text(self.arguments)))
+        return dict(revealed_except_credentials(from_text(self.arguments)))
 
     def _inputs(self) -> list[str]:
         """Hash the files that the arguments name, and the environment variables that they use."""
         values = self.values
         paths = map(path_named, texts_in([values[key] for key in sorted(values, key=str)]))
         files = (path for path in paths if path and path.is_file())
-        hashes = [contents_of(file) for file in files if not note_of_writing(file).exists()]
+        hashes = [contents_of(file) for file in files if not written_marker(file).exists()]
         return hashes + [short_hash(repr(values).encode())] * (values != from_text(self.arguments))
 
 
@@ -102,7 +102,7 @@ def contents_of(file: Path) -> str:
     return remembered([file], "contents", lambda: file_hash(file))
 
 
-def note_of_writing(file: Path) -> Path:
+def written_marker(file: Path) -> Path:
     """Return the path of the marker that says that a plug-in wrote to `file`.
 
     A file that a plug-in writes, such as its own log, does not count as an input of that plug-in.

@@ -21,9 +21,9 @@ from robustlens.identity.code import (
     UsersCode,
     contents_of,
     context_of,
-    note_of_writing,
     relative,
     texts_in,
+    written_marker,
 )
 from robustlens.identity.sources import is_users_file, module_file, path_named
 from robustlens.specs import RESULTS, Model
@@ -33,11 +33,11 @@ from robustlens.storage.provenance import noting
 
 Reads = dict[str, str]  # maps "file PATH", "module NAME" or "package NAME" to a hash or a version
 
-NOTE, CONTEXT = "reads.json", "context"  # a file in a model's folder, and one of its keys
+READS_FILE, CONTEXT = "reads.json", "context"  # a file in a model's folder, and one of its keys
 # Libraries open files with these suffixes in native code, where Python's audit hook sees nothing.
-OPENED_UNSEEN = (".safetensors", ".h5", ".hdf5", ".onnx", ".gguf", ".pt", ".pth", ".ckpt")
+NATIVE_SUFFIXES = (".safetensors", ".h5", ".hdf5", ".onnx", ".gguf", ".pt", ".pth", ".ckpt")
 # These packages are not recorded, since upgrading them makes no built-in network's results stale.
-COMMON = {"torch", "numpy", "safetensors", "robustlens"}
+COMMON_PACKAGES = {"torch", "numpy", "safetensors", "robustlens"}
 SYSTEM = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/lib/", "/usr/share/")
 
 _recorders: list["ReadRecorder"] = []
@@ -48,7 +48,9 @@ class ReadRecorder:
 
     def __init__(self, plugins: Sequence[UsersCode], known: Reads) -> None:
         self._plugins, self._reads, self._modules_at_start = plugins, dict(known), set(sys.modules)
-        self._plugin_packages = {plugin.module.partition(".")[0] for plugin in plugins} - COMMON
+        self._plugin_packages = {
+            plugin.module.partition(".")[0] for plugin in plugins
+        } - COMMON_PACKAGES
         self._outer_frames = list(_stack(sys._getframe()))
         # The user's modules have a hash of their own, which ignores their comments.
         self.ignored = {file for plugin in plugins for file in plugin.modules.values() if file}
@@ -62,8 +64,8 @@ class ReadRecorder:
         modules = {name for plugin in self._plugins for name in plugin.modules} | self.layers
         users_modules = {name for plugin in self._plugins for name in plugin.trees}
         plugin_modules = {plugin.module for plugin in self._plugins}
-        layers = {name for name in self.layers if name.partition(".")[0] not in COMMON}
-        packages = {name.partition(".")[0] for name in modules - users_modules} - COMMON
+        layers = {name for name in self.layers if name.partition(".")[0] not in COMMON_PACKAGES}
+        packages = {name.partition(".")[0] for name in modules - users_modules} - COMMON_PACKAGES
         keys = [f"module {name}" for name in (plugin_modules | layers) - users_modules]
         keys += [f"package {name}" for top in packages for name in _distributions().get(top, ())]
         libraries = {key: state for key in keys if (state := _state_of(key))}
@@ -80,7 +82,7 @@ class ReadRecorder:
             self._reads.pop(f"file {relative(path)}", None)
             texts = (text for plugin in self._plugins for text in texts_in(plugin.values))
             if path in (Path(text).expanduser().absolute() for text in texts):
-                write_text(note_of_writing(path), str(relative(path)))
+                write_text(written_marker(path), str(relative(path)))
 
     def note_weight_files(self) -> None:
         """Record the weight files that the arguments or the code name, since no hook sees them.
@@ -94,7 +96,7 @@ class ReadRecorder:
             for path in filter(None, map(path_named, texts_in([plugin.values, constants]))):
                 holds_results = RESULTS.resolve().is_relative_to(path.resolve())
                 within = (path.glob if holds_results else path.rglob)("*.safetensors")
-                for file in within if path.is_dir() else [path] * (path.suffix in OPENED_UNSEEN):
+                for file in within if path.is_dir() else [path] * (path.suffix in NATIVE_SUFFIXES):
                     self._note(file)
 
     def _note(self, file: Path) -> None:
@@ -127,7 +129,9 @@ class ReadRecorder:
 
 
 @contextmanager
-def watching(plugins: Sequence[UsersCode], known: Reads | None = None) -> Iterator[ReadRecorder]:
+def recording_reads(
+    plugins: Sequence[UsersCode], known: Reads | None = None
+) -> Iterator[ReadRecorder]:
     """Record what the plug-ins read within the block, in addition to the `known` reads.
 
     Every file that robustlens writes within the block stores the reads so far, as JSON under the
@@ -152,7 +156,7 @@ def note_layers(classes: Iterable[type]) -> None:
 
 def recorded_reads(folder: Path) -> Reads:
     """Return what the training in `folder` has read so far."""
-    reads = read_record(folder / NOTE) or {}
+    reads = read_record(folder / READS_FILE) or {}
     for file in (folder / name for name in (RESUME_STATE, WEIGHTS) if (folder / name).exists()):
         with suppress(RobustlensError):  # The job that needs a damaged file will say so.
             reads |= json.loads(read_metadata(file).get("reads", "{}"))
@@ -163,7 +167,8 @@ def note_context(folder: Path, context: str) -> None:
     """Record the plug-ins' context in a model's folder, if that folder can be written to."""
     with suppress(OSError):  # The results may belong to another user.
         write_text(
-            folder / NOTE, json.dumps((read_record(folder / NOTE) or {}) | {CONTEXT: context})
+            folder / READS_FILE,
+            json.dumps((read_record(folder / READS_FILE) or {}) | {CONTEXT: context}),
         )
 
 

@@ -24,13 +24,13 @@ def importing_from_here() -> Iterator[None]:
 
     The directory comes last in `sys.path`, so that no file in it shadows an installed package.
     """
-    sys.path.append(str(Path.cwd()))
+    sys.path.append(folder := str(Path.cwd()))
     invalidate_caches()
     try:
         yield
     finally:
         sys.path.reverse()
-        sys.path.remove(str(Path.cwd()))
+        sys.path.remove(folder)
         sys.path.reverse()
 
 
@@ -131,7 +131,7 @@ def parsed(file: Path) -> ast.Module:
     try:
         return ast.parse(file.read_bytes(), file)
     except SyntaxError as error:
-        raise RobustlensError(f"Mend the code of {file}: {error}.") from error
+        raise RobustlensError(f"Python cannot parse {file}: {error}.") from error
 
 
 def path_named(text: str | Path) -> Path | None:
@@ -147,7 +147,7 @@ def code_name(text: str) -> str:
     name = text.strip().removeprefix("./").replace(".py:", ":").replace("/", ".")
     if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", name):
         raise RobustlensError(
-            f"'{text}' is no factory or plug-in. Write module:function, as in "
+            f"'{text}' is not a factory or plug-in. Write module:function, as in "
             "torchvision.models:resnet18."
         )
     return name

@@ -24,7 +24,7 @@ from robustlens.specs.encoding import short_hash
 GENERATORS = torch.Generator, np.random.Generator, np.random.RandomState, random.Random
 PLAIN = str, bytes, int, float, complex, type(None), Tensor, np.ndarray, np.generic, Path, range
 # Objects from these packages only log or coordinate work, so no result depends on their state.
-BYSTANDERS = {
+IGNORED_PACKAGES = {
     *("logging", "io", "_io", "os", "threading", "_thread", "multiprocessing", "concurrent"),
     *("tqdm", "tensorboard", "tensorboardX", "wandb", "mlflow", "IPython", "ipykernel"),
     *("_abc", "typing", "_pytest", "weakref"),
@@ -71,7 +71,7 @@ def fingerprint(root: Any, skipped: Iterable[Any] = ()) -> str:
 
 def _parts_of(value: Any, longest: float) -> Iterator[tuple[Any, Any]]:
     """Yield the name and the value of each thing that `value` refers to directly."""
-    if type(value).__module__.partition(".")[0] in BYSTANDERS:
+    if type(value).__module__.partition(".")[0] in IGNORED_PACKAGES:
         return
     if isinstance(value, dict | list | tuple | deque | set | frozenset):
         if len(value) <= longest:
@@ -163,7 +163,9 @@ def _contents(value: Any) -> bytes:
         return repr(_instructions(value.__code__)).encode()
     if isinstance(value, ModuleType | type | FunctionType):
         return str(getattr(value, "__qualname__", value.__name__)).encode()
-    is_opaque = hasattr(value, "__dict__") or type(value).__module__.partition(".")[0] in BYSTANDERS
+    is_opaque = (
+        hasattr(value, "__dict__") or type(value).__module__.partition(".")[0] in IGNORED_PACKAGES
+    )
     if not isinstance(value, PLAIN) and (is_opaque or isinstance(value, (*GENERATORS, MethodType))):
         return type(value).__qualname__.encode()
     return _text(value).encode()

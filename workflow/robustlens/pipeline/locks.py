@@ -19,7 +19,7 @@ from robustlens.storage import write_text
 LOCKS, RUNS = Path(".snakemake", "locks"), Path(".snakemake", "robustlens-runs")
 
 
-def sign_in() -> None:
+def register_run() -> None:
     """Record that this process is running a workflow in this folder.
 
     The record is deleted when the process exits, but stays if the process is killed.

@@ -17,9 +17,9 @@ ALIVE = {
 }
 COMPLETED, FORGOTTEN = "COMPLETED", "FORGOTTEN"
 # A job is briefly in one of these states when Slurm requeues it, or has only just accepted it.
-PASSING = {"PREEMPTED", "NODE_FAIL", FORGOTTEN}
+TRANSIENT = {"PREEMPTED", "NODE_FAIL", FORGOTTEN}
 LONGEST_SILENCE = 30 * 60  # seconds; a restart of Slurm's controller takes far less
-ANSWERS_WITHIN = 60  # seconds that one Slurm command may take
+COMMAND_TIMEOUT = 60  # seconds that one Slurm command may take
 
 
 @dataclass
@@ -34,7 +34,7 @@ class JobMonitor:
         """Return the final state of each of `jobs` that has ended.
 
         A job that has left squeue, and whose end sacct has not recorded, is FORGOTTEN. A state in
-        `PASSING` counts as final only at the second poll that sees it.
+        `TRANSIENT` counts as final only at the second poll that sees it.
         """
         cluster_option = ["--clusters=all"] * on_all_clusters
         # Without --all, squeue leaves out the jobs of hidden partitions.
@@ -54,7 +54,7 @@ class JobMonitor:
             )
         self._note_silence(queued is None)
         states = {job: _state_of(job, queued, recorded or {}) for job in jobs}
-        transient = {job for job, state in states.items() if state in PASSING}
+        transient = {job for job, state in states.items() if state in TRANSIENT}
         unconfirmed = transient - self._suspected
         # If squeue fails, keep the jobs that are already suspected of having ended. Otherwise no
         # job would ever end under a controller that answers only every other poll.
@@ -118,7 +118,7 @@ def _states(*command: str) -> dict[str, str] | None:
 def _output_of(*command: str) -> str | None:
     try:
         return subprocess.check_output(
-            command, text=True, stderr=subprocess.DEVNULL, timeout=ANSWERS_WITHIN
+            command, text=True, stderr=subprocess.DEVNULL, timeout=COMMAND_TIMEOUT
         )
     except (OSError, subprocess.SubprocessError):
         return None

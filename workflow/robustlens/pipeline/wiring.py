@@ -23,7 +23,7 @@ from robustlens.pipeline.staleness.damage import (
 )
 from robustlens.pipeline.staleness.freshness import Freshness
 from robustlens.pipeline.staleness.revisions import code_key
-from robustlens.settings.loading import as_given, load_settings, read_layers
+from robustlens.settings.loading import load_settings, merged_overrides, read_layers
 from robustlens.specs import Model, Result
 
 Wildcards = Mapping[str, str]
@@ -54,10 +54,10 @@ class Wiring:
                 else [config]
             )
             self.settings = load_settings(*layers)
-            self._config = json.dumps(as_given(*layers))
+            self._config = json.dumps(merged_overrides(*layers))
             if is_main:  # `snakemake --report` prints the workflow's config.
                 workflow.config.clear()
-                workflow.config.update(as_given(*layers))
+                workflow.config.update(merged_overrides(*layers))
             self._catalogue, self._freshness = Catalogue(self.settings), Freshness()
         self._triggered = self._checked = False
         self._results: dict[Path, Result] = {}  # every result that Snakemake has asked about
@@ -65,7 +65,7 @@ class Wiring:
             locks.forget_runs()
         elif workflow.is_main_process:
             locks.release_dead_runs()
-            locks.sign_in()
+            locks.register_run()
         self.targets = [*(entry.target for entry in self._catalogue.entries.values()), str(REPORT)]
         if not RERUN_TRIGGER.exists():
             RERUN_TRIGGER.parent.mkdir(exist_ok=True)
@@ -269,8 +269,8 @@ class Wiring:
             if isinstance(result, Model):
                 check_was_trained_at_its_size(result)
             if self._workflow.is_main_process:
-                self._freshness.redate(result)
-            stale_reason = self._freshness.fault(result)
+                self._freshness.restore_file_times(result)
+            stale_reason = self._freshness.why_stale(result)
         if stale_reason:
             # Only the main process touches this file. If a cluster job did, jobs finishing at that
             # moment would look out of date.

@@ -43,7 +43,7 @@ class Component:
         """
         return ":" in self.name
 
-    def as_used(self, settings: Mapping[str, Any]) -> list[UsersCode]:
+    def users_code_with(self, settings: Mapping[str, Any]) -> list[UsersCode]:
         """Return the user's code that runs with these settings, as a list of at most one item.
 
         The list is empty for a built-in component, and for a plug-in that was passed as an object.

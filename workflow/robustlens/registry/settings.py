@@ -55,7 +55,7 @@ class Setting:
         return kind | ({} if self.default is None else {"default": self.default})
 
 
-def differing(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
+def changed_settings(settings: Mapping[str, Any], usual: Mapping[str, Any]) -> dict[str, Any]:
     """Return the settings whose values differ from their `usual` values.
 
     Callers drop the other settings, because writing out a usual value must change nothing, not even

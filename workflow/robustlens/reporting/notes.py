@@ -18,7 +18,7 @@ def pooling_note(pools: Iterable[str], always: bool = False) -> list[str]:
     return [f"Pooling: {listed}."] if listed and (always or listed != "flatten") else []
 
 
-def baseline_note(baselines: Iterable[Floats | None], measure: str = "it") -> list[str]:
+def baseline_note(baselines: Iterable[Floats | None], measure: str = "the measure") -> list[str]:
     """Return a sentence with the range of the shuffled-image baselines, or an empty list."""
     finite = [baseline[np.isfinite(baseline)] for baseline in baselines if baseline is not None]
     if not len(values := np.concatenate([[], *finite])):
@@ -28,9 +28,9 @@ def baseline_note(baselines: Iterable[Floats | None], measure: str = "it") -> li
     ]
 
 
-def closer_note(anchor: str, first: str, second: str, found: Closer) -> str:
+def closer_note(anchor: str, first: str, second: str, gap: Closer) -> str:
     """Return a sentence that says how much more `anchor` resembles `first` than `second`."""
     return (
-        f"{anchor} is more like {first} than like {second} by {found.difference:.3f} "
-        f"(95% interval {found.low:.3f} to {found.high:.3f})."
+        f"{anchor} is more like {first} than like {second} by {gap.difference:.3f} "
+        f"(95% interval {gap.low:.3f} to {gap.high:.3f})."
     )

@@ -14,8 +14,8 @@ import pandas as pd
 
 from robustlens.experiments.layouts import Exhibit, Report
 from robustlens.reporting import verdicts
-from robustlens.reporting.text import as_base64, filled_in
-from robustlens.settings.loading import as_given
+from robustlens.reporting.text import as_base64, render_template
+from robustlens.settings.loading import merged_overrides
 
 MOST_ROWS = 120  # If a figure's CSV has more rows, the page shows a summary by panel instead.
 Record = Mapping[Any, Any]
@@ -56,7 +56,7 @@ def render(report: Report) -> str:
     pictured = [section for section in sections if section.shown and section.shown["picture"]]
     # A reason that several claims share is given once, at the top.
     reasons = Counter(row["cause"] for row in measured if row["verdict"] == verdicts.INCONCLUSIVE)
-    return filled_in(
+    return render_template(
         "page.html",
         report=report,
         counts=_counts(measured),
@@ -84,8 +84,9 @@ def command(name: str, config: Mapping[str, Any]) -> str:
     Values other than strings are written as JSON, because `--config` reads each value as YAML,
     which includes JSON.
     """
-    # A config recorded by an earlier release may hold a credential, which `as_given` refuses.
-    settings = as_given(config) if config else {}
+    # A config recorded by an earlier release may hold a credential, which `merged_overrides`
+    # refuses.
+    settings = merged_overrides(config) if config else {}
     values = {
         key: value if isinstance(value, str) else json.dumps(value)
         for key, value in settings.items()

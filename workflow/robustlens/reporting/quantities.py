@@ -11,14 +11,14 @@ from scipy.special import stdtrit
 
 from robustlens.activations.matrices import read_matrix
 from robustlens.experiments.layouts import Quantity, Statistic
-from robustlens.reporting.regions import narrowed, region_mean
+from robustlens.reporting.regions import region_mean, select_cells
 from robustlens.reporting.statistics import Values, estimate, per_image
 from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 from robustlens.specs import Model, Result
 from robustlens.specs.encoding import from_json
 from robustlens.storage import WEIGHTS, open_hdf5, read_metadata
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 
 NEAR_ACCURACY = 10  # Networks within this many percentage points count as equally accurate.
 
@@ -31,7 +31,7 @@ class Measured:
     `obstacle` says why the value cannot decide a claim.
     """
 
-    found: Uncertain
+    uncertain: Uncertain
     over: str
     note: str = ""
     obstacle: str = ""
@@ -40,7 +40,7 @@ class Measured:
     @property
     def radius(self) -> float:
         """Return half the width of the 95% interval, or NaN if the error is unknown."""
-        radius = stdtrit(self.found.freedom, 0.975) * np.linalg.norm(self.found.deviations)
+        radius = stdtrit(self.uncertain.freedom, 0.975) * np.linalg.norm(self.uncertain.deviations)
         return float(np.maximum(radius, self.least_radius))
 
 
@@ -57,10 +57,10 @@ def measure(quantity: Quantity) -> Measured:
     parts = [
         STATISTICS.get(statistic.name, _of_images)(statistic) for _, statistic in quantity.terms
     ]
-    values = weights * [part.found.value for part in parts]
-    deviations = weights @ np.stack([part.found.deviations for part in parts])
+    values = weights * [part.uncertain.value for part in parts]
+    deviations = weights @ np.stack([part.uncertain.deviations for part in parts])
     sampled = Measured(
-        Uncertain(values.sum(), deviations, min(part.found.freedom for part in parts)),
+        Uncertain(values.sum(), deviations, min(part.uncertain.freedom for part in parts)),
         parts[0].over,
         " ".join(dict.fromkeys(part.note for part in parts if part.note)),
         " ".join(dict.fromkeys(part.obstacle for part in parts if part.obstacle)),
@@ -73,7 +73,7 @@ def measure(quantity: Quantity) -> Measured:
     least_radius = float(np.fmax(sampled.radius, sampled.least_radius))
     return replace(
         sampled,
-        found=Uncertain.from_parts(values.sum(), per_seed),
+        uncertain=Uncertain.from_parts(values.sum(), per_seed),
         over="seeds",
         least_radius=least_radius,
     )
@@ -81,7 +81,7 @@ def measure(quantity: Quantity) -> Measured:
 
 def history(model: Result) -> pd.DataFrame:
     """Read a trained model's metrics, with a row for each epoch."""
-    return pd.read_csv(whole_metrics(model.path.parent), index_col="epoch")
+    return pd.read_csv(checked_metrics_path(model.path.parent), index_col="epoch")
 
 
 def trained_model(stored: Result) -> Model:
@@ -161,7 +161,7 @@ def _spread(over: str, statistic: Statistic) -> Measured:
 
 def _dip(statistic: Statistic, epochs: slice | None = None) -> Measured:
     """Measure the largest fall between two epochs in a layer's CKA with its final epoch."""
-    cells = narrowed(read_matrix(statistic.sources[0].path), statistic)
+    cells = select_cells(read_matrix(statistic.sources[0].path), statistic)
     epochs = epochs or slice(math.ceil(statistic.region.rows[1] * len(cells.value)))
     curve, deviations = cells.value[epochs, -1], cells.deviations[:, epochs, -1]
     trough = int(np.argmax(np.maximum.accumulate(curve) - curve))
@@ -174,7 +174,7 @@ def _dip_after_overfitting(statistic: Statistic) -> Measured:
     """Measure the dip after the lowest adversarial validation loss, minus the dip before it."""
     best_row = int(history(statistic.sources[1])["adversarial_val_loss"].argmin())
     after, before = (
-        _dip(statistic, epochs).found for epochs in (slice(best_row, None), slice(best_row + 1))
+        _dip(statistic, epochs).uncertain for epochs in (slice(best_row, None), slice(best_row + 1))
     )
     excess = after.value - before.value, after.deviations - before.deviations
     return Measured(
@@ -210,7 +210,9 @@ def _clustered(statistic: Statistic) -> Measured:
     nearest = NearestNeighbors(n_neighbors=1).fit(points).kneighbors(return_distance=False)
     share = _mean_of(labels[nearest[:, 0]] == labels)
     # Two mutual neighbours always have the same outcome, which at most doubles the variance.
-    return replace(share, found=replace(share.found, deviations=2**0.5 * share.found.deviations))
+    return replace(
+        share, uncertain=replace(share.uncertain, deviations=2**0.5 * share.uncertain.deviations)
+    )
 
 
 def _taylor_error(order: int, statistic: Statistic) -> Measured:

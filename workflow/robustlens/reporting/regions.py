@@ -9,10 +9,10 @@ from robustlens.similarity.gram import Floats
 from robustlens.similarity.uncertainty import Uncertain
 
 # Rounding must not exclude a cell that lies exactly on a region's boundary.
-SLACK = 1e-9
+TOLERANCE = 1e-9
 
 
-def narrowed(matrix: Matrix, statistic: Statistic) -> Uncertain:
+def select_cells(matrix: Matrix, statistic: Statistic) -> Uncertain:
     """Select the rows and columns of the statistic's epoch and layer, if it names them.
 
     The values are divided by the measure's highest possible value, if the measure has one.
@@ -36,12 +36,12 @@ def region_mean(matrix: Matrix, statistic: Statistic) -> Uncertain:
 
     The cells of constant layers are undefined and are left out. The mean is NaN if no cell remains.
     """
-    cells, region = narrowed(matrix, statistic), statistic.region
+    cells, region = select_cells(matrix, statistic), statistic.region
     down, across = np.meshgrid(*(np.linspace(0, 1, n) for n in cells.value.shape), indexing="ij")
     chosen = np.isfinite(cells.value)
     ranges = (down, region.rows), (across, region.columns), (abs(down - across), region.apart)
     for positions, (low, high) in ranges:
-        chosen &= (low - SLACK <= positions) & (positions <= high + SLACK)
+        chosen &= (low - TOLERANCE <= positions) & (positions <= high + TOLERANCE)
 
     def mean(values: Floats) -> Floats:
         with np.errstate(invalid="ignore"):

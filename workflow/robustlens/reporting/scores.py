@@ -12,22 +12,22 @@ from robustlens.reporting.text import Bold, to_latex, to_markdown
 
 def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
     """Return the table as a tidy frame, as LaTeX and as Markdown."""
-    found = [list(map(estimate, row.cells)) for row in table.rows]
+    estimates = [list(map(estimate, row.cells)) for row in table.rows]
     columns = [(data, attack) for data in table.datasets or [None] for attack in table.attacks]
     numbers = pd.DataFrame(
         ({"dataset": data[0]} if data else {})
         | {"model": row.model}
         | dict(zip(table.keys, row.values, strict=True))
         | {"attack": attack, "mean": cell.value, "sd": cell.sd, "runs": cell.runs}
-        for row, cells in zip(table.rows, found, strict=True)
+        for row, cells in zip(table.rows, estimates, strict=True)
         for (data, attack), cell in zip(columns, cells, strict=True)
     )
     printed = zip(
-        *(_formatted_column(table, column) for column in zip(*found, strict=True)), strict=True
+        *(_formatted_column(table, column) for column in zip(*estimates, strict=True)), strict=True
     )
     rows = [
         [*row.printed, *texts, str(cells[0].runs)]
-        for row, texts, cells in zip(table.rows, printed, found, strict=True)
+        for row, texts, cells in zip(table.rows, printed, estimates, strict=True)
     ]
     left, width = 1 + len(table.keys), len(table.attacks)
     labels, attacks = table.headings[:left], table.headings[left:]
@@ -37,7 +37,7 @@ def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
     ]
     headings = [*labels, *attacks * max(len(groups), 1), "Runs"]
     alignment = "l" * left + "r" * (len(headings) - left)
-    caption = _caption(table, found)
+    caption = _caption(table, estimates)
     latex = booktabs(caption, alignment, headings, (map(to_latex, row) for row in rows), groups)
     # A Markdown heading cannot span several columns, so each column names its own dataset.
     flat_headings = [
@@ -46,13 +46,13 @@ def tabulate_scores(table: Scores) -> tuple[pd.DataFrame, str, str]:
     return numbers, latex, to_markdown([*labels, *flat_headings, "Runs"], rows, left)
 
 
-def _caption(table: Scores, found: list[list[Estimate]]) -> str:
+def _caption(table: Scores, estimates: list[list[Estimate]]) -> str:
     if not table.footer:
         return table.title
-    has_seeds = any(cell.runs > 1 for cells in found for cell in cells)
+    has_seeds = any(cell.runs > 1 for cells in estimates for cell in cells)
     unit = "Accuracy in percent" + ": mean ± standard deviation over runs" * has_seeds
     unit += ". The highest of each column is in bold" * table.marks_best
-    counts = [f"{cell.images:,}" for cell in found[0][:: len(table.attacks)]]
+    counts = [f"{cell.images:,}" for cell in estimates[0][:: len(table.attacks)]]
     images = " and ".join(counts) if len(set(counts)) > 1 else counts[0]
     return f"{table.title.rstrip('.')}. {unit}. {table.provenance} Test images: {images}."
 

@@ -156,6 +156,6 @@ def _of_mask(file: h5py.File, mask_name: str) -> dict[str, tuple[Values, Values]
 
 
 DISTORTIONS: dict[str, Callable[[Values], Any]] = {
-    "rms": lambda each: np.sqrt(np.square(each).mean()),
+    "rms": lambda per_image_rms: np.sqrt(np.square(per_image_rms).mean()),
     "linf": np.max,
 }

@@ -61,7 +61,7 @@ def _as_symbol(text: str) -> str:
 
 def to_latex(text: str) -> str:
     """Escape plain text for LaTeX, and write its symbols as mathematics."""
-    latex = re.sub("|".join(map(_as_symbol, LATEX)), lambda found: LATEX[found[0]], text)
+    latex = re.sub("|".join(map(_as_symbol, LATEX)), lambda match: LATEX[match[0]], text)
     return rf"\textbf{{{latex}}}" if isinstance(text, Bold) else latex
 
 
@@ -96,7 +96,7 @@ def to_csv(numbers: pd.DataFrame, spells_out: bool = True) -> str:
     return spelt.to_csv(index=False, float_format="%.8g", lineterminator="\n")
 
 
-def filled_in(template: str, **values: Any) -> str:
+def render_template(template: str, **values: Any) -> str:
     """Render an HTML template of this package with `values`, escaping all their text."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("robustlens.reporting", "."),

@@ -15,7 +15,7 @@ from robustlens.reporting.statistics import estimate, wilson
 from robustlens.similarity import MEASURES
 from robustlens.similarity.gram import Floats
 from robustlens.storage import open_hdf5
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 
 CERTIFIED_POINTS = 81  # along a curve of certified accuracy
 
@@ -172,7 +172,7 @@ def _votes(series: Series) -> Votes:
 
 def _histories(series: Series) -> "list[pd.Series[float]]":
     """Read the column `key` of each source's training metrics, indexed by epoch."""
-    tables = (whole_metrics(source.path.parent) for source in series.sources)
+    tables = (checked_metrics_path(source.path.parent) for source in series.sources)
     return [pd.read_csv(table, index_col="epoch")[series.key] for table in tables]
 
 

@@ -111,7 +111,7 @@ def threshold_text(row: Row) -> str:
 
 
 def _judge_part(claim: Claim, part: str, measured: Measured) -> Finding:
-    value = float(measured.found.value)
+    value = float(measured.uncertain.value)
     low, high = value - measured.radius, value + measured.radius
     above = -math.inf if claim.above is None else claim.above
     below = math.inf if claim.below is None else claim.below

@@ -101,7 +101,8 @@ def at_least_float32(network: nn.Module) -> Iterator[None]:
         if not halves or is_out_of_memory(error):
             raise
         raise RobustlensError(
-            f"Half precision rounds an attack away, and the model fails in float32: {error}. "
+            "Half precision would round away an attack's small changes, and the model fails in "
+            f"float32: {error}. "
             "Remove the casts from its forward pass."
         ) from error
     finally:
@@ -138,7 +139,7 @@ def keeping_buffers(network: nn.Module) -> Iterator[None]:
 
 
 @contextmanager
-def left_as_found(network: nn.Module) -> Iterator[None]:
+def restoring_modes_and_layout(network: nn.Module) -> Iterator[None]:
     """Restore the modules' modes and the weights' memory layout, which training changes.
 
     The weights keep their new values.

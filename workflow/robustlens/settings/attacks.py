@@ -18,9 +18,9 @@ from robustlens.settings.fields import (
     Part,
     Positive,
     Schema,
-    as_written,
     on_the_unit_scale,
     one_of,
+    refuse_float_name,
 )
 
 MOST_COLUMNS = 100  # the most attacks that the lists in one entry may expand to
@@ -60,7 +60,7 @@ def _read_attack(entry: Any) -> AttackChoice:
     if "name" not in settings:
         raise ValueError("an attack needs a name")
     kind = ATTACKS.find(str(settings.pop("name")))
-    as_written(settings.get("layer"))
+    refuse_float_name(settings.get("layer"))
     settings = kind.checked(settings)
     if kind.unit_with(settings) == PIXELS:
         on_the_unit_scale(settings.get("eps", 0))

@@ -107,9 +107,12 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _sweeps_are_within_the_limit(self) -> Self:
-        sweeps = [model.train for model in self.own.models.values() if model.train]
         seeds = len(self.training_seeds)
-        count = sum(sweep.count * (1 if sweep.has_seed else seeds) for sweep in sweeps)
+        count = sum(
+            sweep.count * len(model.arch or [None]) * (1 if sweep.has_seed else seeds)
+            for model in self.own.models.values()
+            if (sweep := model.train)
+        )
         if count > self.limits.trainings:
             raise ValueError(
                 f"own.models sweeps over {count:,} trainings with its seeds, and the limit is "

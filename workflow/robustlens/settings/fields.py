@@ -128,7 +128,7 @@ def _writable(arguments: dict[str, Any]) -> dict[str, Any]:
     return arguments
 
 
-def as_written(name: Any) -> Any:
+def refuse_float_name(name: Any) -> Any:
     """Return a layer's name, and refuse a name that YAML has already turned into a float.
 
     Our own reader keeps 0.10 as text. Only the config of a Snakefile that includes ours has been

@@ -59,7 +59,7 @@ def load_settings(*overrides: Layer) -> Settings:
 
     Each override is a nested mapping, such as Snakemake's `config`. The last override wins.
     """
-    overrides = tuple(map(with_values, overrides))
+    overrides = tuple(map(with_parsed_arguments, overrides))
     scale = known_name("scale", str(reduce(_merged, overrides, {"scale": "demo"})["scale"]), SCALES)
     defaults = [
         shipped(name) for name in ("robustbench", "recipes", "scales/paper", f"scales/{scale}")
@@ -83,12 +83,12 @@ def checked(section: type[Part], values: Mapping[str, Any], origin: str) -> Part
         raise RobustlensError(_describe(error, origin)) from None
 
 
-def as_given(*overrides: Layer) -> dict[str, Any]:
+def merged_overrides(*overrides: Layer) -> dict[str, Any]:
     """Merge the overrides into one layer of plain JSON values, which a result can record.
 
     `cluster` and `limits` are left out, since they have no effect on results.
     """
-    layers = map(with_values, overrides)
+    layers = map(with_parsed_arguments, overrides)
     merged = reduce(_merged, layers, dict.fromkeys(Settings.model_fields) | {"scale": "demo"})
     relevant = {
         key: value for key, value in merged.items() if value and key not in ("cluster", "limits")
@@ -114,7 +114,7 @@ def _with_arguments(part: Any, change: Callable[[Any], Any]) -> Any:
     }
 
 
-def with_values(layer: Layer) -> dict[str, Any]:
+def with_parsed_arguments(layer: Layer) -> dict[str, Any]:
     """Parse the `arguments` that a record holds as text, and refuse any that hold a credential."""
     return dict(_with_arguments(layer, check_no_secret))
 

@@ -27,8 +27,8 @@ from robustlens.settings.fields import (
     Positive,
     Samples,
     Whole,
-    as_written,
     one_of,
+    refuse_float_name,
     short_for,
 )
 from robustlens.settings.plots import Plot
@@ -60,7 +60,7 @@ Metric = Annotated[str, one_of("metric", MEASURES, plugins=True)]
 Name = Annotated[str, AfterValidator(_file_name)]
 Location = Annotated[Path, AfterValidator(Path.expanduser)]
 Names = Annotated[tuple[str, ...], AS_LIST, Field(min_length=1)]
-Layer = Annotated[str, BeforeValidator(as_written)]
+Layer = Annotated[str, BeforeValidator(refuse_float_name)]
 Layers = Annotated[tuple[Layer, ...], AS_LIST, Field(min_length=1)]
 
 
@@ -107,11 +107,12 @@ class ModelEntry(Part):
         if self.sweeps_arch and (
             self.checkpoint or len(set(self.arch or ())) < len(self.arch or ())
         ):
-            raise ValueError("a list for arch is for training from scratch, and names none twice")
+            raise ValueError("a list for arch cannot have a checkpoint, or name an arch twice")
         is_built = self.checkpoint or self.factory or self.arch or self.mean or self.std
         if self.start and (is_built or not self.train):
             raise ValueError(
-                "a model with `start` is built as that one. Give only `train` beside it"
+                "a model with `start` is built like the model that it starts from, so give only "
+                "`train`"
             )
         return self
 

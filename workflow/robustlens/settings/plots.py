@@ -41,7 +41,7 @@ def _colour(name: str) -> str:
     from matplotlib.colors import is_color_like
 
     if not is_color_like(name):
-        raise ValueError('is no colour. Write a name such as teal, or "#0072b2" in quotes')
+        raise ValueError('is not a colour. Write a name such as teal, or "#0072b2" in quotes')
     return name
 
 

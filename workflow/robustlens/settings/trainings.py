@@ -150,7 +150,7 @@ def read_sweep(entry: Any) -> Sweep:
     entry = _with_swept_arguments(entry)
     lists = {key: value for key, value in entry.items() if _is_swept(key, value)}
     if "gpus" in lists:
-        raise ValueError("gpus says where a model is trained, and not which. Give one number")
+        raise ValueError("gpus does not change a model, so it cannot be swept. Give one number")
     swept = {key: tuple(getattr(Run(**{key: value}), key) for value in lists[key]) for key in lists}
     for key, values in swept.items():
         if not values or len(set(map(repr, values))) < len(values):

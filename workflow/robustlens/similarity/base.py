@@ -33,7 +33,7 @@ class OverFeatures(ABC):
 
     # Whether the measure's value on a quarter of the images is close to its value on all of them.
     # If so, the spread between the four quarters estimates the sampling error.
-    holds_on_quarters: ClassVar[bool] = False
+    has_error_from_quarters: ClassVar[bool] = False
 
     @abstractmethod
     def prepare(self, features: Floats) -> Any:

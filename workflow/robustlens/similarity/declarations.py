@@ -1,14 +1,10 @@
 """Declares each similarity measure."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from robustlens.registry import Registry
 from robustlens.registry.settings import Setting
-
-if TYPE_CHECKING:
-    pass
-
 from robustlens.similarity.kind import MeasureKind
 
 BATCH_SIZE = 1024  # images in a CKA minibatch, as in Cianfarani et al. 2022

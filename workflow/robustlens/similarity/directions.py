@@ -31,15 +31,15 @@ def principal_directions(features: Floats) -> tuple[Floats, Floats, Floats]:
     resolution = max(samples, width) * np.finfo(np.float64).eps
     if width > samples:
         squares, basis = np.linalg.eigh(centred @ centred.T)
-        basis, strengths = basis[:, ::-1], np.sqrt(squares[::-1].clip(0))
+        basis, singular_values = basis[:, ::-1], np.sqrt(squares[::-1].clip(0))
         resolution = np.sqrt(samples * np.finfo(np.float64).eps)  # squaring halves the digits
     else:
-        basis, strengths, _ = np.linalg.svd(centred, full_matrices=False)
-    nonzero = strengths > max(noise, resolution * strengths[0])
+        basis, singular_values, _ = np.linalg.svd(centred, full_matrices=False)
+    nonzero = singular_values > max(noise, resolution * singular_values[0])
     return (
         centred,
         basis[:, nonzero],
-        strengths[nonzero] / (np.linalg.norm(strengths[nonzero]) or 1),
+        singular_values[nonzero] / (np.linalg.norm(singular_values[nonzero]) or 1),
     )
 
 
@@ -71,6 +71,8 @@ def leading_directions(features: Floats, count: int) -> tuple[Floats, Floats]:
     start = np.random.RandomState(0).randn(width)
     _, axes = eigsh(covariance, count, v0=start, tol=1e-9)
     projected = np.concatenate([block @ axes for block in blocks()])
-    basis, strengths, _ = np.linalg.svd(projected, full_matrices=False)
-    nonzero = strengths > max(noise, np.sqrt(samples * np.finfo(float).eps) * strengths[0])
-    return basis[:, nonzero], strengths[nonzero] / np.sqrt(total)
+    basis, singular_values, _ = np.linalg.svd(projected, full_matrices=False)
+    nonzero = singular_values > max(
+        noise, np.sqrt(samples * np.finfo(float).eps) * singular_values[0]
+    )
+    return basis[:, nonzero], singular_values[nonzero] / np.sqrt(total)

@@ -59,7 +59,7 @@ def imd(x: Geometry, y: Geometry) -> float:
 def magnitude_difference(x: Geometry, y: Geometry) -> float:
     """Return the absolute difference between the lengths of the layers' mean activations."""
     return abs(
-        math.sqrt(max(x.known_moments.square, 0)) - math.sqrt(max(y.known_moments.square, 0))
+        math.sqrt(max(x.required_moments.square, 0)) - math.sqrt(max(y.required_moments.square, 0))
     )
 
 
@@ -101,7 +101,7 @@ def _ranked_correlations(layer: Geometry) -> Floats:
     """
     from scipy.stats import rankdata
 
-    sums, width = layer.known_moments.sums, layer.known_moments.width
+    sums, width = layer.required_moments.sums, layer.required_moments.width
     correlations = unit_diagonal(layer.uncentred() - np.outer(sums, sums) / width, layer.rounding)
     ranks: Floats = rankdata(with_ties(correlations[upper_pairs(layer.samples)], layer.tolerance))
     return np.asarray((ranks - ranks.mean()) * (width > 1))
@@ -122,8 +122,8 @@ def _heat_trace(layer: Geometry) -> Floats:
 @once_per_layer
 def _concentricity(layer: Geometry) -> float:
     """Return the mean cosine of an image with the layer's mean. A zero vector has cosine 0."""
-    products = layer.known_moments.along + layer.known_moments.square
-    lengths = np.sqrt((layer.uncentred().diagonal() * layer.known_moments.square).clip(0))
+    products = layer.required_moments.along + layer.required_moments.square
+    lengths = np.sqrt((layer.uncentred().diagonal() * layer.required_moments.square).clip(0))
     return float((products / np.where(lengths > 0, lengths, np.inf)).clip(-1, 1).mean())
 
 

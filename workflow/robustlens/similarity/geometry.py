@@ -77,12 +77,12 @@ class Geometry:
         return bool(self.triangle.any() and np.isfinite(self.triangle).all())
 
     @property
-    def known_moments(self) -> Moments:
+    def required_moments(self) -> Moments:
         """Return the moments, or raise an error if they were not stored."""
         if self.moments is None:
             raise RobustlensError(
                 "This measure needs the uncentred Gram matrix, and the store has only the centred "
-                "one. Extract it with its moments."
+                "one. Compare stores that were extracted for this measure."
             )
         return self.moments
 
@@ -96,7 +96,7 @@ class Geometry:
 
     def uncentred(self) -> Floats:
         """Return the full uncentred Gram matrix, G."""
-        along, _, square, _ = self.known_moments
+        along, _, square, _ = self.required_moments
         return self.centred() + along + along[:, None] + square
 
     def of_rows(self, rows: NDArray[np.intp]) -> Self:

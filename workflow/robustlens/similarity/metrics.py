@@ -66,7 +66,7 @@ class _Pair:
     """Holds two sets of activations, and gives them in whichever form a measure takes."""
 
     def __init__(self, x: Any, y: Any, labels: Any) -> None:
-        self.given, self.features = (x, y), _matrices(x, y, SMALLEST_BATCH)
+        self.originals, self.features = (x, y), _matrices(x, y, SMALLEST_BATCH)
         self.images = len(self.features[0])
         self.labels = None if labels is None else class_indices(labels, self.images)
 
@@ -81,7 +81,7 @@ class _Pair:
         """Average maps (N, C, H, W) over space and (N, L, C) over tokens, as `compare` does."""
         shaped = [
             matrix.reshape(np.shape(original))
-            for matrix, original in zip(self.features, self.given, strict=True)
+            for matrix, original in zip(self.features, self.originals, strict=True)
         ]
         return [_matrix(layer.mean({4: (2, 3), 3: (1,)}.get(layer.ndim, ()))) for layer in shaped]
 

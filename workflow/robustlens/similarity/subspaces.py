@@ -30,7 +30,7 @@ class Subspace:
     """
 
     basis: Floats  # (samples, rank), orthonormal
-    strengths: Floats  # singular values of the layer scaled to a Frobenius norm of 1
+    singular_values: Floats  # singular values of the layer scaled to a Frobenius norm of 1
     width: int  # the number of features
     loadings: Floats | None = None  # (rank, width): the layer's columns in that basis
 
@@ -41,8 +41,8 @@ class _OverSubspaces(OverFeatures):
     symmetric: ClassVar[bool] = True
 
     def prepare(self, features: Floats) -> Subspace:
-        _, basis, strengths = principal_directions(features)
-        return Subspace(basis, strengths, features.shape[1])
+        _, basis, singular_values = principal_directions(features)
+        return Subspace(basis, singular_values, features.shape[1])
 
     def reordered(self, prepared: Subspace, rows: NDArray[np.intp]) -> Subspace:
         return replace(prepared, basis=prepared.basis[rows])
@@ -58,7 +58,7 @@ class _OverSubspaces(OverFeatures):
 
         def fill(row: int) -> None:
             for column in range(row if mirrored else 0, len(right)):
-                if len(left[row].strengths) and len(right[column].strengths):
+                if len(left[row].singular_values) and len(right[column].singular_values):
                     scores[row, column] = self.score(left[row], right[column])
 
         # LAPACK parallelises such small matrices badly, so each thread fills whole rows of scores.
@@ -94,7 +94,7 @@ class Svcca(Cca):
     components: int
     variance: float | None
 
-    holds_on_quarters = True
+    has_error_from_quarters = True
 
     def __post_init__(self) -> None:
         if self.components < 1 or not (self.variance is None or 0 < self.variance <= 1):
@@ -104,19 +104,19 @@ class Svcca(Cca):
         leading = self._leading(features) if min(features.shape) > LARGEST_DECOMPOSED else None
         subspace, count = leading or super().prepare(features), self.components
         if self.variance is not None:
-            count = int((np.cumsum(subspace.strengths**2) < self.variance).sum()) + 1
+            count = int((np.cumsum(subspace.singular_values**2) < self.variance).sum()) + 1
         return Subspace(
-            subspace.basis[:, :count].copy(), subspace.strengths[:count], subspace.width
+            subspace.basis[:, :count].copy(), subspace.singular_values[:count], subspace.width
         )
 
     def _leading(self, features: Floats) -> Subspace | None:
         """Return enough leading directions, or None if a full decomposition would be quicker."""
         count = self.components
         while count <= min(features.shape) // 8:
-            basis, strengths = leading_directions(features, count)
-            is_enough = self.variance is None or np.square(strengths).sum() >= self.variance
-            if is_enough or len(strengths) < count:
-                return Subspace(basis, strengths, features.shape[1])
+            basis, singular_values = leading_directions(features, count)
+            is_enough = self.variance is None or np.square(singular_values).sum() >= self.variance
+            if is_enough or len(singular_values) < count:
+                return Subspace(basis, singular_values, features.shape[1])
             count *= 4
         return None
 
@@ -130,8 +130,8 @@ class Pwcca(Cca):
     symmetric = False
 
     def prepare(self, features: Floats) -> Subspace:
-        centred, basis, strengths = principal_directions(features)
-        return Subspace(basis, strengths, features.shape[1], basis.T @ centred)
+        centred, basis, singular_values = principal_directions(features)
+        return Subspace(basis, singular_values, features.shape[1], basis.T @ centred)
 
     def score(self, first: Subspace, second: Subspace) -> float:
         if second.width < first.width:
@@ -148,10 +148,12 @@ class Procrustes(_OverSubspaces):
     See Cianfarani et al. 2022, equations 6 and 7.
     """
 
-    holds_on_quarters = True
+    has_error_from_quarters = True
 
     def score(self, first: Subspace, second: Subspace) -> float:
-        product = first.strengths[:, None] * (first.basis.T @ second.basis) * second.strengths
+        product = (
+            first.singular_values[:, None] * (first.basis.T @ second.basis) * second.singular_values
+        )
         return min(2 * float(np.linalg.svdvals(product).sum()), 2.0)
 
 
@@ -162,7 +164,7 @@ def _check_sample_count(left: Sequence[Subspace], right: Sequence[Subspace], met
     at least p + q - (n - 1) dimensions.
     """
     samples = len(left[0].basis)
-    p, q = (max(len(layer.strengths) for layer in side) for side in (left, right))
+    p, q = (max(len(layer.singular_values) for layer in side) for side in (left, right))
     forced = p + q - (samples - 1)
     if forced > 0:
         raise RobustlensError(

@@ -50,7 +50,7 @@ def revealed(arguments: Any) -> Any:
     return values
 
 
-def revealed_in_part(arguments: Any) -> Any:
+def revealed_except_credentials(arguments: Any) -> Any:
     """Return the arguments with each reference replaced, except for references to credentials.
 
     Renewing a credential changes no result, and its variable need not be set until a job uses it.

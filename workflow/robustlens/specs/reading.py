@@ -19,8 +19,8 @@ from robustlens.errors import RobustlensError
 LARGEST_FILE = 10**6  # bytes
 DEEPEST, MOST_VALUES = 30, 100_000  # limits on nesting and size, with every alias expanded
 
-NOTHING = ("", "~", "null", "Null", "NULL")
-TRUTHS = {
+NULL_SPELLINGS = ("", "~", "null", "Null", "NULL")
+BOOLEANS = {
     spelling: truth
     for truth, words in ((True, ("true", "yes", "on")), (False, ("false", "no", "off")))
     for word in words
@@ -34,7 +34,7 @@ MERGE = "tag:yaml.org,2002:merge"
 def read_file(path: Path) -> dict[str, Any]:
     """Return the settings in a YAML or JSON config file. A file of only comments has none."""
     if path.stat().st_size > LARGEST_FILE:
-        raise RobustlensError(f"{path} is over {LARGEST_FILE:,} bytes, and so no config.")
+        raise RobustlensError(f"{path} is over {LARGEST_FILE:,} bytes, too large for a config.")
     content = path.read_bytes()
     # JSON is YAML, except that it may be indented with tabs.
     settings = read_yaml(content.expandtabs() if path.suffix == ".json" else content, str(path))
@@ -85,7 +85,7 @@ def _value(node: yaml.Node, typed: bool, depth: int, seen: Iterator[int]) -> Any
     for key_node, item in node.value:
         if not isinstance(key_node, yaml.ScalarNode):
             raise _Refusal(key_node, "a key must be a name or a number")
-        is_word = key_node.value in TRUTHS and key_node.value.lower() not in ("true", "false")
+        is_word = key_node.value in BOOLEANS and key_node.value.lower() not in ("true", "false")
         key = _scalar(key_node, typed) if typed and not is_word else key_node.value
         value = _value(item, typed or key == "arguments", depth + 1, seen)
         if key_node.tag == MERGE:
@@ -107,14 +107,14 @@ def _scalar(node: yaml.ScalarNode, typed: bool) -> Any:
     implied = yaml.resolver.Resolver().resolve(yaml.ScalarNode, text, (True, False))  # type: ignore[no-untyped-call]
     if node.style or node.tag == "tag:yaml.org,2002:str" != implied:
         return text
-    if text in NOTHING:
+    if text in NULL_SPELLINGS:
         return None
     if WHOLE.fullmatch(text):
         return int(text)
     if typed and (levels := re.fullmatch(r"(\d{1,3}(\.\d+)?)/255", text)):
         return float(levels[1]) / 255
-    if typed and text in TRUTHS:
-        return TRUTHS[text]
+    if typed and text in BOOLEANS:
+        return BOOLEANS[text]
     if typed and text.lower().lstrip("+-") in (".inf", ".nan"):
         return float(text.replace(".", ""))
     if typed and PYTHON_VALUE.fullmatch(text):

@@ -10,7 +10,7 @@ from typing import Any
 from robustlens.specs.encoding import file_hash
 
 SUFFIXES = (".csv", ".pdf", ".png", ".tex", ".md", ".html")  # the files that a target may have
-ENDING = 16  # how many of a file's last bytes its mark holds
+TAIL_BYTES = 16  # how many of a file's last bytes its mark holds
 
 
 def marks_of(target: Path) -> dict[str, list[Any]]:
@@ -38,4 +38,4 @@ def damaged_file(target: Path, marks: Mapping[str, list[Any]]) -> Path | None:
 
 def _mark_of(file: Path) -> list[Any]:
     content = file.read_bytes()
-    return [len(content), content[-ENDING:].hex(), file.suffix == ".csv" and file_hash(file)]
+    return [len(content), content[-TAIL_BYTES:].hex(), file.suffix == ".csv" and file_hash(file)]

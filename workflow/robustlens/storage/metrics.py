@@ -18,7 +18,7 @@ def write_metrics(folder: Path, rows: Sequence[Mapping[str, float]]) -> None:
     write_text(folder / METRICS_TABLE, "\n".join([",".join(columns), *lines, ""]))
 
 
-def whole_metrics(folder: Path) -> Path:
+def checked_metrics_path(folder: Path) -> Path:
     """Return the path of the model's table, after checking that the table is complete.
 
     A CSV that is cut short would otherwise still be read, with a wrong last number.

@@ -25,12 +25,12 @@ def users_code_in(model: Model) -> list[UsersCode]:
     """Return the plug-ins and the network factory that a training uses, with their arguments."""
     objective, start = model.objective, model.start
     return [
-        *LOSSES[objective.name].as_used(json.loads(objective.settings)),
-        *SCHEDULES[model.recipe.schedule].as_used({}),
+        *LOSSES[objective.name].users_code_with(json.loads(objective.settings)),
+        *SCHEDULES[model.recipe.schedule].users_code_with({}),
         *(
             code
             for attack in objective.attacks
-            for code in ATTACKS[attack.name].as_used(attack.settings)
+            for code in ATTACKS[attack.name].users_code_with(attack.settings)
         ),
         *([UsersCode(start.factory, start.arguments)] if start and start.factory else []),
     ]

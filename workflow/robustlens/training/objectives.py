@@ -136,7 +136,8 @@ class BatchLoss:
             loss, logits = returned
         if not (isinstance(loss, Tensor) and loss.numel() == 1 and loss.requires_grad):
             raise RobustlensError(
-                f"The loss {self._kind.name} must return one number, alone or in a dict as 'loss', "
+                f"The loss {self._kind.name} must return one number (alone, before the logits, "
+                "or in a dict as 'loss'), "
                 "as a tensor that depends on the weights. Take the mean over the batch, and call "
                 "neither item() nor detach()."
             )

@@ -8,12 +8,14 @@ from torch import Tensor
 
 from robustlens.attacks.search.losses import Loss
 from robustlens.attacks.search.randomness import Randomness
-from robustlens.attacks.search.successes import Watched
+from robustlens.attacks.search.successes import SuccessTracker
 from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.norms import NORMS, Budget, Norm
 
 MOMENTUM = 0.25
-STEADY = 0.75  # A step size is kept if more than this share of its steps raised the loss.
+LEAST_SHARE_OF_RISES = (
+    0.75  # A step size is kept if more than this share of its steps raised the loss.
+)
 L1 = NORMS["l1"]
 
 
@@ -35,30 +37,30 @@ def apgd(
     eps: Budget,
     steps: int,
     loss: Loss,
-    aims: Tensor | None = None,
+    target_classes: Tensor | None = None,
 ) -> Tensor:
     """Run APGD, and return for each image a misclassified iterate or else that of highest loss.
 
-    `aims` holds each image's target class in a targeted run. Under l1 the radius shrinks from 3 eps
-    through 2 eps to eps, and only the iterates of the last stage can count as successes.
+    `target_classes` holds each image's target class in a targeted run. Under l1 the radius shrinks
+    from 3 eps through 2 eps to eps, and only the iterates of the last stage can count as successes.
     """
-    watched = Watched(victim, images, labels, aims)
+    tracker = SuccessTracker(victim, images, labels, target_classes)
 
     def within_budget(points: Tensor) -> tuple[Tensor, Tensor]:
-        return watched.slopes(points, loss)
+        return tracker.loss_gradients(points, loss)
 
     def beyond_budget(points: Tensor) -> tuple[Tensor, Tensor]:
-        return victim.slopes(points, loss, labels, aims)[1:]
+        return victim.loss_gradients(points, loss, labels, target_classes)[1:]
 
     if norm is L1:
         early_steps = min(math.ceil(0.3 * steps), (steps - 1) // 2)
         best = start
         for factor in (3, 2):
-            best = _sparse_ascent(beyond_budget, best, images, factor * eps, early_steps, watched)
-        best = _sparse_ascent(within_budget, best, images, eps, steps - 2 * early_steps, watched)
+            best = _sparse_ascent(beyond_budget, best, images, factor * eps, early_steps, tracker)
+        best = _sparse_ascent(within_budget, best, images, eps, steps - 2 * early_steps, tracker)
     else:
-        best = climb(within_budget, start, images, norm, eps, steps, lambda: watched.is_over)
-    return watched.fooling_or(best)
+        best = climb(within_budget, start, images, norm, eps, steps, lambda: tracker.is_over)
+    return tracker.fooling_or(best)
 
 
 class _Iterates:
@@ -126,7 +128,7 @@ def climb(
         )
         if step == checkpoint:
             has_stalled = ~was_halved & (iterates.best_losses <= checked_losses)
-            was_halved = (rises <= STEADY * period) | has_stalled
+            was_halved = (rises <= LEAST_SHARE_OF_RISES * period) | has_stalled
             step_sizes = _choose(was_halved, step_sizes / 2, step_sizes)
             iterates.go_back(was_halved)
             period = max(period - shortening, shortest)
@@ -140,7 +142,7 @@ def _sparse_ascent(
     images: Tensor,
     eps: Budget,
     steps: int,
-    watched: Watched,
+    tracker: SuccessTracker,
 ) -> Tensor:
     """Maximise a loss with the sparse steps of l1-APGD, and return the iterate of highest loss.
 
@@ -151,7 +153,7 @@ def _sparse_ascent(
     changed = (iterates.best != images).sum((1, 2, 3))
     counts, largest_count = _values_to_move(changed)
     for step in range(1, steps + 1):
-        if watched.is_over:
+        if tracker.is_over:
             break
         magnitudes = iterates.gradient.abs()
         largest = magnitudes.flatten(1).topk(largest_count).values

@@ -17,7 +17,7 @@ from robustlens.attacks.autoattack.square import random_search, squares_for
 from robustlens.attacks.base import Attack
 from robustlens.attacks.search.losses import cross_entropy, logit_ratio, rivals_of
 from robustlens.attacks.search.randomness import BatchGenerators
-from robustlens.attacks.search.runs import Run, all_rows, in_turn, sharing_passes
+from robustlens.attacks.search.runs import Run, all_rows, run_in_turn, sharing_passes
 from robustlens.attacks.search.victim import Victim, rows_where
 from robustlens.attacks.threats.norm_balls import check_linf_budget
 from robustlens.attacks.threats.norms import NORMS
@@ -68,7 +68,7 @@ class _InAnyNorm(Attack):
     ) -> Tensor:
         with torch.no_grad():
             adversarial = self._attack(_Runs(self, victim, images, labels, generators))
-        return self._finished(self._watched(victim, images, labels), adversarial, images)
+        return self._finished(self._tracker_for(victim, images, labels), adversarial, images)
 
     @abstractmethod
     def _attack(self, runs: "_Runs") -> Tensor:
@@ -99,12 +99,12 @@ class _Runs:
         runs = self.of(part, steps, restarts=restarts)
         if restarts == 1:
             return next(runs)(all_rows(self._images))
-        return in_turn(self._victim, self._images, self._labels, runs)
+        return run_in_turn(self._victim, self._images, self._labels, runs)
 
     def on_the_correct(self, runs: Iterator[Run]) -> Tensor:
         """Make `runs` in turn on the correctly classified images, or on all for a random model."""
         is_correct = (self.clean.argmax(1) == self._labels) | (self._victim.draws > 1)
-        return in_turn(self._victim, self._images, self._labels, runs, rows_where(is_correct))
+        return run_in_turn(self._victim, self._images, self._labels, runs, rows_where(is_correct))
 
     def of(self, part: str, effort: int, targets: int = 1, restarts: int = 1) -> Iterator[Run]:
         """Return the runs of one part: a run for each target class and restart.
@@ -117,7 +117,7 @@ class _Runs:
         generators, is_apgd = self._generators.copy(), part.startswith("apgd")
 
         def setup(target_classes: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
-            arguments = {} if target_classes is None else {"aims": target_classes[rows]}
+            arguments = {} if target_classes is None else {"target_classes": target_classes[rows]}
             if is_apgd:
                 ball = self._images[rows], self._norm, self._eps
                 arguments["start"] = random_start(*ball, generators.of(rows))
@@ -222,7 +222,7 @@ class AutoAttack(_InAnyNorm):
         if self.version == "rand":
             object.__setattr__(self, "draws", self.draws or DRAWS)
         elif self.draws:
-            raise RobustlensError("Only AutoAttack's version=rand takes `draws`. Give that too.")
+            raise RobustlensError("Only AutoAttack's version=rand takes `draws`. Give both.")
 
     def parts(self, classes: int) -> tuple[str, ...]:
         """Return the names of the attacks that this version runs on a model with so many classes.

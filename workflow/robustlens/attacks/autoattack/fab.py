@@ -21,17 +21,17 @@ def fab(
     norm: Norm,
     eps: float,
     steps: int,
-    aims: Tensor | None = None,
+    target_classes: Tensor | None = None,
 ) -> Tensor:
     """Run FAB once, and return the closest misclassified point that it finds for each image.
 
     A point beyond the budget is scaled back into it, and an image that is never fooled is returned
-    unchanged. `aims` holds each image's target class in a targeted run.
+    unchanged. `target_classes` holds each image's target class in a targeted run.
     """
     points, best = images, images
     least_distances = torch.full_like(images[:, :1, :1, :1], torch.inf)
     for _ in range(steps):
-        leads, gradient = nearest_plane(victim, points, labels, norm, aims)
+        leads, gradient = nearest_plane(victim, points, labels, norm, target_classes)
         from_points = norm.to_plane(points, gradient, -leads)
         rise = (gradient * (points - images)).sum(PER_IMAGE, True) - leads
         from_images = norm.to_plane(images, gradient, rise)
@@ -64,9 +64,9 @@ def nearest_plane(
     were linear.
     """
     if target_classes is not None:
-        _, leads, gradient = victim.slopes(points, lead, labels, target_classes)
+        _, leads, gradient = victim.loss_gradients(points, lead, labels, target_classes)
         return leads.view(-1, 1, 1, 1), gradient
-    nearest = partial(_nearest_of_all_planes, victim.form.network, norm)
+    nearest = partial(_nearest_of_all_planes, victim.fast_copy.network, norm)
     leads, gradient = victim.passes.map(nearest, points, labels)
     return leads, gradient
 

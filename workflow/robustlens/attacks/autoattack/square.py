@@ -16,7 +16,7 @@ from robustlens.attacks.search.geometry import direction
 from robustlens.attacks.search.losses import margins_of
 from robustlens.attacks.search.randomness import BatchGenerators, uniform
 from robustlens.attacks.search.runs import all_rows
-from robustlens.attacks.search.victim import Victim, is_time_to_look, is_wrong, rows_where
+from robustlens.attacks.search.victim import Victim, is_wrong, rows_where, should_drop_fooled
 from robustlens.attacks.threats.norms import NORMS, Norm
 
 FIRST_SHARE = 0.8  # the share of an image that the first windows cover
@@ -57,7 +57,7 @@ def random_search(
     logits = victim.logits(points, settled=False)
     margins, fooled = margins_of(logits, labels), is_wrong(logits, labels)
     for query in range(queries):
-        if is_time_to_look(query, images) and len(unfooled := rows_where(~fooled)) < len(rows):
+        if should_drop_fooled(query, images) and len(unfooled := rows_where(~fooled)) < len(rows):
             result[rows] = points
             rows, images, labels, points, margins, fooled = (
                 values[unfooled] for values in (rows, images, labels, points, margins, fooled)

@@ -72,7 +72,7 @@ class CarliniWagner(Attack):
         victim = Victim.of(model)
 
         def cost(candidates: Tensor) -> tuple[Tensor, Tensor]:
-            logits, _, gradient = victim.slopes(candidates.detach(), _hinge, labels)
+            logits, _, gradient = victim.loss_gradients(candidates.detach(), _hinge, labels)
             # This sum is a surrogate with the gradient of c times the positive margins.
             return logits, cast(float, self.c) * (candidates * gradient).sum()
 
@@ -123,14 +123,14 @@ class Nrf(CarliniWagner):
         """Attack each batch separately, because the layer is read for a whole batch at once."""
         return Attack.run(self, victim, images, labels, generators)
 
-    def _form(self, copies: FastCopies, images: Tensor) -> FastCopy:
+    def _choose_fast_copy(self, copies: FastCopies, images: Tensor) -> FastCopy:
         """Choose a copy with folded batch norms only for the default layer of our own networks.
 
         Folding preserves the output of their last batch norm, but may change that of another
         `layer`.
         """
         may_fold = self.layer is None and is_plain(copies.model)
-        return copies.fastest(images) if may_fold else super()._form(copies, images)
+        return copies.fastest(images) if may_fold else super()._choose_fast_copy(copies, images)
 
     def _cost(self, model: nn.Module, images: Tensor, labels: Tensor) -> Cost:
         split = Split.at(model, self.layer)

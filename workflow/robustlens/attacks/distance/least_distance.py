@@ -49,8 +49,8 @@ def least_distances(
     search = _Search(victim, images[correct], labels[correct], norm)
     rows = torch.arange(len(search.images), device=images.device)
     for target_classes in search.nearest_classes(logits[correct], targets):
-        search.walk(rows, search.images, target_classes, max(steps // 2, 2))
-    early_stopping_victim = Victim(victim.model, victim.form, until_fooled=True)
+        search.follow_boundary(rows, search.images, target_classes, max(steps // 2, 2))
+    early_stopping_victim = Victim(victim.model, victim.fast_copy, until_fooled=True)
     for _ in range(MOST_ROUNDS):
         farthest = norm.length(torch.ones_like(images[:1])) / 2
         budgets = INSIDE * search.least[rows].view(-1, 1, 1, 1).minimum(farthest)
@@ -62,9 +62,9 @@ def least_distances(
         fooled = search.keep(rows, adversarial, victim.logits(adversarial))
         if not len(rows := rows[fooled]):
             break
-        search.walk(rows, adversarial[fooled], None, max(steps // 4, 2))
+        search.follow_boundary(rows, adversarial[fooled], None, max(steps // 4, 2))
     search.finish(max(steps // 4, 2))
-    if victim.form.doubt and len(unreliable := rows_where(search.misled())):
+    if victim.fast_copy.tie_margin and len(unreliable := rows_where(search.misled())):
         batch = search.images[unreliable], search.labels[unreliable]
         exact_distances = least_distances(
             victim.plain, *batch, norm, steps, targets, fresh_generators.of(unreliable)
@@ -87,7 +87,9 @@ class _Search:
         """
         rivals, distances = rivals_of(logits, self.labels, MOST_TARGETS), []
         for target_classes in rivals.T:
-            _, leads, gradient = self._victim.slopes(self.images, lead, self.labels, target_classes)
+            _, leads, gradient = self._victim.loss_gradients(
+                self.images, lead, self.labels, target_classes
+            )
             change = self._norm.to_plane(self.images, gradient, -leads.view(-1, 1, 1, 1))
             is_reached = (gradient * change).sum(PER_IMAGE) >= -0.99 * leads
             distances.append(torch.where(is_reached, self._norm.length(change).flatten(), math.inf))
@@ -102,11 +104,13 @@ class _Search:
         self.least[rows] = torch.where(is_nearer, distances, self.least[rows])
         return fooled
 
-    def walk(self, rows: Tensor, points: Tensor, target_classes: Tensor | None, steps: int) -> None:
+    def follow_boundary(
+        self, rows: Tensor, points: Tensor, target_classes: Tensor | None, steps: int
+    ) -> None:
         """Move `points` along the boundary towards the clean images, and record successes."""
         images, labels, mean_gradient = self.images[rows], self.labels[rows], None
         for step in range(steps):
-            logits, leads, gradient = self._victim.slopes(
+            logits, leads, gradient = self._victim.loss_gradients(
                 points, lead, labels, target_classes, settled=True
             )
             self.keep(rows, points, logits)
@@ -138,9 +142,9 @@ class _Search:
         a last search along the boundary is first made on the original model.
         """
         rows = torch.arange(len(self.images), device=self.images.device)
-        if (victim := self._victim).form.rounds:
+        if (victim := self._victim).fast_copy.uses_bfloat16:
             self._victim = victim.plain
-            self.walk(rows, self._best.clone(), None, steps)
+            self.follow_boundary(rows, self._best.clone(), None, steps)
             self._victim = victim
         far = self._best.clone()
         near = torch.lerp(self.images, far, INSIDE)

@@ -30,7 +30,7 @@ def nearest_fooling(
 
     All `images` must be classified correctly. An image that cannot be fooled is returned unchanged.
     """
-    logits, leads, gradient = victim.slopes(images, lead, labels)
+    logits, leads, gradient = victim.loss_gradients(images, lead, labels)
     clearance = CLEARANCE * logits.abs().amax(1)
     margins = clearance - leads
     farthest = math.sqrt(images[0].numel()) / 4
@@ -49,7 +49,7 @@ def nearest_fooling(
         adversarial, success = problem.minimise(
             best[rows], reach[rows], c[rows] / margins[rows], steps, step_size
         )
-        adversarial = problem.draw_in(adversarial) if success.any() else adversarial
+        adversarial = problem.bisect_towards_clean(adversarial) if success.any() else adversarial
         distances = lengths(adversarial - images[rows]).flatten()
         is_nearer = success & (~is_fooled[rows] | (distances < reach[rows]))
         best[rows] = torch.where(is_nearer.view(-1, 1, 1, 1), adversarial, best[rows])
@@ -92,7 +92,9 @@ class _Problem:
             adam.param_groups[0]["lr"] = step_size * (1 + math.cos(math.pi * step / steps))
             with torch.enable_grad():
                 candidates, squares = images + unit * latent, latent.square().mean((1, 2, 3))
-                _, leads, gradient = self._victim.slopes(candidates.detach(), lead, self._labels)
+                _, leads, gradient = self._victim.loss_gradients(
+                    candidates.detach(), lead, self._labels
+                )
                 shortfall = self._clearance - leads
                 # A surrogate with the gradient of the shortfall, while the shortfall is positive.
                 hinge = -(candidates * gradient).sum((1, 2, 3)) * (shortfall > 0)
@@ -105,7 +107,7 @@ class _Problem:
             latent.clamp_(-images / unit, (1 - images) / unit)
         return best, nearest.isfinite()
 
-    def draw_in(self, fooling: Tensor) -> Tensor:
+    def bisect_towards_clean(self, fooling: Tensor) -> Tensor:
         """Bisect towards the clean images, and return the nearest points that still succeed."""
         near = self._images
         for _ in range(HALVINGS):

@@ -12,14 +12,17 @@ from robustlens.attacks.search.randomness import uniform
 from robustlens.errors import UnmeasurableError
 from robustlens.runtime.hardware.memory import is_out_of_memory
 
-FEWEST, MOST = 8, 32  # bounds on the number of images of a batch that are examined
+FEWEST_EXAMINED, MOST_EXAMINED = (
+    8,
+    32,
+)  # bounds on the number of images of a batch that are examined
 JITTER = 1 / 255  # enough to cross a step of 8-bit rounding
 NUDGE = 1e-4  # a step so short that a network without masking is linear along it
 LEAST_COSINE = 0.2  # between the gradients before and after the jitter; a ResNet-50 has about 0.6
 REMEDY = (
     "so an attack would overstate its robustness. Remove the step that rounds, saturates or breaks "
     "the gradient, or pass the gradient straight through it: x + (f(x) - x).detach(). An audit "
-    "gets round it."
+    "can attack such a model."
 )
 
 
@@ -66,7 +69,7 @@ def check_gradient(
 
     `logits` are the model's logits for the `attacked` images.
     """
-    examined = min(max(len(images) // 8, FEWEST), MOST)
+    examined = min(max(len(images) // 8, FEWEST_EXAMINED), MOST_EXAMINED)
     rows = torch.where(logits.argmax(1) == labels)[0][:examined]
     batch = images[rows], attacked[rows], labels[rows]
     for fault in gradient_faults(model, *batch, logits, is_random) if len(rows) else ():
@@ -110,7 +113,7 @@ def gradient_faults(
         "is far too small for the way its output changes": (
             (jittered_margins - margins).abs() > 3 * JITTER * gradient.abs().sum(1) + rounding
         ),
-        "is noise, which one grey level turns another way": (cosines < LEAST_COSINE) & ~is_flat,
+        "is noise, since one grey level changes its direction": (cosines < LEAST_COSINE) & ~is_flat,
         "points the wrong way": nudged_margins > margins + rounding,
     }
     # A network without masking can show the last three faults at a kink, but not for half of the

@@ -11,7 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
-STEPS = {"round", "floor", "ceil", "trunc", "fix", "sign", "sgn", "floor_divide", "floordiv"}
+STEP_FUNCTIONS = {
+    "round",
+    "floor",
+    "ceil",
+    "trunc",
+    "fix",
+    "sign",
+    "sgn",
+    "floor_divide",
+    "floordiv",
+}
 COMPARISONS = {"gt": 1, "ge": 1, "lt": -1, "le": -1}
 CASTS = {"to", "type", "type_as", "float", "double", "half", "long", "int", "short", "byte"}
 DIVISIONS = {"div", "truediv", "true_divide"}  # These turn integers into floats.
@@ -90,7 +100,7 @@ class _StraightThrough(TorchFunctionMode):
             source = torch.sigmoid(8 * gaps / source.detach().std().nan_to_num(1).clamp_min(1e-6))
         elif name in ("floor_divide", "floordiv") or kwargs.get("rounding_mode"):
             source = source / args[1]
-        elif name not in STEPS | CASTS:
+        elif name not in STEP_FUNCTIONS | CASTS:
             return result
         if result.is_floating_point():
             return _with_gradient_of(result, source)

@@ -10,23 +10,23 @@ from torch import Tensor
 Loss = Callable[[Tensor, Tensor, Tensor | None], Tensor]
 
 # Above this margin float32 starts to round the true class out of the cross-entropy's gradient.
-SURE = 8
+CONFIDENT_MARGIN = 8
 
 
-def less_sure(logits: Tensor, labels: Tensor) -> Tensor:
-    """Return logits whose margins above `SURE` are compressed, so that the gradient survives.
+def compress_margins(logits: Tensor, labels: Tensor) -> Tensor:
+    """Compress the logits' margins above `CONFIDENT_MARGIN`, so that the gradient survives.
 
-    Such margins are mapped into the next two units above `SURE`, and keep their order. The
-    cross-entropy is a function of the margin z_y - log sum(exp(z_j), j != y) alone, so its gradient
-    keeps the direction that exact arithmetic would give it.
+    Such margins are mapped into the next two units above `CONFIDENT_MARGIN`, and keep their order.
+    The cross-entropy is a function of the margin z_y - log sum(exp(z_j), j != y) alone, so its
+    gradient keeps the direction that exact arithmetic would give it.
     """
     is_true = torch.arange(logits.shape[1], device=logits.device) == labels[:, None]
     detached = logits.detach()
     centred = detached - detached.masked_fill(is_true, -torch.inf).logsumexp(1, keepdim=True)
     margins = centred.gather(1, labels[:, None])
-    compressed = SURE + 2 - 2 / (1 + (margins - SURE).clamp_min(0).log1p())
+    compressed = CONFIDENT_MARGIN + 2 - 2 / (1 + (margins - CONFIDENT_MARGIN).clamp_min(0).log1p())
     values = torch.where(is_true, compressed, centred)
-    return torch.where(margins > SURE, values + (logits - detached), logits)
+    return torch.where(margins > CONFIDENT_MARGIN, values + (logits - detached), logits)
 
 
 def margins_of(logits: Tensor, labels: Tensor) -> Tensor:
@@ -42,14 +42,14 @@ def rivals_of(logits: Tensor, labels: Tensor, count: int) -> Tensor:
 
 
 def cross_entropy(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -> Tensor:
-    """Return each image's cross-entropy, with large margins compressed by `less_sure`.
+    """Return each image's cross-entropy, with large margins compressed by `compress_margins`.
 
     With `target_classes`, return the target's `lead` instead, which has the same gradient direction
     as the cross-entropy between the target and the true class alone.
     """
     if target_classes is not None:
         return lead(logits, labels, target_classes)
-    return F.cross_entropy(less_sure(logits, labels), labels, reduction="none")
+    return F.cross_entropy(compress_margins(logits, labels), labels, reduction="none")
 
 
 def lead(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -> Tensor:
@@ -62,7 +62,7 @@ def lead(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -
     return (logits.gather(1, target_classes[:, None]) - logits.gather(1, labels[:, None]))[:, 0]
 
 
-def unfooled_lead(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -> Tensor:
+def saturating_lead(logits: Tensor, labels: Tensor, target_classes: Tensor | None = None) -> Tensor:
     """Return the log-sigmoid of the `lead`, which saturates once the image is misclassified.
 
     Averaged over a random model's draws, this loss concentrates on the draws that are still

@@ -47,7 +47,7 @@ def sharing_passes(
         yield run
 
 
-def in_turn(
+def run_in_turn(
     victim: Victim, images: Tensor, labels: Tensor, runs: Iterable[Run], rows: Tensor | None = None
 ) -> Tensor:
     """Make the runs in turn, each on those of `rows` that withstood all earlier runs.
@@ -62,7 +62,9 @@ def in_turn(
         if not len(rows):
             break
         adversarial = run(rows)
-        shares = victim.share_right(adversarial, labels[rows].repeat(len(adversarial) // len(rows)))
+        shares = victim.share_correct(
+            adversarial, labels[rows].repeat(len(adversarial) // len(rows))
+        )
         for attacked, share in zip(
             adversarial.split(len(rows)), shares.split(len(rows)), strict=True
         ):

@@ -25,7 +25,8 @@ class _IsTarget(nn.Module):
         logits, target = self.model(images), self._target
         if target >= logits.shape[1]:
             raise RobustlensError(
-                f"The target is class {target}, but the model's are 0..{logits.shape[1] - 1}."
+                f"The target is class {target}, but the model's classes are "
+                f"0..{logits.shape[1] - 1}."
             )
         others = torch.cat([logits[:, :target], logits[:, target + 1 :]], 1)
         smooth = others.logsumexp(1)
@@ -35,5 +36,7 @@ class _IsTarget(nn.Module):
 
 def towards(victim: Victim, target: int) -> Victim:
     """Return a victim that predicts class 1 where `victim` predicts `target`, and else class 0."""
-    form = replace(victim.form, network=_IsTarget(victim.form.network, target), replays=False)
-    return Victim(_IsTarget(victim.model, target), form, victim.draws, victim.until_fooled)
+    fast_copy = replace(
+        victim.fast_copy, network=_IsTarget(victim.fast_copy.network, target), is_replayable=False
+    )
+    return Victim(_IsTarget(victim.model, target), fast_copy, victim.draws, victim.until_fooled)

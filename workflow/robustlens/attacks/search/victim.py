@@ -26,7 +26,7 @@ FIRST_LOOK, STEPS_BETWEEN_LOOKS = 2, 10
 class Victim(nn.Module):
     """A `Victim` is a classifier under attack, together with the fast copy that the attack uses.
 
-    The fast copy (`form`) computes the logits and gradients, and the original `model` decides every
+    The `fast_copy` computes the logits and gradients, and the original `model` decides every
     near tie. For a random model, logits and gradients are means over `draws` passes. `until_fooled`
     says that only the accuracy is wanted, so an attack may drop an image as soon as it is
     misclassified.
@@ -35,14 +35,14 @@ class Victim(nn.Module):
     def __init__(
         self,
         model: nn.Module,
-        form: FastCopy | None = None,
+        fast_copy: FastCopy | None = None,
         draws: int = 1,
         until_fooled: bool = False,
     ) -> None:
         super().__init__()
-        self.model, self.form, self.draws = model, form or FastCopy(model), draws
+        self.model, self.fast_copy, self.draws = model, fast_copy or FastCopy(model), draws
         self.until_fooled = until_fooled and draws == 1
-        self.passes = self.form.passes or Passes(model, keeps_batches=True)
+        self.passes = self.fast_copy.passes or Passes(model, keeps_batches=True)
 
     @classmethod
     def of(cls, model: nn.Module) -> "Victim":
@@ -52,16 +52,16 @@ class Victim(nn.Module):
     @property
     def plain(self) -> "Victim":
         """The same victim, with the original model in place of the fast copy."""
-        form = FastCopy(self.model, passes=self.passes)
-        return Victim(self.model, form, self.draws, self.until_fooled)
+        fast_copy = FastCopy(self.model, passes=self.passes)
+        return Victim(self.model, fast_copy, self.draws, self.until_fooled)
 
     def forward(self, images: Tensor, settled: bool = True) -> Tensor:
         """Return the fast copy's logits. If `settled`, near ties are recomputed with the model."""
-        network = self.form.network
+        network = self.fast_copy.network
         if not torch.is_grad_enabled():
-            key = (id(network),) if self.form.replays else None
+            key = (id(network),) if self.fast_copy.is_replayable else None
             (logits,) = self.passes.map(partial(_logits, network), images, key=key)
-        elif len(images) > (size := self.passes.most_held(images)):
+        elif len(images) > (size := self.passes.most_awaiting_backward(images)):
             # The backward pass recomputes each piece, so only one piece is in memory at a time.
             checkpointed = partial(checkpoint, _logits, network, use_reentrant=False)
             logits = torch.cat([checkpointed(piece)[0] for piece in images.split(size)])
@@ -79,7 +79,7 @@ class Victim(nn.Module):
         """Return the original model's logits, from a single draw."""
         return self.passes.map(partial(_logits, self.model), images)[0]
 
-    def share_right(self, images: Tensor, labels: Tensor) -> Tensor:
+    def share_correct(self, images: Tensor, labels: Tensor) -> Tensor:
         """Return, for each image, the share of fresh draws in which the original model is correct.
 
         An output that is not finite counts as correct, because it is no success of the attack.
@@ -87,7 +87,7 @@ class Victim(nn.Module):
         answers = (self.exact_logits(images) for _ in range(self.draws))
         return _mean([(~is_wrong(logits, labels)).float() for logits in answers])
 
-    def slopes(
+    def loss_gradients(
         self,
         images: Tensor,
         loss: Loss,
@@ -101,16 +101,16 @@ class Victim(nn.Module):
         Otherwise this method never waits for the device.
         """
         network, rows = (
-            self.form.network,
+            self.fast_copy.network,
             (images, labels, *([] if target_classes is None else [target_classes])),
         )
-        key = (id(network), loss, target_classes is None) if self.form.replays else None
+        key = (id(network), loss, target_classes is None) if self.fast_copy.is_replayable else None
         sums: tuple[Tensor, ...] = ()
         for _ in range(self.draws):
             outputs = self.passes.map(partial(_forward_and_backward, network, loss), *rows, key=key)
             sums = tuple(map(torch.add, sums, outputs)) if sums else outputs
         logits, losses, gradient = sums if self.draws == 1 else (part / self.draws for part in sums)
-        if settled and self.form.doubt:
+        if settled and self.fast_copy.tie_margin:
             losses = loss(logits := self._settle_ties(images, logits), labels, target_classes)
         return logits, losses, gradient
 
@@ -125,15 +125,15 @@ class Victim(nn.Module):
         images that were nearly fooled or did not move at all.
         """
         adversarial = search(self, slice(None))
-        if not self.form.doubt:
+        if not self.fast_copy.tie_margin:
             return adversarial
         logits = self.exact_logits(adversarial)
         if not len(rows := rows_where(~is_wrong(logits, labels))):
             return adversarial
         needs_repeat = self.misleads(adversarial[rows], labels[rows], logits[rows])
-        if self.form.rounds:
+        if self.fast_copy.uses_bfloat16:
             margins = margins_of(logits[rows], labels[rows])
-            needs_repeat |= margins <= self.form.doubt / 2
+            needs_repeat |= margins <= self.fast_copy.tie_margin / 2
             if at_boundary:
                 clean_margins = margins_of(self.logits(images[rows], settled=False), labels[rows])
                 is_unchanged = (adversarial[rows] == images[rows]).flatten(1).all(1)
@@ -150,24 +150,24 @@ class Victim(nn.Module):
         image. A copy in bfloat16 is also unreliable if its gradient points another way. `logits`
         are the original model's, and must classify the images correctly.
         """
-        if self.form.rounds:
+        if self.fast_copy.uses_bfloat16:
             rivals = rivals_of(logits, labels, 1)[:, 0]
             (copy_logits, _, gradient), (_, _, exact_gradient) = (
-                victim.slopes(images, lead, labels, rivals) for victim in (self, self.plain)
+                victim.loss_gradients(images, lead, labels, rivals) for victim in (self, self.plain)
             )
             cosines = (direction(gradient) * direction(exact_gradient)).flatten(1).sum(1)
             is_aligned: Tensor | bool = cosines >= LEAST_COSINE
         else:
             copy_logits, is_aligned = self.logits(images, settled=False), True
-        is_close = (copy_logits - logits).abs().amax(1) <= 3 * self.form.doubt
+        is_close = (copy_logits - logits).abs().amax(1) <= 3 * self.fast_copy.tie_margin
         return ~(is_close & is_aligned) | is_wrong(copy_logits, labels)
 
     def _settle_ties(self, images: Tensor, logits: Tensor) -> Tensor:
         """Give near ties the original model's logits, while keeping the fast copy's gradient."""
-        if not self.form.doubt:
+        if not self.fast_copy.tie_margin:
             return logits
         first, second = logits.detach().topk(2).values.T
-        if not len(rows := rows_where(first - second <= self.form.doubt)):
+        if not len(rows := rows_where(first - second <= self.fast_copy.tie_margin)):
             return logits
         exact = self.exact_logits(images[rows].detach())
         return logits.index_copy(0, rows, exact + (logits[rows] - logits[rows].detach()))
@@ -183,7 +183,7 @@ def rows_where(condition: Tensor) -> Tensor:
     return condition.nonzero()[:, 0]
 
 
-def is_time_to_look(steps: int, images: Tensor) -> bool:
+def should_drop_fooled(steps: int, images: Tensor) -> bool:
     """Return whether a search should drop its fooled images after this many `steps`.
 
     On a CPU the check costs nothing, so it is made after every step.

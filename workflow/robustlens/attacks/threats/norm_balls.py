@@ -12,7 +12,7 @@ from robustlens.attacks.base import Attack, IterativeAttack, Search
 from robustlens.attacks.search.geometry import direction, shrink_to
 from robustlens.attacks.search.losses import rivals_of
 from robustlens.attacks.search.randomness import BatchGenerators, Randomness, uniform
-from robustlens.attacks.search.runs import all_rows, in_turn, sharing_passes
+from robustlens.attacks.search.runs import all_rows, run_in_turn, sharing_passes
 from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.norms import NORMS
 from robustlens.errors import RobustlensError
@@ -57,49 +57,55 @@ class _OnPixels(Attack):
 
     @property
     @abstractmethod
-    def walk(self) -> "Walk":
+    def iterative_attack(self) -> "PixelAttack":
         """The iterative attack that each run performs."""
 
     def perturb(
         self, model: nn.Module, images: Tensor, labels: Tensor, generator: Generator
     ) -> Tensor:
-        return self.walk.climbed(model, labels, self.walk.search(images, generator))
+        return self.iterative_attack.ascend_cross_entropy(
+            model, labels, self.iterative_attack.search(images, generator)
+        )
 
     def run(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
-        walk, targets = self.walk, list[Tensor | None]([None])
+        iterative_attack, targets = self.iterative_attack, list[Tensor | None]([None])
         count = self.usual_targets if self.targets is None else self.targets
         if count and self.needs_labels:
             targets = [*rivals_of(victim.logits(images), labels, count).T]
 
         def setup(classes: Tensor | None, rows: Tensor) -> dict[str, Tensor]:
-            start = walk.search(images[rows], generators.of(rows)).start
-            return {"start": start} | ({} if classes is None else {"aims": classes[rows]})
+            start = iterative_attack.search(images[rows], generators.of(rows)).start
+            return {"start": start} | ({} if classes is None else {"target_classes": classes[rows]})
 
         def search(
             victim: Victim, images: Tensor, labels: Tensor, start: Tensor, **targeting: Tensor
         ) -> Tensor:
-            watched = self._watched(victim, images, labels, **targeting)
-            adversarial = walk.climbed(
-                watched, labels, replace(walk.search_from(start, images), start=start)
+            tracker = self._tracker_for(victim, images, labels, **targeting)
+            adversarial = iterative_attack.ascend_cross_entropy(
+                tracker, labels, replace(iterative_attack.search_from(start, images), start=start)
             )
-            return self._finished(watched, adversarial, images)
+            return self._finished(tracker, adversarial, images)
 
         setups = [partial(setup, classes) for classes in targets] * (self.restarts or 1)
         runs = sharing_passes(victim, images, labels, search, setups)
-        return in_turn(victim, images, labels, runs) if setups[1:] else next(runs)(all_rows(images))
+        return (
+            run_in_turn(victim, images, labels, runs)
+            if setups[1:]
+            else next(runs)(all_rows(images))
+        )
 
 
 @dataclass(frozen=True)
-class Walk(_OnPixels, IterativeAttack):
-    """A `Walk` is an iterative attack whose latent is the image itself.
+class PixelAttack(_OnPixels, IterativeAttack):
+    """A `PixelAttack` is an iterative attack whose latent is the image itself.
 
     Its only random draw is the starting point.
     """
 
     @property
-    def walk(self) -> "Walk":
+    def iterative_attack(self) -> "PixelAttack":
         return self
 
     @abstractmethod
@@ -123,7 +129,7 @@ class LinfBounded(_OnPixels):
 
 
 @dataclass(frozen=True)
-class Linf(LinfBounded, Walk):
+class Linf(LinfBounded, PixelAttack):
     """Runs l-inf PGD from a uniformly random start.
 
     The default step is eps / 4, or longer if there are too few steps to reach the budget that way.
@@ -150,7 +156,7 @@ class Linf(LinfBounded, Walk):
 
 
 @dataclass(frozen=True)
-class L2(Walk):
+class L2(PixelAttack):
     """Runs l2 PGD from a random start, so the Euclidean norm of the change is at most eps.
 
     The default step is eps / 10, or longer if the steps would add up to less than 2 eps.
@@ -183,7 +189,7 @@ class L2(Walk):
 
 
 @dataclass(frozen=True)
-class L1(Walk):
+class L1(PixelAttack):
     """Runs l1 PGD from a random start, so the absolute changes add up to at most eps.
 
     The default step has an l1 length of eps too.
@@ -220,7 +226,7 @@ class Fgsm(LinfBounded):
     """Takes one sign step of size eps from the clean image (Goodfellow et al. 2015)."""
 
     @property
-    def walk(self) -> Walk:
+    def iterative_attack(self) -> PixelAttack:
         return _FromCleanImage(self.eps, steps=1, step_size=self.eps)
 
 
@@ -241,7 +247,7 @@ class Bim(LinfBounded):
     step_size: float | None
 
     @property
-    def walk(self) -> Walk:
+    def iterative_attack(self) -> PixelAttack:
         levels = 255 * self.eps
         steps = max(int(min(levels + 4, 1.25 * levels)), 1) if self.steps is None else self.steps
         size = max(1 / 255, self.eps / max(steps, 1)) if self.step_size is None else self.step_size

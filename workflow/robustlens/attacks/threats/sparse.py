@@ -16,7 +16,7 @@ from robustlens.attacks import MOST_TARGETS
 from robustlens.attacks.base import Search
 from robustlens.attacks.search.geometry import direction
 from robustlens.attacks.search.randomness import Randomness, uniform
-from robustlens.attacks.threats.norm_balls import Walk
+from robustlens.attacks.threats.norm_balls import PixelAttack
 from robustlens.errors import RobustlensError
 from robustlens.runtime.reading.checks import RANGE_TOLERANCE
 
@@ -30,7 +30,7 @@ def changed_pixels(attacked: Tensor, images: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Sparse(Walk):
+class Sparse(PixelAttack):
     """Holds what the l0 and patch attacks share. They differ in which pixels may change."""
 
     budget_norm = None

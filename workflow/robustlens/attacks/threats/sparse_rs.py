@@ -68,7 +68,7 @@ class SparseRs(Attack):
             return self._search(run_victim, images[rows], labels[rows], row_generators)
 
         adversarial = victim.confirmed(search_rows, images, labels)
-        return self._finished(self._watched(victim, images, labels), adversarial, images)
+        return self._finished(self._tracker_for(victim, images, labels), adversarial, images)
 
     def _search(
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators

@@ -17,7 +17,7 @@ from robustlens.attacks.base import Attack
 from robustlens.attacks.search.losses import margins_of
 from robustlens.attacks.search.randomness import BatchGenerators, uniform
 from robustlens.attacks.search.runs import all_rows
-from robustlens.attacks.search.victim import Victim, is_time_to_look, rows_where
+from robustlens.attacks.search.victim import Victim, rows_where, should_drop_fooled
 from robustlens.errors import RobustlensError
 
 
@@ -41,8 +41,8 @@ class Spatial(Attack):
     def __post_init__(self) -> None:
         if self.degrees > 180 or not (self.angles and self.shifts and self.samples):
             raise RobustlensError(
-                "The spatial attack takes up to 180 degrees, and at least one of angles, shifts "
-                "and samples each."
+                "The spatial attack takes up to 180 degrees, and angles, shifts and samples must "
+                "each be at least 1."
             )
 
     @torch.no_grad()
@@ -68,12 +68,12 @@ class Spatial(Attack):
             images,
             labels,
         )
-        return self._finished(self._watched(victim, images, labels), adversarial, images)
+        return self._finished(self._tracker_for(victim, images, labels), adversarial, images)
 
     @torch.no_grad()
     def _worst_on_grid(self, victim: Victim, images: Tensor, labels: Tensor) -> Tensor:
         worst, least_margins = images.clone(), images.new_full((len(images),), torch.inf)
-        rows, fooled_below = all_rows(images), -victim.form.doubt
+        rows, fooled_below = all_rows(images), -victim.fast_copy.tie_margin
         for number, (degrees, right, down) in enumerate(self._grid(), 1):
             ones = images.new_ones(len(rows))
             moved = shifted(rotated(images[rows], degrees * ones), right * ones, down * ones)
@@ -84,7 +84,7 @@ class Spatial(Attack):
                 is_worse &= least_margins[rows] >= fooled_below
             worst[rows] = torch.where(is_worse.view(-1, 1, 1, 1), moved, worst[rows])
             least_margins[rows] = torch.where(is_worse, margins, least_margins[rows])
-            if victim.until_fooled and is_time_to_look(number, images):
+            if victim.until_fooled and should_drop_fooled(number, images):
                 rows = rows_where(least_margins >= fooled_below)
             if not len(rows):
                 break

@@ -9,13 +9,15 @@ from numpy.typing import NDArray
 
 from robustlens.errors import RobustlensError, nearest_name
 
-Named = Sequence[Sequence[str]]  # for each output, its WordNet id if it has one, and its label
+OutputNames = Sequence[
+    Sequence[str]
+]  # for each output, its WordNet id if it has one, and its label
 REMEDY = "Rename the folder, or give each class's output under `classes`."
 WORDNET_ID = r"n\d{8}"
 
 
 def as_outputs(
-    classes: Sequence[str], named: Named
+    classes: Sequence[str], named: OutputNames
 ) -> tuple[NDArray[np.int64], tuple[str, ...], str]:
     """Match a dataset's `classes` by name to a model's outputs, whose names are in `named`.
 
@@ -44,7 +46,7 @@ def labels_among(extra: Sequence[str], classes: Sequence[str]) -> NDArray[np.int
     )
 
 
-def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], str]:
+def _outputs_for(folders: Sequence[str], named: OutputNames) -> tuple[dict[str, int], str]:
     """Return the output index of every folder, or else an empty dict and the reason.
 
     A folder is matched first by WordNet id or whole label, then by a label's first name, and last
@@ -65,13 +67,13 @@ def _outputs_for(folders: Sequence[str], named: Named) -> tuple[dict[str, int], 
             return {}, f"The class '{folder}' may be the model's output {listed}."
         if not matches:
             nearest = nearest_name(folder, levels[2])
-            hint = f" Its nearest is '{nearest}'." if nearest else ""
+            hint = f" The nearest name is '{nearest}'." if nearest else ""
             return {}, f"The model has no class '{folder}'.{hint}"
         (outputs[folder],) = matches
     return outputs, ""
 
 
-def _first_names(named: Named) -> tuple[str, ...]:
+def _first_names(named: OutputNames) -> tuple[str, ...]:
     """Return the first of the comma-separated synonyms in each output's label."""
     return tuple(names[-1].partition(",")[0] for names in named)
 

@@ -19,14 +19,14 @@ from robustlens.datasets.own import arrays, folders
 from robustlens.datasets.own.pictures import (
     Size,
     central_square,
-    check_room,
+    check_memory,
     decode,
     has_16_bits,
     resized,
     scaled,
     white_of_16_bits,
 )
-from robustlens.datasets.pixels import Array, LazyPixels, Rows, as_floats, chunks, some_of
+from robustlens.datasets.pixels import Array, LazyPixels, Rows, as_floats, chunks, select_rows
 from robustlens.errors import RobustlensError
 from robustlens.identity.remembering import remembered
 from robustlens.runtime.sampling import choose_images
@@ -37,7 +37,7 @@ from robustlens.specs.encoding import DIGEST_LENGTH
 # output index of just those classes that the images have.
 Classes = Sequence[str] | Mapping[str, int] | None
 Pictures = LazyPixels | list[Path]
-MOST_DECODERS = 8  # threads
+MAX_DECODER_THREADS = 8  # threads
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,15 @@ class Collection:
     The keys of `parts` are "test" and, if there are training images, "train". With `complete`, a
     model must have exactly these classes.
 
-    `doubt` is empty unless the order of the classes is ambiguous. It then says why a model that was
-    trained elsewhere may order them differently.
+    `order_ambiguity` is empty unless the order of the classes is ambiguous. It then says why a
+    model that was trained elsewhere may order them differently.
     """
 
     path: Path
     parts: Mapping[str, tuple[Pictures, NDArray[np.int64]]]
     classes: tuple[str, ...]
     complete: bool
-    doubt: str = ""
+    order_ambiguity: str = ""
 
     def count(self, part: str) -> int:
         """Return the number of images in a part, which is 0 if the part is missing."""
@@ -74,7 +74,7 @@ class Collection:
         pictures, labels = self.parts[part]
         ids = choose_images(len(labels), count or len(labels), first)
         if isinstance(pictures, LazyPixels):
-            return resized(some_of(pictures, ids), size), labels[ids]
+            return resized(select_rows(pictures, ids), size), labels[ids]
         files = tuple(pictures[row].absolute() for row in ids)
         shape = self._pixels(files[0], size).shape
         read = partial(self._decoded, files, size, shape)
@@ -103,9 +103,9 @@ class Collection:
                 )
             return image
 
-        check_room(len(rows), int(np.prod(shape)))
+        check_memory(len(rows), int(np.prod(shape)))
         # Pillow lets other threads run while it decodes and resizes.
-        with ThreadPoolExecutor(min(os.cpu_count() or 1, MOST_DECODERS)) as decoders:
+        with ThreadPoolExecutor(min(os.cpu_count() or 1, MAX_DECODER_THREADS)) as decoders:
             images = list(decoders.map(decoded, rows))
         are_alike = len({image.dtype for image in images}) == 1
         return np.stack(images if are_alike else list(map(as_floats, images)))
@@ -237,7 +237,8 @@ def _ambiguity_from_numbers(names: list[str], path: Path) -> str:
         return ""
     return (
         f"The classes of {path} may be in the order of their numbers ({', '.join(by_number[:3])}, "
-        f"...) or, as torchvision has them, of their text ({', '.join(names[:3])}, ...). List them "
+        f"...) or in alphabetical order, as in torchvision ({', '.join(names[:3])}, ...). List "
+        "them "
         "under `classes`, in the order of the model's outputs."
     )
 

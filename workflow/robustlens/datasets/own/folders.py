@@ -22,8 +22,19 @@ from robustlens.errors import RobustlensError
 SPLITS = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
-LITTER = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "icon\r")
-UNREAD_IMAGES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".svg", ".dcm", ".dng", ".cr2", ".nef")
+SYSTEM_FILES = ("thumbs.db", "desktop.ini", "__macosx", "__pycache__", "@eadir", "icon\r")
+UNSUPPORTED_SUFFIXES = (
+    ".heic",
+    ".heif",
+    ".avif",
+    ".jp2",
+    ".jxl",
+    ".svg",
+    ".dcm",
+    ".dng",
+    ".cr2",
+    ".nef",
+)
 
 
 def read(
@@ -52,7 +63,9 @@ def read(
         )
     if strays:
         listed = ", ".join(map(str, sorted(strays)[:5])) + (", ..." if len(strays) > 5 else "")
-        warnings.warn(f"Left out {len(strays)}, being no class's images: {listed}", stacklevel=2)
+        warnings.warn(
+            f"Left out {len(strays)} that are not images of a class: {listed}", stacklevel=2
+        )
     return {
         part: (
             [file for files in classes.values() for file in files],
@@ -94,7 +107,7 @@ def _splits(
     if len(shared) > 1 and not set(map(_composed, inner)) <= set(known_classes):
         raise RobustlensError(
             f"The classes of {root} may be {', '.join(list(inner)[:3])}, or the folders within "
-            f"them ({', '.join(sorted(shared)[:3])}). List the former under `classes`, or name "
+            f"them ({', '.join(sorted(shared)[:3])}). List the outer ones under `classes`, or name "
             "them train and test, or give one of them as the path."
         )
     return {"": partial(_classes, root, strays)}
@@ -168,7 +181,7 @@ def _images(folder: Path, strays: list[Path]) -> list[Path]:
     for entry in _visible(folder):
         if entry.is_dir():
             files += _images(entry, strays)
-        elif entry.suffix.lower() in UNREAD_IMAGES:
+        elif entry.suffix.lower() in UNSUPPORTED_SUFFIXES:
             raise RobustlensError(f"Cannot read {entry}. Convert it to PNG or JPEG.")
         else:
             (files if entry.suffix.lower() in SUFFIXES else strays).append(entry)
@@ -177,7 +190,7 @@ def _images(folder: Path, strays: list[Path]) -> list[Path]:
 
 def _visible(folder: Path) -> list[Path]:
     """Return a folder's entries sorted by name, without hidden files and system files."""
-    entries = (entry for entry in folder.iterdir() if entry.name.lower() not in LITTER)
+    entries = (entry for entry in folder.iterdir() if entry.name.lower() not in SYSTEM_FILES)
     visible = (entry for entry in entries if not entry.name.startswith("."))
     return sorted(visible, key=lambda entry: _composed(entry.name))
 

@@ -114,7 +114,7 @@ def resized(pixels: Pixels, size: Size | None) -> Pixels:
 
 def _central_squares(pixels: Pixels, size: Size, rows: Rows) -> Array:
     images, shape = pixels[rows], (*shape_of(size), 3)
-    check_room(len(images), math.prod(shape) * images.itemsize)
+    check_memory(len(images), math.prod(shape) * images.itemsize)
     squares = np.empty((len(images), *shape), images.dtype)
     for image, square in zip(images, squares, strict=True):
         if images.dtype == np.uint8:
@@ -125,6 +125,6 @@ def _central_squares(pixels: Pixels, size: Size, rows: Rows) -> Array:
     return squares
 
 
-def check_room(images: int, bytes_each: int) -> None:
+def check_memory(images: int, bytes_each: int) -> None:
     """Raise an error if this many images would not fit in memory."""
     require_memory(images * bytes_each, f"{images:,} images", "Use fewer, or a smaller size.")

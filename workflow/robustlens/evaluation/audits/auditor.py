@@ -19,9 +19,9 @@ from robustlens.attacks import make
 from robustlens.attacks.autoattack.apgd import apgd, random_start
 from robustlens.attacks.base import Attack
 from robustlens.attacks.distance.least_distance import least_distances
-from robustlens.attacks.search.losses import margins_of, unfooled_lead
+from robustlens.attacks.search.losses import margins_of, saturating_lead
 from robustlens.attacks.search.randomness import BatchGenerators
-from robustlens.attacks.search.runs import in_turn
+from robustlens.attacks.search.runs import run_in_turn
 from robustlens.attacks.search.victim import Victim
 from robustlens.attacks.threats.norms import NORMS
 from robustlens.datasets.batching import ImageSource
@@ -94,7 +94,7 @@ class _Batch:
             model, fast_copies.of(model), VERDICT_DRAWS if diagnosis.is_random else 1
         )
         self._worst_images = task.images.clone()  # a randomised model classifies these again
-        clean = _array(self._judge.share_right(task.images, task.labels))
+        clean = _array(self._judge.share_correct(task.images, task.labels))
         self.record = AuditRecord(
             *(audit.norm, audit.eps, audit.effort, task.classes, diagnosis),
             labels=task.labels.cpu().numpy(),
@@ -128,7 +128,7 @@ class _Batch:
             return
         if diagnosis.has_gradient:
             # PGD and a single step are what a careless evaluation would report.
-            plain = Victim(direct.model, direct.form, until_fooled=not diagnosis.is_random)
+            plain = Victim(direct.model, direct.fast_copy, until_fooled=not diagnosis.is_random)
             pgd, twice = (partial(threat.pgd(self._images, times).run, plain) for times in (1, 2))
             one_step = partial(threat.one_step, plain.plain)
             yield partial(self._attack, "pgd", pgd, on_all=True)
@@ -142,7 +142,7 @@ class _Batch:
         yield from (
             unmasked_steps + direct_steps if diagnosis.is_masked else direct_steps + unmasked_steps
         )
-        preferred = self._victims.likeliest()
+        preferred = self._victims.preferred_victim()
         if preferred and not diagnosis.is_random:
             yield partial(self._attack, "more-steps", partial(threat.longer(effort).run, preferred))
             yield from [self._least_distance] * isinstance(threat, Ball)
@@ -194,7 +194,7 @@ class _Batch:
         """Run APGD on a loss that concentrates on a randomised model's still correct draws."""
         ball, steps = (NORMS[self._audit.norm], self._audit.eps), 2 * self._effort.steps
         start = random_start(images, *ball, generators)
-        return apgd(victim, images, labels, start, *ball, steps, unfooled_lead)
+        return apgd(victim, images, labels, start, *ball, steps, saturating_lead)
 
     def _random_points(
         self, threat: SearchedThreat, images: Tensor, labels: Tensor, generators: BatchGenerators
@@ -202,7 +202,7 @@ class _Batch:
         def draw(rows: Tensor) -> Tensor:
             return threat.random_point(images[rows], generators.of(rows))
 
-        return in_turn(self._judge, images, labels, [draw] * self._effort.random_points)
+        return run_in_turn(self._judge, images, labels, [draw] * self._effort.random_points)
 
     def _attack(
         self, name: str, search: Search, generators: BatchGenerators, on_all: bool = False
@@ -217,7 +217,7 @@ class _Batch:
             return
         images, labels = self._images[rows], self._labels[rows]
         adversarial = search(images, labels, generators.of(self._on_device(rows)))
-        shares = _array(self._judge.share_right(adversarial, labels))
+        shares = _array(self._judge.share_correct(adversarial, labels))
         column[rows] = np.fmin(column[rows], shares)
         is_worse = shares < record.worst[rows]
         record.worst[rows[is_worse]] = shares[is_worse]
@@ -239,7 +239,7 @@ class _Batch:
             adversarial = search(
                 self._images[rows], self._labels[rows], generators.of(self._on_device(rows))
             )
-            column[rows] = _array(self._judge.share_right(adversarial, self._labels[rows]))
+            column[rows] = _array(self._judge.share_correct(adversarial, self._labels[rows]))
 
     def _least_distance(self, generators: BatchGenerators) -> None:
         """Search for each image's least fooling distance. A distance within eps is a success."""
@@ -248,7 +248,9 @@ class _Batch:
             shares for name, shares in record.attacks.items() if name.startswith(UNMASKED)
         )
         unmasking_helped = any((shares == 0).any() for shares in unmasked_shares)
-        victim = victims.unmasked[-1] if unmasking_helped else victims.likeliest(may_round=False)
+        victim = (
+            victims.unmasked[-1] if unmasking_helped else victims.preferred_victim(may_round=False)
+        )
         assert victim is not None
         batch = self._images, self._labels, NORMS[self._audit.norm]
         distances = least_distances(victim, *batch, effort.steps, effort.curve_targets, generators)
@@ -261,7 +263,7 @@ class _Batch:
 
         The minimum of several noisy accuracies is biased low, so it is not reported itself.
         """
-        self.record.worst[:] = _array(self._judge.share_right(self._worst_images, self._labels))
+        self.record.worst[:] = _array(self._judge.share_correct(self._worst_images, self._labels))
 
     def _on_device(self, rows: NDArray[np.intp]) -> Tensor:
         return torch.from_numpy(rows).to(self._images.device)

@@ -15,7 +15,7 @@ from robustlens.runtime.reading.classifier import count_classes
 from robustlens.runtime.reading.inputs import check_takes
 
 
-def corrupted_answers(
+def correct_under_corruptions(
     model: nn.Module, images: CorruptedImages, advance: Callable[[int], object]
 ) -> NDArray[np.bool_]:
     """Return whether each image is classified correctly, as (corruptions, severities, N).

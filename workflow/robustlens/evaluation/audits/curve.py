@@ -14,7 +14,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation.pools import pools_for
 from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.models.fast_copies.streamlining import is_plain
-from robustlens.runtime.reading.checks import check_answers_alone, check_not_random
+from robustlens.runtime.reading.checks import check_batch_independence, check_not_random
 
 TARGETS = 2  # target classes that are searched for each image
 
@@ -32,7 +32,7 @@ def distance_batches(
             images, labels = task.images, task.labels
             if not is_plain(model):
                 check_not_random(model, images)
-                check_answers_alone(model, images)
+                check_batch_independence(model, images)
                 check_has_gradient(model, images)
                 logits = Victim(model, fast_copies.of(model)).exact_logits(images)
                 for rows in pool.batches:

@@ -78,7 +78,7 @@ class Ball(SearchedThreat):
         self, victim: Victim, images: Tensor, labels: Tensor, generators: BatchGenerators
     ) -> Tensor:
         norm = NORMS[self.norm]
-        step = norm.ascent(victim.slopes(images, cross_entropy, labels)[2], images)
+        step = norm.ascent(victim.loss_gradients(images, cross_entropy, labels)[2], images)
         return norm.project(images + self.eps * step, images, self.eps)
 
     def white_box(self, effort: Effort, is_random: bool) -> dict[str, Attack]:
@@ -156,6 +156,8 @@ def further_attack(attack: Any, norm: str, eps: float, **settings: Any) -> Attac
     if isinstance(attack, Attack):
         return attack
     if not (isinstance(attack, str) or callable(attack)):
-        raise RobustlensError(f"{attack!r} is no attack. Give a function (model, images, labels).")
+        raise RobustlensError(
+            f"{attack!r} is not an attack. Give a function (model, images, labels)."
+        )
     kind, threat = ATTACKS.find(attack), {"norm": norm, "eps": eps}
     return make(attack, **{key: threat[key] for key in threat if kind.takes(key)} | settings)

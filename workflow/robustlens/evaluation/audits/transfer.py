@@ -48,26 +48,28 @@ def transfer_batches(
                     seed_global_state(generator, task.images.device)
                 if row not in diagnoses:
                     diagnoses[row] = diagnose(source.model, task, norm, eps)
-                victims = Victims(source, task.images, diagnoses[row], DRAWS, hasty=False)
-                if not (victim := victims.likeliest()):
+                victims = Victims(source, task.images, diagnoses[row], DRAWS, until_fooled=False)
+                if not (victim := victims.preferred_victim()):
                     continue
-                found = attack.run(victim, task.images, task.labels, generators)
+                adversarial = attack.run(victim, task.images, task.labels, generators)
             for column, target in enumerate(target_copies):
-                shares[row, column] = _share_right(target, pool, found, generators.generators[0])
+                shares[row, column] = _share_right(
+                    target, pool, adversarial, generators.generators[0]
+                )
         yield shares
 
 
 def _share_right(
-    fast_copies: FastCopies, pool: Pool, found: Tensor, generator: Generator
+    fast_copies: FastCopies, pool: Pool, adversarial: Tensor, generator: Generator
 ) -> Shares:
     model = fast_copies.model
     with fast_copies.classifying(pool.images, pool.labels) as task:
-        if task.images.shape != found.shape:
+        if task.images.shape != adversarial.shape:
             return np.full(len(pool.labels), np.nan)
         seed_global_state(generator, task.images.device)
         judge = Victim(model, fast_copies.of(model), DRAWS if is_random(model, task.images) else 1)
         shares = (
-            judge.share_right(images.to(task.images), task.labels)
-            for images in (task.images, found)
+            judge.share_correct(images.to(task.images), task.labels)
+            for images in (task.images, adversarial)
         )
         return torch.minimum(*shares).double().cpu().numpy()

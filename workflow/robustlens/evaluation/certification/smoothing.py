@@ -15,7 +15,7 @@ from torch import Generator, Tensor, nn
 
 from robustlens.attacks.masking.detection import has_gradient
 from robustlens.attacks.search.geometry import direction, shrink_to
-from robustlens.attacks.search.losses import unfooled_lead
+from robustlens.attacks.search.losses import saturating_lead
 from robustlens.attacks.search.victim import Victim
 from robustlens.datasets.batching import ImageSource
 from robustlens.errors import RobustlensError
@@ -24,7 +24,7 @@ from robustlens.evaluation.certification.certificates import Votes
 from robustlens.evaluation.pools import BATCH_PIXELS, Pool, pools_for
 from robustlens.models.fast_copies.choosing import FastCopies
 from robustlens.runtime.modes import seed_global_state
-from robustlens.runtime.reading.checks import check_answers_alone, is_random
+from robustlens.runtime.reading.checks import check_batch_independence, is_random
 from robustlens.runtime.reading.classifier import Task
 from robustlens.specs.encoding import short_hash
 from robustlens.storage import create_hdf5, open_hdf5
@@ -33,7 +33,7 @@ GUESSING_SAMPLES = 100  # Cohen et al.'s n0
 DRAWN_PIXELS = 4 * BATCH_PIXELS  # pixels of noise drawn at a time, whatever the size of a pass
 # The original model recasts a vote in float32 if its top two logits are closer than this many
 # times the largest error that the fast copy has shown.
-SAFETY = 8
+ERROR_SAFETY_FACTOR = 8
 ATTACK_STEPS, ATTACK_SAMPLES = 10, 16  # steps for each radius, and noisy copies for each gradient
 JUDGING_SAMPLES = 200  # noisy copies that decide whether an attack has succeeded
 
@@ -78,7 +78,7 @@ class Certifier:
         """Return the votes for one pool, whose first image has the position `start`."""
         model, images, labels = fast_copies.model, task.images, pool.labels.numpy()
         seed_global_state(Generator().manual_seed(self.seed), images.device)
-        check_answers_alone(model, images)
+        check_batch_independence(model, images)
         plain = Victim(model, fast_copies.of(model))
         is_fast = not is_random(model, images)
         fast = Victim(model, fast_copies.fastest(images, may_round=True)) if is_fast else plain
@@ -129,9 +129,12 @@ class _Smoothed:
         copies = self._noisy_copies(image, GUESSING_SAMPLES)
         logits = victim.exact_logits(copies)
         self.guess, self._classes = int(logits.argmax(1).bincount().argmax()), logits.shape[1]
-        if victim.form.doubt:
+        if victim.fast_copy.tie_margin:
             error = float((victim.logits(copies, settled=False) - logits).abs().max())
-            with_wider_margin = replace(victim.form, doubt=max(victim.form.doubt, SAFETY * error))
+            with_wider_margin = replace(
+                victim.fast_copy,
+                tie_margin=max(victim.fast_copy.tie_margin, ERROR_SAFETY_FACTOR * error),
+            )
             victim = (
                 Victim(victim.model, with_wider_margin) if math.isfinite(error) else victim.plain
             )
@@ -163,7 +166,9 @@ class _Smoothed:
         for radius in self._smoothing.attacked_radii:
             for _ in range(ATTACK_STEPS if radius else 0):
                 copies = self._noisy_copies(point, ATTACK_SAMPLES)
-                gradient = self._victim.slopes(copies, unfooled_lead, labels)[2].mean(0, True)
+                gradient = self._victim.loss_gradients(copies, saturating_lead, labels)[2].mean(
+                    0, True
+                )
                 moved = point + 2 * radius / ATTACK_STEPS * direction(gradient)
                 point = (image + shrink_to(moved - image, radius)).clamp(0, 1)
             if self._is_outvoted(label, point):

@@ -43,9 +43,9 @@ def table2(study: Study) -> Rows:
 def table2_claims(study: Study) -> Iterator[Claim]:
     paper = as_published()
     for threat in ("none", *study.threats):
-        ours, theirs = (_of_threat(source, threat) for source in (study, paper))
+        our_cells, paper_cells = (_of_threat(source, threat) for source in (study, paper))
         network = "standard" if threat == "none" else attack_label(threat)
-        yield from _reproduced(f"table2_{threat}", f"The {network} network", ours, theirs)
+        yield from _reproduced(f"table2_{threat}", f"The {network} network", our_cells, paper_cells)
 
 
 @table(
@@ -61,9 +61,9 @@ def table3_claims(study: Study) -> Iterator[Claim]:
     paper, widths = as_published(), study.networks.all_widths
     for width in widths:
         for kind in TRAININGS:
-            ours, theirs = (_of_width(source, width, kind) for source in (study, paper))
+            our_cells, paper_cells = (_of_width(source, width, kind) for source in (study, paper))
             network = f"The {kind} network of width {width}"
-            yield from _reproduced(f"table3_{width}_{kind}", network, ours, theirs)
+            yield from _reproduced(f"table3_{width}_{kind}", network, our_cells, paper_cells)
     wide, narrow = (_of_width(study, widths[end], "robust")["adv_val"] for end in (-1, 0))
     yield claim(
         "width_helps",
@@ -160,16 +160,16 @@ def _accuracies(
 
 
 def _reproduced(
-    row: str, network: str, ours: Mapping[str, Statistic], theirs: Mapping[str, Statistic]
+    row: str, network: str, our_cells: Mapping[str, Statistic], paper_cells: Mapping[str, Statistic]
 ) -> Iterator[Claim]:
     """Yield the claims that a network's clean and attacked test accuracies match the paper's.
 
-    `ours` holds the network's cells in this study, and `theirs` its cells at the `paper`
+    `our_cells` holds the network's cells in this study, and `paper_cells` its cells at the `paper`
     scale. A claim has an obstacle if the two differ in their training or attack.
     """
     for column, inputs in INPUTS.items():
-        if (cell := ours.get(column)) and cell.published:
-            differs = _method(cell) != _method(theirs[column])
+        if (cell := our_cells.get(column)) and cell.published:
+            differs = _method(cell) != _method(paper_cells[column])
             yield claim(
                 f"{row}_{inputs}",
                 f"{network} has the published accuracy on {inputs} images.",

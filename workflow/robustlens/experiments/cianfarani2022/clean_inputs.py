@@ -278,13 +278,13 @@ def fig19_claims(study: Study) -> Iterator[Claim]:
     yield claim(
         "class_share_grows",
         "The same-class share of CKA grows with depth.",
-        "That share in the last quarter of the layers minus the first",
+        "Same-class share, the last quarter of the layers minus the first",
         growth,
         above=CLEARLY,
     )
     gaps = {title: gap(robust, standard, LATE) for title, (standard, robust) in shares.items()}
     higher = {(title := shown["imagewoof"].title): gaps.pop(title)}
-    statistic = "That share in the last quarter of the layers, robust minus standard"
+    statistic = "Same-class share in the last quarter of the layers, robust minus standard"
     yield claim(
         "class_share_lower",
         "The same-class share is lower in robust networks on CIFAR-10 and Imagenette.",

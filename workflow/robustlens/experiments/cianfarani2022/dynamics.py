@@ -51,7 +51,7 @@ def fig6_claims(study: Study) -> Iterator[Claim]:
     shown = matrices(fig6, study)
     yield claim(
         "trades_is_steadier",
-        "Late layers are unsettled by PGD training, and less by TRADES.",
+        "Late layers drift away from their final state more in PGD training than in TRADES.",
         f"{DIP} in block 3, PGD minus TRADES",
         _dip(shown["PGD"]) - _dip(shown["TRADES"]),
         above=CLEARLY,
@@ -129,7 +129,7 @@ def fig26_claims(study: Study) -> Iterator[Claim]:
     largest = shown[factors[-1], widths[-1]]
     yield claim(
         "late_layers_unsettle",
-        "In a wide robust network, late layers are unsettled more than early ones.",
+        "In a wide robust network, late layers drift from their final state more than early ones.",
         f"{DIP}, block 3 minus block 1",
         _dip(usual) - _dip(usual, "block1"),
         above=CLEARLY,
@@ -137,7 +137,7 @@ def fig26_claims(study: Study) -> Iterator[Claim]:
     )
     yield claim(
         "unsettled_after_overfitting",
-        "A wide robust network is unsettled once it overfits.",
+        "A wide robust network drifts away from its final state once it overfits.",
         f"{DIP} in block 3, after the lowest adversarial validation loss minus before it",
         measured("dip_after_overfitting", usual, usual.left[0].model, layer="block3"),
         above=CLEARLY,
@@ -192,7 +192,7 @@ def fig27_claims(study: Study) -> Iterator[Claim]:
     }
     yield claim(
         "gabor_is_mildest",
-        "Block 3 is unsettled most by JPEG training and least by Gabor training.",
+        "Block 3 drifts from its final state most in JPEG training and least in Gabor training.",
         f"{DIP} in block 3",
         order,
         above=CLEARLY,
@@ -201,7 +201,7 @@ def fig27_claims(study: Study) -> Iterator[Claim]:
     sources = {"l-inf": linf, "JPEG": jpeg, "Gabor": gabor}
     yield claim(
         "early_layers_steadier",
-        "Under every threat model, early layers are unsettled less than late ones.",
+        "Under every threat model, early layers drift from their final state less than late ones.",
         f"{DIP}, block 3 minus block 1",
         {name: _dip(source) - _dip(source, "block1") for name, source in sources.items()},
         above=CLEARLY,
@@ -292,7 +292,7 @@ def fig29_claims(study: Study) -> Iterator[Claim]:
     )
     yield claim(
         "later_freezing_is_free",
-        "After a fifth of training, freezing it later gains no more.",
+        "Freezing block 1 later than a fifth of the way through training gains no accuracy.",
         f"{statistic}, the latest minus at a fifth of training",
         gain(middle, max(runs)),
         within=MATCHES,

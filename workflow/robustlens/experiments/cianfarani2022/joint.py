@@ -90,7 +90,8 @@ def joint_threats_claims(study: Study) -> Iterator[Claim]:
         "similar_threats_transfer",
         "Similarity shows which threats go together: an attack is withstood better by the other "
         "networks of its group than by those of the other group.",
-        "Accuracy under a group's attacks, its other networks minus the other group's",
+        "Accuracy under a threat's attack: the rest of its group's networks minus the other "
+        "group's",
         {"l-inf, l2 and JPEG": lead(NORMS, WEATHER), "Snow and Gabor": lead(WEATHER, NORMS)},
         above=BETTER,
     )

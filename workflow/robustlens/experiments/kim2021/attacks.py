@@ -26,7 +26,7 @@ PAPER_RMS = 0.01  # our reading of the paper's "L2 distance of 0.01"
 EXTRAS = "autoattack", "nrf2", "rf", "rf2"  # attacks that the paper's table lacks
 RMS_LIMITS = tuple(step / 500 for step in range(21))
 # The attacks that are compared at equal distortion: each label has an attack's name and variant.
-RIVALS = {
+COMPARED_ATTACKS = {
     "CW": ("cw", None),
     "NRF": ("nrf", None),
     "NRF, random mask": ("nrf", "random-mask"),
@@ -121,7 +121,7 @@ def ib_attacks_claims(study: Study) -> Iterator[Claim]:
 def ib_nrf(study: Study) -> Grid:
     settings, subject = study.settings.bottleneck, main_subject(study)
     by_weight, by_limit = [], []
-    for label, (name, variant) in RIVALS.items():
+    for label, (name, variant) in COMPARED_ATTACKS.items():
         sweep = tuple(
             subject.evaluation(name, settings.attack_images, c=c, variant=variant)
             for c in settings.attacks.c_sweep
@@ -178,7 +178,7 @@ def ib_nrf_converged(study: Study) -> Grid:
     runs += [(label, converged.steps // 2) for label in ("CW", "NRF")]
     series = []
     for label, steps in runs:
-        name, variant = RIVALS[label]
+        name, variant = COMPARED_ATTACKS[label]
         search = {"variant": variant, "steps": steps, "step_size": converged.step_size}
         sweep = tuple(subject.evaluation(name, images, c=c, **search) for c in converged.c_sweep)
         shown = label if steps == converged.steps else f"{label}, half the steps"

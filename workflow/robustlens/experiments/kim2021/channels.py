@@ -21,7 +21,7 @@ from robustlens.experiments.entries import Cells, Grid, Rows, figure, table
 from robustlens.experiments.kim2021.subjects import Subject, subjects
 from robustlens.experiments.labels import attack_label
 from robustlens.experiments.layouts import Bar, Bars, Claim, Curves, Quantity, Series, Statistic
-from robustlens.experiments.panels import LEAK
+from robustlens.experiments.panels import LEAK_NOTE
 from robustlens.experiments.study import CIFAR10, Study
 from robustlens.models import display_name
 from robustlens.specs import Distillation
@@ -36,7 +36,7 @@ TRANSFERRED = ("true_label", "clean_image", "classmate", "training_vote", "other
 @table(
     "Accuracy from all, robust and non-robust channels, beside the controls",
     "Accuracy in percent with intervals. Each mask is fitted to a label, and the last four "
-    "measures show how much that alone gives.",
+    "measures show how much accuracy that label alone gives.",
 )
 def ib_features(study: Study) -> Rows:
     columns = {
@@ -50,7 +50,7 @@ def ib_features(study: Study) -> Rows:
         "random_mask": ("Random", "robust_accuracy", "random"),
         "largest_weights": ("Weights", "robust_accuracy", "largest_weights"),
     }
-    note = f"{LEAK} Wrong label: how often a mask fitted to a wrong class yields that class."
+    note = f"{LEAK_NOTE} Wrong label: how often a mask fitted to a wrong class yields that class."
     return _by_attack(study, (None, "fgsm", "pgd", "cw"), columns, note)
 
 
@@ -68,7 +68,7 @@ def ib_features_claims(study: Study) -> Iterator[Claim]:
     )
     controls = {
         "wrong_label": ("a mask fitted to a wrong label yields that label", "follows_target"),
-        "largest_weights": ("the label's largest weights do, with no fit", "robust_accuracy"),
+        "largest_weights": ("the channels with the label's largest weights do", "robust_accuracy"),
         "random": ("a random mask of their size does", "robust_accuracy"),
     }
     for mask, (control, name) in controls.items():
@@ -166,7 +166,7 @@ def ib_controls(study: Study) -> Grid:
         for _, same_data in groupby(subjects(study), lambda subject: subject.dataset)
         for kind, subject in product((panel, overlap), same_data)
     }
-    return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK)
+    return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK_NOTE)
 
 
 @about(ib_controls)
@@ -189,7 +189,7 @@ def ib_controls_claims(study: Study) -> Iterator[Claim]:
     "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
 )
 def ib_fig2(study: Study) -> Grid:
-    return Grid([_beta_sweep(study, subject) for subject in subjects(study, "standard")], LEAK)
+    return Grid([_beta_sweep(study, subject) for subject in subjects(study, "standard")], LEAK_NOTE)
 
 
 @about(ib_fig2)
@@ -218,7 +218,7 @@ def ib_fig2_claims(study: Study) -> Iterator[Claim]:
     "Accuracy from either kind of channel, and their counts, as the information loss gains weight.",
 )
 def ib_beta(study: Study) -> Grid:
-    return Grid([_beta_sweep(study, subject) for subject in subjects(study)], LEAK)
+    return Grid([_beta_sweep(study, subject) for subject in subjects(study)], LEAK_NOTE)
 
 
 @about(ib_beta)
@@ -264,7 +264,7 @@ def ib_taylor_claims(study: Study) -> Iterator[Claim]:
     yield claim(
         "taylor_holds",
         "Equation 11 accounts for most of the effect of the non-robust noise.",
-        "Error of the logits with its first-order term, minus half that without",
+        "The logits' error with the first-order term, minus half their error without it",
         errors,
         below=0,
     )

@@ -11,7 +11,7 @@ from robustlens.experiments.claims import CONTROL, FAR_BETTER, about, claim, mea
 from robustlens.experiments.entries import Grid, figure
 from robustlens.experiments.kim2021.subjects import Subject, subjects
 from robustlens.experiments.layouts import Claim, Curves, Series, Statistic
-from robustlens.experiments.panels import LEAK
+from robustlens.experiments.panels import LEAK_NOTE
 from robustlens.experiments.study import Study
 from robustlens.specs import Distillation
 
@@ -45,7 +45,7 @@ def ib_confidence(study: Study) -> Grid:
         return Curves(title, tuple(series), "Factor on the logits", "Percent", top=100, ticks=ticks)
 
     shown = {(subject.dataset, subject.arch): panel(subject) for subject in subjects(study)}
-    return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK)
+    return Grid.of(shown, len(study.settings.bottleneck.networks), LEAK_NOTE)
 
 
 @about(ib_confidence)

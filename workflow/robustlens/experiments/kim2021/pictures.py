@@ -55,7 +55,8 @@ def ib_fig1_claims(study: Study) -> Iterator[Claim]:
     )
     yield claim(
         "clusters_need_true_label",
-        "Robust channels cluster far better than wrong-label masks do by their labels.",
+        "Robust channels cluster by the true label far better than a wrong label's channels "
+        "cluster by that wrong label.",
         f"{statistic} the control",
         ahead_of("wrong_label"),
         above=FAR_BETTER,

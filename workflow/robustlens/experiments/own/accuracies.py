@@ -11,7 +11,7 @@ from robustlens.errors import RobustlensError
 from robustlens.evaluation import checked_shift
 from robustlens.experiments.labels import dataset_name
 from robustlens.experiments.layouts import Bar, Bars, ScoreRow, Scores, Statistic
-from robustlens.experiments.own.naming import CLEAN, Naming, plain
+from robustlens.experiments.own.naming import CLEAN, Naming, csv_value
 from robustlens.experiments.own.study import OwnStudy, Variant
 from robustlens.settings import own
 from robustlens.settings.attacks import AttackChoice, AuditChoice
@@ -104,14 +104,14 @@ class AccuracyLayouts:
         return Statistic(name, tuple(sources), runs=len(sources))
 
 
-def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) -> Scores:
+def table_of(name: str, table: own.TableEntry, per_dataset: Sequence[AccuracyLayouts]) -> Scores:
     """Return the layout of a table of accuracies, with a row for each variant.
 
-    `each` has an item for each of the table's datasets, and every dataset gets its own group
+    `per_dataset` has an item for each of the table's datasets, and every dataset gets its own group
     of columns.
     """
-    naming, columns = each[0].naming, each[0].columns(table)
-    variants_by_dataset = [list(accuracies.variants(table).values()) for accuracies in each]
+    naming, columns = per_dataset[0].naming, per_dataset[0].columns(table)
+    variants_by_dataset = [list(accuracies.variants(table).values()) for accuracies in per_dataset]
     keys = tuple(dict.fromkeys(key for variant in variants_by_dataset[0] for key in variant.swept))
 
     def row(*variants: Variant) -> ScoreRow:
@@ -123,11 +123,11 @@ def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) 
         ]
         cells = tuple(
             accuracies.accuracy(on_dataset, table, column)
-            for accuracies, on_dataset in zip(each, variants, strict=True)
+            for accuracies, on_dataset in zip(per_dataset, variants, strict=True)
             for column in columns.values()
         )
         printed = naming.of(variant.name), *shown
-        return ScoreRow(variant.name, tuple(map(plain, values)), printed, cells)
+        return ScoreRow(variant.name, tuple(map(csv_value, values)), printed, cells)
 
     return Scores(
         name,
@@ -138,8 +138,8 @@ def table_of(name: str, table: own.TableEntry, each: Sequence[AccuracyLayouts]) 
         (naming.of("model", "Model"), *map(naming.of, keys), *columns),
         tuple(map(row, *variants_by_dataset)),
         table.decimals,
-        datasets=tuple((accuracies.dataset, accuracies.dataset_label) for accuracies in each)
-        if each[1:]
+        datasets=tuple((accuracies.dataset, accuracies.dataset_label) for accuracies in per_dataset)
+        if per_dataset[1:]
         else (),
         marks_best=bool(table.best),
     )

@@ -3,7 +3,7 @@
 import json
 from dataclasses import replace
 
-from robustlens.evaluation import OF_THE_SMOOTHED, SIGMA, Smoothing
+from robustlens.evaluation import SIGMA, SMOOTHING_CAVEAT, Smoothing
 from robustlens.experiments.entries import Grid, style_of
 from robustlens.experiments.layouts import Curves, Series
 from robustlens.experiments.own.naming import Naming
@@ -37,7 +37,7 @@ def certificates_of(figure: own.CertifiedEntry, study: OwnStudy) -> Grid:
     notes = distinct if len(distinct) == 1 else (f"{label}: {text}" for label, text in descriptions)
     panel = Curves("", tuple(series), "ℓ₂ radius", "Accuracy of the smoothed model (%)", top=100)
     style = replace(style_of(figure.over(study.settings.plot)), titled=figure.title != "")
-    return Grid([[panel]], " ".join([OF_THE_SMOOTHED, *notes]), style=style)
+    return Grid([[panel]], " ".join([SMOOTHING_CAVEAT, *notes]), style=style)
 
 
 def _trained_sigma(network: Network) -> float:

@@ -25,8 +25,8 @@ from robustlens.experiments.own.certificates import certificates_of
 from robustlens.experiments.own.naming import Naming
 from robustlens.experiments.own.stores import matrix_of, store_of
 from robustlens.experiments.own.study import OwnStudy
-from robustlens.experiments.own.sweeps import along
-from robustlens.experiments.panels import FITTED, LEAK, PARTS, embeddings, examples
+from robustlens.experiments.own.sweeps import sweep_curves
+from robustlens.experiments.panels import FITTED, LEAK_NOTE, PARTS, embeddings, examples
 from robustlens.experiments.study import Study
 from robustlens.settings import Settings, own
 from robustlens.settings.attacks import AttackChoice
@@ -44,7 +44,7 @@ from robustlens.specs import (
 MASKS = ("true_label", "wrong_label", "predicted_label", "random")
 MOST_PER_ROW = 3
 # The width in inches that each kind of panel needs with 8-point text.
-NARROWEST = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}
+MIN_PANEL_WIDTH = {Heatmap: 1.5, Curves: 1.8, Bars: 2.6}
 
 
 def own_entries(settings: Settings) -> list[Entry]:
@@ -61,14 +61,14 @@ def own_entries(settings: Settings) -> list[Entry]:
             if isinstance(figure, own.CertifiedEntry):
                 return certificates_of(figure, study)
             naming = Naming(study, figure.labels, _attacks_in(figure))
-            each = [
+            per_dataset = [
                 AccuracyLayouts(study, naming, data, figure.images)
                 for data in dict.fromkeys(figure.dataset)
             ]
             if isinstance(figure, own.TableEntry):
                 has_footer = settings.plot.footer if figure.footer is None else figure.footer
-                return replace(table_of(name, figure, each), footer=bool(has_footer))
-            return _on_each_dataset(each, figure)
+                return replace(table_of(name, figure, per_dataset), footer=bool(has_footer))
+            return _on_each_dataset(per_dataset, figure)
 
         return Entry(
             name, figure.title or name, isinstance(figure, own.TableEntry), describe, is_own=True
@@ -85,20 +85,20 @@ def _attacks_in(figure: own.TableEntry | own.WithPanels) -> Iterator[AttackChoic
             yield from (side.attack for side in (panel.rows, panel.columns) if side and side.attack)
 
 
-def _on_each_dataset(each: Sequence[AccuracyLayouts], figure: own.FigureEntry) -> Grid:
+def _on_each_dataset(per_dataset: Sequence[AccuracyLayouts], figure: own.FigureEntry) -> Grid:
     """Return the figure's grid. With several datasets, every panel is repeated for each dataset."""
-    first, *others = builders = [_FigureBuilder(accuracies, figure) for accuracies in each]
+    first, *others = builders = [_FigureBuilder(accuracies, figure) for accuracies in per_dataset]
     grid = first.grid()
     if not others:
         return grid
     panels: list[Panel] = []
-    for accuracies, builder in zip(each, builders, strict=True):
+    for accuracies, builder in zip(per_dataset, builders, strict=True):
         for panel in (panel for row in builder.grid().panels for panel in row if panel):
             if not isinstance(panel, Heatmap | Curves | Bars):
                 raise RobustlensError("A figure of this kind shows one dataset. Make one for each.")
             title = ", ".join(filter(None, [accuracies.dataset_label, panel.title]))
             panels.append(replace(panel, title=title))
-    return replace(first.wrapped(panels, grid.note), style=grid.style, colormap=grid.colormap)
+    return replace(first.in_rows(panels, grid.note), style=grid.style, colormap=grid.colormap)
 
 
 class _FigureBuilder:
@@ -117,25 +117,25 @@ class _FigureBuilder:
     def _panels(self) -> Grid:
         match figure := self._figure:
             case own.HeatmapsEntry():
-                return self.wrapped([self._heatmap(panel) for panel in figure.panels])
+                return self.in_rows([self._heatmap(panel) for panel in figure.panels])
             case own.CurvesEntry():
-                return self.wrapped([self._curves(panel) for panel in figure.panels])
+                return self.in_rows([self._curves(panel) for panel in figure.panels])
             case own.AccuraciesEntry(kind="bars"):
-                return self.wrapped([self._accuracies.bars(panel) for panel in figure.panels])
+                return self.in_rows([self._accuracies.bars(panel) for panel in figure.panels])
             case own.AccuraciesEntry(kind="examples"):
                 return Grid([examples(self._evaluations(figure.panels[0]))])
             case own.ChannelsEntry(kind="channels"):
                 charts = [chart for panel in figure.panels for chart in self._channels(panel)]
-                return self.wrapped(charts, LEAK)
+                return self.in_rows(charts, LEAK_NOTE)
             case own.ChannelsEntry(kind="scatter"):
                 return embeddings(self._distillations(figure.panels[0]), figure.images)
             case own.ChannelsEntry(kind="inversions"):
                 return self._inversions(figure.panels[0])
         raise NotImplementedError(figure)
 
-    def wrapped(self, panels: Sequence[Panel], note: str = "") -> Grid:
+    def in_rows(self, panels: Sequence[Panel], note: str = "") -> Grid:
         """Arrange the panels in rows, by default as many as fit the figure's width."""
-        panel_width = NARROWEST.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
+        panel_width = MIN_PANEL_WIDTH.get(type(panels[0]), 1) * (self._plot.font_size or 8) / 8
         per_row = min(max(int((self._plot.width or 5.5) / panel_width), 1), MOST_PER_ROW)
         return Grid.of(dict(enumerate(panels)), self._figure.per_row or per_row, note)
 
@@ -158,7 +158,7 @@ class _FigureBuilder:
     def _curves(self, panel: own.CurvesPanel) -> Curves:
         """Return accuracy against the panel's `x`, or else clean-to-attacked CKA by layer."""
         if panel.x:
-            return along(self._accuracies, panel, panel.x)
+            return sweep_curves(self._accuracies, panel, panel.x)
         variants, series = self._accuracies.variants(panel), []
         has_one_model = len(variants) == 1
         for model, variant in variants.items():

@@ -64,7 +64,7 @@ class Naming:
             )
         if isinstance(value, tuple):
             return " + ".join(self.value(key, item, network) for item in value)
-        return str(plain(value))
+        return str(csv_value(value))
 
     def attack(self, choice: AttackChoice) -> str:
         """Return an attack's label, with enough of its settings to tell it from other attacks."""
@@ -135,12 +135,12 @@ class Naming:
         }
 
 
-def plain(value: Any) -> Any:
+def csv_value(value: Any) -> Any:
     """Return a swept value as a CSV holds it: a number as itself, and anything else as text."""
     if isinstance(value, AttackChoice):
         return value.name + _listed(value.name, value.settings)
     if isinstance(value, tuple):
-        return "+".join(map(plain, value))
+        return "+".join(map(csv_value, value))
     if isinstance(value, Extra):
         return f"{value.share:g} {value.dataset or ''}".strip()
     if isinstance(value, Mapping):

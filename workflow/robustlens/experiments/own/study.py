@@ -12,7 +12,7 @@ from robustlens.experiments.own.trainings import UsersStudy
 from robustlens.experiments.study import CIFAR10
 from robustlens.identity.code import UsersCode
 from robustlens.models import OWN, PROMPT
-from robustlens.registry.settings import differing
+from robustlens.registry.settings import changed_settings
 from robustlens.runtime.reading.traits import NO_CLASSIFIER
 from robustlens.settings import Settings, own
 from robustlens.settings.trainings import Run, Where, read_sweep, trainings
@@ -97,7 +97,7 @@ class OwnStudy(UsersStudy):
         conditions = {key: value for key, value in (where or Where()).given.items() if key in swept}
         groups: dict[str, Variant] = {}
         for run, network in self._runs[name, dataset]:
-            if not differing(conditions, run.given):
+            if not changed_settings(conditions, run.given):
                 values = {key: getattr(run, key) for key in swept if key != "seed"}
                 groups.setdefault(repr(values), Variant(name, values, [])).networks.append(network)
         if not groups:
@@ -135,7 +135,7 @@ class OwnStudy(UsersStudy):
 
     def _published(self, name: str, dataset: str) -> Network:
         if (data := self.dataset(dataset)).name != CIFAR10 or data.own:
-            raise RobustlensError(f"RobustBench's {name} is for the dataset cifar10. Use that.")
+            raise RobustlensError(f"RobustBench's {name} is for the dataset cifar10 only.")
         return self.imported(name)
 
     def _continued(
@@ -344,4 +344,4 @@ def _own_dataset(name: str, images: own.DatasetEntry) -> tuple[Dataset, str]:
         len(collection.classes),
         str(images.path),
     )
-    return Dataset(name, own=source), collection.doubt
+    return Dataset(name, own=source), collection.order_ambiguity

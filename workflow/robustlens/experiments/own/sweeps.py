@@ -10,7 +10,7 @@ from robustlens.attacks import ATTACKS
 from robustlens.errors import RobustlensError, known_name
 from robustlens.experiments.layouts import Curves, Series, Statistic
 from robustlens.experiments.own.accuracies import ACCURACY, AccuracyLayouts, value_of
-from robustlens.experiments.own.naming import CLEAN, plain
+from robustlens.experiments.own.naming import CLEAN, csv_value
 from robustlens.experiments.own.study import Variant
 from robustlens.settings import own
 from robustlens.settings.attacks import AuditChoice
@@ -18,7 +18,7 @@ from robustlens.settings.trainings import Where
 from robustlens.specs import Evaluation, Model
 
 EPOCH = "epoch"
-OF_THE_ATTACK = "attack."  # tells an attack's setting from a training's, as in `x: attack.eps`
+ATTACK_PREFIX = "attack."  # tells an attack's setting from a training's, as in `x: attack.eps`
 MOST_EPOCHS = 40  # the most points on a curve over epochs
 SPLITS = {"test": "", "train": ", training images"}
 
@@ -34,7 +34,7 @@ class Point:
     accuracy: Statistic
 
 
-def along(accuracies: AccuracyLayouts, panel: own.CurvesPanel, x: str) -> Curves:
+def sweep_curves(accuracies: AccuracyLayouts, panel: own.CurvesPanel, x: str) -> Curves:
     """Return a panel of accuracy against `x`, with a curve for each model and attack.
 
     If `x` names both a key that a model sweeps and an attack's setting, the model's key is used.
@@ -48,17 +48,17 @@ def along(accuracies: AccuracyLayouts, panel: own.CurvesPanel, x: str) -> Curves
         *Where.model_fields,
         *arguments,
         *listed,
-        *(OF_THE_ATTACK + key for key in listed),
+        *(ATTACK_PREFIX + key for key in listed),
     ]
     key = known_name("x", x, known)
-    words = naming.of(key.removeprefix(OF_THE_ATTACK)).replace("_", " ")
+    words = naming.of(key.removeprefix(ATTACK_PREFIX)).replace("_", " ")
     if key == EPOCH:
         points, label = _by_epoch(accuracies, panel, variants), "Epoch"
     elif key in swept | arguments:
         label = words if key == "arch" else f"Training {words}"
         points = _by_training(accuracies, panel, variants, key, key not in swept)
-    elif key.removeprefix(OF_THE_ATTACK) in listed:
-        points = _by_attack(accuracies, panel, variants, key.removeprefix(OF_THE_ATTACK))
+    elif key.removeprefix(ATTACK_PREFIX) in listed:
+        points = _by_attack(accuracies, panel, variants, key.removeprefix(ATTACK_PREFIX))
         label = f"Attack's {words}"
     else:
         raise RobustlensError(
@@ -88,7 +88,7 @@ def _by_training(
         tick = str(value) if is_argument else naming.value(key, value, variant.networks[0])
         for label, column in accuracies.columns(panel).items():
             yield Point(
-                model, label, plain(value), tick, accuracies.accuracy(variant, panel, column)
+                model, label, csv_value(value), tick, accuracies.accuracy(variant, panel, column)
             )
 
 
@@ -99,7 +99,7 @@ def _by_attack(
     naming = accuracies.naming
     for choice in panel.attacks:
         if key not in choice.swept:
-            raise RobustlensError(f"x is {key}, so give {choice.name} a list for that too.")
+            raise RobustlensError(f"x is {key}, so give {choice.name} a list of its values.")
         if isinstance(choice, AuditChoice):
             value, kind = getattr(choice, key), ATTACKS[choice.norm]
             others = {name: setting for name, setting in choice.settings.items() if name != key}
@@ -107,7 +107,7 @@ def _by_attack(
         else:
             others, kind = dict(choice.settings), ATTACKS[choice.name]
             value, label = others.pop(key), naming.of(choice.name, kind.label)
-        label = " ".join([label, plain(others)]).strip()
+        label = " ".join([label, csv_value(others)]).strip()
         tick = kind.budget_text(value) if key in ("eps", "step_size") else str(value)
         for model, variant in variants.items():
             yield Point(model, label, value, tick, accuracies.accuracy(variant, panel, choice))

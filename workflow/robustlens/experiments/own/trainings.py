@@ -8,14 +8,14 @@ from robustlens.attacks import ATTACKS, CUSTOMARY_BUDGETS, PIXELS
 from robustlens.errors import RobustlensError, known_name
 from robustlens.evaluation import checked_threat
 from robustlens.experiments.study import CIFAR10, Study
-from robustlens.registry.settings import differing
+from robustlens.registry.settings import changed_settings
 from robustlens.settings.attacks import AttackChoice
 from robustlens.settings.trainings import Run
 from robustlens.specs import Attack, Model, Objective, Recipe
 from robustlens.training import LOSSES, LossKind
 
-WALK = ("eps", "steps", "step_size")  # the keys of `train` that set the training attack
-ONE_STEP_VALIDATION = 10  # steps of the attack that validates a one-step training loss
+ATTACK_KEYS = ("eps", "steps", "step_size")  # the keys of `train` that set the training attack
+VALIDATION_ATTACK_STEPS = 10  # steps of the attack that validates a one-step training loss
 # A recipe's `held_out` count suits the recipe's own dataset. Capping it at this share of the
 # training images keeps it from using up a small dataset.
 MOST_HELD_OUT = 0.1
@@ -47,7 +47,7 @@ class UsersStudy(Study):
         """Return the user's settings that make the attack differ from the default of its name."""
         settings, defaults = ATTACKS[choice.name].settings, self._default_settings(choice.name)
         defaults = {key: setting.default for key, setting in settings.items()} | defaults
-        changes = differing(choice.settings, defaults)
+        changes = changed_settings(choice.settings, defaults)
         return {
             key: value
             for key, value in choice.settings.items()
@@ -84,7 +84,7 @@ class UsersStudy(Study):
             known_name("recipe", run.recipe, self.settings.recipes)
         ].given
         if run.threat or run.threats:
-            recipe = {key: value for key, value in recipe.items() if key not in WALK}
+            recipe = {key: value for key, value in recipe.items() if key not in ATTACK_KEYS}
         elif run.eps and {"eps", "step_size"} <= recipe.keys():
             recipe["step_size"] *= run.eps / recipe["eps"]
         if run.loss not in (None, recipe.get("loss")):
@@ -129,7 +129,7 @@ class UsersStudy(Study):
             raise RobustlensError(f"The loss {loss.name} has no clean_weight. Leave it out.")
         completed = loss.completed(settings)
         named = {key: value for key, value in completed.items() if key in _names_of(Objective)}
-        others = differing(
+        others = changed_settings(
             {
                 key: value
                 for key, value in completed.items()
@@ -176,7 +176,7 @@ class UsersStudy(Study):
                 f"The loss {loss.name} takes one `threat`, and a list there is a sweep. To train "
                 "against all `threats` at once, use the loss joint-mean or joint-worst."
             )
-        if run.threat or run.given.keys() & set(WALK):
+        if run.threat or run.given.keys() & set(ATTACK_KEYS):
             raise RobustlensError(
                 "Each of `threats` has its own settings. Write them as in {name: l2, eps: 0.5}, "
                 "and leave out threat, eps, steps and step_size."
@@ -190,7 +190,7 @@ class UsersStudy(Study):
         the scale's own attack.
         """
         kind = ATTACKS[threat.name]
-        requested = threat.settings | kind.checked({key: getattr(run, key) for key in WALK})
+        requested = threat.settings | kind.checked({key: getattr(run, key) for key in ATTACK_KEYS})
         if loss.searches_ball and threat.name not in ("linf", "pgd", "l2"):
             raise RobustlensError(f"The loss {loss.name} is defined for linf and l2 only.")
         if "restarts" in requested:
@@ -203,8 +203,8 @@ class UsersStudy(Study):
             return self.chosen_attack(AttackChoice(name=threat.name, settings=requested))
         defaults = self.attack(threat.name, training=True).settings
         if loss.attack_steps:
-            defaults = {"eps": defaults["eps"], "steps": ONE_STEP_VALIDATION}
-        settings = defaults | differing(requested, defaults)
+            defaults = {"eps": defaults["eps"], "steps": VALIDATION_ATTACK_STEPS}
+        settings = defaults | changed_settings(requested, defaults)
         if "step_size" in defaults.keys() - requested.keys() and kind.settings["step_size"].follows:
             ratio = (
                 settings["eps"] / defaults["eps"] * defaults["steps"] / max(settings["steps"], 1)

@@ -25,7 +25,7 @@ from robustlens.runtime.hardware.devices import has_bfloat16
 from robustlens.runtime.hardware.passes import Passes
 from robustlens.runtime.modes import constant_weights
 from robustlens.runtime.reading.classifier import LogitReader, Task, classifying
-from robustlens.runtime.reading.outputs import steps_to
+from robustlens.runtime.reading.outputs import autograd_nodes_of
 
 KNOWN_LAYERS = nn.Conv2d, nn.Linear, nn.BatchNorm2d
 PROBE_IMAGES = 2
@@ -39,16 +39,16 @@ CLOSE_IN_FLOAT32, CLOSE_IN_BFLOAT16 = (1e-4, 0.99), (0.02, 0.9)
 class FastCopy:
     """A `FastCopy` is a network that an attack runs in place of the original model.
 
-    If the copy's two highest logits are within `doubt` of each other, the original might predict
-    another class. `passes` splits a batch into passes that suit the device. Without it, a batch
-    goes through the network whole.
+    If the copy's two highest logits are within `tie_margin` of each other, the original might
+    predict another class. `passes` splits a batch into passes that suit the device. Without it, a
+    batch goes through the network whole.
     """
 
     network: nn.Module
-    doubt: float = 0.0
-    rounds: bool = False  # whether the copy computes in bfloat16
+    tie_margin: float = 0.0
+    uses_bfloat16: bool = False  # whether the copy computes in bfloat16
     passes: Passes | None = None
-    replays: bool = False  # whether a GPU may replay the copy from a CUDA graph
+    is_replayable: bool = False  # whether a GPU may replay the copy from a CUDA graph
 
 
 class FastCopies:
@@ -79,8 +79,10 @@ class FastCopies:
         if may_round not in self._fastest:
             fast_copy = fastest_copy(self.model, images, may_round)
             # A user's network may branch on a tensor's values, which a CUDA graph does not allow.
-            replays = is_plain(self.model) and fast_copy.network is not self.model
-            self._fastest[may_round] = replace(fast_copy, passes=self.passes, replays=replays)
+            is_replayable = is_plain(self.model) and fast_copy.network is not self.model
+            self._fastest[may_round] = replace(
+                fast_copy, passes=self.passes, is_replayable=is_replayable
+            )
         return self._fastest[may_round]
 
     def of(self, network: nn.Module) -> FastCopy:
@@ -157,7 +159,9 @@ def _traced(model: nn.Module, probe: Tensor) -> _Trace:
         images = probe.detach().requires_grad_()
         logits = model(images.clone())
         consumers = Counter(
-            input_node for node in steps_to(logits) for input_node, _ in node.next_functions
+            input_node
+            for node in autograd_nodes_of(logits)
+            for input_node, _ in node.next_functions
         )
         trace = _Trace(logits.detach(), _margin_gradient(logits, logits.detach(), images))
     called_once = {name: nodes[0] for name, nodes in calls.items() if len(nodes) == 1}

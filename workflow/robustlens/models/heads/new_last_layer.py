@@ -14,8 +14,8 @@ from robustlens.errors import RobustlensError
 from robustlens.runtime.modes import measuring
 from robustlens.runtime.reading.classifier import classifying, count_classes
 from robustlens.runtime.reading.features import embedding_in
-from robustlens.runtime.reading.inputs import as_taken
-from robustlens.runtime.reading.outputs import steps_to
+from robustlens.runtime.reading.inputs import with_accepted_channels
+from robustlens.runtime.reading.outputs import autograd_nodes_of
 from robustlens.runtime.reading.traits import set_traits, traits_of
 
 ADDED = "new_head"  # the name of the layer that is added to an encoder
@@ -52,7 +52,9 @@ def restore_new_head(network: nn.Module, metadata: Mapping[str, str]) -> None:
     The checkpoint's weights fit the network only after this.
     """
     if "new_head" in metadata:
-        examples = as_taken(network, torch.zeros(2, 3, *json.loads(metadata["image_shape"])))
+        examples = with_accepted_channels(
+            network, torch.zeros(2, 3, *json.loads(metadata["image_shape"]))
+        )
         with torch.random.fork_rng([]):
             give_new_head(network, json.loads(metadata["new_head"]), examples)
 
@@ -78,7 +80,9 @@ def _last_layers(network: nn.Module, examples: Tensor) -> list[str]:
                 hooks.enter_context(layer.register_forward_hook(note(name)))
         with torch.enable_grad():
             logits = network(task.images.requires_grad_().clone())
-    return sorted(layer_of[node] for node in steps_to(logits, layer_of) if node in layer_of)
+    return sorted(
+        layer_of[node] for node in autograd_nodes_of(logits, layer_of) if node in layer_of
+    )
 
 
 def _resized_layer(layer: Any, outputs: int) -> nn.Module:

@@ -18,7 +18,7 @@ from robustlens.runtime.reading.traits import Traits, set_traits, traits_of
 
 HEAD = "head.safetensors"  # the file of a stored head, beside an imported model's weights
 # The values of `LogitReader.undoes`. A stored `Restricted` records its value as an index into them.
-UNDONE = "", "logarithm", "squashing"
+UNDO_METHODS = "", "logarithm", "squashing"
 
 
 class _Wrapper(nn.Module):
@@ -99,7 +99,7 @@ class Restricted(_Wrapper):
     def stored(self) -> dict[str, Tensor]:
         """Return the tensors from which `with_stored_head` rebuilds this wrapper."""
         reader = self._reader
-        parts = {"total": reader.width, "is_squashed": UNDONE.index(reader.undoes)}
+        parts = {"total": reader.width, "is_squashed": UNDO_METHODS.index(reader.undoes)}
         parts |= {"place": reader.place, "is_plain": reader.is_plain}
         return {name: torch.tensor(part) for name, part in parts.items()} | {
             "outputs": self.outputs
@@ -118,7 +118,7 @@ def with_stored_head(model: nn.Module, weights: Path) -> nn.Module:
         return (ZeroShot if "is_zero_shot" in parts else Probed)(
             model, parts["weight"], parts["bias"]
         )
-    place, undoes = int(parts.get("place", 0)), UNDONE[int(parts["is_squashed"])]
+    place, undoes = int(parts.get("place", 0)), UNDO_METHODS[int(parts["is_squashed"])]
     reader = LogitReader(
         place, int(parts["total"]), torch.float32, undoes, bool(parts.get("is_plain"))
     )

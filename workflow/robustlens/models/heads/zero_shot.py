@@ -11,7 +11,7 @@ from torch import Tensor
 
 from robustlens.errors import RobustlensError
 from robustlens.models.loading import hub
-from robustlens.models.loading.pretrained import quietly
+from robustlens.models.loading.pretrained import silencing_transformers
 
 TEXTS_AT_ONCE = 64
 WORDNET_ID = r"n\d{8}"
@@ -63,7 +63,7 @@ def _both_towers(location: str | Path) -> tuple[Any, Any]:
 
     hub.with_tokenizer(location)
     auto: Any = transformers
-    with quietly(), torch.random.fork_rng([]):
+    with silencing_transformers(), torch.random.fork_rng([]):
         model = auto.AutoModel.from_pretrained(folder, trust_remote_code=False, dtype=torch.float32)
         try:
             return model.eval(), auto.AutoTokenizer.from_pretrained(folder, trust_remote_code=False)

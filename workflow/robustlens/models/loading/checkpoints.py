@@ -20,9 +20,9 @@ from robustlens.models.heads.wrappers import with_stored_head
 from robustlens.models.loading import hub
 from robustlens.models.loading.factories import build_with, standardising
 from robustlens.models.loading.origins import note_origin
-from robustlens.models.loading.pretrained import build_pretrained, stated_by
+from robustlens.models.loading.pretrained import build_pretrained, library_info_of
 from robustlens.models.loading.robustbench import under_our_names
-from robustlens.models.loading.state_dicts import Sorted, sort_out
+from robustlens.models.loading.state_dicts import SplitState, split_state_dict
 from robustlens.models.loading.weight_files import read_weights
 from robustlens.models.networks.building import build
 from robustlens.models.tensor_files import read_tensors
@@ -43,7 +43,7 @@ def load_model(
     std: Sequence[float] | None = None,
 ) -> nn.Module:
     """Load a network from its files, as `robustlens.load_model` describes."""
-    network = as_built(path, arch, factory, arguments or {}, mean, std)[0]
+    network = build_and_load(path, arch, factory, arguments or {}, mean, std)[0]
     is_file = path is not None and not hub.is_pretrained(path)
     network = with_stored_head(network, Path(str(path)).expanduser()) if is_file else network
     revision = traits_of(network).revision if hub.is_on_hub(path) else ""
@@ -58,7 +58,7 @@ def _is_given(value: Any) -> bool:
     return value is not None and not (isinstance(value, Mapping) and not value)
 
 
-def as_built(
+def build_and_load(
     path: str | Path | None,
     arch: str | None,
     factory: str | None,
@@ -97,12 +97,12 @@ def as_built(
     if factory:
         network = build_with(factory, arguments, seed)
         with importing_from_here():
-            info = stated_by(network, resolve_name(code_name(factory)), arguments)
+            info = library_info_of(network, resolve_name(code_name(factory)), arguments)
         if info:
             set_traits(network, _with_logits(info.traits))
         if file:
             restore_new_head(network, metadata)
-            state = sort_out(weights, network.state_dict(), file)
+            state = split_state_dict(weights, network.state_dict(), file)
             standardisation = _merged_standardisation(state.standardisation, standardisation, file)
             _load_weights(network, state, file, factory)
         if info and not (any(standardisation) or "standardize" in metadata):
@@ -129,7 +129,7 @@ def as_built(
             "such as torchvision.models:resnet18."
         )
     assert file is not None
-    return network_from(weights, check_architecture(arch), standardisation, file)
+    return network_from_weights(weights, check_architecture(arch), standardisation, file)
 
 
 def _load_pretrained(
@@ -155,7 +155,11 @@ def _pretrained_copy_for(file: Path) -> Path | None:
     """
     folder = file.parent.parent if file.parent.name == "epochs" else file.parent
     is_result = file.name == WEIGHTS or folder != file.parent
-    return folder / hub.KEPT if is_result and (folder / hub.KEPT / hub.CONFIG).exists() else None
+    return (
+        folder / hub.COPY_FOLDER
+        if is_result and (folder / hub.COPY_FOLDER / hub.CONFIG).exists()
+        else None
+    )
 
 
 def _load_imported_pretrained(file: Path, copy_folder: Path) -> tuple[nn.Module, Standardisation]:
@@ -168,11 +172,11 @@ def _load_imported_pretrained(file: Path, copy_folder: Path) -> tuple[nn.Module,
     network, standardisation = _load_pretrained(copy_folder, name, revision)
     if weights:
         restore_new_head(network, metadata)
-        _load_weights(network, sort_out(weights, network.state_dict(), file), file, name)
+        _load_weights(network, split_state_dict(weights, network.state_dict(), file), file, name)
     return network, standardisation
 
 
-def network_from(
+def network_from_weights(
     weights: Mapping[str, Tensor], arch: str, standardisation: Standardisation, file: Path
 ) -> tuple[nn.Module, Standardisation]:
     """Build the architecture `arch` with `weights`, and return it with its mean and std.
@@ -186,7 +190,7 @@ def network_from(
             return build(arch, classes)
 
     expected = shapes_of(10).state_dict()
-    state = sort_out(weights, expected, file, partial(under_our_names, arch=arch))
+    state = split_state_dict(weights, expected, file, partial(under_our_names, arch=arch))
     last_layer = [name for name, tensor in expected.items() if tensor.ndim == 2][-1]
     classes = len(state.weights[last_layer]) if last_layer in state.weights else 10
     _checked_weights(shapes_of(classes), state, file, arch)
@@ -226,18 +230,18 @@ def _per_channel(name: str, numbers: Any) -> list[float] | None:
     return values
 
 
-def _load_weights(network: nn.Module, found: Sorted, file: Path, builder: str) -> None:
-    network.load_state_dict(_checked_weights(network, found, file, builder))
+def _load_weights(network: nn.Module, loaded: SplitState, file: Path, builder: str) -> None:
+    network.load_state_dict(_checked_weights(network, loaded, file, builder))
 
 
 def _checked_weights(
-    network: nn.Module, found: Sorted, file: Path, builder: str
+    network: nn.Module, loaded: SplitState, file: Path, builder: str
 ) -> dict[str, Tensor]:
     """Return the state dict to load, after checking that it fits the network.
 
     Every tensor must be present and have the expected shape, and no tensor may be left over.
     """
-    expected, weights = network.state_dict(keep_vars=True), dict(found.weights)
+    expected, weights = network.state_dict(keep_vars=True), dict(loaded.weights)
     # Two absences are harmless: safetensors stores a tied tensor only once, and older files lack
     # batch norm's step counter, which is not read.
     stored_by_id = {id(expected[key]): tensor for key, tensor in weights.items() if key in expected}
@@ -246,7 +250,7 @@ def _checked_weights(
             weights.setdefault(key, stored_by_id.get(id(tensor), tensor))
     faults: dict[str, Collection[str]] = {
         "missing": expected.keys() - weights.keys(),
-        "unexpected": found.others.keys(),
+        "unexpected": loaded.others.keys(),
         "of another shape": {
             f"{key} is {tuple(weights[key].shape)}, not {tuple(expected[key].shape)}"
             for key in expected.keys() & weights.keys()

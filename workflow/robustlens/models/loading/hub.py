@@ -21,7 +21,7 @@ SETTINGS = CONFIG, PROCESSOR, "processor_config.json"
 WEIGHT_FILES = "model*.safetensors*", "pytorch_model*.bin*"  # in the order of preference
 TOKENIZER = ["tokenizer_config.json", "tokenizer.json", "special_tokens_map.json", "vocab.json"]
 TOKENIZER += ["merges.txt", "spiece.model"]
-KEPT = "pretrained"  # the folder in which the pipeline keeps its own copy of a model's files
+COPY_FOLDER = "pretrained"  # the folder in which the pipeline keeps its own copy of a model's files
 INSTALL = "Pretrained models need timm and transformers: pip install 'robustlens[pretrained]'."
 
 
@@ -101,9 +101,9 @@ def keep_copy(folder: Path, beside: Path) -> None:
 
     The results then stay usable if the cache is emptied, or if the original folder is moved.
     """
-    (beside / KEPT).mkdir(parents=True, exist_ok=True)
+    (beside / COPY_FOLDER).mkdir(parents=True, exist_ok=True)
     for file in files_of(folder):
-        shutil.copyfile(file, beside / KEPT / file.name)
+        shutil.copyfile(file, beside / COPY_FOLDER / file.name)
 
 
 def config_of(folder: Path) -> dict[str, Any]:
@@ -114,7 +114,7 @@ def config_of(folder: Path) -> dict[str, Any]:
         raise RobustlensError(f"Cannot read {folder / CONFIG} ({error}). Restore it.") from error
 
 
-def is_timms(config: dict[str, Any]) -> bool:
+def is_timm_config(config: dict[str, Any]) -> bool:
     """Return whether a model's config was written by timm, and not by transformers."""
     return "architecture" in config and "model_type" not in config
 

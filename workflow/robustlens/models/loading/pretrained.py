@@ -15,7 +15,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.models.loading.hub import config_of, is_encoder, is_timms
+from robustlens.models.loading.hub import config_of, is_encoder, is_timm_config
 from robustlens.models.loading.weight_files import read_weights
 from robustlens.runtime.hardware.memory import is_out_of_memory
 from robustlens.runtime.reading.features import embedding_in
@@ -30,7 +30,7 @@ Inputs = tuple[Tensor, ...]
 
 
 @dataclass(frozen=True)
-class Stated:
+class LibraryInfo:
     """Holds what a model's library states about its preprocessing and its classes.
 
     `mean` and `std` are for pixels in [0, 1].
@@ -48,7 +48,7 @@ class Stated:
             network.register_forward_pre_hook(partial(_reorder_channels, self.channels))
 
 
-def build_pretrained(folder: Path, name: str) -> tuple[nn.Module, Stated]:
+def build_pretrained(folder: Path, name: str) -> tuple[nn.Module, LibraryInfo]:
     """Build the model in `folder`, and return it with what its library states about it.
 
     The network returns a plain tensor: its logits if it is a classifier, or else its embedding.
@@ -56,7 +56,7 @@ def build_pretrained(folder: Path, name: str) -> tuple[nn.Module, Stated]:
     config = config_of(folder)
     try:
         with torch.random.fork_rng([]):
-            network, info = (_from_timm if is_timms(config) else _from_transformers)(folder)
+            network, info = (_from_timm if is_timm_config(config) else _from_transformers)(folder)
     except Exception as error:
         if isinstance(error, RobustlensError) or is_out_of_memory(error):
             raise
@@ -64,7 +64,7 @@ def build_pretrained(folder: Path, name: str) -> tuple[nn.Module, Stated]:
         remedy = (
             "robustlens runs no code that comes with a model. Build it in a factory of your own."
         )
-        remedy = remedy if "auto_map" in config else "Check that it is whole, and an image model."
+        remedy = remedy if "auto_map" in config else "Check that it is a complete image model."
         raise RobustlensError(f"Cannot load {name} ({cause[:200]}). {remedy}") from error
     if (cropping := info.traits.cropping) and _needs_fixed_size(network.eval(), cropping.shape):
         network.register_forward_pre_hook(partial(_resize_input, cropping.shape))
@@ -72,7 +72,9 @@ def build_pretrained(folder: Path, name: str) -> tuple[nn.Module, Stated]:
     return network, info
 
 
-def stated_by(network: nn.Module, builder: Any, arguments: Mapping[str, Any]) -> Stated | None:
+def library_info_of(
+    network: nn.Module, builder: Any, arguments: Mapping[str, Any]
+) -> LibraryInfo | None:
     """Return what timm, transformers or torchvision states about a network that a factory built.
 
     Return None if nothing is known. Also return None if the user has added a pre-hook or replaced
@@ -108,14 +110,14 @@ def _has_published_weights(network: Any) -> bool:
     return any(torch.equal(first, tensor.to(first.dtype)) for tensor in published.values())
 
 
-def _from_timm(folder: Path) -> tuple[nn.Module, Stated]:
+def _from_timm(folder: Path) -> tuple[nn.Module, LibraryInfo]:
     import timm
 
     network = timm.create_model(f"local-dir:{folder}", pretrained=True)
     return network, _info_from_timm(network)
 
 
-def _info_from_timm(network: Any) -> Stated:
+def _info_from_timm(network: Any) -> LibraryInfo:
     import timm.data
 
     data, names = timm.data.resolve_model_data_config(network), network.pretrained_cfg
@@ -130,10 +132,10 @@ def _info_from_timm(network: Any) -> Stated:
     elif not classes and (subset := timm.data.infer_imagenet_subset(network)):
         classes = _imagenet_names(subset)
     traits = Traits("", "", cropping, tuple(classes), not outputs, bool(outputs))
-    return Stated(list(data["mean"]), list(data["std"]), traits)
+    return LibraryInfo(list(data["mean"]), list(data["std"]), traits)
 
 
-def _from_transformers(folder: Path) -> tuple[nn.Module, Stated]:
+def _from_transformers(folder: Path) -> tuple[nn.Module, LibraryInfo]:
     """Build a transformers model's image side, and check that it gives the whole model's output."""
     import transformers
 
@@ -146,7 +148,7 @@ def _from_transformers(folder: Path) -> tuple[nn.Module, Stated]:
         auto = (
             getattr(transformers, with_projection[0]) if with_projection else transformers.AutoModel
         )
-    with quietly():
+    with silencing_transformers():
         model, report = auto.from_pretrained(
             folder, trust_remote_code=False, output_loading_info=True, dtype=torch.float32
         )
@@ -174,12 +176,12 @@ def _from_transformers(folder: Path) -> tuple[nn.Module, Stated]:
     return network, info
 
 
-def _info_from_processor(network: Any, origin: str) -> Stated:
+def _info_from_processor(network: Any, origin: str) -> LibraryInfo:
     """Infer the standardisation and the channel order by giving the processor plain colours."""
     import transformers
 
     auto: Any = transformers.AutoImageProcessor
-    with quietly():
+    with silencing_transformers():
         processor = auto.from_pretrained(origin, trust_remote_code=False, local_files_only=True)
     colours = "black", "white", "red", "lime", "blue", (51, 102, 204)
     images = [_processed(processor, Image.new("RGB", (96, 64), colour)) for colour in colours]
@@ -208,10 +210,10 @@ def _info_from_processor(network: Any, origin: str) -> Stated:
     levels = partial(_unstandardised, processor, low, high, channels)
     cropping = Cropping((height, width), partial(_bytes_of, levels))
     traits = Traits("", "", cropping, _class_names(labels), not classifies, classifies)
-    return Stated(mean, std, traits, channels)
+    return LibraryInfo(mean, std, traits, channels)
 
 
-def _info_from_torchvision(builder: Callable[..., Any], weights: Any) -> Stated:
+def _info_from_torchvision(builder: Callable[..., Any], weights: Any) -> LibraryInfo:
     import torchvision
 
     published = torchvision.models.get_model_weights(builder).verify(weights)
@@ -220,7 +222,7 @@ def _info_from_torchvision(builder: Callable[..., Any], weights: Any) -> Stated:
         (preset.crop_size[0],) * 2, partial(_bytes_of, partial(_crop_as_torchvision, preset))
     )
     traits = Traits("", "", crop, _class_names(published.meta["categories"]), is_classifier=True)
-    return Stated(list(preset.mean), list(preset.std), traits)
+    return LibraryInfo(list(preset.mean), list(preset.std), traits)
 
 
 def _class_names(labels: Sequence[str]) -> tuple[tuple[str, ...], ...]:
@@ -325,7 +327,7 @@ def _resize_input(shape: tuple[int, int], _network: nn.Module, inputs: Inputs) -
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
+def silencing_transformers() -> Iterator[None]:
     """Silence the progress bar and the report that transformers prints for every model it loads."""
     from transformers.utils import logging
 

@@ -22,7 +22,7 @@ STANDARDISATION = {
 
 
 @dataclass(frozen=True)
-class Sorted:
+class SplitState:
     """Holds a checkpoint's tensors, split by whether they belong to the network.
 
     `others` are the tensors that have no place in the network, but may change what the saved model
@@ -34,12 +34,12 @@ class Sorted:
     standardisation: dict[str, list[float]]  # the "mean" and "std" that a wrapper applied
 
 
-def sort_out(
+def split_state_dict(
     stored: Mapping[str, Tensor],
     expected: Mapping[str, Tensor],
     file: Path,
     rename: Callable[[State], State] = dict,
-) -> Sorted:
+) -> SplitState:
     """Split `stored` into the network's weights, its input standardisation and any other tensors.
 
     `expected` is the network's state dict. Wrappers add a prefix to its names, so the network is
@@ -85,7 +85,7 @@ def sort_out(
         if len(values := {tuple(tensor.flatten().tolist()) for tensor in statistics.values()}) == 1:
             standardisation[name] = list(values.pop())
             others = {key: tensor for key, tensor in others.items() if key not in statistics}
-    return Sorted(first, others, standardisation)
+    return SplitState(first, others, standardisation)
 
 
 def _uncompiled(key: str) -> str:

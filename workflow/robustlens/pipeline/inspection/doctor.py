@@ -12,14 +12,19 @@ from torch import Generator, Tensor, nn
 from robustlens import attacks
 from robustlens.analyses.comparison import compare
 from robustlens.attacks.search.losses import margins_of
-from robustlens.gpu_choice import of_each_gpu, visible_gpus
+from robustlens.gpu_choice import query_gpus, visible_gpus
 from robustlens.models.networks.building import build
 from robustlens.runtime.hardware.devices import best_device, why_no_gpu
 from robustlens.runtime.hardware.memory import GB
 from robustlens.runtime.modes import measuring, private_random_state
 from robustlens.storage.provenance import hardware
 from robustlens.training.run.trainer import COMPILE_FROM_STEPS, Speedups
-from robustlens.training.step.soundness import FAULTY, Outcome, check_plain_step, check_speedup
+from robustlens.training.step.soundness import (
+    FAULTY_GPU_ADVICE,
+    Outcome,
+    check_plain_step,
+    check_speedup,
+)
 
 REFERENCE = "the CPU in float64"
 NO_KERNEL = "For a V100 or an older GPU, install a build of PyTorch for CUDA 12."
@@ -61,7 +66,7 @@ def examine(wants_gpu: bool) -> Examination:
             examination.note(check_plain_step(device))
     except RuntimeError as error:
         cause = str(error).strip().partition("\n")[0]
-        remedy = NO_KERNEL if "no kernel image" in cause else FAULTY
+        remedy = NO_KERNEL if "no kernel image" in cause else FAULTY_GPU_ADVICE
         examination.note(Outcome("A network", "", None, 0, remedy, cause))
         return examination
     for key, is_used in vars(Speedups.usual(device, COMPILE_FROM_STEPS)).items():
@@ -78,10 +83,10 @@ def _facts(device: torch.device) -> Iterator[str]:
     if device.type == "cuda":
         gpu = torch.cuda.get_device_properties(device)
         name = f"{gpu.name}, compute capability {gpu.major}.{gpu.minor}"
-        memory = f"{gpu.total_memory / GB:,.1f} GB on the card, {memory}"
+        memory = f"{gpu.total_memory / GB:,.1f} GB on the GPU, {memory}"
     native = "with" if Speedups.usual(device, 0).bfloat16 else "without"
     yield f"Device: {name}, {native} native bfloat16"
-    yield f"Driver: {next(iter(of_each_gpu('driver_version')), 'none found')}"
+    yield f"Driver: {next(iter(query_gpus('driver_version')), 'none found')}"
     yield f"PyTorch: {torch.__version__}, {build}"
     yield f"Memory: {memory}"
 
@@ -123,4 +128,4 @@ def _check_measurements(device: torch.device) -> Iterator[Outcome]:
             measure(reference, images.double()),
         )
         gap = ((actual - expected).abs().max() / expected.abs().max()).nan_to_num(torch.inf)
-        yield Outcome(name, REFERENCE, float(gap), tolerance, FAULTY)
+        yield Outcome(name, REFERENCE, float(gap), tolerance, FAULTY_GPU_ADVICE)

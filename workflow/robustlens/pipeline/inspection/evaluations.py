@@ -142,6 +142,6 @@ def _is_current(spec: Evaluation, freshness: Freshness) -> bool:
         is_superseded = (
             isinstance(spec.model, Model) and with_current_code(spec.model) != spec.model
         )
-        return not (is_superseded or freshness.fault(spec))
+        return not (is_superseded or freshness.why_stale(spec))
     except RobustlensError:  # A plug-in that the evaluation used is gone.
         return False

@@ -53,7 +53,7 @@ def report_so_far(catalogue: Catalogue) -> tuple[Layout, Report]:
     freshness = Freshness()
 
     def is_current(result: Result) -> bool:
-        return result.path.exists() and not freshness.fault(result)
+        return result.path.exists() and not freshness.why_stale(result)
 
     def exhibits() -> Iterator[Exhibit]:
         for entry in catalogue.targets.values():
@@ -102,10 +102,10 @@ def _is_built(target: Path) -> bool:
 def _warning(entry: Entry, catalogue: Catalogue, freshness: Freshness) -> str:
     """Return the warning to show beside a built target, or "" if the target is current."""
     try:
-        stale_reason = freshness.fault(catalogue.layout(entry.name))
+        stale_reason = freshness.why_stale(catalogue.layout(entry.name))
     except RobustlensError as error:
         return f"Whether this is current is unknown. {error}"
     return (
         stale_reason
-        and f"Out of step with the verdicts above: {stale_reason}. It is shown as it was built."
+        and f"This is stale, unlike the verdicts above: {stale_reason}. It is shown as built."
     )

@@ -49,7 +49,7 @@ def finished_epochs(folder: Path) -> int:
     return len(_saved_progress(folder)[0])
 
 
-def share_left(result: Result) -> float:
+def fraction_left(result: Result) -> float:
     """Return the fraction of a job's time and disk that is still to be spent.
 
     It is below 1 only for a training that resumes.

@@ -12,10 +12,10 @@ from robustlens.experiments.catalogue import Catalogue
 from robustlens.identity.reads import files_among, recorded_reads
 from robustlens.identity.sources import path_named
 from robustlens.pipeline.locks import check_unlocked
-from robustlens.pipeline.staleness.freshness import record_path, stored_sources
+from robustlens.pipeline.staleness.freshness import record_path, recorded_upstream_paths
 from robustlens.registry import changes
 from robustlens.settings import Settings
-from robustlens.settings.loading import SCALES, Layer, load_settings, with_values
+from robustlens.settings.loading import SCALES, Layer, load_settings, with_parsed_arguments
 from robustlens.specs import RESULTS, Model, Result, with_upstream
 from robustlens.specs.encoding import DIGEST_LENGTH, from_json
 from robustlens.storage import RECEIPT, RESUME_STATE, WEIGHTS, read_metadata, read_record
@@ -47,9 +47,9 @@ def unused_results(layers: Sequence[Layer], with_models: bool = False) -> list[P
     configs = list(layers)
     for target in (*RESULTS.glob("figures/*.pdf"), *RESULTS.glob("tables/*.csv")):
         if record_path(target).exists() or _has_a_targets_name(target, layers):
-            paths += stored_sources(target)
+            paths += recorded_upstream_paths(target)
             configs.append((read_record(record_path(target)) or {}).get("config", {}))
-    named_paths = [path for config in configs for path in _paths_in(with_values(config))]
+    named_paths = [path for config in configs for path in _paths_in(with_parsed_arguments(config))]
     for receipt in RESULTS.glob(f"*/*/*/*/{RECEIPT}"):
         if receipt in paths:
             named_paths += files_among((read_record(receipt) or {}).get("reads", {}))

@@ -13,7 +13,13 @@ from robustlens.datasets.pixels import MOST_HELD
 from robustlens.datasets.public.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.evaluation import EFFORTS, PGD_STEPS
 from robustlens.models.loading import hub
-from robustlens.pipeline.planning.sizes import Size, Subject, size_at, subject_of, usable
+from robustlens.pipeline.planning.sizes import (
+    Architecture,
+    Size,
+    architecture_of,
+    runnable_or_fallback,
+    size_at,
+)
 from robustlens.runtime.hardware.memory import GB, GPU_MARGIN
 from robustlens.similarity import MEASURES
 from robustlens.specs import audits
@@ -41,7 +47,7 @@ class Operation(NamedTuple):
     """
 
     kind: Kind
-    subject: Subject = ""
+    subject: Architecture = ""
     side: int = 0
 
 
@@ -58,7 +64,7 @@ class Cost:
     memory: float = 0  # on the host, beyond `PROCESS_BYTES`
     device_memory: float = 0  # on the GPU or, where there is no GPU, on the host
     setting: str = ""  # the setting to lower if the job is too large
-    least_on_gpu: float = 0  # even with activations recomputed and attacks run in chunks
+    min_gpu_memory: float = 0  # even with activations recomputed and attacks run in chunks
 
 
 def is_trained(result: specs.Result) -> bool:
@@ -87,7 +93,7 @@ def cost_of(result: specs.Result) -> Cost:
                 4 * weight_bytes,
                 clean.device_memory,
                 "robustbench",
-                clean.least_on_gpu,
+                clean.min_gpu_memory,
             )
         case specs.OwnModel():
             return _import(result)
@@ -156,12 +162,14 @@ def _import(model: specs.OwnModel) -> Cost:
 
 
 def _size_of(model: specs.Network) -> Size:
-    return size_at(subject_of(model), model.dataset.size)
+    return size_at(architecture_of(model), model.dataset.size)
 
 
 def _pass(kind: Kind, model: specs.Network) -> Operation:
     """Return the operation that is one image's forward or backward pass through `model`."""
-    return Operation(kind, usable(subject_of(model), model.dataset.size), model.dataset.size)
+    return Operation(
+        kind, runnable_or_fallback(architecture_of(model), model.dataset.size), model.dataset.size
+    )
 
 
 def _attack_work(
@@ -231,7 +239,7 @@ def _training(model: specs.Model) -> Cost:
         memory=recipe.gpus * (2 * on_host + 16 * size.weights + PROCESS_BYTES) - PROCESS_BYTES,
         device_memory=3 * batch * size.values + 16 * size.weights,
         setting="training.batch_size, training.epochs or the network's width",
-        least_on_gpu=GPU_MARGIN * (least_activations + 20 * size.weights) + 1.3 * on_gpu,
+        min_gpu_memory=GPU_MARGIN * (least_activations + 20 * size.weights) + 1.3 * on_gpu,
     )
 
 
@@ -316,7 +324,7 @@ def _extraction(spec: specs.Extraction) -> Cost:
         memory=(10 * taps + 32) * batch**2 + 2 * raw_bytes * batch,
         device_memory=16 * batch * size.widest,
         setting="similarity.batch_size, similarity.passes or similarity.subspace_images",
-        least_on_gpu=GPU_MARGIN * _forward_bytes(spec.model, batch) + 4 * size.weights,
+        min_gpu_memory=GPU_MARGIN * _forward_bytes(spec.model, batch) + 4 * size.weights,
     )
 
 

@@ -8,10 +8,10 @@ import psutil
 
 from robustlens.errors import RobustlensError
 from robustlens.gpu_choice import smallest_gpu, visible_gpus
-from robustlens.pipeline.inspection.status import share_left
+from robustlens.pipeline.inspection.status import fraction_left
 from robustlens.pipeline.planning.costs import cost_of
 from robustlens.pipeline.planning.resources import gpus, memory_bytes
-from robustlens.runtime.hardware.memory import FAR_OVER, GB, GPU_RESERVE
+from robustlens.runtime.hardware.memory import GB, GPU_RESERVE, REFUSAL_FACTOR
 from robustlens.settings import Settings
 from robustlens.specs import RESULTS, Result
 
@@ -42,8 +42,8 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
                 f"{result.path} is to be trained on {gpus_needed} GPUs, and this host shows "
                 f"{gpu_count}. Lower its `gpus`, which changes no model's name."
             )
-        least_gpu_memory = GPU_RESERVE + cost.least_on_gpu
-        if has_gpu and gpus(result, settings) and least_gpu_memory > FAR_OVER * gpu_memory:
+        least_gpu_memory = GPU_RESERVE + cost.min_gpu_memory
+        if has_gpu and gpus(result, settings) and least_gpu_memory > REFUSAL_FACTOR * gpu_memory:
             raise RobustlensError(
                 f"{result.path} would need about {least_gpu_memory / GB:,.1f} GB on its GPU, "
                 f"which has {gpu_memory / GB:,.1f} GB. Lower {cost.setting or 'its size'}, or set "
@@ -60,7 +60,7 @@ def check_limits(pending: Sequence[Result], settings: Settings, on_this_host: bo
             )
     disk_space = GB * limits.disk_gb if limits.disk_gb else free_disk()
     new_results = [
-        (result, replace(cost, disk=share_left(result) * cost.disk))
+        (result, replace(cost, disk=fraction_left(result) * cost.disk))
         for result, cost in costs
         if not result.path.exists()
     ]

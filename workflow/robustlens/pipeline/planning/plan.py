@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from robustlens.experiments.catalogue import Catalogue
-from robustlens.pipeline.inspection.status import finished_epochs, share_left
+from robustlens.pipeline.inspection.status import finished_epochs, fraction_left
 from robustlens.pipeline.launch import Overrides
 from robustlens.pipeline.planning.costs import cost_of, is_trained
 from robustlens.pipeline.planning.resources import wants_gpu
@@ -46,7 +46,7 @@ class RunEstimate:
     gigabytes: float
 
 
-def due_steps(targets: Sequence[str], overrides: Overrides, catalogue: Catalogue) -> list[DueJob]:
+def due_jobs(targets: Sequence[str], overrides: Overrides, catalogue: Catalogue) -> list[DueJob]:
     """Return the jobs that building `targets` would run, with upstream jobs first."""
     paths = [catalogue.target_path(target) for target in targets]
     command = overrides.command(*paths, "--summary", "--rerun-incomplete", "--cores", "1")
@@ -68,7 +68,7 @@ def estimate(steps: Sequence[DueJob], device_name: str) -> tuple[list[RunEstimat
     # Imported here, since a plan with nothing to do should not wait for torch.
     import torch
 
-    from robustlens.pipeline.planning.speed import seconds_each, seconds_to_start
+    from robustlens.pipeline.planning.speed import seconds_per_operation, seconds_to_start
     from robustlens.runtime.hardware.devices import best_device
     from robustlens.storage.provenance import hardware
 
@@ -78,9 +78,10 @@ def estimate(steps: Sequence[DueJob], device_name: str) -> tuple[list[RunEstimat
         cost, with_torch = cost_of(step.result), wants_gpu(step.result)
         device = best_device() if with_torch and device_name != "cpu" else cpu
         seconds = sum(
-            count * seconds_each(operation, device) for operation, count in cost.work.items()
+            count * seconds_per_operation(operation, device)
+            for operation, count in cost.work.items()
         )
-        fraction = share_left(step.result)
+        fraction = fraction_left(step.result)
         written = 0 if step.result.path.exists() else fraction * cost.disk
         groups[step.result.rule, step.reason].append(
             (fraction * seconds + seconds_to_start(with_torch), written)
@@ -100,12 +101,12 @@ def estimate(steps: Sequence[DueJob], device_name: str) -> tuple[list[RunEstimat
 def _reason(result: Result, status: str, freshness: Freshness) -> str:
     """Explain why a job is due. `status` is what Snakemake's summary says of its output."""
     if is_trained(result):
-        return "already trained, so only confirmed"
+        return "already trained, so only checked"
     if isinstance(result, Model) and (epochs := finished_epochs(result.folder)):
         return f"resumes after epoch {epochs}"
     if isinstance(result, Model) and _was_trained_by_other_code(result):
         return "its code changed, so it is a new model"
-    return freshness.fault(result) or REASONS.get(status, "an input is rebuilt")
+    return freshness.why_stale(result) or REASONS.get(status, "an input is rebuilt")
 
 
 def _was_trained_by_other_code(model: Model) -> bool:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from torch import nn
 
 SHIPPED = Path(__file__).with_name("sizes.json")  # `make release-record` writes it
-STAND_IN = "resnet-18"
+FALLBACK_ARCH = "resnet-18"
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Foreign:
+class UsersNetwork:
     """Describes a user's network: what `factory` builds, or the pretrained model at `location`."""
 
     factory: str | None
@@ -50,54 +50,54 @@ class Foreign:
     location: str
 
 
-Subject = str | Foreign  # A string names one of our own architectures.
+Architecture = str | UsersNetwork  # A string names one of our own architectures.
 
 
-def subject_of(model: Network) -> Subject:
-    """Return what is needed to build `model`: the name of our architecture, or a `Foreign`."""
+def architecture_of(model: Network) -> Architecture:
+    """Return what is needed to build `model`: the name of our architecture, or a `UsersNetwork`."""
     origin = model.start if isinstance(model, Model) else model
     if model.arch != OWN or not isinstance(origin, Start | OwnModel):
         return model.arch
-    return Foreign(origin.factory, origin.arguments, "" if origin.factory else origin.location)
+    return UsersNetwork(origin.factory, origin.arguments, "" if origin.factory else origin.location)
 
 
-def network_of(subject: Subject) -> "nn.Module":
+def network_of(subject: Architecture) -> "nn.Module":
     """Build the network that `subject` describes."""
-    from robustlens.models.loading.checkpoints import as_built
+    from robustlens.models.loading.checkpoints import build_and_load
     from robustlens.models.networks.building import build
 
     if isinstance(subject, str):
         return build(subject)
     arguments = revealed(from_text(subject.arguments))
     location = subject.location or None
-    return as_built(location, None, subject.factory, arguments, None, None, is_final=False)[0]
+    return build_and_load(location, None, subject.factory, arguments, None, None, is_final=False)[0]
 
 
-def usable(subject: Subject, side: int) -> Subject:
-    """Return `subject`, or `STAND_IN` if it is a user's network that cannot be built or run here.
+def runnable_or_fallback(subject: Architecture, side: int) -> Architecture:
+    """Return `subject`, or `FALLBACK_ARCH` for a user's network that cannot run here.
 
     Planning goes on in that case, and the network's own job reports what is wrong.
     """
-    return subject if isinstance(subject, str) or _counted_or_none(subject, side) else STAND_IN
+    return subject if isinstance(subject, str) or _counted_or_none(subject, side) else FALLBACK_ARCH
 
 
 @cache
-def _counted_or_none(subject: Foreign, side: int) -> Size | None:
+def _counted_or_none(subject: UsersNetwork, side: int) -> Size | None:
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         return count(subject, side)
     return None
 
 
 @cache
-def size_at(arch: Subject, side: int) -> Size:
+def size_at(arch: Architecture, side: int) -> Size:
     """Return a network's size for images of `side` pixels, from the shipped counts if possible."""
-    if isinstance(arch, Foreign):
-        return _counted_or_none(arch, side) or size_at(STAND_IN, side)
+    if isinstance(arch, UsersNetwork):
+        return _counted_or_none(arch, side) or size_at(FALLBACK_ARCH, side)
     shipped = json.loads(SHIPPED.read_bytes()).get(f"{arch} at {side}")
     return Size(**shipped) if shipped else count(arch, side)
 
 
-def count(arch: Subject, side: int) -> Size:
+def count(arch: Architecture, side: int) -> Size:
     """Count a network's size by running one image of `side` pixels through it.
 
     Our own architectures are built on the meta device, which tracks shapes and computes nothing.
@@ -107,7 +107,7 @@ def count(arch: Subject, side: int) -> Size:
 
     from robustlens.activations.selection import chosen_modules
     from robustlens.runtime.hardware.footprint import footprint
-    from robustlens.runtime.reading.inputs import as_taken
+    from robustlens.runtime.reading.inputs import with_accepted_channels
     from robustlens.runtime.reading.outputs import main_tensor
 
     outputs = []
@@ -117,7 +117,7 @@ def count(arch: Subject, side: int) -> Size:
             channels, side = family_of(arch).only_takes or (3, side)
             image = torch.empty(1, channels, side, side)
         else:
-            image = as_taken(network, torch.zeros(1, 3, side, side))
+            image = with_accepted_channels(network, torch.zeros(1, 3, side, side))
         saved = footprint(network, network, image)
         for layer in chosen_modules(network, None).values():
             layer.register_forward_hook(

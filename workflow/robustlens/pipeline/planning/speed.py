@@ -22,7 +22,7 @@ from robustlens.models.heads.wrappers import Encoder
 from robustlens.pipeline.planning.costs import Operation
 from robustlens.pipeline.planning.sizes import network_of, size_at
 from robustlens.runtime.modes import measuring, private_generators
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.training.run.trainer import Trainer
 
 # On a CPU, a timed batch is cut to about this many forward FLOPs, so wide networks are timed fast.
@@ -31,7 +31,7 @@ STEPS = 2  # of an attack that is timed
 
 
 @cache
-def seconds_each(operation: Operation, device: torch.device) -> float:
+def seconds_per_operation(operation: Operation, device: torch.device) -> float:
     """Measure the seconds that one `operation` takes on `device`."""
     with private_generators(device), importing_from_here():
         match operation.kind:
@@ -97,7 +97,9 @@ def _measuring(operation: Operation, device: torch.device) -> float:
     network = network_of(operation.subject).to(device).eval().requires_grad_(False)
     count, side = _batch_size(operation, device), operation.side
     count *= POOLED_ON_A_GPU if device.type == "cuda" else 1
-    images = as_taken(network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1))
+    images = with_accepted_channels(
+        network, torch.rand(count, 1, side, side, device=device).repeat(1, 3, 1, 1)
+    )
     embedding, labels = Encoder(network), torch.zeros(count, dtype=torch.long, device=device)
     # The embedding is timed, because every network has one and it costs as much as the logits.
     with measuring(network):
@@ -105,7 +107,9 @@ def _measuring(operation: Operation, device: torch.device) -> float:
         victim = Victim(embedding, FastCopies(embedding).of(fast_copy.network))
         if not has_gradient(embedding, images):
             return _timed(lambda: float(victim.logits(images).sum())) / count
-        return _timed(lambda: float(victim.slopes(images, lead, labels)[2].sum())) / (2 * count)
+        return _timed(lambda: float(victim.loss_gradients(images, lead, labels)[2].sum())) / (
+            2 * count
+        )
 
 
 def _training(operation: Operation, device: torch.device) -> float:

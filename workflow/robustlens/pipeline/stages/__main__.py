@@ -29,7 +29,7 @@ def main(
     device: Device = Device.AUTO,
     gpu_jobs: Annotated[int, typer.Option(help="How many GPU jobs share this host.")] = 0,
     config: Annotated[str, typer.Option(help="JSON, recorded with a figure or table.")] = "{}",
-    log: Annotated[Path | None, typer.Option(help="It gets a copy of all that is printed.")] = None,
+    log: Annotated[Path | None, typer.Option(help="A file for a copy of all output.")] = None,
 ) -> None:
     """Make the result whose spec is piped in as JSON."""
     start_logging(log)

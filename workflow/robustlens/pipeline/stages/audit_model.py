@@ -11,7 +11,7 @@ from robustlens.evaluation.audits.auditor import Auditor
 from robustlens.evaluation.audits.records import AuditRecord
 from robustlens.evaluation.audits.threats import further_attack
 from robustlens.evaluation.citation import weights_hash
-from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
+from robustlens.pipeline.stages.networks import checked_class_count, load_network, resume_key
 from robustlens.runtime.plugins import keywords_of
 from robustlens.runtime.progress import Progress
 from robustlens.specs.audits import Audit
@@ -22,8 +22,8 @@ def run(spec: Audit) -> None:
     """Run the audit's attacks on the test images, and store each image's outcome."""
     data = read_images(spec.model.dataset.path, "test", spec.images, spec.first)
     network, folder = load_network(spec.model), spec.path.with_suffix(".unfinished")
-    has_class_names = classes_of(spec.model, network, data) == len(data.classes)
-    origin = origin_of(spec, spec.model.folder / WEIGHTS, data)
+    has_class_names = checked_class_count(spec.model, network, data) == len(data.classes)
+    origin = resume_key(spec, spec.model.folder / WEIGHTS, data)
     threat = spec.norm, spec.eps
     attacks = [
         further_attack(attack.name, *threat, **keywords_of(attack.settings))

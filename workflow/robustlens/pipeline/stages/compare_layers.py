@@ -36,7 +36,9 @@ def run(spec: Comparison | ModelComparison) -> None:
             write_matrix(file, matrix, left, right, spec.metric, baseline)
     names = ([tap.layer for store in side for tap in store.taps] for side in (left, right))
     if undefined := undefined_taps(matrix.value, next(names), next(names), ("row", "column")):
-        logger.warning("%s: undefined, being constant: %s", spec.path, ", ".join(undefined))
+        logger.warning(
+            "%s: no value for these constant layers: %s", spec.path, ", ".join(undefined)
+        )
 
 
 def _compare_models(spec: ModelComparison) -> None:

@@ -16,7 +16,7 @@ from robustlens.datasets.batching import ImageSource
 from robustlens.datasets.images import Images, read_images
 from robustlens.evaluation.accuracy import evaluate_batches, without_images
 from robustlens.evaluation.pools import usual_batch_size
-from robustlens.pipeline.stages.networks import classes_of, load_network, origin_of
+from robustlens.pipeline.stages.networks import checked_class_count, load_network, resume_key
 from robustlens.runtime.progress import Progress
 from robustlens.runtime.reading.traits import traits_of
 from robustlens.specs import Evaluation
@@ -27,7 +27,7 @@ def run(spec: Evaluation) -> None:
     """Store each image's outcome, and keep adversarial test images for later stages."""
     data = read_images(spec.model.dataset.path, spec.split, spec.images)
     network = load_network(spec.model)
-    classes = 0 if traits_of(network).is_encoder else classes_of(spec.model, network, data)
+    classes = 0 if traits_of(network).is_encoder else checked_class_count(spec.model, network, data)
     attack = ATTACKS.find(spec.attack.name).build(spec.attack.settings) if spec.attack else None
     epochs, folder = spec.epochs or (None,), spec.path.with_suffix(".unfinished")
     progress = Progress(spec.path.stem, len(epochs) * len(data.ids))
@@ -57,14 +57,14 @@ def _finish_batches(
 ) -> list[Path]:
     """Evaluate the missing batches of one snapshot, and return the files of all its batches."""
     weights, source = snapshot_path(spec.model.folder, epoch), ImageSource.of(data)
-    origin, size = origin_of(spec, weights, data), usual_batch_size(source)
+    origin, size = resume_key(spec, weights, data), usual_batch_size(source)
     paths = [folder / f"{origin}-{start}.h5" for start in range(0, len(source), size)]
     finished = len(list(takewhile(Path.exists, paths)))
     progress.advance(min(finished * size, len(source)))
     network = load_network(spec.model, epoch)
     needs_predictions = not traits_of(network).is_encoder or attack is None or attack.needs_labels
     batches = evaluate_batches(
-        network, source, [attack], start=finished * size, with_answers=needs_predictions
+        network, source, [attack], start=finished * size, with_predictions=needs_predictions
     )
     for path in paths[finished:]:
         started = time.monotonic()

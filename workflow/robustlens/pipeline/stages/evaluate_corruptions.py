@@ -2,7 +2,7 @@
 
 from robustlens.datasets.public.corruptions import CorruptedImages
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.audits.corruptions import corrupted_answers
+from robustlens.evaluation.audits.corruptions import correct_under_corruptions
 from robustlens.pipeline.stages.networks import load_network
 from robustlens.runtime.progress import Progress
 from robustlens.specs.audits import Corruptions
@@ -15,6 +15,6 @@ def run(spec: Corruptions) -> None:
     if images.checksum() != spec.contents:
         raise RobustlensError(f"{spec.location} changed during this run. Run Snakemake again.")
     progress = Progress(spec.path.stem, len(images))
-    correct = corrupted_answers(load_network(spec.model), images, progress.advance)
+    correct = correct_under_corruptions(load_network(spec.model), images, progress.advance)
     with create_hdf5(spec.path, spec.to_json()) as file:
         file["correct"] = correct

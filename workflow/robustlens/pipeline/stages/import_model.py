@@ -13,11 +13,11 @@ from robustlens.errors import RobustlensError
 from robustlens.evaluation.accuracy import outcomes
 from robustlens.evaluation.probing import fit_probe
 from robustlens.identity.code import UsersCode
-from robustlens.identity.reads import watching
+from robustlens.identity.reads import recording_reads
 from robustlens.models.heads.wrappers import HEAD, Restricted
 from robustlens.models.heads.zero_shot import zero_shot_head
 from robustlens.models.loading import hub
-from robustlens.models.loading.checkpoints import as_built, network_from
+from robustlens.models.loading.checkpoints import build_and_load, network_from_weights
 from robustlens.models.loading.robustbench import read_checkpoint
 from robustlens.models.tensor_files import write_tensors
 from robustlens.pipeline.stages.download_checkpoint import obtain
@@ -40,7 +40,7 @@ def run(spec: ImportedModel | OwnModel, data_dir: Path | None) -> None:
     """Load and check the network, and store its weights and any new head in our own format."""
     receipt: dict[str, Any] = {}
     if isinstance(spec, OwnModel) and spec.factory:
-        with watching([UsersCode(spec.factory, spec.arguments)]) as watch:
+        with recording_reads([UsersCode(spec.factory, spec.arguments)]) as watch:
             network, facts = _load_own(spec)
         receipt["reads"] = watch.reads()
     else:
@@ -69,7 +69,7 @@ def _load_own(spec: OwnModel) -> Imported:
     facts = (
         {"pretrained": spec.origin} if spec.origin else {} if spec.factory else {"arch": spec.arch}
     )
-    network, standardisation = as_built(
+    network, standardisation = build_and_load(
         path, facts.get("arch"), spec.factory, arguments_of(spec), spec.mean, spec.std
     )
     pixels = read_images(spec.dataset.path, "test", 2).pixels[:]
@@ -99,7 +99,7 @@ def _head_of(spec: OwnModel, network: nn.Module) -> dict[str, Tensor]:
 def _load_published(spec: ImportedModel, data_dir: Path | None) -> Imported:
     """Load a RobustBench network, and check that it reaches its published clean accuracy."""
     path = obtain(spec.checkpoint, data_dir)
-    network, _ = network_from(read_checkpoint(path), spec.arch, (spec.mean, spec.std), path)
+    network, _ = network_from_weights(read_checkpoint(path), spec.arch, (spec.mean, spec.std), path)
     test = read_images(spec.dataset.path, "test")
     outcome = outcomes(channels_last(network, best_device()), ImageSource.of(test), None)
     accuracy = 100 * float((outcome["clean_prediction"] == test.labels).mean())

@@ -13,10 +13,10 @@ from typing import Any
 from robustlens.errors import RobustlensError
 from robustlens.experiments.layouts import Audits, Layout
 from robustlens.gpu_choice import VISIBLE, reserve_gpu
-from robustlens.identity.reads import watching
+from robustlens.identity.reads import recording_reads
 from robustlens.identity.sources import importing_from_here, is_users_file
 from robustlens.pipeline.planning.resources import processes, wants_gpu
-from robustlens.pipeline.staleness.freshness import lineage_now, record_path, sources_now
+from robustlens.pipeline.staleness.freshness import current_lineage, record_path, upstream_paths
 from robustlens.pipeline.staleness.revisions import plugins_of
 from robustlens.runtime.hardware.memory import is_out_of_memory
 from robustlens.runtime.progress import logger
@@ -61,13 +61,13 @@ def run(
             if device == "cuda":
                 _require_gpu()
         if plugins := plugins_of(spec):
-            stack.enter_context(watching(plugins))
+            stack.enter_context(recording_reads(plugins))
         # A user's network may import other modules from the working directory as it runs.
-        with recording(lineage_now(spec)), importing_from_here():
+        with recording(current_lineage(spec)), importing_from_here():
             stage.run(spec, *extras)
             if isinstance(spec, Layout):
                 facts: dict[str, Any] = {
-                    "rests_on": sources_now(spec),
+                    "rests_on": upstream_paths(spec),
                     "files": marks_of(spec.path),
                 }
                 facts |= {"config": config} if config else {}

@@ -49,7 +49,7 @@ def arguments_of(spec: OwnModel) -> dict[str, Any]:
     return dict(revealed(from_text(spec.arguments)))
 
 
-def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
+def checked_class_count(spec: Network, network: nn.Module, data: Images) -> int:
     """Return the network's number of classes, after checking it against the dataset.
 
     The two must agree, unless the user has mapped the dataset's classes to the network's outputs.
@@ -65,7 +65,7 @@ def classes_of(spec: Network, network: nn.Module, data: Images) -> int:
     return classes
 
 
-def origin_of(result: Result, weights: Path, data: Images) -> str:
+def resume_key(result: Result, weights: Path, data: Images) -> str:
     """Return a hash of the code, images and weights, under which unfinished work is saved.
 
     A job thus never resumes from work that was done with other code, images or weights.

@@ -52,19 +52,19 @@ def _page_of(spec: Audits) -> AuditPage:
 
 
 def _draw(spec: Figure) -> canvas.Drawing:
-    if maps := canvas.placed(spec.panels, Heatmap):
+    if maps := canvas.panels_by_place(spec.panels, Heatmap):
         return heatmaps.draw(maps, spec.colormap)
-    if matrices := canvas.placed(spec.panels, Clusters):
+    if matrices := canvas.panels_by_place(spec.panels, Clusters):
         return clusters.draw(matrices[0, 0], spec.colormap)
-    if plots := canvas.placed(spec.panels, Curves):
+    if plots := canvas.panels_by_place(spec.panels, Curves):
         return curves.draw(plots)
-    if charts := canvas.placed(spec.panels, Bars):
+    if charts := canvas.panels_by_place(spec.panels, Bars):
         return bars.draw(charts)
-    if clouds := canvas.placed(spec.panels, Scatter):
+    if clouds := canvas.panels_by_place(spec.panels, Scatter):
         return scatter.draw(clouds)
-    if sheets := canvas.placed(spec.panels, Tiles):
+    if sheets := canvas.panels_by_place(spec.panels, Tiles):
         return gallery.draw_inversions(sheets[0, 0])
-    if columns := canvas.placed(spec.panels, Examples):
+    if columns := canvas.panels_by_place(spec.panels, Examples):
         return gallery.draw_examples(columns)
     raise RobustlensError(
         f"{spec.name} has no panel that can be drawn. Give it one of `layouts.Panel`."

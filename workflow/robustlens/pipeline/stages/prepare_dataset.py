@@ -11,7 +11,7 @@ from robustlens.datasets.images import Contents, Split, write_dataset
 from robustlens.datasets.own.class_names import as_outputs
 from robustlens.datasets.own.collection import reopened
 from robustlens.datasets.own.pictures import Size, resized
-from robustlens.datasets.pixels import some_of
+from robustlens.datasets.pixels import select_rows
 from robustlens.datasets.public.sources import read_members
 from robustlens.pipeline.stages.download_dataset import obtain
 from robustlens.runtime.reading.traits import Traits, traits_of
@@ -77,11 +77,13 @@ def _traits(fitting: Fitting) -> Traits:
     if not (fitting.factory or fitting.location):
         return Traits()
     # Imported here, so that preparing any other dataset does not wait for torch.
-    from robustlens.models.loading.checkpoints import as_built
+    from robustlens.models.loading.checkpoints import build_and_load
 
     arguments = revealed(from_text(fitting.arguments))
     location = fitting.location or None
-    network, _ = as_built(location, None, fitting.factory, arguments, None, None, is_final=False)
+    network, _ = build_and_load(
+        location, None, fitting.factory, arguments, None, None, is_final=False
+    )
     return traits_of(network)
 
 
@@ -95,7 +97,7 @@ def _cropped(
 
     def resized_subset(split: Split, count: int | None) -> Split:
         rows = choose_images(len(split[1]), len(split[1]) if count is None else count)
-        return resized(some_of(split[0], rows), size), split[1][rows]
+        return resized(select_rows(split[0], rows), size), split[1][rows]
 
     if spec.own:
         collection = reopened(spec.own)

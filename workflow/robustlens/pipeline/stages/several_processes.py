@@ -19,7 +19,7 @@ from robustlens.errors import RobustlensError
 from robustlens.identity.sources import importing_from_here
 from robustlens.pipeline.stages import job
 from robustlens.pipeline.stages.logs import log_file, start_logging
-from robustlens.pipeline.staleness.freshness import lineage_now
+from robustlens.pipeline.staleness.freshness import current_lineage
 from robustlens.runtime.progress import logger
 from robustlens.specs import Model
 from robustlens.storage.provenance import recording
@@ -35,7 +35,7 @@ def run_in_processes(work: Work, spec: Model) -> None:
     """
     count, gpu_count = spec.recipe.gpus, torch.cuda.device_count()
     if 0 < gpu_count < count:
-        raise RobustlensError(f"It is to be trained on {count} GPUs, and this job got {gpu_count}.")
+        raise RobustlensError(f"The model needs {count} GPUs, and this job got {gpu_count}.")
     threads = max(torch.get_num_threads() // count, 1)
     logging.getLogger("torch.distributed.elastic").setLevel(logging.CRITICAL)
     with TemporaryDirectory() as scratch:
@@ -70,7 +70,7 @@ def _process(work: Work, spec: Model, threads: int, log: Path | None) -> None:
     device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
     with ExitStack() as stack:
         try:
-            stack.enter_context(recording(lineage_now(spec)))
+            stack.enter_context(recording(current_lineage(spec)))
             stack.enter_context(importing_from_here())
             work(spec, device, stack.enter_context(joined(device)))
         except Exception as error:

@@ -10,7 +10,13 @@ from robustlens.datasets.images import Images, dataset_checksum, read_images
 from robustlens.datasets.own.class_names import labels_among
 from robustlens.errors import RobustlensError
 from robustlens.identity.code import UsersCode, check_unedited, context_of
-from robustlens.identity.reads import CONTEXT, changes_in, note_context, recorded_reads, watching
+from robustlens.identity.reads import (
+    CONTEXT,
+    changes_in,
+    note_context,
+    recorded_reads,
+    recording_reads,
+)
 from robustlens.models.loading import hub
 from robustlens.runtime.progress import logger
 from robustlens.specs import Dataset, Model
@@ -120,7 +126,7 @@ def _train_on(spec: Model, device: "torch.device", processes: "Processes") -> No
     extra = _extra_images(spec.extra, data.classes) if spec.extra else None
     parent = spec.unfrozen.folder if spec.freeze else None
     plugins = users_code_in(spec)
-    with watching(plugins, recorded_reads(spec.folder)) if plugins else nullcontext():
+    with recording_reads(plugins, recorded_reads(spec.folder)) if plugins else nullcontext():
         train(spec, data, validation, spec.folder, device, parent, extra=extra, processes=processes)
 
 

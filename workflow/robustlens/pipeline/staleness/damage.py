@@ -8,7 +8,7 @@ from robustlens.experiments.layouts import Figure, Layout
 from robustlens.specs import Model, Network, Result
 from robustlens.specs.encoding import from_json
 from robustlens.storage import RESUME_STATE, WEIGHTS, open_hdf5, read_metadata, snapshot_path
-from robustlens.storage.metrics import whole_metrics
+from robustlens.storage.metrics import checked_metrics_path
 
 
 def check_inputs(pending: Sequence[Result]) -> None:
@@ -24,7 +24,7 @@ def check_inputs(pending: Sequence[Result]) -> None:
             if isinstance(need, Model) and (isinstance(result, Figure | Model) or epochs):
                 _check_was_tracked(need)
             if isinstance(need, Model) and isinstance(result, Layout):
-                whole_metrics(need.folder)
+                checked_metrics_path(need.folder)
             elif isinstance(need, Network) and not isinstance(result, Layout):
                 for path in _weights_read_by(result, need):
                     read_metadata(path)
@@ -64,6 +64,6 @@ def _check_was_tracked(model: Model) -> None:
     stored = from_json(read_metadata(model.folder / WEIGHTS).get("spec", "null"))
     if isinstance(stored, Model) and not stored.recipe.watched:
         raise RobustlensError(
-            f"{model.folder} kept only its final weights, since no figure followed its training "
-            "then. Move it away to train it anew. training.keep_epochs=all keeps every epoch."
+            f"{model.folder} kept only its final weights, since no figure needed its epochs at the "
+            "time. Move it away to train it anew. training.keep_epochs=all keeps every epoch."
         )

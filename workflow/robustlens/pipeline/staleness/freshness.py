@@ -26,7 +26,7 @@ from robustlens.storage.marks import SUFFIXES, damaged_file
 WEIGHTS_TAIL = 2**16  # bytes; a weights file ends in late layers, which no two trainings share
 
 
-def lineage_now(result: Result) -> str:
+def current_lineage(result: Result) -> str:
     """Return the lineage that a job would record if it made `result` at this moment."""
     paths = [need.path for need in _identified_needs(result)]
     return _lineage_from(result, [_identity(_stored_stamp, path) for path in paths])
@@ -37,7 +37,7 @@ def record_path(target: Path) -> Path:
     return target.with_suffix(".json")
 
 
-def sources_now(target: Layout) -> list[str]:
+def upstream_paths(target: Layout) -> list[str]:
     """Return the paths of all results that a figure or table is made from, directly or not.
 
     A job knows its layout's inputs by path alone, so their whole specs are read from their files.
@@ -47,7 +47,7 @@ def sources_now(target: Layout) -> list[str]:
     return [result.path.as_posix() for spec in inputs for result in with_upstream(spec, seen)]
 
 
-def stored_sources(target: Path) -> list[Path]:
+def recorded_upstream_paths(target: Path) -> list[Path]:
     """Return the paths of all results that a stored figure or table records being made from.
 
     That includes the results that it rests on only indirectly.
@@ -55,7 +55,7 @@ def stored_sources(target: Path) -> list[Path]:
     if not (stamp := _stored_stamp(target)):
         raise RobustlensError(
             f"{record_path(target)} is missing or damaged, so what {target} rests on is unknown. "
-            "Build that again, or delete it."
+            "Build that target again, or delete it."
         )
     return list(map(Path, stamp.get("rests_on", ())))
 
@@ -79,13 +79,13 @@ class Freshness:
         self._stamp = cache(_stored_stamp)
         self._identity = cache(partial(_identity, self._stamp))
 
-    def fault(self, result: Result) -> str:
+    def why_stale(self, result: Result) -> str:
         """Return why `result` is stale, or "" if it is current or too little is stored to tell."""
         if result.path not in self._stale_reasons:
             self._stale_reasons[result.path] = self._find_stale_reason(result)
         return self._stale_reasons[result.path]
 
-    def redate(self, result: Result) -> None:
+    def restore_file_times(self, result: Result) -> None:
         """Date a current result no earlier than its inputs, as it was when it was made.
 
         The same is done for every result upstream. Marking the inputs as `ancient` would touch no
@@ -97,9 +97,9 @@ class Freshness:
         self._redated.add(result.path)
         self._reset_future_times(result)
         for need in result.needs:
-            self.redate(need)
+            self.restore_file_times(need)
         recorded = self._lineage(result)
-        if not recorded or self.fault(result) or isinstance(result, Layout):
+        if not recorded or self.why_stale(result) or isinstance(result, Layout):
             return
         known_inputs = [
             need.path
@@ -153,7 +153,7 @@ class Freshness:
         """Return whether an input is stale. A deleted measurement is stale if its inputs are."""
         if _is_deleted_measurement(result):
             return any(map(self._is_stale, result.needs))
-        return bool(self.fault(result))
+        return bool(self.why_stale(result))
 
     def _identity_of(self, result: Result) -> str | None:
         """Return a result's identity or, for a deleted measurement, the identity it would get.

@@ -89,15 +89,15 @@ def plugins_of(result: Result) -> list[UsersCode]:
     A user's network is not among them, because the network's name already covers its code.
     """
     if isinstance(result, Evaluation) and result.attack:
-        return ATTACKS[result.attack.name].as_used(result.attack.settings)
+        return ATTACKS[result.attack.name].users_code_with(result.attack.settings)
     if isinstance(result, Audit):
         return [
             code
             for attack in result.attacks
-            for code in ATTACKS[attack.name].as_used(attack.settings)
+            for code in ATTACKS[attack.name].users_code_with(attack.settings)
         ]
     if isinstance(result, Comparison | ModelComparison):
-        return MEASURES[result.metric].as_used(json.loads(result.settings))
+        return MEASURES[result.metric].users_code_with(json.loads(result.settings))
     return []
 
 

@@ -21,7 +21,7 @@ from robustlens.storage import open_hdf5
 
 CLEAN, WORST, MEAN = "none", "worst", "mean"
 # By default, a curve is tabulated at these multiples of the audited budget.
-FACTORS = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4
+BUDGET_MULTIPLES = 0, 0.25, 0.5, 0.75, 1, 1.5, 2, 3, 4
 
 
 def accuracy_of(shares: NDArray[Any]) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Audited:
                 "Least fooling distances need an l-p threat, and a model that has a gradient and "
                 "is not random. Audit it at each budget instead."
             )
-        defaults = (factor * self.record.eps for factor in FACTORS)
+        defaults = (factor * self.record.eps for factor in BUDGET_MULTIPLES)
         return accuracy_at(self.record.distances, defaults if budgets is None else budgets)
 
     def summary(self) -> str:

@@ -12,11 +12,11 @@ import numpy as np
 from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, AuditRecord
 
 # A weaker attack may beat a stronger attack on this fraction of the images.
-TOLERATED = 0.01
+TOLERATED_FRACTION = 0.01
 # Above this logit margin, the other classes' probabilities are too small for a normal float32.
-UNDERFLOW = 87
-# This fraction of the images may have a margin above `UNDERFLOW`.
-SATURATED = 0.05
+UNDERFLOW_MARGIN = 87
+# This fraction of the images may have a margin above `UNDERFLOW_MARGIN`.
+SATURATED_FRACTION = 0.05
 
 
 @dataclass(frozen=True)
@@ -55,12 +55,12 @@ def _of_the_output(record: AuditRecord) -> Iterator[Check]:
         if is_squashed
         else "The model returns logits.",
     )
-    saturated, count = int((record.margins > UNDERFLOW).sum()), len(record.labels)
+    saturated, count = int((record.margins > UNDERFLOW_MARGIN).sum()), len(record.labels)
     yield Check(
         "saturation",
-        saturated > SATURATED * count,
+        saturated > SATURATED_FRACTION * count,
         f"For {saturated:,} of {count:,} images the model is so sure that the plain cross-entropy "
-        "has no gradient." + " These attacks used losses that keep one." * bool(saturated),
+        "has no gradient." + " The audit's losses still have one." * bool(saturated),
     )
 
 
@@ -129,9 +129,9 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "straight-through",
         unmasked,
         before(unmasked[0]) if unmasked else [],
-        "A gradient that goes round the model's rounding, preprocessing or postprocessing fooled "
+        "A gradient that bypasses the model's rounding, preprocessing or postprocessing fooled "
         "{}, although they withstood earlier attacks.",
-        "No step was found in the model that the gradient could go round.",
+        "No step was found in the model that the gradient could bypass.",
     )
     query_attack = "Sparse-RS" if "sparse-rs" in names else "Square"
     missed = "{}, although they withstood every attack that follows a gradient."
@@ -140,7 +140,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "queries",
         black_box[1:3],
         white_box,
-        f"{query_attack}, which only asks the model, fooled {missed}",
+        f"{query_attack}, which uses no gradient, fooled {missed}",
         not_run,
     )
     yield beats(
@@ -187,7 +187,7 @@ def _is_many(count: int, record: AuditRecord) -> bool:
 
     A single image may be luck, so it is never enough, however small the audit is.
     """
-    return count > max(TOLERATED * len(record.labels), 1)
+    return count > max(TOLERATED_FRACTION * len(record.labels), 1)
 
 
 def _of_all(count: int, record: AuditRecord) -> str:

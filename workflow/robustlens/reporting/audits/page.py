@@ -24,10 +24,10 @@ from robustlens.reporting.audits.accuracies import (
 )
 from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.budgets import audit_curves
-from robustlens.reporting.text import as_base64, filled_in, to_csv
+from robustlens.reporting.text import as_base64, render_template, to_csv
 from robustlens.storage import write_text
 
-STEPS = {
+STEP_LABELS = {
     CLEAN: "Clean",
     "pgd": f"PGD-{PGD_STEPS}",
     "one-step": "One step",
@@ -152,7 +152,7 @@ class AuditPage:
         picture = io.BytesIO()
         self.figure(captioned=False).savefig(picture, format="png", dpi=canvas.PNG_DPI)
         norm = next(iter(self.audits.values())).record.norm
-        return filled_in(
+        return render_template(
             "audits/page.html",
             page=self,
             picture=as_base64(picture.getvalue()),
@@ -169,4 +169,4 @@ def step_label(name: str) -> str:
         return f"Added: {name.removeprefix(OWN)}"
     if name.startswith(UNMASKED):
         return f"{step_label(name.removeprefix(UNMASKED))}, straight through"
-    return STEPS.get(name) or ATTACKS[name].label
+    return STEP_LABELS.get(name) or ATTACKS[name].label

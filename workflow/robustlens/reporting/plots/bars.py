@@ -35,7 +35,7 @@ def draw(panels: Mapping[Place, Bars]) -> Drawing:
             low, high = estimated.interval or (math.nan, math.nan)
             facts = {"bar": bar.label, "group": bar.group, "low": low, "high": high}
             spread = {"value": float(estimated.value), "sd": estimated.sd, "runs": estimated.runs}
-            rows.append(canvas.locate(place, panel.title) | facts | spread)
+            rows.append(canvas.panel_columns(place, panel.title) | facts | spread)
             counts.append(estimated.images)
         numbers.append(pd.DataFrame(rows))
         plot(axes[place], numbers[-1], colours, 2 * (panel.top == 1), panel.top)

@@ -13,7 +13,7 @@ from robustlens.evaluation.certification.certificates import Votes
 from robustlens.reporting.audits.accuracies import Audited
 from robustlens.reporting.plots import canvas
 
-REACH = 2.5  # An audit's x axis ends at this multiple of the audited budget.
+AXIS_IN_BUDGETS = 2.5  # An audit's x axis ends at this multiple of the audited budget.
 UNITS = {"l0": "Changed pixels", "patch": "Side of the patch", "spatial": "Degrees of rotation"}
 SMALL_BUDGET = 0.15  # Below this, l-inf budgets are shown in grey levels.
 
@@ -45,7 +45,7 @@ def audit_curves(axes: Axes, audits: Mapping[str, Audited]) -> None:
     A model without a curve gets only two dots, for its clean and its audited accuracy.
     """
     colours, first = canvas.palette(audits), next(iter(audits.values())).record
-    budget_axes(axes, first.norm, REACH * first.eps or 1)
+    budget_axes(axes, first.norm, AXIS_IN_BUDGETS * first.eps or 1)
     for name, audit in audits.items():
         colour, (low, high) = colours[name], audit.interval
         if audit.has_curve:

@@ -61,7 +61,7 @@ class Drawing:
     notes: Sequence[str] = ()
 
 
-def placed(rows: Sequence[Sequence[object]], kind: type[Panel]) -> dict[Place, Panel]:
+def panels_by_place(rows: Sequence[Sequence[object]], kind: type[Panel]) -> dict[Place, Panel]:
     """Return the panels of type `kind`, each under its row and column in the grid."""
     return {
         (row, column): panel
@@ -250,9 +250,9 @@ def spread_note(runs: Iterable[int], drawn_as: str) -> list[str]:
 def undefined_note(names: Iterable[str]) -> list[str]:
     """Return a sentence that lists what is undefined because it is constant, or an empty list."""
     listed = ", ".join(dict.fromkeys(names))
-    return [f"Undefined, being constant: {listed}."] if listed else []
+    return [f"Undefined, because these layers are constant: {listed}."] if listed else []
 
 
-def locate(place: Place, title: str) -> dict[str, int | str]:
+def panel_columns(place: Place, title: str) -> dict[str, int | str]:
     """Return the first columns of a figure's CSV, which say which panel a row belongs to."""
     return {"panel_row": place[0] + 1, "panel_column": place[1] + 1, "panel": title}

@@ -13,7 +13,7 @@ from robustlens.experiments.layouts import Clusters
 from robustlens.reporting.notes import baseline_note, closer_note, pooling_note
 from robustlens.reporting.plots import canvas
 from robustlens.reporting.plots.canvas import Drawing
-from robustlens.reporting.plots.heatmaps import colours_of
+from robustlens.reporting.plots.heatmaps import named_colormap
 from robustlens.similarity import MEASURES, MeasureKind
 from robustlens.similarity.many_models import Closer
 from robustlens.storage import open_hdf5
@@ -77,7 +77,7 @@ def clustered_matrix(axes: Axes, frame: pd.DataFrame, kind: MeasureKind, colorma
         frame.iloc[order, order],
         vmin=np.nanmin([0, *frame.min()]),
         vmax=kind.highest,
-        cmap=colours_of(colormap),
+        cmap=named_colormap(colormap),
         annot=len(frame) <= MOST_ANNOTATED,
         fmt=".2f" if kind.highest else ".3g",
         annot_kws={"size": canvas.points(6.5)},

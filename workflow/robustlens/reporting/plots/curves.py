@@ -189,7 +189,7 @@ def _plot_right(axes: Axes, points: Mapping[Series, Points], looks: Looks) -> di
 
 def _numbers(place: Place, panel: Curves, series: Series, points: Points) -> pd.DataFrame:
     return pd.DataFrame(
-        canvas.locate(place, panel.title)
+        canvas.panel_columns(place, panel.title)
         | {
             "series": series.label,
             "x": points.layers or points.values.index,

@@ -107,7 +107,9 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
         axes[place].set_xlabel(
             captions[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
         )
-    rows = [canvas.locate(place, tile.column_title) | tile.facts for place, tile in tiles.items()]
+    rows = [
+        canvas.panel_columns(place, tile.column_title) | tile.facts for place, tile in tiles.items()
+    ]
     notes = ["Below each tile is the network's answer, with ✗ if it is wrong."]
     if any(tile.pixels is None for tile in tiles.values()):
         notes.append("An empty tile's mask has no channel.")

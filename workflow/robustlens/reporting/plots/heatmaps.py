@@ -60,7 +60,7 @@ def single_heatmap(
     _fill({place: axes}, {place: Heatmap((), *names)}, {place: cells}, colormap)
 
 
-def colours_of(colormap: str) -> Colormap:
+def named_colormap(colormap: str) -> Colormap:
     """Return the colormap of that name, with grey for undefined values."""
     if colormap not in matplotlib.colormaps:
         raise unknown_name("colormap", colormap, matplotlib.colormaps)
@@ -86,7 +86,7 @@ def _fill(
     colormap: str,
 ) -> None:
     """Draw the cells and labels of all panels. Panels of one measure share a colour scale."""
-    colours, width = colours_of(colormap), canvas.panel_width(panels)
+    colours, width = named_colormap(colormap), canvas.panel_width(panels)
     for measure in dict.fromkeys(heatmap.measure for heatmap in cells.values()):
         shown = {place: heatmap for place, heatmap in cells.items() if heatmap.measure == measure}
         top = max(
@@ -200,7 +200,7 @@ def _undefined(panel: Heatmap, frame: pd.DataFrame) -> Iterator[str]:
 def _numbers(place: Place, panel: Heatmap, cells: Cells) -> pd.DataFrame:
     rows, columns = np.indices(cells.frame.shape).reshape(2, -1)
     return pd.DataFrame(
-        canvas.locate(place, panel.title)
+        canvas.panel_columns(place, panel.title)
         | {
             "y_axis": panel.rows,
             "x_axis": panel.columns,

@@ -33,7 +33,7 @@ def draw(panels: Mapping[Place, Scatter]) -> Drawing:
         colours = colours.resampled(max(len(classes), 10))
         legend |= {classes[label]: colours(label) for label in sorted(set(labels))}
         facts = {"part": panel.part, "image": ids, "label": classes[labels], "x": x, "y": y}
-        numbers.append(pd.DataFrame(canvas.locate(place, panel.title) | facts))
+        numbers.append(pd.DataFrame(canvas.panel_columns(place, panel.title) | facts))
         dot: dict[str, Any] = {"s": min(8, 2500 / len(x)), "linewidth": 0, "legend": False}
         sns.scatterplot(
             numbers[-1], x="x", y="y", hue="label", palette=legend, ax=axes[place], **dot

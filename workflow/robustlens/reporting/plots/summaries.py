@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from robustlens.reporting.plots import bars, canvas
 from robustlens.reporting.plots.blocks import mark_blocks
-from robustlens.reporting.plots.heatmaps import colours_of
+from robustlens.reporting.plots.heatmaps import named_colormap
 
 MOST_TICKS = 20
 
@@ -29,7 +29,7 @@ def robust_shares(
     """Draw a heatmap of the percentage of each class's images in which each channel is robust."""
     shares = 100 * pd.DataFrame(robust).groupby(labels).mean()
     shown = axes.imshow(
-        shares, colours_of(colormap), vmin=0, vmax=100, aspect="auto", interpolation="none"
+        shares, named_colormap(colormap), vmin=0, vmax=100, aspect="auto", interpolation="none"
     )
     ticks = np.arange(0, len(shares), 1 + (len(shares) - 1) // MOST_TICKS)
     axes.set_yticks(ticks, [str(label) for label in shares.index[ticks]])
@@ -66,7 +66,7 @@ def learning_curves(axes: Axes, curves: pd.DataFrame, measure: str) -> None:
 def accuracy_grid(axes: Axes, table: pd.DataFrame, colormap: str) -> None:
     """Draw a table of accuracies in percent as a heatmap, with the value in each cell."""
     bar = {"label": "Accuracy (%)", "pad": 0.02}
-    colours = colours_of(colormap)
+    colours = named_colormap(colormap)
     sns.heatmap(table, vmin=0, vmax=100, cmap=colours, annot=True, fmt=".1f", cbar_kws=bar, ax=axes)
     axes.set(xlabel=str(table.columns.name).capitalize(), ylabel=str(table.index.name).capitalize())
     axes.tick_params(axis="y", rotation=0)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from robustlens.errors import RobustlensError
-from robustlens.gpu_choice import of_each_gpu
+from robustlens.gpu_choice import query_gpus
 
 Key = TypeVar("Key")
 
@@ -94,10 +94,10 @@ def why_no_gpu() -> str:
     """Return a message with the likeliest reason that torch sees no GPU, and its remedy."""
     if torch.version.cuda is None:
         return (
-            "This build of PyTorch has no CUDA, as conda chooses on a login node. Install one that "
-            "has: pip install --force-reinstall torch torchvision."
+            "This build of PyTorch has no CUDA. (Conda picks such a build on a login node.) "
+            "Install one with CUDA: pip install --force-reinstall torch torchvision."
         )
-    if driver := next(iter(of_each_gpu("driver_version")), None):
+    if driver := next(iter(query_gpus("driver_version")), None):
         return (
             f"The driver ({driver}) may be too old for this build's CUDA {torch.version.cuda}, or "
             "the job was given no GPU. Install a build of PyTorch for an older CUDA, or update "

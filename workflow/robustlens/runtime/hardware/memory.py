@@ -16,7 +16,7 @@ GPU_RESERVE = GB  # for CUDA itself and its libraries' workspaces
 GPU_MARGIN = 1.25  # a factor on the saved activations, since a backward pass also holds gradients
 # The estimates of GPU memory have not been confirmed on a GPU, so work is refused only if its
 # estimate exceeds the available memory by this factor.
-FAR_OVER = 2
+REFUSAL_FACTOR = 2
 LARGEST_SIDE = 4096  # of an image, in pixels
 
 
@@ -53,5 +53,5 @@ def reporting_no_memory() -> Iterator[None]:
         if not is_out_of_memory(error):
             raise
         raise RobustlensError(
-            "It ran out of memory. Use a smaller batch size, or fewer images or layers."
+            "The job ran out of memory. Use a smaller batch size, or fewer images or layers."
         ) from error

@@ -82,7 +82,7 @@ class Passes:
         """Return how many attack runs, each on `count` such images, fit into one pass."""
         return 1 if self._keeps_batches else max(self.size(images) // count, 1)
 
-    def most_held(self, images: Tensor) -> int:
+    def most_awaiting_backward(self, images: Tensor) -> int:
         """Return the most images that may await a backward pass at once. A CPU has no limit."""
         return self.size(images) if images.is_cuda else sys.maxsize
 

@@ -108,7 +108,7 @@ class _Recording:
         self._is_sound = bool(torch.stack(agreements).all())
         if not self._is_sound:
             logger.warning(
-                "A replayed pass gives other numbers than the eager one. It is not used."
+                "A replayed pass gives other numbers than an eager one, so passes are not replayed."
             )
         return eager
 

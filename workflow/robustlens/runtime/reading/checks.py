@@ -55,7 +55,7 @@ def check_not_random(classifier: nn.Module, images: Tensor) -> None:
 
 
 @torch.no_grad()
-def check_answers_alone(classifier: nn.Module, images: Tensor) -> None:
+def check_batch_independence(classifier: nn.Module, images: Tensor) -> None:
     """Refuse a model whose output for an image depends on the rest of its batch.
 
     Attacks drop the images on which they have succeeded, so a batch changes during an attack.

@@ -18,7 +18,7 @@ from robustlens.runtime.modes import (
     private_random_state,
 )
 from robustlens.runtime.reading.checks import check_images
-from robustlens.runtime.reading.inputs import as_taken
+from robustlens.runtime.reading.inputs import with_accepted_channels
 from robustlens.runtime.reading.labels import class_indices
 from robustlens.runtime.reading.outputs import place_of_logits, tensors_in, weights_behind
 from robustlens.runtime.reading.traits import NO_CLASSIFIER, traits_of
@@ -65,7 +65,9 @@ def classifying(
         private_random_state(device),
     ):
         inputs = as_input(model, images).clamp_(0, 1)
-        inputs = as_taken(model, inputs.to(torch.promote_types(inputs.dtype, torch.float32)))
+        inputs = with_accepted_channels(
+            model, inputs.to(torch.promote_types(inputs.dtype, torch.float32))
+        )
         reader = reader or logit_reader(model, torch.cat([inputs[:1], inputs[-1:]]))
         if targets.max() >= reader.classes:
             raise RobustlensError(

@@ -12,7 +12,7 @@ from robustlens.runtime.modes import measuring
 MISFITS = (RuntimeError, ValueError, TypeError, AssertionError)
 
 
-def as_taken(network: nn.Module, images: Tensor) -> Tensor:
+def with_accepted_channels(network: nn.Module, images: Tensor) -> Tensor:
     """Return the images, reduced to one channel if they are grey and the network needs that.
 
     Grey images are stored as RGB, with three equal channels.
@@ -25,7 +25,7 @@ def as_taken(network: nn.Module, images: Tensor) -> Tensor:
 
 def check_takes(network: nn.Module, images: Tensor, name: str) -> None:
     """Refuse a network that fails on these images. The error calls the network `name`."""
-    if error := _failure(network, as_taken(network, images)):
+    if error := _failure(network, with_accepted_channels(network, images)):
         raise RobustlensError(
             f"{name} fails on images of shape {tuple(images.shape[1:])}: {error}. Give the size "
             "that it was made for and, if it takes one channel, grey images."

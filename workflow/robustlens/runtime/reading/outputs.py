@@ -51,7 +51,7 @@ def place_of_logits(output: Any, images: int) -> int:
             f"The model returns {returned or type(output).__name__}, but this needs a classifier: "
             "logits (N, classes), alone or among other outputs."
         )
-    history = {place: steps_to(tensor) for place, tensor in rows.items()}
+    history = {place: autograd_nodes_of(tensor) for place, tensor in rows.items()}
     between = {
         (first, later): history[later] - history[first]
         for first in rows
@@ -76,7 +76,7 @@ def place_of_logits(output: Any, images: int) -> int:
 
 def weights_behind(tensor: Tensor) -> set[Tensor]:
     """Find the weights that a tensor was computed from, in its autograd graph."""
-    return {node.variable for node in steps_to(tensor) if hasattr(node, "variable")}
+    return {node.variable for node in autograd_nodes_of(tensor) if hasattr(node, "variable")}
 
 
 def _has_a_row_each(tensor: Tensor, images: int) -> bool:
@@ -85,7 +85,7 @@ def _has_a_row_each(tensor: Tensor, images: int) -> bool:
     return tensor.is_floating_point() and tensor.shape[:1] == (images,) and is_row
 
 
-def steps_to(tensor: Tensor, ends: Container[Node | None] = ()) -> set[Node]:
+def autograd_nodes_of(tensor: Tensor, ends: Container[Node | None] = ()) -> set[Node]:
     """Return the autograd nodes that computed `tensor`, going no further back than `ends`."""
     visited: set[Node] = set()
     waiting = [tensor.grad_fn]

@@ -72,7 +72,7 @@ class Batches:
         side = self._side if self._crops_are_resized(images.shape[2]) else None
         return images[..., :side, :side].contiguous()
 
-    def some_to_measure(self, count: int) -> ImageSource:
+    def sample_to_measure(self, count: int) -> ImageSource:
         """Return `count` of the training images, chosen at random but the same in every call."""
         positions = self._positions.numpy()
         return self.source.to_measure(positions[choose_images(len(positions), count)])
@@ -226,7 +226,7 @@ def _check_can_be_batched(source: BatchSource, recipe: Recipe, processes: Proces
     for name in (name for name, is_used in needs.items() if is_used and not source.has_positions):
         raise RobustlensError(
             f"These images can only be iterated, and {name} must choose among them. Pass a Dataset "
-            "that can be indexed, or do without it."
+            "that can be indexed, or leave that setting out."
         )
     if recipe.batch_size < processes.count:
         raise RobustlensError(

@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, Subset
 
 from robustlens.datasets.batching import ImageSource, LabelledImages, images_of, labels_of
 from robustlens.datasets.images import Images
-from robustlens.datasets.pixels import Rows, as_floats, chunks, some_of
+from robustlens.datasets.pixels import Rows, as_floats, chunks, select_rows
 from robustlens.errors import RobustlensError
 from robustlens.runtime.hardware.footprint import room_on
 from robustlens.runtime.reading.checks import check_images
@@ -89,7 +89,7 @@ class OnDisk(BatchSource):
             yield reading.result()
 
     def to_measure(self, positions: Rows) -> ImageSource:
-        pixels = some_of(self._images.pixels, positions)
+        pixels = select_rows(self._images.pixels, positions)
         return ImageSource(LabelledImages(pixels, self._labels[positions], ()))
 
 

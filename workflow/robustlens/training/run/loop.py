@@ -28,13 +28,13 @@ from robustlens.training.objectives import Parts
 from robustlens.training.run.activity import heartbeat
 from robustlens.training.run.events import Events
 from robustlens.training.run.trainer import Speedups, Trainer
-from robustlens.training.run.users_state import generators_kept
+from robustlens.training.run.users_state import keeping_generators
 from robustlens.training.run.validation import (
     MULTI_STEP,
-    WATCHED_IMAGES,
-    collapse_in,
+    MULTI_STEP_IMAGES,
+    describe_collapse,
+    multi_step_attack,
     validated,
-    watching_attack,
     worst_accuracy,
 )
 from robustlens.training.step.processes import ALONE, Processes
@@ -127,7 +127,8 @@ class _Run:
                 epochs = sorted(int(path.stem) for path in state.parent.glob("*.safetensors"))
                 raise RobustlensError(
                     f"{parent} kept its optimiser after epochs {epochs}, not {spec.freeze.epoch}. "
-                    "Choose sweeps.freeze_epochs among those, or move it away to train it anew."
+                    "Choose sweeps.freeze_epochs among those epochs, or move that folder away "
+                    "to train it anew."
                 )
             self._resume(state, spec.unfrozen.digest)
         else:
@@ -164,9 +165,9 @@ class _Run:
         metadata = self._current_metadata()
         if self._best:
             metadata["kept_epoch"] = str(self._kept_epoch())
-        if collapse := collapse_in(self.history, self._kept_epoch()):
+        if collapse := describe_collapse(self.history, self._kept_epoch()):
             metadata["collapse"] = collapse
-        if loss_state := self._trainer.users_state.of_the_loss():
+        if loss_state := self._trainer.users_state.state_of_loss():
             write_tensors(self._folder / LOSS_STATE, _copies(loss_state), metadata)
         write_tensors(snapshot_path(self._folder, None), self._best or self._weights(), metadata)
         (self._folder / RESUME_STATE).unlink(missing_ok=True)
@@ -176,14 +177,14 @@ class _Run:
         trainer, batches, row = self._trainer, self._trainer.batches, dict[str, float]()
         network, attacks = trainer.network, trainer.parts.attacks
         # Measuring the training images must not use up random draws of the user's dataset.
-        with trainer.average.in_place(), generators_kept(batches.source.users_objects):
+        with trainer.average.in_place(), keeping_generators(batches.source.users_objects):
             if self._validation:
                 row |= validated(network, self._validation, attacks)
             if len(batches.held_out):
                 held_out = batches.source.to_measure(batches.held_out)
                 row["held_out_accuracy"] = worst_accuracy(network, held_out, attacks)
-            if multi_step := watching_attack(trainer.parts):
-                sample = batches.some_to_measure(WATCHED_IMAGES)
+            if multi_step := multi_step_attack(trainer.parts):
+                sample = batches.sample_to_measure(MULTI_STEP_IMAGES)
                 row[MULTI_STEP] = worst_accuracy(network, sample, [multi_step])
         return row
 
@@ -230,7 +231,9 @@ class _Run:
     def _start_over(self, path: Path, changes: Mapping[str, list[str]]) -> None:
         """Train from the first epoch again, since some state of the user's code was not saved."""
         cause = "the loss, attack, schedule or sampler keeps state that cannot be saved"
-        if not self._processes.on_first(lambda: self._trainer.users_state.began_as_then(changes)):
+        if not self._processes.on_first(
+            lambda: self._trainer.users_state.has_same_initial_state(changes)
+        ):
             raise RobustlensError(
                 f"Cannot resume from {path}: {cause}, and that state is now neither as it was then "
                 f"nor as it was at the start. Delete that file to start over. {SAVING_ADVICE}"

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from robustlens.errors import RobustlensError
 from robustlens.models import OWN
 from robustlens.models.heads.new_last_layer import give_new_head
-from robustlens.models.loading.checkpoints import as_built
+from robustlens.models.loading.checkpoints import build_and_load
 from robustlens.models.loading.hub import contents_of
 from robustlens.models.networks.building import build
 from robustlens.runtime.reading.checks import check_class_count
@@ -35,7 +35,7 @@ def starting_network(spec: Model, classes: int) -> tuple[nn.Module, dict[str, st
     if path or start.factory:
         arch = None if spec.arch == OWN else spec.arch
         arguments = revealed(from_text(start.arguments))
-        network, standardisation = as_built(
+        network, standardisation = build_and_load(
             path,
             arch,
             start.factory,

@@ -19,7 +19,7 @@ from robustlens.runtime.hardware.replay import autotuning
 from robustlens.runtime.modes import seed_everything
 from robustlens.runtime.plugins import check_call
 from robustlens.runtime.reading.classifier import readers_in_both_modes
-from robustlens.runtime.reading.inputs import as_taken, check_takes
+from robustlens.runtime.reading.inputs import check_takes, with_accepted_channels
 from robustlens.specs import Model, Objective
 from robustlens.training import OPTIMISERS
 from robustlens.training.batches.epochs import Batch, Batches
@@ -27,7 +27,7 @@ from robustlens.training.batches.sources import BatchSource, source_of
 from robustlens.training.objectives import BatchLoss, Parts
 from robustlens.training.optimisers import Optimiser, WeightAverage, undecayed_in
 from robustlens.training.run.start import starting_network, with_head_for
-from robustlens.training.run.users_state import UsersState, generators_kept
+from robustlens.training.run.users_state import UsersState, keeping_generators
 from robustlens.training.step.forward import Forward, parts_kept_in_evaluation, set_training_mode
 from robustlens.training.step.processes import ALONE, Processes
 from robustlens.training.step.update import ReplayedStep, Step, Totals
@@ -78,7 +78,7 @@ class Trainer:
         self._seed(epoch=0)
         extra_source = None if extra is None else source_of(extra, device)
         source = source_of(data, device)
-        with generators_kept(source.users_objects):
+        with keeping_generators(source.users_objects):
             self.batches = Batches(spec, source, extra_source, device, processes)
         self.steps_per_epoch = self.batches.steps_per_epoch
         self.steps = self.steps_per_epoch * spec.recipe.epochs
@@ -170,12 +170,14 @@ class Trainer:
         """Fit the network to the images and the device, and find its logits."""
         spec, network, batches = self.spec, self.network, self.batches
         self._kept_in_evaluation = parts_kept_in_evaluation(network)
-        with generators_kept(batches.source.users_objects):
+        with keeping_generators(batches.source.users_objects):
             examples = batches.examples()
         self.facts["image_shape"] = str(list(examples.shape[2:]))
         if not is_ours(network):
             check_takes(network, examples, "The network")
-            batches.takes_grey = as_taken(network, examples).shape[1] < examples.shape[1]
+            batches.takes_grey = (
+                with_accepted_channels(network, examples).shape[1] < examples.shape[1]
+            )
             examples = examples[:, :1] if batches.takes_grey else examples
         readers = {}
         if spec.start or not is_ours(network):

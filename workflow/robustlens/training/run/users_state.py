@@ -47,13 +47,13 @@ class UsersState:
 
         Every process must call this method, since each process has generators of its own.
         """
-        state = self.of_the_loss()
+        state = self.state_of_loss()
         if self._generators:
             states = {path: _state_of(generator) for path, generator in self._generators.items()}
             state[RANDOM] = _as_tensor(self._processes.gathered(states))
         return state
 
-    def of_the_loss(self) -> dict[str, Tensor]:
+    def state_of_loss(self) -> dict[str, Tensor]:
         """Return the loss's `state_dict`, with any entries that are not tensors encoded as JSON."""
         entries = self._loss.state_dict()
         state = {LOSS + name: value for name, value in entries.items() if isinstance(value, Tensor)}
@@ -82,7 +82,7 @@ class UsersState:
         now = self._fingerprints()
         return all(now.get(path, "") == saved for path, (_, saved) in changes.items())
 
-    def began_as_then(self, changes: Mapping[str, list[str]]) -> bool:
+    def has_same_initial_state(self, changes: Mapping[str, list[str]]) -> bool:
         """Return whether each value in `changes` began this job as it began the saved run."""
         return all(self._initial_hashes.get(path) == first for path, (first, _) in changes.items())
 
@@ -128,7 +128,7 @@ def generators_in(objects: Any) -> dict[str, Any]:
 
 
 @contextmanager
-def generators_kept(objects: Any) -> Iterator[None]:
+def keeping_generators(objects: Any) -> Iterator[None]:
     """On exit, restore the state of every random generator that `objects` can reach."""
     states = [(generator, _state_of(generator)) for generator in generators_in(objects).values()]
     try:

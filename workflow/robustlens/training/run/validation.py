@@ -15,7 +15,7 @@ from robustlens.evaluation.accuracy import outcomes
 from robustlens.training.objectives import Parts
 
 MULTI_STEP = "multi_step_accuracy"  # a column of metrics.csv
-WATCHED_IMAGES, WATCHING_STEPS = 256, 10
+MULTI_STEP_IMAGES, MULTI_STEP_STEPS = 256, 10
 # Both are percentage points of multi-step accuracy. The fall is from the best epoch, and is where
 # Wong et al. 2020 stop a training. The gap is from the accuracy on the training batches.
 COLLAPSING_FALL, COLLAPSING_GAP = 20, 50
@@ -56,7 +56,7 @@ def worst_accuracy(network: nn.Module, images: ImageSource, attacks: Sequence[At
     return float(np.nan_to_num(row.get("adversarial_val_accuracy", row["clean_val_accuracy"])))
 
 
-def watching_attack(parts: Parts) -> Attack | None:
+def multi_step_attack(parts: Parts) -> Attack | None:
     """Return a multi-step attack with the budget of a single-step training, or else None.
 
     The accuracy under this attack reveals catastrophic overfitting.
@@ -66,10 +66,10 @@ def watching_attack(parts: Parts) -> Attack | None:
         return None
     if (parts.loss.attack_steps or getattr(attack, "steps", 1)) != 1:
         return None
-    return make("l2" if isinstance(attack, L2) else "linf", eps=attack.eps, steps=WATCHING_STEPS)
+    return make("l2" if isinstance(attack, L2) else "linf", eps=attack.eps, steps=MULTI_STEP_STEPS)
 
 
-def collapse_in(history: Sequence[Mapping[str, float]], kept_epoch: int) -> str:
+def describe_collapse(history: Sequence[Mapping[str, float]], kept_epoch: int) -> str:
     """Describe the catastrophic overfitting that a single-step training ended in, or return "".
 
     A collapsed network withstands its own single-step attack, and hardly any longer attack.
@@ -94,6 +94,6 @@ def collapse_in(history: Sequence[Mapping[str, float]], kept_epoch: int) -> str:
     )
     return (
         f"This single-step training collapsed (catastrophic overfitting). Its accuracy under "
-        f"{WATCHING_STEPS} steps was at most {best[MULTI_STEP]:.0f}%, in epoch "
+        f"{MULTI_STEP_STEPS} steps was at most {best[MULTI_STEP]:.0f}%, in epoch "
         f"{best['epoch']:.0f}, and ended at {last[MULTI_STEP]:.0f}%. {outcome}"
     )

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from robustlens.errors import RobustlensError
 from robustlens.models.fast_copies.streamlining import is_ours
 from robustlens.runtime.hardware.footprint import footprint, recomputing, room_on
-from robustlens.runtime.hardware.memory import FAR_OVER, GB
+from robustlens.runtime.hardware.memory import GB, REFUSAL_FACTOR
 from robustlens.runtime.reading.classifier import LogitReader
 
 
@@ -81,11 +81,11 @@ class Forward:
             return
         if (
             needed := images_held * per_image.between + batch_size * per_image.block
-        ) > FAR_OVER * room:
+        ) > REFUSAL_FACTOR * room:
             raise RobustlensError(
                 f"A step of this training needs about {needed / GB:,.1f} GB on the GPU even if it "
                 f"recomputes its activations, and {max(room, 0) / GB:,.1f} GB are left. Lower its "
-                "batch_size, or use a larger card."
+                "batch_size, or use a larger GPU."
             )
         self.recomputes = True
 

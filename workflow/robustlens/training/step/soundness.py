@@ -27,15 +27,17 @@ PROBLEM = Model(
 )
 # Tolerances: the largest relative l2 error in the total change of the weights.
 IN_FLOAT32, IN_BFLOAT16 = 0.05, 0.35
-FAULTY = "Update the GPU's driver and PyTorch, or use another node, and tell its administrators."
-DOES_WITHOUT = "Long trainings notice this, and do without."
+FAULTY_GPU_ADVICE = (
+    "Update the GPU's driver and PyTorch, or use another node, and tell its administrators."
+)
+FALLBACK_NOTE = "Long trainings detect this, and use the plain step."
 SPEEDUPS = {
-    "replays": ("A replayed step", f"{DOES_WITHOUT} A newer driver or PyTorch may mend it."),
+    "replays": ("A replayed step", f"{FALLBACK_NOTE} A newer driver or PyTorch may mend it."),
     "compiles": (
         "A compiled step",
-        f"{DOES_WITHOUT} Compiling needs a card that Triton supports, gcc and Python's headers.",
+        f"{FALLBACK_NOTE} Compiling needs a GPU that Triton supports, gcc and Python's headers.",
     ),
-    "bfloat16": ("A step in bfloat16", f"{DOES_WITHOUT} {FAULTY}"),
+    "bfloat16": ("A step in bfloat16", f"{FALLBACK_NOTE} {FAULTY_GPU_ADVICE}"),
 }
 
 
@@ -73,7 +75,7 @@ def check_plain_step(device: torch.device) -> Outcome:
     gap = _relative_error(
         _weight_change(device, Speedups()), _weight_change(torch.device("cpu"), Speedups())
     )
-    return Outcome("A training step", "the CPU's", gap, IN_FLOAT32, FAULTY)
+    return Outcome("A training step", "the CPU's", gap, IN_FLOAT32, FAULTY_GPU_ADVICE)
 
 
 def check_speedup(device: torch.device, key: str) -> Outcome:
@@ -122,5 +124,5 @@ def _weights_of(trainer: Trainer) -> Tensor:
     )
 
 
-def _relative_error(found: Tensor, expected: Tensor) -> float:
-    return float(((found - expected).norm() / expected.norm()).nan_to_num(torch.inf, torch.inf))
+def _relative_error(actual: Tensor, expected: Tensor) -> float:
+    return float(((actual - expected).norm() / expected.norm()).nan_to_num(torch.inf, torch.inf))
