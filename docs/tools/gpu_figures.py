@@ -15,22 +15,22 @@ def take_in(folder: Path, docs: Path) -> None:
     paths = folder / "report.json", folder / "rates.json"
     if missing := [path for path in paths if not path.exists()]:
         sys.exit(f"There is no {missing[0]}. Repeat `make gpu-report`, and give its folder.")
-    report, card = (json.loads(path.read_bytes()) for path in paths)
-    if report["size"] != "paper" or not card["is_gpu"]:
+    report, gpu = (json.loads(path.read_bytes()) for path in paths)
+    if report["size"] != "paper" or not gpu["is_gpu"]:
         sys.exit(f"{folder} was not measured on a GPU at the papers' sizes, so it is not recorded.")
     if report["steps"]["doctor"]["status"] != "passed":
         sys.exit(f"`doctor` did not pass on that GPU, so nothing in {folder} can be trusted.")
-    (docs / "gpu.json").write_text(json.dumps(card | report, indent=1) + "\n")
+    (docs / "gpu.json").write_text(json.dumps(gpu | report, indent=1) + "\n")
     costs, page = runpy.run_path(str(COSTS)), docs / "performance.md"
     text = page.read_text(encoding="utf-8")
-    text = _with_part(text, "gpu", section(card, report["steps"]))
-    text = _with_part(text, "costs", [costs["method"](card), "", *costs["table"](card["rates"])])
+    text = _with_part(text, "gpu", section(gpu, report["steps"]))
+    text = _with_part(text, "costs", [costs["method"](gpu), "", *costs["table"](gpu["rates"])])
     page.write_text(text, encoding="utf-8")
 
 
-def section(card: dict[str, Any], steps: dict[str, Any]) -> list[str]:
+def section(gpu: dict[str, Any], steps: dict[str, Any]) -> list[str]:
     """A race counts only if it passed, since it fails where the two sides' answers disagree."""
-    lines = [f"These figures are from one {card['device']}, with torch {card['torch']}.", ""]
+    lines = [f"These figures are from one {gpu['device']}, with torch {gpu['torch']}.", ""]
     lines += ["| Work | Peer | Ours, s | Peer, s | Ratio | Notes |", "|---" * 6 + "|"]
     for race in (race for step in steps.values() if _passed(step) for race in step["races"]):
         seconds = f"{race['ours']:.1f} | {race['theirs']:.1f} | {race['theirs'] / race['ours']:.2f}"

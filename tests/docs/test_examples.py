@@ -1,8 +1,8 @@
 """Every example in the README and the docs. Those that take hours are dry runs."""
 
+import json
 import re
-import subprocess
-import sys
+import runpy
 import tarfile
 
 import pandas as pd
@@ -11,6 +11,8 @@ import yaml
 from checkout import Checkout
 from study_folder import code_blocks, furnish, shell, succeed
 from support import ROOT, TINY
+
+from robustlens.reporting.page import GPU_CLAIMS
 
 pytestmark = pytest.mark.slow
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
@@ -103,12 +105,12 @@ def test_the_contributors_figure_and_components_work_as_written(tmp_path):
     ).to_numpy().diagonal() == pytest.approx(1)
 
 
-def test_the_cost_table_is_the_scripts():
-    table = subprocess.check_output(
-        [sys.executable, ROOT / "tests/benchmarks/paper_costs.py"], text=True
-    )
+def test_the_cost_table_and_the_reports_gpu_hours_are_todays_estimates():
+    costs = runpy.run_path(ROOT / "tests/benchmarks/paper_costs.py")
+    table = "\n".join(costs["table"]())
     assert "fig31" in table
     assert table in (ROOT / "docs/performance.md").read_text(encoding="utf-8")
+    assert costs["gpu_claims"]() == json.loads(GPU_CLAIMS.read_bytes())
 
 
 def test_the_commented_config_works_once_it_is_uncommented(tmp_path):

@@ -45,3 +45,20 @@ def test_only_the_published_training_is_held_against_the_published_accuracy(conf
         (79.54, is_published),
         (44.90, is_published),
     ]
+
+
+def test_on_mnist_every_target_uses_two_networks_and_mnists_budget():
+    catalogue = Catalogue(load_settings({"scale": "small", "fast": {"dataset": "mnist"}}))
+    seen = set()
+    results = [
+        result
+        for entry in fast.ENTRIES
+        for result in with_upstream(catalogue.layout(entry.name), seen)
+    ]
+    models = [result for result in results if isinstance(result, Model)]
+    assert sorted((model.dataset.name, model.label) for model in models) == [
+        ("mnist", "linf"),
+        ("mnist", "standard"),
+    ]
+    attacks = [result.attack for result in results if isinstance(result, Evaluation)]
+    assert {attack.eps for attack in attacks if attack and attack.eps} == {0.3}

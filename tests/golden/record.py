@@ -6,6 +6,7 @@ named as arguments, whose method is the same and whose random draws alone have c
 
 import contextlib
 import json
+import runpy
 import sys
 import tempfile
 
@@ -14,6 +15,7 @@ from support import ROOT, networks_of_the_scales
 
 from robustlens.pipeline.planning import sizes
 from robustlens.registry import RELEASED
+from robustlens.reporting.page import GPU_CLAIMS
 from robustlens.settings.schema import FILE_NAME, schema_text
 
 
@@ -45,6 +47,7 @@ def main():
         sizes.SHIPPED,
         {f"{arch} at {side}": vars(sizes.count(arch, side)) for arch, side in networks},
     )
+    write(GPU_CLAIMS, runpy.run_path(ROOT / "tests/benchmarks/paper_costs.py")["gpu_claims"]())
     (ROOT / "config" / FILE_NAME).write_text(schema_text(), encoding="utf-8")
 
 

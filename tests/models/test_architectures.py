@@ -53,6 +53,13 @@ def test_vgg_computes_what_torchvisions_convolutions_do():
     torch.testing.assert_close(ours(images), ours.fc(theirs((images - 0.5) / 0.25).mean((2, 3))))
 
 
+def test_vgg_takes_a_digit_of_28_pixels_as_if_it_had_a_black_border():
+    network, digits = build("vgg-16-w4").eval(), torch.rand(2, 3, 28, 28)
+    bordered = torch.zeros(2, 3, 32, 32)
+    bordered[:, :, 2:30, 2:30] = digits
+    assert torch.equal(network(digits), network(bordered))
+
+
 def test_the_bottleneck_papers_wrn_standardises_and_drops_out():
     theirs, plain = build("ib-wrn-10-1").eval(), build("wrn-10-1").eval()
     plain.load_state_dict(theirs.state_dict())

@@ -123,6 +123,16 @@ def test_a_loss_trains_as_its_formula_does(task, batches, keys, formula):
     torch.testing.assert_close(trained(task, **keys), by_hand(task[0], batches, formula))
 
 
+def test_the_budget_rises_in_a_line_over_the_warm_up(task, batches):
+    budgets = iter([0, EPS / 2, EPS, EPS])
+
+    def warmed_up(network, images, labels):
+        return F.cross_entropy(network(fgsm(network, images, labels, next(budgets))), labels)
+
+    weights = trained(task, loss="pgd", attack="fgsm", eps=EPS, eps_warm_up=0.5, clean_weight=0)
+    torch.testing.assert_close(weights, by_hand(task[0], batches, warmed_up))
+
+
 def test_awp_steps_at_the_perturbed_weights_and_then_takes_the_perturbation_away(task, batches):
     found, network, moves = trained(task, loss="awp", attack="fgsm", eps=EPS), task[0], {}
 

@@ -98,6 +98,13 @@ def test_a_figure_has_its_caption_settings_and_numbers(page, built):
     assert "94.92" in page.locator("#table2_none table").inner_text()
 
 
+def test_claims_that_need_a_gpu_come_with_their_command_and_hours(page):
+    text = page.locator("#gpu").text_content()
+    assert "The standard network has the published accuracy on clean images." in text
+    assert re.search(r"[\d.]+ hours of .*\s+robustlens run table2 --config scale=paper", text)
+    assert "distant layers than a standard one" not in text
+
+
 def test_a_users_title_stays_text(page):
     assert page.locator("#mine h3").inner_text() == f"mine: {TITLE}"
     assert page.locator("script").count() == 0
@@ -125,7 +132,7 @@ def test_claims_are_measured_only_from_what_is_built_and_current(built, tmp_path
         "table2_none_clean",
         "table3_1_standard_clean",
     ]
-    assert (tmp_path / "results/report/index.html").read_text().count("Out of step") == 2
+    assert (tmp_path / "results/report/index.html").read_text().count("This is stale") == 2
 
 
 def test_snakemakes_own_report_has_the_captions(built):

@@ -1,4 +1,4 @@
-"""Defines the `fast_*` targets, on truly robust networks that two CPU cores can train.
+"""Defines the fast test bed: the `fast_*` targets, on robust networks that two CPU cores can train.
 
 On CIFAR-10 the network is that of Fast adversarial training (Wong et al. 2020), and on MNIST it is
 a narrow VGG after PGD training. Besides measuring its accuracy, the targets repeat the papers' main
@@ -10,7 +10,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from robustlens.datasets import DATASETS
-from robustlens.experiments.cianfarani2022 import attacked_inputs, clean_inputs, controls
+from robustlens.experiments.cianfarani2022 import (
+    attacked_inputs,
+    clean_inputs,
+    controls,
+    preliminaries,
+)
 from robustlens.experiments.claims import (
     MATCHES,
     Topic,
@@ -20,7 +25,7 @@ from robustlens.experiments.claims import (
     training_method,
 )
 from robustlens.experiments.entries import Entry, Rows, style_of, table
-from robustlens.experiments.kim2021 import attacks, channels, confidence
+from robustlens.experiments.kim2021 import attacks, channels, confidence, pictures
 from robustlens.experiments.layouts import Audits, Claim, Quantity, Statistic
 from robustlens.experiments.own.trainings import UsersStudy
 from robustlens.experiments.study import CIFAR10, Study
@@ -36,10 +41,16 @@ TEST_IMAGES = 10_000  # images: the whole test set of CIFAR-10 or MNIST
 # The papers' targets that are repeated on this network, each with its claims.
 REPEATED = (
     (clean_inputs.fig2, clean_inputs.fig2_claims),
+    (preliminaries.fig10, preliminaries.fig10_claims),
     (attacked_inputs.fig20, attacked_inputs.fig20_claims),
     (attacked_inputs.fig21, attacked_inputs.fig21_claims),
+    (attacked_inputs.fig23, attacked_inputs.fig23_claims),
     (controls.cka_controls, controls.cka_controls_claims),
     (channels.ib_features, channels.ib_features_claims),
+    (channels.ib_agreement, channels.ib_agreement_claims),
+    (channels.ib_beta, channels.ib_beta_claims),
+    (channels.ib_taylor, channels.ib_taylor_claims),
+    (pictures.ib_fig1, pictures.ib_fig1_claims),
     (channels.ib_controls, channels.ib_controls_claims),
     (confidence.ib_confidence, confidence.ib_confidence_claims),
     (attacks.ib_nrf_converged, attacks.ib_nrf_converged_claims),
@@ -240,12 +251,14 @@ def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
                 name=f"{fast.setup.claim_prefix}_{original.name}",
                 statement=f"{original.statement} ({data}, after {fast.training_label} training.)",
                 published=None,
+                # Any further results that these claims read are the clean images' heatmaps.
+                targets=("fast_fig2",) if original.targets else (),
             )
 
     fast_entry = replace(
         entry,
         name=f"fast_{entry.name}",
-        title=f"{entry.title.removesuffix(', by width')}: fast training",
+        title=f"{entry.title.removesuffix(', by width')} (fast test bed)",
         describe=lambda study: entry.describe(FastStudy(study)),
     )
     return fast_entry, about(fast_entry)(claims)

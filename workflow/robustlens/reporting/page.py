@@ -18,6 +18,9 @@ from robustlens.reporting.text import as_base64, render_template
 from robustlens.settings.loading import merged_overrides
 
 MOST_ROWS = 120  # If a figure's CSV has more rows, the page shows a summary by panel instead.
+# For each target, the claims that only its `paper` scale can decide, and its estimated GPU-hours.
+# `make release-record` writes this file.
+GPU_CLAIMS = Path(__file__).with_name("gpu_claims.json")
 Record = Mapping[Any, Any]
 Item = TypeVar("Item")
 
@@ -68,6 +71,7 @@ def render(report: Report) -> str:
         unmeasured=_grouped(
             (row for row in rows if not row["estimate"]), lambda row: row["reason"]
         ),
+        for_a_gpu=_for_a_gpu(rows),
         claims_file=_embedded(report.claims.path),
         claims_command=command("claims", config),
         unbuilt=[
@@ -93,6 +97,18 @@ def command(name: str, config: Mapping[str, Any]) -> str:
     }
     words = [f"{key}={value}" for key, value in values.items()]
     return shlex.join(["robustlens", "run", name, *["--config"] * bool(words), *words])
+
+
+def _for_a_gpu(rows: Iterable[Record]) -> list[dict[str, Any]]:
+    """List the undecided claims that need a GPU, by target, with its command and its hours."""
+    undecided = {
+        row["claim"]: row["statement"] for row in rows if row["verdict"] == verdicts.INCONCLUSIVE
+    }
+    return [
+        entry | {"statements": statements, "command": command(target, {"scale": "paper"})}
+        for target, entry in json.loads(GPU_CLAIMS.read_bytes()).items()
+        if (statements := [undecided[name] for name in entry["claims"] if name in undecided])
+    ]
 
 
 def _section(exhibit: Exhibit, claims: Iterable[Record], config: Record) -> PageSection | None:
