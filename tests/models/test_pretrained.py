@@ -1,6 +1,7 @@
 """Pretrained models against their own libraries: small ones saved here, and real ones by name."""
 
 import contextlib
+import itertools
 import json
 import shutil
 import tarfile
@@ -381,23 +382,47 @@ def test_a_name_alone_gives_the_librarys_accuracy_on_imagenette(real_data, name,
 
 
 def with_other_classes():
-    """The same images, under names that no model here knows."""
+    """Write classes that no model here knows. Only their stripes tell them apart, not a colour."""
     if not Path("others").exists():
-        for split in ("train", "val"):
-            for name, new in zip(COLOURS, "abc", strict=True):
-                shutil.copytree(Path("things", split, name), Path("others", split, new))
+        random, wave = np.random.RandomState(0), 80 * np.sin(np.arange(40) * 2 * np.pi / 10)
+        stripes = {"across": wave[:, None, None], "down": wave[:, None], "none": 0}
+        for split, name in itertools.product(("train", "val"), stripes):
+            (folder := Path("others", split, name)).mkdir(parents=True)
+            for number in range(15):
+                pixels = 128 + stripes[name] + 10 * random.randn(40, 40, 3)
+                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
     return "others"
+
+
+def fine_tuned(folder, **train):
+    """Return the weights' file of a training that starts from the model in `folder`."""
+    own = {"datasets": {"others": with_other_classes()}}
+    train |= {"loss": "standard", "optimiser": "adamw", "augment": False}
+    own["models"] = {"tuned": {"checkpoint": folder, "train": train}}
+    own["figures"] = {"t": {"kind": "table", "dataset": "others", "models": "tuned"}}
+    model = Catalogue(load_settings({"own": own})).layout("t").needs[0].model
+    return build(model).with_name("weights.safetensors")
+
+
+@pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
+def test_fine_tuning_starts_from_the_pretrained_weights(folder):
+    """At this rate nothing moves, so only a new last layer may be missing or differ."""
+    tuned = rl.load_model(fine_tuned(folder, learning_rate=1e-9, epochs=1))
+    pretrained = list(rl.load_model(folder).parameters())
+    changed = [
+        before.shape
+        for before in pretrained
+        if not any(
+            after.shape == before.shape and torch.allclose(after, before, atol=1e-6)
+            for after in tuned.parameters()
+        )
+    ]
+    assert [shape[0] for shape in changed] == ([] if folder == "dino" else [len(LABELS)] * 2)
 
 
 @pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
 def test_a_model_is_fine_tuned_on_other_classes_by_its_name_and_at_its_size(folder):
-    train = {"loss": "standard", "optimiser": "adamw", "learning_rate": 0.01, "epochs": 8}
-    own = {"datasets": {"others": with_other_classes()}}
-    own["models"] = {"tuned": {"checkpoint": folder, "train": train}}
-    own["figures"] = {"t": {"kind": "table", "dataset": "others", "models": "tuned"}}
-    layout = Catalogue(load_settings({"own": own})).layout("t")
-    build(layout)
-    weights = layout.needs[0].model.folder / "weights.safetensors"
+    weights = fine_tuned(folder, learning_rate=0.01, epochs=15, batch_size=15)
     images = rl.load_images("others", model=(tuned := rl.load_model(weights)))
     assert (read_metadata(weights)["image_shape"], tuned(images[:2][0]).shape) == (
         "[32, 32]",

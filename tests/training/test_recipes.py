@@ -124,7 +124,7 @@ def test_a_loss_trains_as_its_formula_does(task, batches, keys, formula):
 
 
 def test_the_budget_rises_in_a_line_over_the_warm_up(task, batches):
-    budgets = iter([0, EPS / 2, EPS, EPS])
+    budgets = iter([0, 2 / 3 * EPS, EPS, EPS])  # The steps lie at 0, 1/3, 2/3 and 1 of the run.
 
     def warmed_up(network, images, labels):
         return F.cross_entropy(network(fgsm(network, images, labels, next(budgets))), labels)
