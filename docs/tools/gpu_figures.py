@@ -29,7 +29,10 @@ def take_in(folder: Path, docs: Path) -> None:
 
 
 def section(gpu: dict[str, Any], steps: dict[str, Any]) -> list[str]:
-    """A race counts only if it passed, since it fails where the two sides' answers disagree."""
+    """Return the lines of the section on the GPU.
+
+    A race is listed only if it passed, since a race fails where the two sides' answers disagree.
+    """
     lines = [f"These figures are from one {gpu['device']}, with torch {gpu['torch']}.", ""]
     lines += ["| Work | Peer | Ours, s | Peer, s | Ratio | Notes |", "|---" * 6 + "|"]
     for race in (race for step in steps.values() if _passed(step) for race in step["races"]):

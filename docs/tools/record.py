@@ -37,6 +37,7 @@ Config = dict[str, Any]
 
 
 def main() -> None:
+    """Record the working directory's results, or a GPU report, as the options say."""
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("--report", type=Path, help="take in this folder of `make gpu-report`")
     parser.add_argument("--into", type=Path, default=DOCS, help="record there, not in the manual")
@@ -53,7 +54,7 @@ def main() -> None:
 
 
 class Record:
-    """A folder's verdicts, and its gallery with the scale and the command of what each shows."""
+    """A `Record` is a folder's verdicts and gallery, with each shown target's scale and command."""
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._gallery = folder, folder / "gallery"
@@ -74,6 +75,7 @@ class Record:
                 self._add_verdicts(_verdicts_of(config, catalogue))
 
     def add_record(self, other: "Record") -> None:
+        """Add another record's verdicts, and its pictures unless ours are at a larger scale."""
         for name, shown in other.shown.items():
             if self._is_no_smaller(name, shown["scale"]):
                 self.shown[name] = shown
@@ -82,6 +84,7 @@ class Record:
         self._add_verdicts(*other._stored_verdicts())
 
     def save(self) -> None:
+        """Write the gallery's commands and its page."""
         self._commands.write_text(json.dumps(self.shown, indent=1, sort_keys=True) + "\n")
         page = gallery(self.shown, self._gallery)
         (self._folder / "gallery.md").write_text(page, encoding="utf-8")
@@ -95,7 +98,10 @@ class Record:
         return [pd.read_csv(path, dtype={"seeds": str})] if path.exists() else []
 
     def _add_verdicts(self, *tables: pd.DataFrame) -> None:
-        """A claim has one row for each scale: that with the most seeds, and then the most parts."""
+        """Merge verdicts into `verdicts.csv`, which has one row for each claim and scale.
+
+        The row with the most seeds is kept, and among those the row with the most parts.
+        """
         if not (new := [table for table in tables if len(table)]):
             return
         rows = pd.concat([*new, *self._stored_verdicts()], ignore_index=True)
@@ -109,7 +115,7 @@ class Record:
 
 
 def gallery(shown: dict[str, dict[str, str]], folder: Path = DOCS / "gallery") -> str:
-    """A single row of a table is no entry of its own."""
+    """Return the gallery's page. Targets that are a single row of a table are left out."""
     targets = Catalogue(load_settings()).targets.values()
     parts, origin = [INTRODUCTION], ""
     for entry in targets:
@@ -128,7 +134,7 @@ def gallery(shown: dict[str, dict[str, str]], folder: Path = DOCS / "gallery") -
 
 
 def _runs() -> Iterator[tuple[Config, Catalogue, list[tuple[Entry, Layout]]]]:
-    """Each config that a target here was built with, and its targets that are current."""
+    """Yield each config that built a target here, with its catalogue and its current targets."""
     configs: dict[str, list[str]] = {}
     for path in (*Path("results").glob("figures/*.pdf"), *Path("results").glob("tables/*.csv")):
         record = json.loads(record_path(path).read_bytes())
@@ -136,16 +142,19 @@ def _runs() -> Iterator[tuple[Config, Catalogue, list[tuple[Entry, Layout]]]]:
     for text, names in configs.items():
         catalogue, freshness = Catalogue(load_settings(config := json.loads(text))), Freshness()
         built = [(catalogue.targets[name], catalogue.layout(name)) for name in names]
-        yield config, catalogue, [one for one in built if not freshness.why_stale(one[1])]
+        yield config, catalogue, [pair for pair in built if not freshness.why_stale(pair[1])]
 
 
 def _may_be_shown(layout: Layout, scale: str) -> bool:
-    """Datasets' own pictures are not ours to publish, and the demo's tables would say nothing."""
+    """Return whether a target may appear in the gallery.
+
+    A dataset's own pictures are not ours to publish, and the demo's tables would say nothing.
+    """
     panels = [panel for row in getattr(layout, "panels", ()) for panel in row]
     if scale == "demo":
         return layout.rule == "plot_figure"
     return layout.name != CLAIMS.name and not any(
-        isinstance(one, Examples | Tiles) for one in panels
+        isinstance(panel, Examples | Tiles) for panel in panels
     )
 
 
@@ -159,8 +168,8 @@ def _copy(entry: Entry, folder: Path) -> None:
 
 
 def _command(targets: str, config: Config) -> str:
-    kept = {key: one for key, one in config.items() if key != "data_dir"}
-    return command("TARGETS", kept).replace("TARGETS", targets, 1)
+    public = {key: value for key, value in config.items() if key != "data_dir"}
+    return command("TARGETS", public).replace("TARGETS", targets, 1)
 
 
 def _verdicts_of(config: Config, catalogue: Catalogue) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""A Sphinx extension that writes the manual's reference from the code, into `_generated/`."""
+"""Writes the manual's reference from the code into `_generated/`, as a Sphinx extension."""
 
 import inspect
 import typing
@@ -23,6 +23,7 @@ from robustlens.training import LOSSES, OPTIMISERS, SCHEDULES
 
 
 def setup(sphinx: Sphinx) -> None:
+    """Write the four generated pages. Sphinx calls this when it loads the extension."""
     folder = Path(sphinx.srcdir, "_generated")
     folder.mkdir(exist_ok=True)
     for page in (library, commands, config, components):
@@ -30,7 +31,10 @@ def setup(sphinx: Sphinx) -> None:
 
 
 def library() -> Iterator[str]:
-    functions = {name: one for name in rl.__all__ if inspect.isfunction(one := getattr(rl, name))}
+    """Yield the paragraphs that document the library's functions and their results."""
+    functions = {
+        name: member for name in rl.__all__ if inspect.isfunction(member := getattr(rl, name))
+    }
     yield "## Functions"
     yield from (_rst(f"autofunction:: robustlens.{name}") for name in [*functions, "attacks.make"])
     yield "## Measures of two arrays"
@@ -48,6 +52,7 @@ def library() -> Iterator[str]:
 
 
 def commands() -> Iterator[str]:
+    """Yield a heading and the help text for each command."""
     group: Any = typer.main.get_command(app)
     root = group.make_context("robustlens", [], resilient_parsing=True)
     for name, command in group.commands.items():
@@ -57,6 +62,7 @@ def commands() -> Iterator[str]:
 
 
 def config() -> Iterator[str]:
+    """Yield the shipped YAML of each scale and of the recipes."""
     for scale in reversed(SCALES):
         yield (
             "## Every key, at the `paper` scale"
@@ -69,6 +75,7 @@ def config() -> Iterator[str]:
 
 
 def components() -> Iterator[str]:
+    """Yield a heading and a table for each kind of component."""
     yield "## Attacks"
     yield _table(ATTACKS, Settings=_settings)
     yield "## Losses"
@@ -77,15 +84,19 @@ def components() -> Iterator[str]:
     yield _table(
         MEASURES,
         Range=_range,
-        Ignores=lambda one: one.invariant,
+        Ignores=lambda measure: measure.invariant,
         Reads=_reads,
-        Baseline=lambda one: "yes" * one.needs_baseline,
+        Baseline=lambda measure: "yes" * measure.needs_baseline,
         Arguments=_settings,
     )
     yield "## Architectures"
-    yield _table(ARCHITECTURES, Example=lambda one: f"`{one.name}{one.example}`")
+    yield _table(ARCHITECTURES, Example=lambda family: f"`{family.name}{family.example}`")
     yield "## Datasets"
-    yield _table(DATASETS, Classes=lambda one: one.classes, Side=lambda one: one.side or "any")
+    yield _table(
+        DATASETS,
+        Classes=lambda dataset: dataset.classes,
+        Side=lambda dataset: dataset.side or "any",
+    )
     yield "## Schedules"
     yield _table(SCHEDULES)
     yield "## Optimisers"
@@ -93,11 +104,13 @@ def components() -> Iterator[str]:
 
 
 def _rst(directive: str, *options: str) -> str:
-    return "\n".join(["```{eval-rst}", f".. {directive}", *(f"   {one}" for one in options), "```"])
+    return "\n".join(
+        ["```{eval-rst}", f".. {directive}", *(f"   {option}" for option in options), "```"]
+    )
 
 
 def _documented(kind: type, members: str, *options: str) -> str:
-    """Without the arguments of its constructor, which users never call."""
+    """Return a class's autodoc directive, without the constructor, which users never call."""
     directive = f"autoclass:: {kind.__module__}.{kind.__name__}()"
     return _rst(directive, f":members: {members}", *options)
 
@@ -107,8 +120,8 @@ def _table(registry: Mapping[str, Component], **columns: Any) -> str:
         return f"| {' | '.join(map(str, cells))} |"
 
     rows = (
-        [f"`{name}`", one.label, *(cell(one) for cell in columns.values())]
-        for name, one in registry.items()
+        [f"`{name}`", component.label, *(cell(component) for cell in columns.values())]
+        for name, component in registry.items()
     )
     headings = ["Name", "On figures", *columns]
     return "\n".join(map(line, [headings, ["---"] * len(headings), *rows]))
@@ -123,7 +136,7 @@ def _settings(component: Component) -> str:
             return f"`{name}`"
         return f"`{name}` = {in_levels(default) if 0 < default < 0.05 else f'{default:g}'}"
 
-    return ", ".join(written(*one) for one in component.settings.items())
+    return ", ".join(written(*item) for item in component.settings.items())
 
 
 def _range(measure: MeasureKind) -> str:

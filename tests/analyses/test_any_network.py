@@ -1,4 +1,4 @@
-"""The library on networks that are not ours."""
+"""Tests the library's calls on networks from torchvision, timm, transformers and users."""
 
 from collections import OrderedDict
 from types import SimpleNamespace
@@ -63,11 +63,13 @@ OTHERS = {
 @pytest.mark.filterwarnings("ignore:Undefined", "ignore:Left out")
 @pytest.mark.parametrize("name", OTHERS)
 def test_no_row_of_any_layer_depends_on_the_order_of_the_images(name, images):
-    """It would, if tokens or windows were taken for images."""
+    """The order would matter if tokens or windows were mistaken for images."""
     model, reference = OTHERS[name](), nn.Sequential(nn.Identity())
-    found, shuffled = (rl.compare(model, reference, x) for x in (images, images[torch.randperm(8)]))
-    assert np.isfinite(found.values).mean() > 0.85
-    np.testing.assert_allclose(found.values, shuffled.values, atol=1e-3)
+    in_order, shuffled = (
+        rl.compare(model, reference, x) for x in (images, images[torch.randperm(8)])
+    )
+    assert np.isfinite(in_order.values).mean() > 0.85
+    np.testing.assert_allclose(in_order.values, shuffled.values, atol=1e-3)
     assert len(rl.evaluate(model, images, LABELS, "fgsm").per_image) == 16
 
 
@@ -96,15 +98,17 @@ def test_tokens_that_come_first_are_not_taken_for_images():
 def test_packed_logits_give_the_plain_results(pack, images):
     plain = small()
     packed = nn.Sequential(Packed(plain, pack))
-    found = rl.compare(packed, plain, images, layers="0", other_layers="conv").values.item()
+    similarity = rl.compare(packed, plain, images, layers="0", other_layers="conv").values.item()
     with torch.no_grad():
-        assert found == pytest.approx(plain_cka(plain(images), plain.conv(images), [...]), abs=1e-5)
+        assert similarity == pytest.approx(
+            plain_cka(plain(images), plain.conv(images), [...]), abs=1e-5
+        )
     for name in ("linf", "apgd-ce", "cw"):
-        ours, theirs = (
+        from_plain, from_packed = (
             quick_attack(name)(model, images, LABELS, torch.Generator().manual_seed(0))
             for model in (plain, packed)
         )
-        torch.testing.assert_close(ours, theirs)
+        torch.testing.assert_close(from_plain, from_packed)
     torch.testing.assert_close(
         rl.distill(packed, "0.inner.conv", images, LABELS, steps=5).sigma,
         rl.distill(plain, "conv", images, LABELS, steps=5).sigma,
@@ -129,11 +133,11 @@ def test_distilling_under_a_hook_keeps_the_skip_connection():
     model, images = torchvision.models.resnet18(num_classes=3).eval(), torch.rand(4, 3, 32, 32)
     with pytest.raises(rl.RobustlensError, match=r"layer1\.0\.relu#2"):
         rl.distill(model, "layer1.0.relu", images, LABELS[:4])
-    found = rl.distill(model, "layer1.0.bn2", images, LABELS[:4], steps=40)
-    assert 0 < found.robust.sum() < found.robust.numel()
-    mask = found.robust[..., None, None]
+    distillation = rl.distill(model, "layer1.0.bn2", images, LABELS[:4], steps=40)
+    assert 0 < distillation.robust.sum() < distillation.robust.numel()
+    mask = distillation.robust[..., None, None]
     model.layer1[0].bn2.register_forward_hook(lambda _module, _inputs, output: output * mask)
-    assert torch.equal(found.robust_prediction, model(images).argmax(1))
+    assert torch.equal(distillation.robust_prediction, model(images).argmax(1))
 
 
 def test_mostly_empty_masks_are_flagged(images):
@@ -208,8 +212,8 @@ def test_a_usual_slip_is_named(images, change, message):
 @pytest.mark.parametrize("steps", [2, 40])
 def test_bim_reaches_its_budget_and_takes_float64_arrays(images, steps):
     attack = rl.attacks.make("bim", eps=16 / 255, steps=steps)
-    found = attack(small(), images.double().numpy(), LABELS)
-    assert (found - images).abs().max() == pytest.approx(16 / 255, rel=1e-4)
+    adversarial = attack(small(), images.double().numpy(), LABELS)
+    assert (adversarial - images).abs().max() == pytest.approx(16 / 255, rel=1e-4)
     assert rl.evaluate(small(), images.double().numpy(), LABELS, attack).to_frame()["linf"][1] > 0
 
 
@@ -233,7 +237,7 @@ def test_each_result_is_saved_as_numbers_and_as_a_figure(images, tmp_path, capsy
     for result in results:
         table, pdf, png = result.save(tmp_path / "run 1.5")
         saved, numbers = (
-            one.select_dtypes("number") for one in (pd.read_csv(table), result.to_frame())
+            frame.select_dtypes("number") for frame in (pd.read_csv(table), result.to_frame())
         )
         np.testing.assert_allclose(saved, numbers, rtol=1e-6)
         assert (pdf.read_bytes()[:4], png.read_bytes()[:4]) == (b"%PDF", b"\x89PNG")

@@ -1,4 +1,4 @@
-"""Audits: exact on linear models, through masks, and without false alarms on others' networks."""
+"""Tests that audits are exact on linear models, defeat gradient masking and raise no false flag."""
 
 import gzip
 from concurrent.futures import ThreadPoolExecutor
@@ -30,9 +30,10 @@ NORMS = "linf", "l2", "l1"
 
 @pytest.fixture(scope="module")
 def undefended():
-    """A small network that has learnt scikit-learn's digits, and 40 that it has not seen.
+    """Return a small network trained on scikit-learn's digits, and 40 unseen digits with labels.
 
-    It is trained in float64, since each CPU's rounding in float32 would lead to another network.
+    The network is trained in float64, since each CPU's rounding in float32 would lead to another
+    network.
     """
     torch.manual_seed(0)
     digits = load_digits()
@@ -94,7 +95,7 @@ def test_a_mask_is_flagged_and_got_round(undefended, name):
 
 @pytest.mark.parametrize("seed", [1, 2])
 def test_a_randomly_shifted_model_is_brought_down_under_any_seed(undefended, seed):
-    """An attack on the exact mean over all nine shifts leaves none of these images."""
+    """An attack on the exact mean over all nine shifts fools every one of these images."""
     network, images, labels = undefended
     model = MASKS["shifted and rounded"][0](network)
     assert rl.audit(model, images, labels, eps=0.2, effort="quick", seed=seed).accuracy < 1
@@ -104,7 +105,7 @@ def test_a_model_that_hides_everything_falls_to_queries_or_a_transfer(undefended
     network, images, labels = undefended
 
     class Remote(nn.Module):
-        """No operation of the network is visible, as with one that runs in another framework."""
+        """Hides every operation of the network, as if it ran in another framework."""
 
         def __init__(self, gives_scores):
             super().__init__()
@@ -214,7 +215,7 @@ def test_a_transfer_matrix_has_the_closed_form():
         weight = attacked[1].weight.detach()
         worst = a.images + eps * (weight[1 - a.labels] - weight[a.labels]).sign().view_as(a.images)
         for name, tested in models.items():
-            right = [tested(one).argmax(1) == a.labels for one in (a.images, worst)]
+            right = [tested(inputs).argmax(1) == a.labels for inputs in (a.images, worst)]
             assert matrix.loc[source, name] == pytest.approx(
                 100 * (right[0] & right[1]).double().mean()
             )
@@ -228,10 +229,10 @@ def test_corruptions_are_counted_as_robustbench_does():
     for row, name in enumerate(CORRUPTIONS):
         answers = model(torch.tensor(np.load(folder / f"{name}.npy")).permute(0, 3, 1, 2) / 255)
         expected[row] = 100 * (answers.argmax(1).numpy() == labels).reshape(5, 20)[:, :12].mean(1)
-    found = rl.corruptions(model, folder, count=12)
-    table = found.to_frame().set_index(["corruption", "severity"])["accuracy"]
+    result = rl.corruptions(model, folder, count=12)
+    table = result.to_frame().set_index(["corruption", "severity"])["accuracy"]
     np.testing.assert_allclose(table[:75], expected.ravel())
-    assert found.accuracy == pytest.approx(expected.mean()) == table["mean", "mean"]
+    assert result.accuracy == pytest.approx(expected.mean()) == table["mean", "mean"]
     assert table["fog", "mean"] == pytest.approx(expected[9].mean())
     assert table["mean", 5] == pytest.approx(expected[:, 4].mean())
     with pytest.raises(rl.RobustlensError, match="10 classes, but the model has 100"):
@@ -263,7 +264,7 @@ def test_a_call_a_command_and_a_figure_give_one_audit(monkeypatch):
     ) == (False, True, False)
 
     words = "right.pt wrong.pt --factory flat:build --images set.npz --corruptions c"
-    said = CliRunner().invoke(app, f"audit {words} --norm l2 --eps 0.1 --effort quick").output
+    output = CliRunner().invoke(app, f"audit {words} --norm l2 --eps 0.1 --effort quick").output
     pd.testing.assert_frame_equal(pd.read_csv("audit.csv"), staged)
     assert sorted(path.suffix for path in Path().glob("audit*")) == [
         ".csv",
@@ -278,9 +279,9 @@ def test_a_call_a_command_and_a_figure_give_one_audit(monkeypatch):
     called = rl.audit(right, rl.load_images("set.npz"), **options)
     rows = staged.query("model == 'right' and section == 'attack'")
     np.testing.assert_allclose(called.to_frame()["accuracy"], rows["accuracy"])
-    assert f"right: {called.summary()}" in said
+    assert f"right: {called.summary()}" in output
     assert rl.open_result(layout.audits[0].path).accuracy == called.accuracy
-    for result in (called, *(rl.open_result(one.path) for one in layout.needs[2:4])):
+    for result in (called, *(rl.open_result(need.path) for need in layout.needs[2:4])):
         assert all(path.stat().st_size for path in result.save("saved"))
 
 
@@ -309,7 +310,7 @@ def test_the_sound_checkpoints_raise_no_flag(real_data):
 
 @pytest.mark.slow
 def test_pgd_overstates_the_fast_mnist_network(real_data):
-    """The parts of AutoAttack, run by the authors' code, leave 82 of these 100."""
+    """With the authors' code, 82 of these 100 images withstand the parts of AutoAttack."""
     model = rl.load_model(real_data / "checkpoints" / "mnist_fgsm.safetensors", "mnist-net")
     audit = rl.audit(model, *mnist(real_data, 100), eps=0.3)
     assert abs(audit.accuracy - 82) <= 2

@@ -1,4 +1,4 @@
-"""A call, a command and a stage give the same numbers for every attack and every measure."""
+"""Tests that a library call, a command and a stage agree for every attack and every measure."""
 
 import contextlib
 
@@ -39,7 +39,7 @@ def _in_a_study(tmp_path_factory):
 
 
 def staged(kind, panel, **config):
-    """The results behind a figure of the config, at the scale that changes no default."""
+    """Return the specs that a config's figure needs, at the scale that changes no default."""
     figure = {"kind": kind, "dataset": "mine", "images": IMAGES, "panels": panel}
     own = {"datasets": {"mine": "digits.npz"}, "models": NETWORKS, "figures": {"mine": figure}}
     return Catalogue(load_settings({"scale": "paper", "own": own} | config)).layout("mine").needs
@@ -67,7 +67,7 @@ def test_an_attack_has_the_same_defaults_everywhere(name):
     [*((name, "ours") for name in ATTACKS), ("gabor", "factory"), ("l2", "factory")],
 )
 def test_an_attack(name, network):
-    settings = {key: one for key, one in FEW_STEPS.items() if key in ATTACKS[name].settings}
+    settings = {key: value for key, value in FEW_STEPS.items() if key in ATTACKS[name].settings}
     (evaluation,) = staged("bars", {"model": network, "attacks": {"name": name} | settings})
     with h5py.File(build(evaluation)) as file:
         stored = {key: column[:] for key, column in file["final"].items()}
@@ -80,13 +80,15 @@ def test_an_attack(name, network):
 
     listed = ",".join(f"{key}={value}" for key, value in settings.items())
     model = NETWORKS["ours"] if network == "ours" else NETWORKS[network]["factory"]
-    found = typed(f"evaluate {model} --attack {name}:{listed}")
-    pd.testing.assert_frame_equal(found, called.to_frame().replace("", np.nan), check_dtype=False)
+    from_command = typed(f"evaluate {model} --attack {name}:{listed}")
+    pd.testing.assert_frame_equal(
+        from_command, called.to_frame().replace("", np.nan), check_dtype=False
+    )
 
 
 @pytest.mark.parametrize("metric", MEASURES)
 def test_a_measure_of_clean_against_attacked_images(metric):
-    """Some measures are refused for wide layers, and some for any but the logits."""
+    """Some measures refuse wide layers, and some accept only the logits."""
     layers = ["fc"] if MEASURES[metric].of_logits else ["block1", "block3", "fc"]
     pool = "mean" if metric in ("linear-regression", "gulp", "eigenspace-overlap") else "auto"
     side = {"model": "ours", "layers": layers}
@@ -103,8 +105,8 @@ def test_a_measure_of_clean_against_attacked_images(metric):
     assert (called.pools, called.baseline is None) == (stored.pools, stored.baseline is None)
 
     options = " ".join(f"--layer {layer}" for layer in layers) + f" --metric {metric} --pool {pool}"
-    found = typed(f"compare net.safetensors {options} --attack gabor:steps=1")
-    np.testing.assert_allclose(found.iloc[:, 1:], called.values, rtol=1e-7, atol=1e-7)
+    from_command = typed(f"compare net.safetensors {options} --attack gabor:steps=1")
+    np.testing.assert_allclose(from_command.iloc[:, 1:], called.values, rtol=1e-7, atol=1e-7)
 
 
 @pytest.mark.filterwarnings("ignore:.*no robust channel")
@@ -116,8 +118,8 @@ def test_a_distillation():
     model, images = loaded("ours")
     called = rl.distill(model, None, torch.from_numpy(attacked).permute(0, 3, 1, 2), images.labels)
     np.testing.assert_array_equal(called.sigma, stored)
-    found = typed("distill net.safetensors --attack linf:steps=1")
-    np.testing.assert_allclose(found["sigma"], stored.ravel(), rtol=1e-6)
+    from_command = typed("distill net.safetensors --attack linf:steps=1")
+    np.testing.assert_allclose(from_command["sigma"], stored.ravel(), rtol=1e-6)
 
 
 def test_a_seed_changes_an_attacks_draws_and_repeats_them():

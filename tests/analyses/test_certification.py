@@ -1,3 +1,5 @@
+"""Tests certification by randomised smoothing, mostly against a linear model's true distances."""
+
 import numpy as np
 import pytest
 import torch
@@ -30,9 +32,11 @@ def test_certificates_approach_a_linear_models_true_distance_from_below():
     task, gaps = Linear(count=24), []
     distances = task.distances(2).numpy()
     for samples in (200, 2000, 20_000):
-        found = rl.certify(task.network, task.images, task.labels, 0.25, samples, with_attack=False)
-        assert (found.radii <= distances).all()
-        gaps.append((distances - found.radii).mean())
+        result = rl.certify(
+            task.network, task.images, task.labels, 0.25, samples, with_attack=False
+        )
+        assert (result.radii <= distances).all()
+        gaps.append((distances - result.radii).mean())
     assert gaps[0] > 2 * gaps[1] > 4 * gaps[2] > 0
     assert gaps[2] < 0.02
 
@@ -44,22 +48,23 @@ def test_they_exceed_it_as_often_as_alpha_allows_and_no_more():
         (task.images.repeat(1000, 1, 1, 1), task.labels.repeat(1000)),
     )
     radii = rl.certify(task.network, *copies, distance, 200, 0.1, with_attack=False).radii
-    # The bound is discrete, so it errs a little less often than alpha. 128 is three deviations up.
+    # The bound is discrete, so it errs a little less often than the 100 times that alpha allows.
+    # 128 is three standard deviations above 100.
     assert 40 < (radii > distance).sum() < 128
 
 
 def test_the_attack_on_the_smoothed_model_bounds_the_distance_from_above():
     task = Linear(count=24)
     task.labels[0] = 1 - task.labels[0]
-    found = rl.certify(task.network, task.images, task.labels, 0.1, 500)
-    distances, fooled_at = task.distances(2).numpy()[1:], found.record.fooled_at[1:]
-    assert found.radii[0] == 0
+    result = rl.certify(task.network, task.images, task.labels, 0.1, 500)
+    distances, fooled_at = task.distances(2).numpy()[1:], result.record.fooled_at[1:]
+    assert result.radii[0] == 0
     assert (fooled_at > distances).all()
     assert (fooled_at <= distances + 0.16)[distances < 0.25].all()
-    frame = found.to_frame()
+    frame = result.to_frame()
     assert (frame["accuracy"] <= frame["attacked"]).all()
-    assert found.at([0.1])["accuracy"][0] == pytest.approx(100 * (found.radii > 0.1).mean())
-    assert "not for the network itself" in found.summary()
+    assert result.at([0.1])["accuracy"][0] == pytest.approx(100 * (result.radii > 0.1).mean())
+    assert "not for the network itself" in result.summary()
 
 
 def test_votes_in_bfloat16_are_those_of_float32(monkeypatch):
@@ -78,8 +83,8 @@ def test_votes_in_bfloat16_are_those_of_float32(monkeypatch):
 
 def test_it_resumes_after_a_kill_and_never_from_another_models_votes(tmp_path, monkeypatch):
     task, begun, begin = Linear(count=6), [], smoothing._Smoothed.__init__
-    given = task.images, task.labels, 0.25, 100
-    whole = rl.certify(task.network, *given)
+    inputs = task.images, task.labels, 0.25, 100
+    whole = rl.certify(task.network, *inputs)
 
     def counted(*arguments):
         begun.append(1)
@@ -89,11 +94,11 @@ def test_it_resumes_after_a_kill_and_never_from_another_models_votes(tmp_path, m
 
     monkeypatch.setattr(smoothing._Smoothed, "__init__", counted)
     with pytest.raises(KeyboardInterrupt):
-        rl.certify(task.network, *given, folder=tmp_path)
-    resumed = rl.certify(task.network, *given, folder=tmp_path)
+        rl.certify(task.network, *inputs, folder=tmp_path)
+    resumed = rl.certify(task.network, *inputs, folder=tmp_path)
     assert (len(begun), resumed.record.votes.tolist()) == (7, whole.record.votes.tolist())
-    flipped = task.followed_by(torch.neg)  # It has the same weights.
-    assert not rl.certify(flipped, *given, folder=tmp_path).radii.any()
+    flipped = task.followed_by(torch.neg)  # Another model with the same weights.
+    assert not rl.certify(flipped, *inputs, folder=tmp_path).radii.any()
 
 
 @pytest.mark.parametrize(
@@ -128,10 +133,10 @@ def test_the_command_gives_the_calls_numbers(tmp_path):
     words = "certify right.pt --factory flat:build --images set.npz --samples 200 --count 5 --first"
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(tmp_path)
-        said = CliRunner().invoke(app, words, catch_exceptions=False).output
+        output = CliRunner().invoke(app, words, catch_exceptions=False).output
     task = Linear(3)
     called = rl.certify(task.network, task.images[:5], task.labels[:5], samples=200)
-    assert called.summary() in said
+    assert called.summary() in output
     np.testing.assert_allclose(
         np.loadtxt("certify.csv", delimiter=",", skiprows=1), called.to_frame(), 1e-6
     )

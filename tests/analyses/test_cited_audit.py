@@ -1,4 +1,4 @@
-"""An audit with attacks of one's own, and the record by which it is cited."""
+"""Tests audits with a user's own attacks, and the record by which an audit is cited."""
 
 import hashlib
 from importlib.metadata import version
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 class Backdoored(nn.Module):
-    """It errs only where its first pixel has one exact value, which no search could find."""
+    """Errs only where the first pixel has one exact value, which no search could find."""
 
     def forward(self, images):
         is_key = images[:, 0, 0, 0] == 0.5123
@@ -45,7 +45,7 @@ def test_an_added_attack_joins_the_worst_case_in_a_row_of_its_own(tmp_path):
     assert "adaptive" in audit.flags
     assert "Without the added attacks, 100.0% withstand." in audit.summary()
     assert audit.summary().startswith("In this quick audit, which is less than AutoAttack, 0.0%")
-    # What an earlier form of the attack found is not taken up.
+    # The results that a different added attack left in the folder are not reused.
     assert audited(attacks=lambda model, images, labels: images, folder=tmp_path).accuracy == 100
 
 

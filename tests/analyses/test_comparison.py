@@ -1,4 +1,4 @@
-"""Most of these are cases in which other CKA packages give a wrong number without a word."""
+"""Tests `rl.compare`, mostly on cases where other CKA packages silently give a wrong number."""
 
 import copy
 
@@ -28,17 +28,17 @@ def network(last=None):
 
 
 def outputs(layers, x):
-    found = []
+    activations = []
     with torch.no_grad():
         for layer in layers:
             x = layer(x.clone())
-            found.append(x.double().numpy())
-    return found
+            activations.append(x.double().numpy())
+    return activations
 
 
 def expected(a, b, x, batch_size=256, passes=1):
     batches = deal_batches(len(x), batch_size, passes, seed=0)
-    rows, columns = ([one - one.mean(0) for one in outputs(side, x)] for side in (a, b))
+    rows, columns = ([layer - layer.mean(0) for layer in outputs(side, x)] for side in (a, b))
     return np.array([[plain_cka(row, column, batches) for column in columns] for row in rows])
 
 
@@ -49,8 +49,8 @@ def x():
 
 def test_matches_a_plain_float64_implementation(x):
     a, b = network(), network()
-    found = rl.compare(a, b, x, batch_size=100, passes=2)
-    np.testing.assert_allclose(found.values, expected(a, b, x, 100, 2), rtol=0, atol=1e-6)
+    result = rl.compare(a, b, x, batch_size=100, passes=2)
+    np.testing.assert_allclose(result.values, expected(a, b, x, 100, 2), rtol=0, atol=1e-6)
 
 
 @pytest.mark.parametrize(("scale", "shift"), [(1, 1000), (1, 10), (0.01, 0), (1e-8, 0), (1e8, 0)])
@@ -72,9 +72,9 @@ def test_a_constant_layer_is_named_and_given_no_number(x, metric, value):
 @pytest.mark.parametrize("left_over", [1, 2, 3, 4])
 def test_left_over_images_make_no_short_batch(left_over):
     a, b, x = network(), network(), torch.randn(512 + left_over, 64)
-    found = rl.compare(a, b, DataLoader(TensorDataset(x), 256), batch_size=256).values
-    np.testing.assert_allclose(found, expected(a, b, x), rtol=0, atol=1e-6)
-    np.testing.assert_allclose(found, expected(a, b, x, batch_size=1000), rtol=0, atol=0.02)
+    values = rl.compare(a, b, DataLoader(TensorDataset(x), 256), batch_size=256).values
+    np.testing.assert_allclose(values, expected(a, b, x), rtol=0, atol=1e-6)
+    np.testing.assert_allclose(values, expected(a, b, x, batch_size=1000), rtol=0, atol=0.02)
 
 
 def test_an_in_place_relu_does_not_overwrite_the_tap_before_it(x):
@@ -104,8 +104,8 @@ def test_a_module_called_twice_gives_two_taps_in_execution_order(x):
 def test_other_images_go_to_the_second_model_and_stay_paired_in_shuffling_loaders(x):
     model, other = nn.Sequential(nn.Identity()), x + torch.randn_like(x)
     loaders = (DataLoader(TensorDataset(side), 50, shuffle=True) for side in (x, other))
-    found = rl.compare(model, model, *loaders).values.item()
-    assert found == pytest.approx(plain_cka(x, other, [np.arange(512)]), abs=1e-6)
+    similarity = rl.compare(model, model, *loaders).values.item()
+    assert similarity == pytest.approx(plain_cka(x, other, [np.arange(512)]), abs=1e-6)
 
 
 @pytest.mark.parametrize("metric", ["cca", "svcca", "pwcca", "procrustes"])
@@ -117,8 +117,8 @@ def test_each_layer_is_decomposed_once_and_scores_as_a_single_pair_does(x, metri
     monkeypatch.setattr(
         subspaces, "principal_directions", lambda layer: calls.append(1) or decompose(layer)
     )
-    found = rl.compare(a, b, x, metric=metric, batch_size=200).values
-    np.testing.assert_allclose(found, pairs, atol=1e-5)
+    values = rl.compare(a, b, x, metric=metric, batch_size=200).values
+    np.testing.assert_allclose(values, pairs, atol=1e-5)
     assert len(calls) == 6
 
 

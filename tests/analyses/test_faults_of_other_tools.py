@@ -1,9 +1,10 @@
-"""Faults that users have reported in other tools. Each docstring names the report.
+"""Tests that robustlens avoids the faults that users have reported in other tools.
 
-Four more are tested where their fixtures are: stores of unequal length (PyTorch-Model-Compare 14)
-and resuming (auto-attack 98) in stages/test_measurements.py, and damaged or GPU-saved checkpoints
-(RobustBench 49 and 68, robustness 106 and 127) in models/test_checkpoints.py. A clean install
-(adversarial-attacks-pytorch 205) is in workflow/test_installation.py.
+Each test's docstring names the tool and the number of the report. Four more faults are tested where
+their fixtures are: stores of unequal length (PyTorch-Model-Compare 14) and resuming (auto-attack
+98) in pipeline/stages/test_measurements.py, and damaged or GPU-saved checkpoints (RobustBench 49
+and 68, robustness 106 and 127) in models/test_checkpoints.py. A clean install
+(adversarial-attacks-pytorch 205) is tested in workflow/test_installation.py.
 """
 
 import h5py
@@ -34,8 +35,8 @@ def test_the_scale_of_features_does_not_move_cka(change):
     """PyTorch-Model-Compare 2."""
     x, same = torch.randn(256, 32), nn.Identity()
     y = x + torch.randn_like(x)
-    found = rl.compare(same, same, x, change(y)).values.item()
-    assert found == pytest.approx(plain_cka(x, y, [...]), abs=1e-5)
+    similarity = rl.compare(same, same, x, change(y)).values.item()
+    assert similarity == pytest.approx(plain_cka(x, y, [...]), abs=1e-5)
 
 
 def test_a_parameters_name_is_refused_and_a_short_last_batch_is_harmless(images):
@@ -44,26 +45,27 @@ def test_a_parameters_name_is_refused_and_a_short_last_batch_is_harmless(images)
         rl.compare(classifier(), classifier(), images, layers=["0.weight"])
     x, same = torch.randn(514, 32), nn.Identity()
     y = x + torch.randn_like(x)
-    found = rl.compare(same, same, x, y, batch_size=256).values.item()
-    assert found == pytest.approx(plain_cka(x, y, deal_batches(514, 256, 1, 0)), abs=1e-6)
-    assert found == pytest.approx(plain_cka(x, y, [...]), abs=0.01)
+    similarity = rl.compare(same, same, x, y, batch_size=256).values.item()
+    assert similarity == pytest.approx(plain_cka(x, y, deal_batches(514, 256, 1, 0)), abs=1e-6)
+    assert similarity == pytest.approx(plain_cka(x, y, [...]), abs=0.01)
 
 
 def test_an_in_place_relu_leaves_the_negative_values_before_it(images):
     """thingsvision 44."""
     model = classifier()
-    kept = tap(model, images, ["0"], raw)["0"]
-    assert kept.min() < 0
-    np.testing.assert_array_equal(kept, model[0](images).flatten(1).detach())
+    activations = tap(model, images, ["0"], raw)["0"]
+    assert activations.min() < 0
+    np.testing.assert_array_equal(activations, model[0](images).flatten(1).detach())
 
 
 def test_ten_layers_take_one_pass_for_each_batch():
     """thingsvision 186."""
     model, passes = nn.Sequential(*(nn.Linear(8, 8) for _ in range(10))), []
     model.register_forward_hook(lambda _, inputs, __: passes.append(len(inputs[0])))
-    found = rl.compare(model, model, torch.randn(48, 8), batch_size=16)
-    assert found.values.shape == (10, 10)
-    assert [size for size in passes if size > 3] == [16, 16, 16]  # The others check the model.
+    result = rl.compare(model, model, torch.randn(48, 8), batch_size=16)
+    assert result.values.shape == (10, 10)
+    # Passes of at most three images only check the model.
+    assert [size for size in passes if size > 3] == [16, 16, 16]
 
 
 def test_pwcca_takes_unequal_widths_in_either_order():

@@ -1,4 +1,4 @@
-"""Which output holds the logits, which axes are spatial, and what a call leaves behind."""
+"""Tests how a model's logits, labels and spatial axes are read, and that it is left unchanged."""
 
 import copy
 
@@ -36,10 +36,10 @@ def two_headed(pack, features, classes):
 )
 def test_the_logits_are_found_among_other_outputs(pack, features, classes):
     task, (plain, packed) = Linear(), two_headed(pack, features, classes)
-    found, expected = (
+    actual, expected = (
         rl.evaluate(model, task.images, task.labels, "fgsm").per_image for model in (packed, plain)
     )
-    assert found.equals(expected)
+    assert actual.equals(expected)
 
 
 @pytest.mark.parametrize(
@@ -86,10 +86,12 @@ def test_a_network_of_one_channel_is_attacked_in_that_channel():
     model = nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(64, 3))
     grey, labels = torch.rand(8, 1, 6, 6), torch.arange(8) % 3
     rgb = grey.repeat(1, 3, 1, 1)
-    found, expected = (rl.evaluate(model, one, labels, "l2").per_image for one in (rgb, grey))
-    assert found.equals(expected)
+    actual, expected = (
+        rl.evaluate(model, images, labels, "l2").per_image for images in (rgb, grey)
+    )
+    assert actual.equals(expected)
     assert rl.compare(model, model, rgb, grey).values.diagonal() == pytest.approx(1)
-    sigmas = [rl.distill(model, "0", one, labels, steps=3).sigma for one in (rgb, grey)]
+    sigmas = [rl.distill(model, "0", images, labels, steps=3).sigma for images in (rgb, grey)]
     assert torch.equal(*sigmas)
 
 
@@ -131,13 +133,13 @@ def test_a_compiled_network_has_the_layers_and_numbers_of_the_plain_one():
     compiled = torch.compile(compiled, backend="eager")
     with torch.no_grad():
         compiled(images)
-    found = rl.compare(compiled, plain, images)
-    assert found.layers_a == found.layers_b == ("0.0", "0.1", "1")
-    assert found.values.diagonal() == pytest.approx(1)
+    result = rl.compare(compiled, plain, images)
+    assert result.layers_a == result.layers_b == ("0.0", "0.1", "1")
+    assert result.values.diagonal() == pytest.approx(1)
 
 
 class Merging(nn.Linear):
-    """It keeps a correction apart in training, and adds it to its weight for evaluation."""
+    """Keeps a correction separate in training mode, and adds it to the weight for evaluation."""
 
     merged = False
 
@@ -161,8 +163,8 @@ def test_such_a_layer_gets_its_checkpoint_before_it_merges(tmp_path):
     saved = Merging(3, 2)
     torch.save(saved.state_dict(), tmp_path / "net.pt")
     sizes = {"in_features": 3, "out_features": 2}
-    found = rl.load_model(tmp_path / "net.pt", factory=f"{__name__}:Merging", arguments=sizes)
-    assert torch.equal(found.weight, saved.eval().weight)
+    loaded = rl.load_model(tmp_path / "net.pt", factory=f"{__name__}:Merging", arguments=sizes)
+    assert torch.equal(loaded.weight, saved.eval().weight)
 
 
 def test_a_random_network_is_not_compared():
@@ -218,8 +220,8 @@ def test_restrict_and_measures_of_outputs_read_the_logits_that_evaluate_reads(pa
     logits = plain(images := pixels.permute(0, 3, 1, 2) / 255)
     plain[2].bias.data[1] += (logits[:, 0] - logits[:, 1]).mean().item()
     np.savez(tmp_path / "d.npz", images=pixels, labels=plain(images)[:, :2].argmax(1))
-    given = rl.load_images(tmp_path / "d.npz", classes={0: 0, 1: 1})
-    assert rl.evaluate(*rl.restrict(packed, given), attacks="fgsm").to_frame().accuracy[0] == 100
+    dataset = rl.load_images(tmp_path / "d.npz", classes={0: 0, 1: 1})
+    assert rl.evaluate(*rl.restrict(packed, dataset), attacks="fgsm").to_frame().accuracy[0] == 100
     plain[2].bias.data[3] = 0
     divergences = rl.compare_many({"plain": plain, "packed": packed}, images, metric="jsd")
     assert divergences.to_frame().iloc[0, 1] == pytest.approx(0, abs=1e-5)

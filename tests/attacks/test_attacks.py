@@ -1,3 +1,5 @@
+"""Tests the basic attacks on a linear model, and every attack's repeatability and side effects."""
+
 import copy
 
 import numpy as np
@@ -17,7 +19,10 @@ def seeded(seed=0):
 
 @pytest.fixture
 def linear():
-    """Two classes, so the best attack has a closed form: along the difference of the weights."""
+    """Return a linear model of two classes, images, labels and the direction of the best attack.
+
+    With two classes, that direction is the difference of the two weight vectors.
+    """
     model = nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))
     images, labels = 0.25 + 0.5 * torch.rand(8, 3, 32, 32), torch.arange(8) % 2
     weights = model[1].weight.detach()
@@ -27,25 +32,25 @@ def linear():
 @pytest.mark.parametrize("name", ["linf", "fgsm"])
 def test_linf_attacks_find_the_optimal_corner(linear, name):
     model, images, labels, ascent = linear
-    found = attacks.make(name, eps=0.01)(model, images, labels)
-    torch.testing.assert_close(found, images + 0.01 * ascent.sign())
+    adversarial = attacks.make(name, eps=0.01)(model, images, labels)
+    torch.testing.assert_close(adversarial, images + 0.01 * ascent.sign())
 
 
 def test_l2_finds_the_optimal_direction(linear):
     model, images, labels, ascent = linear
-    found = attacks.make("l2", eps=0.5, steps=40, step_size=0.25)(model, images, labels)
+    adversarial = attacks.make("l2", eps=0.5, steps=40, step_size=0.25)(model, images, labels)
     best = 0.5 * F.normalize(ascent.flatten(1))
-    torch.testing.assert_close((found - images).flatten(1), best, atol=1e-5, rtol=0)
+    torch.testing.assert_close((adversarial - images).flatten(1), best, atol=1e-5, rtol=0)
 
 
 def test_apgd_returns_its_highest_loss_where_it_cannot_fool(linear):
     model, images, _, _ = linear
     model[1].bias.data = torch.tensor([3.0, 0.0])
     labels = torch.zeros(8, dtype=torch.long)
-    found = attacks.make("apgd-ce", eps=0.001, steps=10)(model, images, labels)
-    assert (model(found).argmax(1) == labels).all()
+    adversarial = attacks.make("apgd-ce", eps=0.001, steps=10)(model, images, labels)
+    assert (model(adversarial).argmax(1) == labels).all()
     ascent = (model[1].weight[1] - model[1].weight[0]).detach().view(3, 32, 32)
-    torch.testing.assert_close(found, images + 0.001 * ascent.sign())
+    torch.testing.assert_close(adversarial, images + 0.001 * ascent.sign())
 
 
 @pytest.mark.parametrize("name", ["jpeg", "gabor", "snow"])
@@ -79,12 +84,12 @@ def test_an_attack_is_repeatable_and_leaves_everything_as_found(name):
     attack = quick_attack(name)
 
     with torch.no_grad():
-        found = attack(model, images, labels, seeded())
-    assert torch.equal(found, attack(model, images, labels, seeded()))
+        adversarial = attack(model, images, labels, seeded())
+    assert torch.equal(adversarial, attack(model, images, labels, seeded()))
     attack(model, images, labels)
 
-    assert 0 <= found.min() <= found.max() <= 1
-    assert not found.requires_grad
+    assert 0 <= adversarial.min() <= adversarial.max() <= 1
+    assert not adversarial.requires_grad
     assert torch.equal(images, original)
     assert torch.equal(torch.get_rng_state(), random_state)
     assert (model.training, model.bn1.training) == (True, False)

@@ -1,4 +1,4 @@
-"""AutoAttack and its parts against the authors' code, and against a linear program."""
+"""Tests AutoAttack and its parts against the authors' code, and against a linear program."""
 
 import numpy as np
 import pytest
@@ -40,7 +40,7 @@ def theirs(kind, model, norm, **settings):
 
 
 def assert_same_images(found, expected):
-    """Near an optimum, rounding may tip the comparison of two losses."""
+    """Allow a few pixels to differ: near an optimum, rounding may decide which loss is higher."""
     assert ((found - expected).abs() > 2e-5).float().mean() < 0.005
 
 
@@ -60,11 +60,11 @@ def test_targeted_apgd_takes_the_authors_steps(task):
     model, images, labels = task
     oracle = theirs(APGDAttack_targeted, model, "linf", n_iter=12, n_target_classes=3)
     expected = oracle.perturb(images, labels)
-    found = ours(task, "apgd-t", "linf", steps=12, targets=3)
+    actual = ours(task, "apgd-t", "linf", steps=12, targets=3)
     fooled = model(expected).argmax(1) != labels
     assert fooled.sum() > 2
-    assert torch.equal(model(found).argmax(1) != labels, fooled)
-    assert_same_images(found[fooled], expected[fooled])
+    assert torch.equal(model(actual).argmax(1) != labels, fooled)
+    assert_same_images(actual[fooled], expected[fooled])
 
 
 @pytest.mark.parametrize("norm", NORMS)
@@ -94,7 +94,7 @@ def test_under_l1_the_loss_rises_as_far_as_with_the_authors_code(task, name):
     if name == "square":
         oracle = theirs(SquareAttack, model, "l1", n_queries=300, resc_schedule=False)
         oracle.init_hyperparam(images)
-        expected, found = (
+        expected, actual = (
             oracle.attack_single_run(images, labels)[1],
             ours(task, name, "l1", queries=300),
         )
@@ -102,9 +102,11 @@ def test_under_l1_the_loss_rises_as_far_as_with_the_authors_code(task, name):
         oracle = theirs(APGDAttack, model, "l1")
         oracle.init_hyperparam(images)
         expected = oracle.decr_eps_pgd(images, labels, [1.2, 0.8, 0.4], [30, 30, 40])[0]
-        found = ours(task, name, "l1")
-    clean, mine, other = (F.cross_entropy(model(one), labels) for one in (images, found, expected))
-    assert mine - clean > 0.9 * (other - clean) > 0
+        actual = ours(task, name, "l1")
+    clean_loss, our_loss, their_loss = (
+        F.cross_entropy(model(inputs), labels) for inputs in (images, actual, expected)
+    )
+    assert our_loss - clean_loss > 0.9 * (their_loss - clean_loss) > 0
 
 
 def test_the_l1_projection_is_the_authors(task):
@@ -119,7 +121,7 @@ def test_the_l1_projection_is_the_authors(task):
 @pytest.mark.parametrize("norm", NORMS)
 @pytest.mark.parametrize("version", ["standard", "rand"])
 def test_autoattack_is_exact_on_a_linear_classifier(norm, version):
-    """Its form for random models has no targets, so it is exact only with two classes."""
+    """The version for random models is untargeted, so it is exact only with two classes."""
     task = BoxedLinear(norm, classes=5 if version == "standard" else 2)
     attack = rl.attacks.make("autoattack", norm=norm, eps=task.eps, queries=20, version=version)
     rows = rl.evaluate(task.network, task.images, task.labels, attack).per_image
@@ -131,8 +133,8 @@ def test_autoattack_is_exact_on_a_linear_classifier(norm, version):
 def test_pgd_with_targets_is_exact_on_a_linear_classifier(norm):
     task = BoxedLinear(norm, classes=5)
     attack = rl.attacks.make(norm, eps=task.eps, steps=40, targets=9, restarts=2)
-    found = attack(task.network, task.images, task.labels, torch.Generator().manual_seed(0))
-    withstood = task.network(found).argmax(1) == task.labels
+    adversarial = attack(task.network, task.images, task.labels, torch.Generator().manual_seed(0))
+    withstood = task.network(adversarial).argmax(1) == task.labels
     np.testing.assert_array_equal(withstood, task.distances > task.eps)
 
 
@@ -147,16 +149,16 @@ def test_each_norm_has_its_customary_budget_and_refuses_only_its_own_excess():
     ("name", "settings"), [("linf", {"draws": 8}), ("autoattack", {"version": "rand", "steps": 5})]
 )
 def test_averaging_over_draws_finds_the_worst_case_of_a_noisy_model(name, settings):
-    """A random mask hides half of the gradient at each pass, and the mean is the linear model's."""
+    """A random mask hides half of the gradient in each pass, and its mean is the linear model's."""
     task = Linear()
     noisy = task.after(lambda x: 0.5 + 2 * (x - 0.5) * (torch.rand_like(x) < 0.5))
     attack = rl.attacks.make(name, eps=0.1, **settings)
-    found, again = (
+    adversarial, again = (
         attack(noisy, task.images, task.labels, torch.Generator().manual_seed(0)) for _ in range(2)
     )
     worst = (task.weight[1 - task.labels] - task.weight[task.labels]).sign()
-    assert ((found - task.images).flatten(1).sign() == worst).float().mean() > 0.97
-    assert torch.equal(found, again)
+    assert ((adversarial - task.images).flatten(1).sign() == worst).float().mean() > 0.97
+    assert torch.equal(adversarial, again)
 
 
 @pytest.mark.parametrize("name", ["linf", "l2", "l1", "apgd-ce", "apgd-t"])
@@ -167,8 +169,8 @@ def test_leaving_fooled_images_saves_passes_and_changes_no_verdict(task, name):
     for until_fooled in (False, True):
         seen, generator = [], torch.Generator().manual_seed(0)
         with model.register_forward_pre_hook(lambda _, inputs, s=seen: s.append(len(inputs[0]))):
-            found = attack(model, images, labels, generator, until_fooled=until_fooled)
+            adversarial = attack(model, images, labels, generator, until_fooled=until_fooled)
         passes.append(sum(seen))
-        verdicts.append(model(found).argmax(1) == labels)
+        verdicts.append(model(adversarial).argmax(1) == labels)
     assert torch.equal(*verdicts)
     assert passes[1] < passes[0] - 10 * (~verdicts[0]).sum()

@@ -1,4 +1,4 @@
-"""l0, patch, spatial, and attacks towards a class, against closed forms and plain loops."""
+"""Tests the l0, patch, spatial and targeted attacks against closed forms and plain loops."""
 
 from itertools import product
 
@@ -15,17 +15,20 @@ from robustlens.attacks import make
 
 
 def sparse_task(norm, classes):
-    """A linear model, its budget, and which images are robust, from each pixel's largest gain."""
+    """Return a linear model, images, labels, a budget, and which of the images are robust.
+
+    Robustness is worked out exactly, from the most that each pixel can take off a margin.
+    """
     model = nn.Sequential(nn.Flatten(), nn.Linear(300, classes))
     weights = model[1].weight.detach()
-    strengths = torch.linspace(0, 0.45, 200).view(-1, 1)  # of each image's lean towards its class
+    strengths = torch.linspace(0, 0.45, 200).view(-1, 1)  # how far each image leans to its class
     leaning = 0.5 + strengths * weights[torch.arange(200) % classes].sign()
     images = (leaning + 0.1 * torch.randn(200, 300)).clamp(0, 1).view(200, 3, 10, 10)
     model[1].bias.data = -weights.sum(1) / 2
     logits = model(images).detach()
     labels, eps = logits.argmax(1), {"l0": 8, "patch": 4}[norm]
-    slopes = (weights[labels, None] - weights).view(200, classes, 3, 10, 10)
-    gains = torch.maximum(slopes * images[:, None], slopes * (images[:, None] - 1)).sum(2)
+    gradients = (weights[labels, None] - weights).view(200, classes, 3, 10, 10)
+    gains = torch.maximum(gradients * images[:, None], gradients * (images[:, None] - 1)).sum(2)
     if norm == "l0":
         lost = gains.flatten(2).topk(eps).values.sum(2)
     else:

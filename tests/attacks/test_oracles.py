@@ -1,4 +1,4 @@
-"""The attacks against a closed form, against torchattacks, and on a network trained by others."""
+"""Tests the attacks against a closed form, against torchattacks, and on a published network."""
 
 import copy
 import warnings
@@ -32,7 +32,7 @@ def torchattacks():
 
 @pytest.fixture
 def task():
-    """Positive logits, since torchattacks' CW floors them at zero."""
+    """Return a task whose logits are positive, since torchattacks' CW floors them at zero."""
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.Softplus(), nn.Flatten(), nn.Linear(288, 10)
     model, images = nn.Sequential(*layers).eval(), 0.01 + 0.98 * torch.rand(24, 3, 8, 8)
     model[1].weight.data *= 4
@@ -66,11 +66,11 @@ def test_autoattack_finds_exactly_the_robust_images_of_a_linear_classifier(class
     attack = attacks.make("autoattack", eps=eps, queries=50)
     with warnings.catch_warnings(record=True) as raised:
         warnings.simplefilter("always")
-        found = attack(model, images, labels, seeded())
-    assert torch.equal(correct(model, found, labels), robust)
+        adversarial = attack(model, images, labels, seeded())
+    assert torch.equal(correct(model, adversarial, labels), robust)
     assert ", ".join(attack.parts(classes)) == parts
     assert any(parts in str(warning.message) for warning in raised) == (classes < 4)
-    assert (found - images)[robust].flatten(1).abs().amax(
+    assert (adversarial - images)[robust].flatten(1).abs().amax(
         1
     ).min() > eps / 2  # never the clean image
 
@@ -80,9 +80,9 @@ def test_autoattack_finds_exactly_the_robust_images_of_a_linear_classifier(class
 def test_every_image_stays_within_the_budget_and_the_range(task, name, eps):
     model, images, _ = task
     images = (1.5 * images - 0.25).clamp(0, 1)
-    found = quick_attack(name, eps=eps)(model, images, model(images).argmax(1), seeded())
-    assert eps / 3 < (found - images).abs().max() <= eps + 1e-7
-    assert 0 <= found.min() <= found.max() <= 1
+    adversarial = quick_attack(name, eps=eps)(model, images, model(images).argmax(1), seeded())
+    assert eps / 3 < (adversarial - images).abs().max() <= eps + 1e-7
+    assert 0 <= adversarial.min() <= adversarial.max() <= 1
 
 
 def test_fgsm_and_bim_are_torchattacks(task, torchattacks):
@@ -109,14 +109,14 @@ def test_cw_is_torchattacks_up_to_the_step_at_which_that_stops(task, torchattack
     with model.register_forward_hook(lambda *_: passes.append(1)):
         expected = torchattacks.CW(model, c=0.1, steps=200, lr=0.1)(images, labels)
     assert (~correct(model, expected, labels)).sum() > 12
-    found = attacks.make("cw", c=0.1, steps=len(passes))(*task)
-    torch.testing.assert_close(found, expected, atol=1e-3, rtol=0)
+    adversarial = attacks.make("cw", c=0.1, steps=len(passes))(*task)
+    torch.testing.assert_close(adversarial, expected, atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("name", ["nrf", "nrf2", "rf", "rf2"])
 def test_without_its_push_the_nrf_family_is_cw(task, name):
-    found = attacks.make(name, layer="1", steps=20, push=0, mask_steps=2)(*task)
-    torch.testing.assert_close(found, attacks.make("cw", c=0.1, steps=20)(*task))
+    adversarial = attacks.make(name, layer="1", steps=20, push=0, mask_steps=2)(*task)
+    torch.testing.assert_close(adversarial, attacks.make("cw", c=0.1, steps=20)(*task))
 
 
 @pytest.mark.parametrize(
@@ -133,12 +133,12 @@ def test_the_nrf_family_reweighs_its_channels_in_cws_gradient(
     images = images.clone().requires_grad_()
     features = model[:2](images)
     first, second = model[2:](features).topk(2).values[0]
-    (slope,) = torch.autograd.grad(first - second, features, retain_graph=True)
-    weight = 0.1 + sign * 0.3 * mask / (mask * slope).norm()
+    (gradient,) = torch.autograd.grad(first - second, features, retain_graph=True)
+    weight = 0.1 + sign * 0.3 * mask / (mask * gradient).norm()
     cost = attacks.make(name, layer="1", push=0.3, mask_steps=20)._cost(model, images, labels)
     torch.testing.assert_close(
         torch.autograd.grad(cost(images)[1], images),
-        torch.autograd.grad(features, images, weight * slope),
+        torch.autograd.grad(features, images, weight * gradient),
     )
 
 
@@ -169,7 +169,7 @@ def test_robust_counts_of_resnet2b(real_data, name, settings, expected):
     records = torch.from_numpy(records).view(500, 3073)
     images, labels = records[:, 1:].reshape(500, 3, 32, 32) / 255, records[:, 0].long()
     assert correct(model, images, labels).sum() == 345
-    found = attacks.make(name, eps=2 / 255, **settings)(model, images, labels, seeded())
-    count = int(correct(model, found, labels).sum())
+    adversarial = attacks.make(name, eps=2 / 255, **settings)(model, images, labels, seeded())
+    count = int(correct(model, adversarial, labels).sum())
     print(f"{name}: {count} of 500 are robust")
     assert abs(count - expected) <= 3

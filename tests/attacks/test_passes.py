@@ -1,4 +1,4 @@
-"""An image's result does not depend on the passes that it goes through."""
+"""Tests that an image's result does not depend on how images are grouped into passes."""
 
 import pytest
 import torch
@@ -34,7 +34,7 @@ def task():
 
 
 def fill_as_a_gpu_does(monkeypatch):
-    """Batches are pooled, runs go side by side, and fooled images are dropped only now and then."""
+    """Pool the batches, put runs side by side, and drop fooled images only every tenth step."""
     monkeypatch.setattr(pools, "device_of", lambda *_: torch.device("cuda"))
     monkeypatch.setattr(passes.Passes, "size", lambda *_: 100)
     for module in ("search.successes", "autoattack.square", "threats.spatial"):
@@ -64,7 +64,9 @@ def test_an_audit_does_too(task, monkeypatch):
 
 def test_the_form_is_built_once_for_all_batches_and_attacks(task, monkeypatch):
     built, build = [], choosing.fastest_copy
-    monkeypatch.setattr(choosing, "fastest_copy", lambda *given: built.append(1) or build(*given))
+    monkeypatch.setattr(
+        choosing, "fastest_copy", lambda *arguments: built.append(1) or build(*arguments)
+    )
     rl.evaluate(*task, ["linf", "l2"], batch_size=8)
     assert len(built) == 1
 
@@ -89,5 +91,5 @@ def test_sorting_finds_the_amounts_that_newtons_method_does(norm, total):
     weights, room = torch.rand(2, 6, 3, 5, 5).double().sub(0.1).clamp_min(0)
     speeds = weights if norm == "l2" else weights.new_ones(())
     problem = weights, room, torch.full((6, 1, 1, 1), total).double(), speeds
-    found, expected = norms._fill_by_sorting(*problem), norms._fill_evenly(*problem)
-    torch.testing.assert_close(weights * found, weights * expected, atol=1e-5, rtol=0)
+    actual, expected = norms._fill_by_sorting(*problem), norms._fill_evenly(*problem)
+    torch.testing.assert_close(weights * actual, weights * expected, atol=1e-5, rtol=0)

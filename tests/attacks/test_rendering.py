@@ -1,4 +1,7 @@
-"""Values measured on the code of Cianfarani et al. 2022, in grey levels."""
+"""Tests the JPEG, Snow and Gabor images against values from the code of Cianfarani et al. 2022.
+
+The values are in grey levels.
+"""
 
 import pytest
 import torch
@@ -20,8 +23,8 @@ def assert_rendered(rendered, image, rms, mean, pixels, pixel_tolerance=0.01):
     change = 255 * (rendered - image)
     assert float(change.square().mean().sqrt()) == pytest.approx(rms, abs=0.01)
     assert float(change.mean()) == pytest.approx(mean, abs=0.01)
-    found = [255 * float(rendered[0][place]) for place in PIXELS]
-    assert found == pytest.approx(pixels, abs=pixel_tolerance)
+    levels = [255 * float(rendered[0][place]) for place in PIXELS]
+    assert levels == pytest.approx(pixels, abs=pixel_tolerance)
 
 
 def test_jpeg_without_noise_only_subsamples_colour(image):
@@ -46,15 +49,16 @@ def test_snow_vector(image):
 
 def test_gabor_vector(image):
     kernel = gabor.gabor_kernels(*torch.tensor([[3.0], [0.25], [4.0], [0.5]]))
-    found = [float(kernel.sum()), float(kernel[0, 0, 11, 11]), float(kernel[0, 0, 9, 14])]
-    assert found == pytest.approx([0.7220, 3, -1.2024], abs=1e-3)
+    kernel_values = [float(kernel.sum()), float(kernel[0, 0, 11, 11]), float(kernel[0, 0, 9, 14])]
+    assert kernel_values == pytest.approx([0.7220, 3, -1.2024], abs=1e-3)
     index = torch.arange(1024)
     latent = (torch.sin(index) * (index % 13 == 0)).view(1, 1, 32, 32)
     rendered = gabor.render(image, latent, kernel, eps=75)
     assert_rendered(rendered, image, 50.221, 35.011, [66.73, 105.03, 160.15, 211.32], 1)
 
 
-# Snow varies by 3 between seeds, so two means of 24 differ with a standard error of 0.9.
+# Snow varies by 3 grey levels between seeds, so two means of 24 draws differ with a standard error
+# of 0.9.
 @pytest.mark.parametrize(
     ("name", "rms", "mean", "tolerance"),
     [("jpeg", 44.6, 0, 0.3), ("snow", 110.6, 107, 2.6), ("gabor", 52.6, 37.5, 0.3)],
@@ -66,6 +70,6 @@ def test_fingerprint_on_constant_images(name, rms, mean, tolerance):
     changes = torch.stack(
         [255 * (start(model, images, labels, generator) - 0.5) for _ in range(24)]
     )
-    found = changes.flatten(1).square().mean(1).sqrt().mean()
-    assert float(found) == pytest.approx(rms, abs=tolerance)
+    mean_rms = changes.flatten(1).square().mean(1).sqrt().mean()
+    assert float(mean_rms) == pytest.approx(rms, abs=tolerance)
     assert float(changes.mean()) == pytest.approx(mean, abs=tolerance)

@@ -1,4 +1,4 @@
-"""Every attack with all shortcuts on, against the same call with all of them off.
+"""Tests every attack with all shortcuts on, against the same call with all of them off.
 
 The shortcuts are a folded copy of the network, bfloat16, and leaving an image once it is fooled.
 """
@@ -14,7 +14,7 @@ from robustlens.models.fast_copies import choosing
 pytestmark = pytest.mark.xdist_group("shortcuts")
 
 IMAGES = 48
-# The budgets leave some images standing, so that a weaker attack would show.
+# Some images withstand these budgets, so that a weaker attack would be noticed.
 SETTINGS = {
     "fgsm": {"eps": 0.08},
     **{name: {"eps": 0.08, "steps": 10} for name in ("apgd-ce", "apgd-dlr")},
@@ -57,16 +57,16 @@ def trained(request):
 
 @pytest.fixture
 def in_bfloat16(monkeypatch):
-    """Where it is not native it is emulated, with the same rounding."""
+    """Make the fast copy use bfloat16, which torch emulates with the same rounding if it must."""
     monkeypatch.setattr(choosing, "has_bfloat16", lambda _: True)
     monkeypatch.setattr(choosing, "LEAST_FLOPS", 0)
 
 
 def standing(model, images, labels, attack, until_fooled):
-    found = attack(
+    adversarial = attack(
         model, images, labels, torch.Generator().manual_seed(0), until_fooled=until_fooled
     )
-    return int((model(found).argmax(1) == labels).sum())
+    return int((model(adversarial).argmax(1) == labels).sum())
 
 
 def test_every_attack_on_labels_is_tried():

@@ -1,4 +1,4 @@
-"""An attack that failed is never reported as robustness. A linear model gives the truth."""
+"""Tests that a failed attack is never reported as robustness, with a linear model as the truth."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,8 @@ import robustlens as rl
 from robustlens.attacks import make
 from robustlens.attacks.search.successes import compress_margins
 
-EXACT = {"fgsm": 1, "bim": 1, "pgd": 1, "linf": 1, "apgd-ce": 1, "l2": 2}  # and their dual norms
+# The attacks that are exact on a linear model, each with the order of its dual norm.
+EXACT = {"fgsm": 1, "bim": 1, "pgd": 1, "linf": 1, "apgd-ce": 1, "l2": 2}
 OUTPUTS = {
     "plain": lambda z: z,
     "sure": lambda z: 1e3 * z,
@@ -38,8 +39,10 @@ def strong(name, eps):
 @pytest.mark.parametrize(("seed", "name"), list(enumerate(EXACT)))
 def test_exactly_the_robust_images_withstand(seed, name, output):
     task, dual = Linear(seed=seed), EXACT[name]
-    found = task.withstanding(task.followed_by(OUTPUTS[output]), strong(name, task.budget(dual)))
-    assert torch.equal(found, task.distances(dual) > task.budget(dual))
+    withstood = task.withstanding(
+        task.followed_by(OUTPUTS[output]), strong(name, task.budget(dual))
+    )
+    assert torch.equal(withstood, task.distances(dual) > task.budget(dual))
 
 
 @pytest.mark.parametrize("scale", [1, 30, 300])
@@ -47,9 +50,9 @@ def test_the_gradient_has_the_direction_of_exact_arithmetic(scale):
     logits, labels = (scale * torch.randn(64, 5)).requires_grad_(), torch.arange(64) % 5
     loss = F.cross_entropy(compress_margins(logits, labels), labels, reduction="sum")
     rivals = logits.detach().double().scatter(1, labels[:, None], -torch.inf).softmax(1)
-    (found,) = torch.autograd.grad(loss, logits)
+    (gradient,) = torch.autograd.grad(loss, logits)
     expected = F.normalize(rivals - F.one_hot(labels))
-    torch.testing.assert_close(F.normalize(found).double(), expected, atol=3e-3, rtol=0)
+    torch.testing.assert_close(F.normalize(gradient).double(), expected, atol=3e-3, rtol=0)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])
@@ -85,7 +88,7 @@ def test_an_iterate_that_fooled_the_model_is_kept(name):
 
 @pytest.mark.parametrize("name", ["linf", "l2", "apgd-ce"])
 def test_an_image_that_is_wrong_when_clean_stays_wrong(name):
-    """Any random start leaves the one point at which this model errs."""
+    """Any random start moves away from the only point at which this model errs."""
 
     def wrong_at_grey(images):
         distance = (images - 0.5).abs().mean((1, 2, 3))
@@ -113,8 +116,8 @@ def with_gradient(change):
         (lambda x: (255 * x).round() / 255, "gradient is zero"),
         (lambda x: (255 * x).round() / 255 + 1e-6 * x.flip(1), "far too small"),
         (lambda x: x + 1e-4 * (1e6 * x).sin(), "is noise"),
-        (with_gradient(lambda slope: slope * torch.nan), "not finite"),
-        (with_gradient(lambda slope: slope + 1e3 * torch.randn_like(slope)), "is noise"),
+        (with_gradient(lambda gradient: gradient * torch.nan), "not finite"),
+        (with_gradient(lambda gradient: gradient + 1e3 * torch.randn_like(gradient)), "is noise"),
         (with_gradient(torch.neg), "wrong way"),
         (lambda x: F.dropout(x, 0.01), "model is random"),
         (lambda x: x.flip(3) if torch.rand(()) < 0.3 else x, "model is random"),
@@ -166,16 +169,16 @@ def test_a_users_attack_is_held_to_its_budget(change, norm, cause):
 @pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
 def test_cw_finds_each_images_boundary(scale):
     task = Linear(count=16)
-    found = make("cw")(task.followed_by(lambda z: scale * z), task.images, task.labels)
-    assert (task.network(found).argmax(1) != task.labels).all()
-    distances = (found - task.images).flatten(1).norm(dim=1)
+    adversarial = make("cw")(task.followed_by(lambda z: scale * z), task.images, task.labels)
+    assert (task.network(adversarial).argmax(1) != task.labels).all()
+    distances = (adversarial - task.images).flatten(1).norm(dim=1)
     torch.testing.assert_close(distances, task.distances(2), rtol=0.03, atol=1e-3)
 
 
 def test_cw_moves_pixels_that_are_black():
     model = nn.Sequential(nn.Flatten(), Then(lambda x: F.pad(x.sum(1, keepdim=True) - 3, (1, 0))))
-    found = make("cw")(model, torch.zeros(2, 3, 2, 2), torch.zeros(2, dtype=torch.long))
-    torch.testing.assert_close(found, torch.full_like(found, 3 / 12), atol=0.01, rtol=0)
+    adversarial = make("cw")(model, torch.zeros(2, 3, 2, 2), torch.zeros(2, dtype=torch.long))
+    torch.testing.assert_close(adversarial, torch.full_like(adversarial, 3 / 12), atol=0.01, rtol=0)
 
 
 def test_a_default_that_is_written_out_changes_nothing():
@@ -184,7 +187,7 @@ def test_a_default_that_is_written_out_changes_nothing():
 
 
 def test_restarts_fool_what_one_start_misses_and_lose_nothing():
-    """With no step, a restart is one random draw. It fools half of the images on a boundary."""
+    """With no steps, a restart is one random draw, which fools half of the images on a boundary."""
     task = Linear(count=400)
     model = task.after(lambda x: x - task.images[:1] + 0.5)
     task.images, task.labels = task.images[:1].repeat(400, 1, 1, 1), torch.zeros(400).long()

@@ -1,4 +1,4 @@
-"""PGD-20 and CW on a briefly trained network, on a GPU if there is one."""
+"""Times PGD-20 and CW against torchattacks on a briefly trained network, on a GPU if present."""
 
 from functools import partial
 
@@ -22,7 +22,7 @@ ARCH, IMAGES, WEIGHTS = (
     specs.RESULTS / "weights.safetensors",
 )
 EPS, STEP_SIZE, C, CW_RATE, CW_STEPS = 8 / 255, 2 / 255, 1, 0.01, 50  # torchattacks' defaults
-SLACK = max(IMAGES // 100, 1)  # images: the two draw their own random starts
+SLACK = max(IMAGES // 100, 1)  # images, since each side draws its own random starts
 
 
 def main():
@@ -32,22 +32,25 @@ def main():
     for name, steps in (("pgd", 20), ("cw", cw_steps)):
         contenders = partial(our_attack, name, steps), partial(peer_attack, name)
         ours, peer, *loops = race(*contenders, *[tuned_loop] * (name == "pgd"))
-        mine, theirs = (judge(one.answer) for one in (ours, peer))
+        scores, peer_scores = (judge(timing.answer) for timing in (ours, peer))
         report(
             f"{name.upper()}, {steps} steps on {IMAGES} images, {ARCH} on {best_device()}",
             *(ours, peer, "torchattacks", 1.3),
-            f"ours: {mine}",
-            f"theirs: {theirs}",
+            f"ours: {scores}",
+            f"theirs: {peer_scores}",
             *(
                 f"an autocast, channels-last loop: {loop}, {loop.seconds / ours.seconds:.2f}x"
                 for loop in loops
             ),
         )
-        assert mine["withstood"] <= theirs["withstood"] + SLACK, (mine, theirs)
+        assert scores["withstood"] <= peer_scores["withstood"] + SLACK, (scores, peer_scores)
         if name == "pgd":
-            assert mine["loss"] >= 0.98 * theirs["loss"], (mine, theirs)
+            assert scores["loss"] >= 0.98 * peer_scores["loss"], (scores, peer_scores)
         else:
-            assert mine["l2 of successes"] <= 1.02 * theirs["l2 of successes"], (mine, theirs)
+            assert scores["l2 of successes"] <= 1.02 * peer_scores["l2 of successes"], (
+                scores,
+                peer_scores,
+            )
 
 
 def train():

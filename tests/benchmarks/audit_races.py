@@ -1,4 +1,4 @@
-"""AutoAttack and a whole curve on a robust WRN, and PGD on a pretrained ResNet-18."""
+"""Times AutoAttack and a whole curve on a robust WRN, and PGD on a pretrained ResNet-18."""
 
 from functools import partial
 
@@ -51,7 +51,7 @@ def wrn_task(count=IMAGES):
 
 
 def resnet_task():
-    """The labels are the network's own answers."""
+    """Return a pretrained ResNet-18, images, and the network's own predictions as labels."""
     import timm
 
     pixels = torch.from_numpy(digits.generate(RESNET_IMAGES, 224, 0).train[0])
@@ -63,23 +63,29 @@ def resnet_task():
 
 
 def compete(title, ours, theirs, peer_name, targets, inputs=wrn_task, runs=CHOSEN.runs):
-    """Each side answers with the number of images that withstood, at each of its budgets."""
+    """Race two attacks, report their times, and check that ours is no weaker.
+
+    Each side returns the number of images that withstood, at each of its budgets.
+    """
     sides = (partial(prepared, side, inputs, side is ours) for side in (ours, theirs))
-    mine, peer = race(*sides, runs=runs)
-    (withstood, passes), (left_by_peer, peer_passes) = mine.answer, peer.answer
+    our_timing, peer_timing = race(*sides, runs=runs)
+    (withstood, passes), (left_by_peer, peer_passes) = our_timing.answer, peer_timing.answer
     count, flops = in_a_fresh_process(size_of, inputs)
     report(
         f"{title}, {count} images on {best_device()}",
-        *(mine, peer, peer_name, target_here(*targets)),
+        *(our_timing, peer_timing, peer_name, target_here(*targets)),
         f"withstood: ours {withstood}, theirs {left_by_peer}",
         f"passes for each image: ours {passes / count:,.0f}, theirs {peer_passes / count:,.0f}",
-        distance_to_limit(mine, {fastest_dtype(): passes * flops}),
+        distance_to_limit(our_timing, {fastest_dtype(): passes * flops}),
     )
     assert (np.array(withstood) <= np.array(left_by_peer) + max(count // 100, 1)).all()
 
 
 def prepared(side, inputs, is_ours):
-    """Count each forward and backward pass of an image. A hook would keep us from replaying."""
+    """Return a side's work, wrapped so that it counts each image's forward and backward passes.
+
+    Our side is counted in `Passes.map`, because a hook would keep it from replaying CUDA graphs.
+    """
     model, images, labels = inputs()
     passes, work = [], side(model, images, labels)
     send = Passes.map

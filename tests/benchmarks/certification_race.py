@@ -1,4 +1,4 @@
-"""Randomised smoothing of a WRN-16-1, against Cohen et al.'s procedure as a plain loop."""
+"""Times randomised smoothing of a WRN-16-1 against Cohen et al.'s procedure as a plain loop."""
 
 import numpy as np
 import torch
@@ -37,7 +37,10 @@ def main():
 
 
 def task():
-    """The labels are the smoothed model's own answers, so that every image's votes are counted."""
+    """Return a model, images and labels.
+
+    The labels are the smoothed model's own predictions, so that every image's votes are counted.
+    """
     model, images = some_network(ARCH).to(best_device()), some_images(IMAGES)[0].to(best_device())
     return model, images, torch.stack([votes(model, image, 200).argmax() for image in images])
 
@@ -52,8 +55,8 @@ def votes(model, image, samples):
 
 
 def our_certificates():
-    given, certify = task(), rl.certify
-    return lambda: certify(*given, SIGMA, SAMPLES, ALPHA, with_attack=False).radii
+    inputs, certify = task(), rl.certify
+    return lambda: certify(*inputs, SIGMA, SAMPLES, ALPHA, with_attack=False).radii
 
 
 def plain_certificates():

@@ -1,4 +1,7 @@
-"""Algorithm 1 of Kim et al. 2021 on stored VGG-16 features, on the CPU. Both draw their noise."""
+"""Times Algorithm 1 of Kim et al. 2021 on stored VGG-16 features, in batches and image by image.
+
+Both sides run on the CPU, and both are timed while they draw their noise.
+"""
 
 import torch
 import torch.nn.functional as F
@@ -28,7 +31,7 @@ def main():
 
 def store_features():
     model, (images, labels) = some_network("vgg-16"), some_images(IMAGES)
-    # As in trained networks, whose masks are neither empty nor full.
+    # These weights are as large as a trained network's, so the masks are neither empty nor full.
     torch.nn.init.normal_(model.fc.weight, std=0.1)
     torch.nn.init.constant_(model.block5.bn3.weight, 0.3)
     with torch.no_grad():

@@ -1,4 +1,4 @@
-"""The first half hour on a GPU: checks, two published accuracies and the races, in one folder.
+"""Runs checks, two published accuracies and the races on a GPU, and reports them in one folder.
 
 make gpu-report
 make gpu-report OPTIONS="--minutes 60 --data-dir ~/datasets"
@@ -30,11 +30,14 @@ KEPT_OF_A_LOG = 50_000  # characters, from its end
 
 @dataclass(frozen=True)
 class Step:
-    """`weight` is its share of the time, relative to the other steps that are still to run."""
+    """A `Step` is one Python command of the report.
+
+    `weight` is its share of the time, relative to the other steps that are still to run.
+    """
 
     name: str
     weight: float
-    arguments: tuple[object, ...]  # Python's
+    arguments: tuple[object, ...]  # for the Python interpreter
 
 
 def steps_for(options):
@@ -103,7 +106,7 @@ def _outcome(step, folder, allowed, size):
 
 
 def _end(process):
-    """End a step with all that it started, so that the next one has the GPU to itself."""
+    """Kill a step and its child processes, so that the next step has the GPU to itself."""
     with suppress(psutil.NoSuchProcess):
         family = [process, *process.children(recursive=True)]
         for member in family:

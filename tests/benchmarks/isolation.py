@@ -1,4 +1,4 @@
-"""Work in a process of its own, so that its memory is its own."""
+"""Runs work in a process of its own, so that its peak memory can be measured alone."""
 
 import multiprocessing
 import re
@@ -14,5 +14,5 @@ def in_a_fresh_process(function, *arguments):
 
 
 def peak_gibibytes():
-    """Of this process alone, on Linux. `getrusage` would count the parent's too."""
+    """Return this process's peak memory, on Linux. `getrusage` would count the parent's too."""
     return int(re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text())[1]) / 2**20

@@ -1,4 +1,4 @@
-"""All Gram measures of one pair of wide layers, against each written from its definition."""
+"""Times all Gram measures of two wide layers against NumPy code written from their definitions."""
 
 import numpy as np
 from race import race, report
@@ -13,7 +13,7 @@ LARGEST_ERROR = 1e-3  # relative; ours start from float32 products, and neighbou
 
 def main():
     ours, plain = race(our_measures, plain_measures, runs=1)
-    errors = {name: abs(one / plain.answer[name] - 1) for name, one in ours.answer.items()}
+    errors = {name: abs(value / plain.answer[name] - 1) for name, value in ours.answer.items()}
     report(
         f"{len(errors)} measures of {IMAGES} images with {FEATURES} features",
         *(ours, plain, "NumPy, one by one", 20),
@@ -27,19 +27,19 @@ def layers():
     shared = random.randn(IMAGES, 32)
     mixed = (shared @ random.randn(32, FEATURES) + 4 * random.randn(IMAGES, FEATURES) for _ in "xy")
     return [
-        (scale * one).clip(0).astype(np.float32)
-        for scale, one in zip((2e-3, 3e-3), mixed, strict=True)
+        (scale * layer).clip(0).astype(np.float32)
+        for scale, layer in zip((2e-3, 3e-3), mixed, strict=True)
     ]
 
 
 def our_measures():
-    """With the shuffled baselines, which the plain forms do not compute."""
+    """Return our work, which includes the shuffled baselines that the plain code leaves out."""
     x, y = layers()
-    return lambda: {name: float(one) for name, one in measures(x, y).items()}
+    return lambda: {name: float(value) for name, value in measures(x, y).items()}
 
 
 def plain_measures():
-    x, y = (one.astype(np.float64) for one in layers())
+    x, y = (layer.astype(np.float64) for layer in layers())
     return lambda: {name: float(plain(x, y)) for name, plain in PLAIN.items()}
 
 
@@ -90,7 +90,10 @@ def links(nearness, count=K):
 
 
 def over_neighbours(score):
-    """The mean of `score` of each image's two lists of neighbours, and its two rows of cosines."""
+    """Return a measure that averages `score` over the images.
+
+    `score` takes an image's two lists of neighbours, and its two rows of cosines.
+    """
 
     def measure(x, y):
         a, b = gram(unit_rows(x)), gram(unit_rows(y))
@@ -100,7 +103,7 @@ def over_neighbours(score):
 
 
 def rank_similarity(a, b, *_):
-    ranks = [(a.index(one) + 1, b.index(one) + 1) for one in {*a} & {*b}]
+    ranks = [(a.index(image) + 1, b.index(image) + 1) for image in {*a} & {*b}]
     best = sum(1 / rank for rank in range(1, len(ranks) + 1)) or 1
     return sum(2 / ((1 + abs(u - v)) * (u + v)) for u, v in ranks) / best
 
@@ -119,7 +122,7 @@ def weighted_heat_trace(x):
 
 
 def fit(x, y):
-    """The nuclear norm of X'Y, a features-by-features matrix, as ReSi takes it."""
+    """Return the normalised nuclear norm of X'Y, a features-by-features matrix, as ReSi does."""
     x, y = centred(x), centred(y)
     return np.linalg.norm(x.T @ y, "nuc") / np.linalg.norm(x) / np.linalg.norm(y)
 

@@ -1,4 +1,4 @@
-"""How long `snakemake all` takes to find that nothing is stale, with the demo scale's jobs.
+"""Times how long `snakemake all` takes to find that none of the demo scale's jobs is stale.
 
 python tests/benchmarks/no_op.py FOLDER
 """
@@ -49,12 +49,14 @@ BRIEF = {
 def results(config):
     catalogue, seen = Catalogue(load_settings(config)), set()
     return [
-        one for name in catalogue.entries for one in with_upstream(catalogue.layout(name), seen)
+        result
+        for name in catalogue.entries
+        for result in with_upstream(catalogue.layout(name), seen)
     ]
 
 
 def build(result):
-    """In this process, since hundreds of jobs would each wait seconds for torch to load."""
+    """Build a result in this process, since hundreds of jobs would each wait seconds for torch."""
     if not result.path.exists():
         for need in result.needs:
             build(need)
@@ -79,11 +81,11 @@ if __name__ == "__main__":
     Path("brief.json").write_text(json.dumps(BRIEF))
     everything = results(BRIEF)
     print(f"{len(everything)} results; the demo scale has {len(results({'scale': 'demo'}))}")
-    measurements = [one for one in everything if not isinstance(one, Layout)]
+    measurements = [result for result in everything if not isinstance(result, Layout)]
     for one in measurements:
         build(one)
-    # So that Snakemake has its own record of each job to read, as after a real build.
-    snakemake(*(one.path for one in measurements), "--touch", "--forceall")
+    # This gives Snakemake its own record of each job to read, as after a real build.
+    snakemake(*(result.path for result in measurements), "--touch", "--forceall")
     snakemake("all")
     median = statistics.median(seconds_to_do_nothing() for _ in range(RUNS))
     print(f"{median:.2f} s ({'meets' if median < LONGEST else 'MISSES'} {LONGEST} s)")

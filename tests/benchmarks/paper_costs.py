@@ -1,4 +1,4 @@
-"""Each paper-scale target's GPU-hours and disk, from its operations and a GPU's rates.
+"""Estimates each paper-scale target's GPU-hours and disk, from its operations and a GPU's rates.
 
 The rates are those of the recorded GPU report, or else assumed ones. Nothing is timed here.
 
@@ -19,7 +19,7 @@ from robustlens.specs import Model, with_upstream
 
 RECORDED = Path(__file__).resolve().parents[2] / "docs" / "gpu.json"
 # For a data-centre GPU: the seconds that a pass over one image takes however few its operations
-# are, and the sustained FLOP/s. The first two are in bfloat16, and the third in true float32.
+# are, and the sustained FLOP/s. Training and searching are in bfloat16, measuring in true float32.
 ASSUMED = {"training": (5e-6, 100e12), "searching": (5e-6, 100e12), "measuring": (5e-6, 15e12)}
 
 

@@ -1,4 +1,4 @@
-"""Our speed beside other tools'. docs/performance.md has the method and the last figures.
+"""Races robustlens against other tools. docs/performance.md has the method and the last figures.
 
 make benchmark                       # all of them
 make benchmark ONLY="cka training"

@@ -1,4 +1,4 @@
-"""A loss as a plug-in against the same loss built in."""
+"""Times a loss that is a plug-in against the same loss built in."""
 
 from functools import partial
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Contenders take turns, each run in a fresh process with the same threads and the same inputs."""
+"""Times contenders in turn, each run in a fresh process with the same threads and inputs."""
 
 import json
 import os
@@ -29,15 +29,20 @@ class Timing:
 
 
 def race(*contenders, runs=CHOSEN.runs):
-    """A contender prepares its inputs and returns the work that is timed. Gives medians."""
-    rounds = [[in_a_fresh_process(_run, one) for one in contenders] for _ in range(runs)]
+    """Time each contender `runs` times, and return its median `Timing`.
+
+    A contender is a function that prepares its inputs and returns the work that is timed.
+    """
+    rounds = [
+        [in_a_fresh_process(_run, contender) for contender in contenders] for _ in range(runs)
+    ]
     return [
         Timing(
-            statistics.median(run.seconds for run in own),
-            statistics.median(run.gibibytes for run in own),
-            own[-1].answer,
+            statistics.median(run.seconds for run in timings),
+            statistics.median(run.gibibytes for run in timings),
+            timings[-1].answer,
         )
-        for own in zip(*rounds, strict=True)
+        for timings in zip(*rounds, strict=True)
     ]
 
 
@@ -70,13 +75,13 @@ def fastest_dtype():
 
 
 def autocast():
-    """As a careful user would have it: only where bfloat16 is native."""
+    """Autocast to bfloat16 only where it is native, as a careful user would."""
     device = best_device()
     return torch.autocast(device.type, torch.bfloat16, enabled=has_bfloat16(device))
 
 
 def plain_pgd(model, images, labels, eps, step_size, steps):
-    """PGD as one would write it by hand for speed, for a model that is channels-last."""
+    """Run PGD as a user would write it by hand for speed, on a model that is channels-last."""
     images = images.contiguous(memory_format=torch.channels_last)
     low, high = (images - eps).clamp_min(0), (images + eps).clamp_max(1)
     points = (images + torch.empty_like(images).uniform_(-eps, eps)).clamp(low, high)
@@ -89,7 +94,10 @@ def plain_pgd(model, images, labels, eps, step_size, steps):
 
 
 def distance_to_limit(timing, operations):
-    """`operations` maps a dtype to the floating-point operations done in it."""
+    """Describe how far a timing is from the least time that its arithmetic needs.
+
+    `operations` maps a dtype to the floating-point operations done in it.
+    """
     limit = sum(count / product_rate(dtype) for dtype, count in operations.items())
     parts = (
         f"{count / 1e9:,.0f} GFLOP at {product_rate(dtype) / 1e9:,.0f} GFLOP/s in {dtype}"
@@ -100,7 +108,7 @@ def distance_to_limit(timing, operations):
 
 @cache
 def product_rate(dtype):
-    """The best rate of a large matrix product through any of the libraries that we use."""
+    """Return the best FLOP/s of a large matrix product through any of the libraries that we use."""
     device = best_device().type
     side = 2048 if device == "cpu" else 8192
     left, right = torch.randn(2, side, side, device=device).to(dtype)
@@ -125,7 +133,7 @@ def some_images(count):
 
 
 def some_network(arch, seed=0):
-    """Random weights, with batch norms fitted to the images so that every layer has unit scale."""
+    """Build a random network, with batch norms fitted to images so every layer has unit scale."""
     torch.manual_seed(seed)
     network = build(arch)
     for module in network.modules():

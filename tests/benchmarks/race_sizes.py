@@ -1,4 +1,4 @@
-"""How large the races of training, attacks and CKA are. Each contender's process reads this."""
+"""Sets the sizes of the training, attack and CKA races, which every contender's process reads."""
 
 import os
 from dataclasses import dataclass, replace

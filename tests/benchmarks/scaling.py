@@ -1,8 +1,9 @@
-"""Time and peak memory of extraction and comparison, at one and at ten times the images.
+"""Measures the time and memory of extraction and comparison, at one and at ten times the images.
 
     python tests/benchmarks/scaling.py
 
-Each stage runs in a fresh process, and is timed after its imports. Medians of three runs.
+Each stage runs in a fresh process, and is timed after its imports. Each figure is the median of
+three runs.
 """
 
 import contextlib
@@ -19,7 +20,7 @@ from robustlens.datasets.images import Contents, write_dataset
 from robustlens.pipeline.stages import train_model
 
 ARCH, BATCH, FEW, MANY, REPEATS = "wrn-16-1", 256, 1024, 10_240, 3
-LONGEST, LARGEST = 11, 1.2  # the ratios that must not be exceeded
+LONGEST, LARGEST = 11, 1.2  # the ratios of time and of peak memory that must not be exceeded
 
 
 def measure(spec):

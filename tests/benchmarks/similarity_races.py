@@ -1,4 +1,4 @@
-"""Layer-against-layer similarity. The races of CKA use a GPU if there is one."""
+"""Times layer-against-layer similarity against other tools, with CKA on a GPU if there is one."""
 
 import itertools
 import shutil
@@ -63,7 +63,7 @@ def pretrained():
 
 
 def pretrained_operations():
-    """Of the forward passes alone, beside which the blocks' Gram matrices are small."""
+    """Count the FLOP of the forward passes alone, since the blocks' Gram matrices cost little."""
     models, _, images, _ = pretrained_task()
     with FlopCounterMode(display=False) as counter:
         for model in models:
@@ -79,7 +79,7 @@ def pretrained_task():
     models = [load_model(f"hf://{name}").to(best_device()) for name in PRETRAINED]
     pixels, labels = map(torch.from_numpy, digits.generate(LARGE_IMAGES, 224, seed=0).train)
     blocks = [
-        next(type(one) for one in model.modules() if type(one).__name__ == name)
+        next(type(module) for module in model.modules() if type(module).__name__ == name)
         for model, name in zip(models, ("BasicBlock", "Dinov2Layer"), strict=True)
     ]
     return models, blocks, to_float_images(pixels).contiguous().to(best_device()), labels
@@ -139,28 +139,32 @@ def subspaces():
 
 
 def cka_operations(networks):
-    """Forward passes, and half of each tap's Gram matrix."""
+    """Count the FLOP of the forward passes, and of half of each layer's Gram matrix."""
     shape = size_at(ARCH, 32)
     return networks * IMAGES * (shape.flops + BATCH * shape.values)
 
 
 def subspace_operations(widths, metric):
-    """Golub and Van Loan's counts: 9 n^3 for eigenvectors, and 8/3 n^3 for singular values."""
+    """Count FLOP as Golub and Van Loan do: 9 n^3 for eigenvectors, 8/3 n^3 for singular values."""
     ranks = [min(width, 20 if metric == "svcca" else IMAGES - 1) for width in widths]
-    each = sum(IMAGES * min(IMAGES, one) * one + 9 * min(IMAGES, one) ** 3 for one in widths)
+    per_layer = sum(
+        IMAGES * min(IMAGES, width) * width + 9 * min(IMAGES, width) ** 3 for width in widths
+    )
     pairs = itertools.combinations_with_replacement(ranks, 2)
-    return each + sum(2 * IMAGES * p * q + 8 / 3 * min(p, q) ** 2 * max(p, q) for p, q in pairs)
+    return per_layer + sum(
+        2 * IMAGES * p * q + 8 / 3 * min(p, q) ** 2 * max(p, q) for p, q in pairs
+    )
 
 
 def loader():
-    """The batches that we deal, so that every tool estimates the same number."""
+    """Return the batches that robustlens uses, so that every tool estimates the same number."""
     images, labels = some_images(IMAGES)
     images = images.to(best_device())
     return [(images[rows], labels[rows]) for rows in deal_batches(IMAGES, BATCH, 1, seed=0)]
 
 
 def leaves(model):
-    return {name: one for name, one in model.named_modules() if not list(one.children())}
+    return {name: module for name, module in model.named_modules() if not list(module.children())}
 
 
 def our_pair():
@@ -174,12 +178,12 @@ def peer_pairs(pairs):
     from cka_pytorch import CKACalculator
 
     models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
-    batches, kinds = loader(), list({type(one) for one in leaves(models[0]).values()})
+    batches, kinds = loader(), list({type(module) for module in leaves(models[0]).values()})
 
     @in_true_float32()
     def pair(first, second):
         calculator = CKACalculator(models[first], models[second], kinds, verbose=False)
-        # Its default epsilon would spoil the layers that vary little.
+        # The peer's default epsilon would spoil the layers that vary little.
         values = calculator.calculate_cka_matrix(batches, num_epochs=1, epsilon=0).cpu().numpy()
         calculator.reset()
         return values
@@ -199,16 +203,18 @@ def other_peer():
 
 
 def tapped(model, images, reduce):
-    found = []
+    outputs = []
     hooks = [
-        one.register_forward_hook(lambda _m, _i, output: found.append(reduce(output.flatten(1))))
-        for one in leaves(model).values()
+        module.register_forward_hook(
+            lambda _m, _i, output: outputs.append(reduce(output.flatten(1)))
+        )
+        for module in leaves(model).values()
     ]
     with torch.no_grad(), in_true_float32():
         model(images.to(best_device()))
     for hook in hooks:
         hook.remove()
-    return found
+    return outputs
 
 
 def plain_gram(features):
@@ -217,10 +223,10 @@ def plain_gram(features):
 
 
 def exact_cka():
-    """Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
+    """Return CKA by Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
     models, hsic = [network(ARCH, seed) for seed in (0, 1)], 0
     for images, _ in loader():
-        grams = [gram for one in models for gram in tapped(one, images, plain_gram)]
+        grams = [gram for model in models for gram in tapped(model, images, plain_gram)]
         hollow = torch.stack(grams) * (1 - torch.eye(BATCH))
         flat, rows, totals = hollow.flatten(1), hollow.sum(2), hollow.sum((1, 2))
         hsic += flat @ flat.T + totals.outer(totals) / ((BATCH - 1) * (BATCH - 2))
@@ -270,11 +276,14 @@ def our_subspaces(metric):
 
 
 def plain_subspaces(metric):
-    """Each pair on its own, keeping nothing. Thin SVDs spare it the features-by-features matrix."""
+    """Return work that scores a sample of layer pairs in NumPy, reusing nothing between pairs.
+
+    Thin SVDs avoid the features-by-features matrix.
+    """
     layers = tapped(network(RESNET), some_images(IMAGES)[0], lambda rows: rows.cpu().numpy().copy())
     everything = list(itertools.combinations_with_replacement(range(len(layers)), 2))
-    # Evenly spaced by cost, so that the sample's mean is the whole's.
-    everything.sort(key=lambda pair: sum(layers[one].shape[1] for one in pair))
+    # The sample is evenly spaced by cost, so that its mean cost is that of all pairs.
+    everything.sort(key=lambda pair: sum(layers[index].shape[1] for index in pair))
     pairs = [
         everything[int((n + 0.5) * len(everything) / SAMPLED_PAIRS)] for n in range(SAMPLED_PAIRS)
     ]
@@ -288,4 +297,4 @@ def plain_subspaces(metric):
         values = np.linalg.svdvals(factor(layers[first]).T @ factor(layers[second]))
         return values.mean() if metric == "svcca" else 2 * values.sum()
 
-    return lambda: ({pair: score(*pair) for pair in pairs}, [one.shape[1] for one in layers])
+    return lambda: ({pair: score(*pair) for pair in pairs}, [layer.shape[1] for layer in layers])

@@ -1,4 +1,4 @@
-"""Training on folders of JPEGs of 224 pixels: its memory, and its speed beside a plain loop."""
+"""Measures the memory of training on folders of large JPEGs, and its speed beside a plain loop."""
 
 import io
 import os
@@ -20,7 +20,7 @@ FEW, MANY = 2_000, 20_000
 
 
 def write_jpegs(folder, count):
-    """A hundred different pictures, each under many names."""
+    """Write `count` files, which are a hundred different pictures under many names."""
     random = np.random.RandomState(0)
     for number in range(count):
         file = Path(folder, "ab"[number % 2], f"{number}.jpg")
@@ -35,7 +35,7 @@ def write_jpegs(folder, count):
 
 
 def small_network():
-    """It is so small that reading the images is a large part of a step."""
+    """Build a network so small that reading the images is a large part of a step."""
     torch.manual_seed(0)
     layers = nn.Conv2d(3, 16, 8, 8), nn.BatchNorm2d(16), nn.ReLU(), nn.Conv2d(16, 32, 3, 2)
     return nn.Sequential(

@@ -1,3 +1,5 @@
+"""Tests how gpu_report.py runs its steps, and how its report gets into the manual."""
+
 import json
 import os
 import runpy
@@ -45,7 +47,7 @@ def test_it_goes_on_after_a_failure_ends_a_slow_step_and_repeats_only_those(scri
     assert not psutil.pid_exists(child) or psutil.Process(child).status() == psutil.STATUS_ZOMBIE
 
     (tmp_path / "ran").unlink()
-    script["take_steps"]([step(each.name, 1, "") for each in steps], tmp_path, 60, "tiny")
+    script["take_steps"]([step(earlier.name, 1, "") for earlier in steps], tmp_path, 60, "tiny")
     assert (tmp_path / "ran").read_text().split() == ["broken", "slow", "last"]
 
 
@@ -66,15 +68,15 @@ def test_the_whole_report_at_a_tiny_size_and_its_way_into_the_manual(tmp_path):
     refused = subprocess.run(record, capture_output=True, text=True)
     assert "was not measured on a GPU" in refused.stderr
 
-    # The same report, as if from a card on which every pass is four times as fast as assumed.
+    # The same report, as if from a GPU on which every pass is four times as fast as assumed.
     assumed = runpy.run_path(str(BENCHMARKS / "paper_costs.py"))["ASSUMED"]
     rates = {kind: [least / 4, 4 * rate] for kind, (least, rate) in assumed.items()}
-    card = json.loads((folder / "rates.json").read_bytes())
-    assert card["rates"].keys() == rates.keys()
-    (folder / "rates.json").write_text(json.dumps(card | {"is_gpu": True, "rates": rates}))
+    gpu = json.loads((folder / "rates.json").read_bytes())
+    assert gpu["rates"].keys() == rates.keys()
+    (folder / "rates.json").write_text(json.dumps(gpu | {"is_gpu": True, "rates": rates}))
     (folder / "report.json").write_text(json.dumps(report | {"size": "paper"}))
     subprocess.run(record, check=True)
-    before, after = ((each / "performance.md").read_text() for each in (ROOT / "docs", docs))
+    before, after = ((manual / "performance.md").read_text() for manual in (ROOT / "docs", docs))
     assert after.count("| Standard AutoAttack, 2 images") == 1
     if not (ROOT / "docs" / "gpu.json").exists():
         hours = [float(page.split("| `all` |")[1].split("|")[1]) for page in (before, after)]

@@ -1,4 +1,4 @@
-"""PGD-10 training, on a GPU if there is one."""
+"""Times PGD-10 training against two hand-written loops, on a GPU if there is one."""
 
 from functools import partial
 
@@ -39,7 +39,7 @@ def main():
 def make_trainer():
     pixels, labels = digits.generate(BATCH * BATCHES, 32, seed=0).train
     data = Images(pixels, labels, np.arange(len(labels)), tuple("0123456789"), True, "")
-    # So long a run is compiled as the paper's are, and its rate stays where it starts.
+    # A run this long is compiled, as the paper's runs are, and its learning rate barely moves.
     recipe = specs.Recipe(20_000, BATCH, "cosine", RATE, MOMENTUM, DECAY, 1)
     attack = specs.Attack("linf", EPS, STEPS, STEP_SIZE)
     objective = specs.Objective("pgd", attack, evaluation_mode=False)

@@ -1,3 +1,5 @@
+"""Tests the distillation of robust channels (Kim et al. 2021), its controls and its inversion."""
+
 import copy
 
 import pytest
@@ -22,7 +24,7 @@ def images():
 
 
 def network(arch="wrn-10-1"):
-    """With a last batch norm and a classifier that are as large as trained ones."""
+    """Build a network whose last batch norm and classifier have weights of a trained size."""
     model = build(arch)
     for module in model.modules():
         module.momentum = 1
@@ -33,7 +35,7 @@ def network(arch="wrn-10-1"):
 
 
 def algorithm_1(model, image, label, beta, draws):
-    """One image, written from the appendix, with Adam spelt out."""
+    """Distil one image as the paper's appendix describes it, with Adam spelt out."""
     z = model.bn1(model.block3(model.block2(model.block1(model.conv1(image[None])))))[0].detach()
     variance = torch.stack([channel.var() for channel in z])
     raw, first, second = torch.zeros(len(z), dtype=z.dtype), 0, 0
@@ -51,16 +53,16 @@ def algorithm_1(model, image, label, beta, draws):
 
 def test_the_batch_equals_algorithm_1_image_by_image(images):
     model, images = network().double(), images.double()
-    found, noise = (
+    result, noise = (
         rl.distill(model, "bn1", images, LABELS, 0.3, seed=5),
         noise_for(images, 64, 200, 5),
     )
-    assert (found.robust.dtype, found.robust.shape) == (torch.bool, (6, 64))
-    assert 0 < found.robust.float().mean() < 1
+    assert (result.robust.dtype, result.robust.shape) == (torch.bool, (6, 64))
+    assert 0 < result.robust.float().mean() < 1
     for row in range(6):
         sigma, robust = algorithm_1(model, images[row], LABELS[row], 0.3, noise[:, row])
-        torch.testing.assert_close(found.sigma[row], sigma, rtol=1e-4, atol=0)
-        assert torch.equal(found.robust[row], robust)
+        torch.testing.assert_close(result.sigma[row], sigma, rtol=1e-4, atol=0)
+        assert torch.equal(result.robust[row], robust)
 
 
 def test_an_images_result_depends_on_the_seed_but_not_on_its_batch(images):
@@ -74,8 +76,8 @@ def test_an_images_result_depends_on_the_seed_but_not_on_its_batch(images):
 
 
 def test_a_shared_threshold_is_the_batchs_largest_variance(images):
-    found = rl.distill(network(), "bn1", images, LABELS, steps=30, shared_threshold=True)
-    assert torch.equal(found.robust, found.sigma**2 > found.variance.max())
+    result = rl.distill(network(), "bn1", images, LABELS, steps=30, shared_threshold=True)
+    assert torch.equal(result.robust, result.sigma**2 > result.variance.max())
 
 
 def test_only_the_head_runs_inside_the_loop_and_agrees_with_whole_passes(images):
@@ -159,7 +161,7 @@ def test_an_inversion_excites_its_own_target_whatever_the_other_tiles():
     targets[0, 0], targets[1, 2] = 5, 5
     both = invert(body, targets, 32, steps=200)
     assert both.mean((2, 3)).argmax(1).tolist() == [0, 2]
-    assert both[0, 0].mean() > 0.65  # from grey
+    assert both[0, 0].mean() > 0.65  # The inversion starts from grey.
     torch.testing.assert_close(
         invert(body, targets[1:], 32, steps=200)[0], both[1], atol=1e-3, rtol=0
     )

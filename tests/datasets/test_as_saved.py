@@ -1,4 +1,4 @@
-"""Folder layouts, class order, bit depths and float pixels, as people save them."""
+"""Tests the reading of folder layouts, class orders, bit depths and floats as people save them."""
 
 from pathlib import Path
 
@@ -41,9 +41,9 @@ def test_a_layout_gives_what_the_tidy_one_does(layout):
         for split, values in (("test", GREY), ("train", 255 - GREY)):
             save(f"{layout.format(split=split, name=name)}/0.png", np.uint8(values[number]))
     for split, values in (("test", GREY), ("train", 255 - GREY)):
-        found = rl.load_images("set", split=split)
-        assert (found.classes, found.labels.tolist()) == (("ant", "bee"), [0, 1])
-        assert np.array_equal(found.pixels[..., 0], values)
+        images = rl.load_images("set", split=split)
+        assert (images.classes, images.labels.tolist()) == (("ant", "bee"), [0, 1])
+        assert np.array_equal(images.pixels[..., 0], values)
 
 
 @pytest.mark.parametrize("pattern", ["{}", "class_{}"])
@@ -56,10 +56,10 @@ def test_numbered_classes_need_their_order_only_for_anothers_classifier(pattern)
         rl.load_images("set")
     assert rl.load_images("set", classes=names).labels.tolist() == [0, 2, 1]
     own = study(theirs={"factory": "torch.nn:Flatten"})
-    trained, theirs = (own.network(name, "set") for name in ("standard", "theirs"))
-    assert own.classifier(trained).dataset == theirs.dataset
+    trained, imported = (own.network(name, "set") for name in ("standard", "theirs"))
+    assert own.classifier(trained).dataset == imported.dataset
     with pytest.raises(rl.RobustlensError, match="order of their numbers"):
-        own.classifier(theirs)
+        own.classifier(imported)
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif", "npz"])

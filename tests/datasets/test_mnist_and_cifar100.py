@@ -1,4 +1,4 @@
-"""MNIST and CIFAR-100, and the networks that go with them."""
+"""Tests the reading of MNIST and CIFAR-100, and the networks that go with them."""
 
 import gzip
 from pathlib import Path
@@ -23,22 +23,22 @@ def prepared(name, folder):
 
 
 def test_cifar100_has_its_fine_labels():
-    files = {f"cifar-100-binary/{name}": one for name, one in cifar100_files().items()}
+    files = {f"cifar-100-binary/{name}": content for name, content in cifar100_files().items()}
     write_archive(Path("cifar-100-binary.tar.gz"), files)
-    _, found = prepared("CIFAR-100", Path())
-    assert (found.labels.tolist(), found.classes[99]) == ([99, 98, 97, 96, 95], "class_99")
-    assert found.pixels[0, 0, 1, 2] == files["cifar-100-binary/test.bin"][2 + 2 * 1024 + 1]
+    _, images = prepared("CIFAR-100", Path())
+    assert (images.labels.tolist(), images.classes[99]) == ([99, 98, 97, 96, 95], "class_99")
+    assert images.pixels[0, 0, 1, 2] == files["cifar-100-binary/test.bin"][2 + 2 * 1024 + 1]
 
 
 def test_mnist_is_one_dataset_packed_or_not():
     files = mnist_files()
-    write_folder(Path("a"), {name: gzip.compress(one) for name, one in files.items()})
+    write_folder(Path("a"), {name: gzip.compress(content) for name, content in files.items()})
     write_folder(
-        Path("b/MNIST/raw"), {name.removesuffix(".gz"): one for name, one in files.items()}
+        Path("b/MNIST/raw"), {name.removesuffix(".gz"): content for name, content in files.items()}
     )
-    (first, found), (second, _) = (prepared("mnist", Path(folder)) for folder in "ab")
+    (first, images), (second, _) = (prepared("mnist", Path(folder)) for folder in "ab")
     assert first == second
-    assert np.asarray(found.pixels[..., 1]).tobytes() == files["t10k-images-idx3-ubyte.gz"][16:]
+    assert np.asarray(images.pixels[..., 1]).tobytes() == files["t10k-images-idx3-ubyte.gz"][16:]
 
 
 def test_the_published_mnist_network_has_its_published_accuracy(real_data):

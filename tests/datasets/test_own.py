@@ -1,4 +1,4 @@
-"""Images as people really have them."""
+"""Tests the loading of a user's own images, from untidy folders and from .npz files."""
 
 import io
 import unicodedata
@@ -54,8 +54,8 @@ def tidy(test="test"):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_every_way_of_saving_a_picture_gives_its_pixels(tmp_path, name, content):
-    found = rl.load_images(write_folder(tmp_path, {f"cat/{name}": content}))
-    np.testing.assert_allclose(found.pixels[0], np.asarray(PICTURE, int), atol=1)
+    images = rl.load_images(write_folder(tmp_path, {f"cat/{name}": content}))
+    np.testing.assert_allclose(images.pixels[0], np.asarray(PICTURE, int), atol=1)
 
 
 def test_what_is_transparent_becomes_white(tmp_path):
@@ -90,7 +90,8 @@ def test_a_visible_stray_is_named(tmp_path):
 
 def test_splits_under_unknown_names_do_not_pass_for_classes_in_silence(tmp_path):
     write_folder(
-        tmp_path, {name.replace("train", "learn"): one for name, one in tidy("holdout").items()}
+        tmp_path,
+        {name.replace("train", "learn"): content for name, content in tidy("holdout").items()},
     )
     with pytest.raises(rl.RobustlensError, match=r"may be holdout, learn, or .*\(cat, été\)"):
         rl.load_images(tmp_path)
@@ -99,8 +100,8 @@ def test_splits_under_unknown_names_do_not_pass_for_classes_in_silence(tmp_path)
 
 def test_numbered_labels_are_renumbered_or_the_mapping_is_refused(tmp_path):
     np.savez(tmp_path / "set.npz", images=PIXELS, labels=LABELS)
-    found = rl.load_images(tmp_path / "set.npz", classes={0: 281, 1: 0, 2: 7})
-    assert found.labels.tolist() == [281, 0, 7] * 2
+    images = rl.load_images(tmp_path / "set.npz", classes={0: 281, 1: 0, 2: 7})
+    assert images.labels.tolist() == [281, 0, 7] * 2
     with pytest.raises(rl.RobustlensError, match="class '0'"):
         rl.load_images(tmp_path / "set.npz", classes={"cat": 281})
 
@@ -136,8 +137,8 @@ def test_labels_follow_the_models_classes(tmp_path):
     with pytest.raises(rl.RobustlensError, match="2 classes but the model has 3"):
         rl.evaluate(model, rl.load_images(tmp_path))
     for classes, labels in ((["été", "dog", "cat"], [2, 0]), ({"été": 0, "cat": 1}, [1, 0])):
-        found = rl.evaluate(model, rl.load_images(tmp_path, classes=classes), attacks=[])
-        assert found.per_image["label"].tolist() == labels
+        result = rl.evaluate(model, rl.load_images(tmp_path, classes=classes), attacks=[])
+        assert result.per_image["label"].tolist() == labels
     with pytest.raises(rl.RobustlensError, match="class 'été'"):
         rl.load_images(tmp_path, classes=["cat", "dog"])
 
@@ -154,9 +155,9 @@ def test_labels_follow_the_models_classes(tmp_path):
 )
 def test_every_usual_npz_gives_the_same_images(tmp_path, arrays):
     np.savez_compressed(tmp_path / "set.npz", **arrays)
-    found = rl.load_images(tmp_path / "set.npz")
-    np.testing.assert_array_equal(found.pixels, PIXELS)
-    np.testing.assert_array_equal(found.labels, LABELS)
+    images = rl.load_images(tmp_path / "set.npz")
+    np.testing.assert_array_equal(images.pixels, PIXELS)
+    np.testing.assert_array_equal(images.labels, LABELS)
 
 
 @pytest.mark.parametrize(

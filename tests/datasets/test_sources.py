@@ -1,3 +1,5 @@
+"""Tests how the public datasets are downloaded, recognised and parsed."""
+
 import hashlib
 import shutil
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Datasets that stay on the disk give what they would give from memory."""
+"""Tests that datasets which stay on the disk give what they would give from memory."""
 
 import os
 import tracemalloc
@@ -58,9 +58,8 @@ def test_hashing_preparing_and_evaluating_hold_only_a_part_of_the_images():
     np.savez("set.npz", images=values, labels=np.arange(4000) % 2)
     network = nn.Sequential(nn.Flatten(), nn.Linear(3072, 2))
     answers = network(torch.from_numpy(values).permute(0, 3, 1, 2) / 255).argmax(1)
-    rl.evaluate(
-        network, rl.load_images(prepared("set.npz"), count=4), attacks="fgsm"
-    )  # It imports.
+    # A first call does the imports, whose memory must not be counted.
+    rl.evaluate(network, rl.load_images(prepared("set.npz"), count=4), attacks="fgsm")
     tracemalloc.start()
     table = rl.evaluate(network, rl.load_images(prepared("set.npz")), attacks="fgsm").to_frame()
     peak = tracemalloc.get_traced_memory()[1]

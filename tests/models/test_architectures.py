@@ -1,3 +1,5 @@
+"""Tests the built-in architectures against their references, and the loading of their weights."""
+
 import pytest
 import torch
 import torchvision
@@ -36,21 +38,25 @@ def test_taps_are_the_papers_eighty():
 
 @pytest.mark.parametrize("depth", [18, 50])
 def test_resnets_compute_what_torchvisions_do(depth):
-    theirs = torchvision.models.get_model(f"resnet{depth}", num_classes=10).eval()
-    ours = build(f"resnet-{depth}").eval()
-    ours.load_state_dict(theirs.state_dict())
+    reference = torchvision.models.get_model(f"resnet{depth}", num_classes=10).eval()
+    network = build(f"resnet-{depth}").eval()
+    network.load_state_dict(reference.state_dict())
     images = torch.rand(2, 3, 64, 64)
-    torch.testing.assert_close(ours(images), theirs(images))
+    torch.testing.assert_close(network(images), reference(images))
 
 
 def test_vgg_computes_what_torchvisions_convolutions_do():
-    ours, theirs = (
+    network, reference = (
         build("vgg-16").eval(),
         torchvision.models.vgg.make_layers(torchvision.models.vgg.cfgs["D"], True).eval(),
     )
-    theirs.load_state_dict(dict(zip(theirs.state_dict(), ours.state_dict().values(), strict=False)))
+    reference.load_state_dict(
+        dict(zip(reference.state_dict(), network.state_dict().values(), strict=False))
+    )
     images = torch.rand(2, 3, 64, 64)
-    torch.testing.assert_close(ours(images), ours.fc(theirs((images - 0.5) / 0.25).mean((2, 3))))
+    torch.testing.assert_close(
+        network(images), network.fc(reference((images - 0.5) / 0.25).mean((2, 3)))
+    )
 
 
 def test_vgg_takes_a_digit_of_28_pixels_as_if_it_had_a_black_border():
@@ -61,11 +67,11 @@ def test_vgg_takes_a_digit_of_28_pixels_as_if_it_had_a_black_border():
 
 
 def test_the_bottleneck_papers_wrn_standardises_and_drops_out():
-    theirs, plain = build("ib-wrn-10-1").eval(), build("wrn-10-1").eval()
-    plain.load_state_dict(theirs.state_dict())
+    bottleneck, plain = build("ib-wrn-10-1").eval(), build("wrn-10-1").eval()
+    plain.load_state_dict(bottleneck.state_dict())
     images = torch.rand(2, 3, 32, 32)
-    torch.testing.assert_close(theirs(images), plain((images - 0.5) / 0.25))
-    assert not torch.equal(theirs.train()(images), theirs(images))
+    torch.testing.assert_close(bottleneck(images), plain((images - 0.5) / 0.25))
+    assert not torch.equal(bottleneck.train()(images), bottleneck(images))
     assert torch.equal(plain.train()(images), plain(images))
 
 

@@ -1,4 +1,4 @@
-"""Others' checkpoints and factories."""
+"""Tests the loading of other people's checkpoints and factories."""
 
 import os
 import sys
@@ -183,5 +183,5 @@ def test_a_given_mean_leaves_the_stored_std(model):
 def test_resnet20_scores_its_published_accuracy(real_data):
     weights = real_data / "checkpoints" / "resnet20.safetensors"
     model = rl.load_model(weights, factory="cifar_networks:ResNet20", **STANDARDS["resnet20"])
-    found = rl.evaluate(model, rl.load_images(real_data / "cifar-10-batches-bin"), attacks=[])
-    assert found.to_frame()["accuracy"].tolist() == [pytest.approx(91.73)]
+    result = rl.evaluate(model, rl.load_images(real_data / "cifar-10-batches-bin"), attacks=[])
+    assert result.to_frame()["accuracy"].tolist() == [pytest.approx(91.73)]

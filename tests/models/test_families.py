@@ -1,6 +1,6 @@
-"""Model families with random weights, each against its own library.
+"""Tests model families with random weights, each against its own library.
 
-The preprocessing, the logits and the embedding are the library's, or the model is refused.
+The preprocessing, the logits and the embedding must match the library's, or the model is refused.
 """
 
 import shutil
@@ -38,7 +38,7 @@ SQUARE = {"size": {"height": 32, "width": 32}}
 CROPPED = {"size": {"shortest_edge": 36}, "crop_size": {"height": 32, "width": 32}}
 SHORTEST = {"size": {"shortest_edge": 32}}
 
-# Each family has its config's settings, and its image processor with that one's settings.
+# Each family has its config's settings, its image processor's name, and the processor's settings.
 CLASSIFIERS = {
     "ViT": (TOKENS, "ViT", SQUARE),
     "DeiT": (TOKENS, "DeiT", {"size": {"height": 36, "width": 36}, "crop_size": SQUARE["size"]}),
@@ -73,7 +73,7 @@ def pooled(model, pixels):
     return model(pixels).pooler_output.flatten(1)
 
 
-# Each has its config, its image processor, and the embedding as its library documents it.
+# Each encoder has its config, its image processor, and the embedding as its library documents it.
 ENCODERS = {
     "CLIPModel": (tf.CLIPConfig(**TOWERS, projection_dim=8), "CLIP", CROPPED, joint),
     "SiglipModel": (tf.SiglipConfig(**TOWERS), "Siglip", SQUARE, joint),
@@ -91,7 +91,7 @@ TIMM = [
     *("test_byobnet", "test_mambaout", "mobilenetv3_small_050", "levit_128s", "mobilevit_xxs"),
     "deit_tiny_distilled_patch16_224",
 ]
-TORCHVISION = {  # with the layer that gives the logits
+TORCHVISION = {  # Maps each model to the layer that gives its logits.
     "shufflenet_v2_x0_5": "fc",
     "squeezenet1_1": "classifier.1",
     "mobilenet_v3_small": "classifier.3",
@@ -101,23 +101,23 @@ TORCHVISION = {  # with the layer that gives the logits
 
 @pytest.fixture
 def pictures():
-    found = []
+    images = []
     for seed, (name, shape) in enumerate({"cat": (48, 40, 3), "dog": (41, 66, 3)}.items()):
-        found.append(Image.fromarray(np.random.RandomState(seed).randint(0, 256, shape, "u1")))
+        images.append(Image.fromarray(np.random.RandomState(seed).randint(0, 256, shape, "u1")))
         Path("pets", name).mkdir(parents=True)
-        found[-1].save(f"pets/{name}/0.png")
-    return found
+        images[-1].save(f"pets/{name}/0.png")
+    return images
 
 
 def assert_close(found, expected):
-    """Random weights can make every output tiny, so the tolerance follows their size."""
+    """Compare with a tolerance relative to the largest value, since outputs can all be tiny."""
     torch.testing.assert_close(found, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
 
 
 @torch.no_grad()
 def assert_agrees(loaded, pixels, output, embedding):
     images = rl.load_images("pets", model=loaded, classes={"cat": 0, "dog": 1})[:][0]
-    found, features = output_and_features(loaded, images, output is not embedding)
+    actual, features = output_and_features(loaded, images, output is not embedding)
     # The first convolution is handed what the library's preprocessing made, perhaps with padding.
     first = next(
         layer
@@ -126,13 +126,13 @@ def assert_agrees(loaded, pixels, output, embedding):
     )
     _, received = with_input_of(first, lambda: loaded(images))
     assert_close(received[..., : pixels.shape[2], : pixels.shape[3]], pixels)
-    assert_close(found, output)
+    assert_close(actual, output)
     assert_close(features, embedding)
 
 
 def with_input_of(layer, call):
     inputs = []
-    with torch.no_grad(), layer.register_forward_pre_hook(lambda _, given: inputs.append(given[0])):
+    with torch.no_grad(), layer.register_forward_pre_hook(lambda _, args: inputs.append(args[0])):
         return call(), inputs[0]
 
 

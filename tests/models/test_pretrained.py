@@ -1,4 +1,4 @@
-"""Pretrained models against their own libraries: small ones saved here, and real ones by name."""
+"""Tests pretrained models, both tiny saved ones and real ones, against their own libraries."""
 
 import contextlib
 import itertools
@@ -50,7 +50,7 @@ def _in_a_study(tmp_path_factory):
         save_for_hf(network, "cnn", {"label_names": LABELS}, safe_serialization=True)
         random = np.random.RandomState(0)
         for split, (name, colour) in (
-            (s, one) for s in ("train", "val") for one in COLOURS.items()
+            (s, entry) for s in ("train", "val") for entry in COLOURS.items()
         ):
             (folder := Path("things", split, name)).mkdir(parents=True)
             for number in range(15):
@@ -95,8 +95,8 @@ def numbers(layout):
 
 
 def typed(words):
-    said = CliRunner().invoke(app, f"{words} --images things", catch_exceptions=False).output
-    return pd.read_csv(f"{words.split()[0]}.csv"), said
+    output = CliRunner().invoke(app, f"{words} --images things", catch_exceptions=False).output
+    return pd.read_csv(f"{words.split()[0]}.csv"), output
 
 
 @pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
@@ -110,8 +110,8 @@ def test_a_saved_folder_answers_as_its_own_library_does(folder):
 
 def test_a_model_of_one_size_resizes_other_images_itself():
     model, images = rl.load_model("vit"), torch.rand(4, 3, 48, 64)
-    found = rl.attacks.make("linf", steps=2)(model, images, model(images).argmax(1))
-    assert (found - images).abs().max() == pytest.approx(8 / 255)
+    adversarial = rl.attacks.make("linf", steps=2)(model, images, model(images).argmax(1))
+    assert (adversarial - images).abs().max() == pytest.approx(8 / 255)
 
 
 def test_a_factorys_model_gets_the_standardisation_that_it_states():
@@ -180,14 +180,14 @@ def test_no_model_takes_anothers_standardisation_or_crop():
     (a, for_a), (b, for_b) = loaded("cnn"), loaded("dino")
     assert not torch.equal(for_a.pixels, for_b.pixels)
     expected = rl.compare(a, b, for_a, for_b, ":features").values
-    command, said = typed("compare cnn dino --layer :features")
+    command, output = typed("compare cnn dino --layer :features")
     sides = {
         "rows": {"model": "a", "layers": ":features"},
         "columns": {"model": "b", "layers": ":features"},
     }
     staged = numbers(figure({"a": "cnn", "b": "dino"}, **sides))["value"]
     np.testing.assert_allclose([command.iloc[0, 1], staged[0]], expected.item(), atol=1e-5)
-    assert "Pooling: flatten and unit-tokens." in said
+    assert "Pooling: flatten and unit-tokens." in output
     words = "timm:create_model vit --arguments model_name=test_resnet --mean 0.1 --size 32"
     assert "vit: its own standardisation" in typed(f"compare {words} --layer :features")[1]
 
@@ -198,7 +198,9 @@ def test_an_encoder_is_attacked_without_labels_and_classifies_with_a_probe():
     pixels, attack = images[:][0], rl.attacks.make("linf", objective="features")
     moved = attack(encoder, pixels, generator=torch.Generator().manual_seed(0))
     noisy = (pixels + 8 / 255 * torch.randn_like(pixels).sign()).clamp(0, 1)
-    by_attack, by_noise = ((encoder(one) - encoder(pixels)).norm(dim=1) for one in (moved, noisy))
+    by_attack, by_noise = (
+        (encoder(inputs) - encoder(pixels)).norm(dim=1) for inputs in (moved, noisy)
+    )
     assert (by_attack > 3 * by_noise).all()
     assert (moved - pixels).abs().max() <= 8 / 255 + 1e-6
     with pytest.raises(rl.RobustlensError, match="has no classifier"):
@@ -243,7 +245,7 @@ def test_the_attack_on_a_linear_embedding_finds_its_longest_direction():
 
 
 class Tokens(nn.Module):
-    """Its second token is `outlier` times a function of itself."""
+    """Turns the second token into an outlier: its sine, times the factor `outlier`."""
 
     def __init__(self, outlier):
         super().__init__()
@@ -268,9 +270,9 @@ class Tokens(nn.Module):
 )
 def test_a_pooling_is_what_its_name_says_and_by_default_no_token_rules(pool, plain):
     a, b, x = Tokens(1), Tokens(1000), torch.randn(64, 20, 4)
-    found = rl.compare(a, b, x, layers="tokens", pool=pool)
+    result = rl.compare(a, b, x, layers="tokens", pool=pool)
     expected = rl.similarity.measure("cka", plain(a(x)), plain(b(x)))
-    assert (found.values.item(), found.pool) == (pytest.approx(expected, abs=1e-5), pool)
+    assert (result.values.item(), result.pool) == (pytest.approx(expected, abs=1e-5), pool)
     usual = rl.compare(a, b, x, layers="tokens")
     assert (usual.values.item() > 0.9, usual.pool) == (True, "unit-tokens")
 
@@ -306,7 +308,8 @@ def test_a_matrix_is_compare_many_and_a_measure_extends_a_store_only_if_it_must(
 def test_results_follow_the_weights_and_outlive_their_folder():
     shutil.copytree("vit", "moved")
     first, moved = (
-        figure({"net": one}, kind="table", models="net", attacks="fgsm") for one in ("vit", "moved")
+        figure({"net": folder}, kind="table", models="net", attacks="fgsm")
+        for folder in ("vit", "moved")
     )
     assert first.needs[0].path == moved.needs[0].path
     build(moved)
@@ -382,7 +385,7 @@ def test_a_name_alone_gives_the_librarys_accuracy_on_imagenette(real_data, name,
 
 
 def with_other_classes():
-    """Write classes that no model here knows. Only their stripes tell them apart, not a colour."""
+    """Write images of classes that no model here knows, which differ in stripes and not colour."""
     if not Path("others").exists():
         random, wave = np.random.RandomState(0), 80 * np.sin(np.arange(40) * 2 * np.pi / 10)
         stripes = {"across": wave[:, None, None], "down": wave[:, None], "none": 0}
@@ -406,7 +409,7 @@ def fine_tuned(folder, **train):
 
 @pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
 def test_fine_tuning_starts_from_the_pretrained_weights(folder):
-    """At this rate nothing moves, so only a new last layer may be missing or differ."""
+    """No weight moves at this learning rate, so only a new last layer may be missing or differ."""
     tuned = rl.load_model(fine_tuned(folder, learning_rate=1e-9, epochs=1))
     pretrained = list(rl.load_model(folder).parameters())
     changed = [

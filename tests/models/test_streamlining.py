@@ -1,3 +1,5 @@
+"""Tests that a network's fast copy (folded, channels-last or in bfloat16) answers as it does."""
+
 import threading
 
 import pytest
@@ -43,10 +45,12 @@ def test_a_folded_copy_has_the_same_logits_and_gradient(arch, norms_left):
     model, images = with_trained_norms(arch), torch.rand(3, 3, 32, 32).double().requires_grad_()
     before, twin = norms_in(model), fastest_copy(model.eval(), images).network
     assert (norms_in(model), norms_in(twin)) == (before, norms_left)
-    expected, found = model.eval()(images), twin(images)
-    torch.testing.assert_close(found, expected)
-    slopes = (torch.autograd.grad(one.square().sum(), images) for one in (found, expected))
-    torch.testing.assert_close(*slopes)
+    expected, actual = model.eval()(images), twin(images)
+    torch.testing.assert_close(actual, expected)
+    gradients = (
+        torch.autograd.grad(logits.square().sum(), images) for logits in (actual, expected)
+    )
+    torch.testing.assert_close(*gradients)
 
 
 def test_nothing_is_folded_across_a_shared_relu():
@@ -98,7 +102,7 @@ def uncopyable(model):
 
 
 def is_channels_last(model):
-    weight = next(one for one in model.parameters() if one.ndim == 4)
+    weight = next(parameter for parameter in model.parameters() if parameter.ndim == 4)
     return weight.is_contiguous(memory_format=torch.channels_last)
 
 
@@ -142,18 +146,18 @@ def test_a_copy_that_strays_on_attacked_images_is_given_up():
     model, images = Around(block(), call), torch.rand(6, 3, 8, 8).round()
     assert norms_in(fastest_copy(model, images).network) == 0
     attack, labels = rl.attacks.make("bim", steps=3), model(images).argmax(1)
-    found, expected = (
-        attack.run(Victim(model, form), images, labels, BatchGenerators.seeded([0], [6]))
-        for form in (fastest_copy(model, images), None)
+    actual, expected = (
+        attack.run(Victim(model, fast_copy), images, labels, BatchGenerators.seeded([0], [6]))
+        for fast_copy in (fastest_copy(model, images), None)
     )
-    assert not torch.equal(found, images)
-    withstood = model(found).argmax(1) == labels
+    assert not torch.equal(actual, images)
+    withstood = model(actual).argmax(1) == labels
     assert withstood.any()
-    assert torch.equal(found[withstood], expected[withstood])
+    assert torch.equal(actual[withstood], expected[withstood])
 
 
 def test_a_search_in_bfloat16_is_as_strong_and_the_original_gives_the_verdicts(monkeypatch):
-    """It is emulated where the CPU has none."""
+    """Torch emulates bfloat16 on a CPU that lacks it."""
     monkeypatch.setattr(choosing, "LEAST_FLOPS", 0)
     images = torch.rand(24, 3, 32, 32)
     layers = nn.Conv2d(3, 8, 3, 2), nn.ReLU(), nn.Conv2d(8, 8, 3, 2), nn.ReLU(), nn.Flatten()
@@ -164,9 +168,9 @@ def test_a_search_in_bfloat16_is_as_strong_and_the_original_gives_the_verdicts(m
         accuracies.append(rl.evaluate(model, images, labels, attack).to_frame()["accuracy"][1])
     assert 10 < accuracies[0] < 90
     assert accuracies[1] == accuracies[0]
-    form = fastest_copy(model, images, may_round=True)
-    assert torch.bfloat16 in {weight.dtype for weight in form.network.parameters()}
+    fast_copy = fastest_copy(model, images, may_round=True)
+    assert torch.bfloat16 in {weight.dtype for weight in fast_copy.network.parameters()}
     assert {weight.dtype for weight in model.parameters()} == {torch.float32}
     ties = rl.attacks.make("cw", steps=20)(model, images, labels)
-    assert not torch.equal(form.network(ties).argmax(1), model(ties).argmax(1))
-    assert torch.equal(Victim(model, form)(ties).argmax(1), model(ties).argmax(1))
+    assert not torch.equal(fast_copy.network(ties).argmax(1), model(ties).argmax(1))
+    assert torch.equal(Victim(model, fast_copy)(ties).argmax(1), model(ties).argmax(1))

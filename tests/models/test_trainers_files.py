@@ -1,4 +1,4 @@
-"""Checkpoints as common trainers write them."""
+"""Tests the loading of checkpoints as common training frameworks write them."""
 
 import argparse
 import collections
@@ -45,8 +45,8 @@ def wrapped(**parts):
         lambda net: torch.optim.swa_utils.AveragedModel(net).state_dict(),
         lambda net: {"state_dict": wrapped(backbone=net, loss_fn=nn.NLLLoss(torch.ones(10)))},
         lambda net: {
-            name.replace("block1.", "block1._orig_mod."): one
-            for name, one in net.state_dict().items()
+            name.replace("block1.", "block1._orig_mod."): tensor
+            for name, tensor in net.state_dict().items()
         },
     ],
 )
@@ -65,8 +65,8 @@ def test_a_wrappers_standardisation_is_applied_once(network, builder):
     torch.save(state, "net.pt")
     images = torch.rand(2, 3, 32, 32)
     expected = network(Standardize(MEAN, STD).apply_to(images))
-    for given in ({}, {"mean": MEAN, "std": STD}):
-        torch.testing.assert_close(rl.load_model("net.pt", **builder, **given)(images), expected)
+    for options in ({}, {"mean": MEAN, "std": STD}):
+        torch.testing.assert_close(rl.load_model("net.pt", **builder, **options)(images), expected)
     with pytest.raises(rl.RobustlensError, match="has a mean of its own"):
         rl.load_model("net.pt", **builder, mean=[0.1])
 

@@ -1,4 +1,4 @@
-"""Small CLIPs and SigLIPs with random weights, against their own library's logits."""
+"""Tests zero-shot classifiers from small random CLIPs and SigLIPs against transformers' logits."""
 
 import numpy as np
 import pytest
@@ -37,7 +37,7 @@ LAYERS = {
 
 
 def saved(family):
-    """Return the whole model's logits as a function of images in [0, 1] and texts."""
+    """Save a model to joint/, and return a function from images in [0, 1] and texts to logits."""
     end = len(WORDS) - 1
     text = LAYERS | {"vocab_size": end + 1, "max_position_embeddings": 8}
     text |= {"eos_token_id": end, "bos_token_id": 0, "pad_token_id": 0}

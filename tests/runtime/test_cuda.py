@@ -1,4 +1,4 @@
-"""The GPU's paths against the CPU's, or against their plain forms."""
+"""Tests the GPU's code paths against the CPU's, or against eager steps on the GPU."""
 
 import copy
 
@@ -62,8 +62,8 @@ def test_similarity_is_the_cpus(metric, tolerance):
     model, images = build("wrn-10-2"), torch.rand(64, 3, 32, 32)
     on_gpu = copy.deepcopy(model).to(GPU)
     expected = rl.compare(model, model, images, metric=metric).values
-    found = rl.compare(on_gpu, on_gpu, images, metric=metric).values
-    np.testing.assert_allclose(found, expected, rtol=0, atol=tolerance)
+    actual = rl.compare(on_gpu, on_gpu, images, metric=metric).values
+    np.testing.assert_allclose(actual, expected, rtol=0, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", rl.attacks.ATTACKS)
@@ -75,6 +75,6 @@ def test_an_attack_reaches_the_cpus_loss(name):
     )
     attack, losses = quick_attack(name), []
     for network in (model, copy.deepcopy(model).to(GPU)):
-        found = attack(network, images, labels, torch.Generator().manual_seed(0))
-        losses.append(torch.nn.functional.cross_entropy(model(found), labels).item())
+        adversarial = attack(network, images, labels, torch.Generator().manual_seed(0))
+        losses.append(torch.nn.functional.cross_entropy(model(adversarial), labels).item())
     assert losses[1] == pytest.approx(losses[0], rel=0.005)

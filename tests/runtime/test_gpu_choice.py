@@ -1,3 +1,5 @@
+"""Tests how jobs reserve and share GPUs, and how CUDA_VISIBLE_DEVICES is read."""
+
 import os
 import subprocess
 import sys

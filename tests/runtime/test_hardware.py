@@ -1,4 +1,4 @@
-"""What a cluster's hosts do to a run, shown without a GPU."""
+"""Tests, without a GPU, how a run copes with a host's drivers, precision and limited memory."""
 
 import sys
 
@@ -38,18 +38,18 @@ def test_a_job_without_a_gpu_names_the_cause(monkeypatch, build_for, driver, cau
     monkeypatch.setattr("robustlens.runtime.hardware.devices.query_gpus", lambda _: driver)
     with pytest.raises(rl.RobustlensError, match=cause):
         job._require_gpu()
-    said = CliRunner().invoke(app, "doctor --config device=cuda")
-    assert (said.exit_code, cause in said.output) == (1, True)
+    result = CliRunner().invoke(app, "doctor --config device=cuda")
+    assert (result.exit_code, cause in result.output) == (1, True)
 
 
 def test_doctor_finds_this_host_sound():
-    said = CliRunner().invoke(app, "doctor", catch_exceptions=False)
-    assert (said.exit_code, said.output.count("agrees with") >= 4) == (0, True), said.output
+    result = CliRunner().invoke(app, "doctor", catch_exceptions=False)
+    assert (result.exit_code, result.output.count("agrees with") >= 4) == (0, True), result.output
 
 
 @pytest.mark.parametrize("name", ["apgd-ce", "fab", "autoattack"])
 def test_an_attack_on_the_cpu_never_touches_a_card(monkeypatch, name):
-    """NVML counts a card even if its driver is too old for torch."""
+    """NVML counts a GPU even if its driver is too old for torch."""
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "get_rng_state", lambda *_: sys.exit("The driver is too old."))
     task = Linear(10)
@@ -69,28 +69,31 @@ def test_the_older_switch_for_tf32_can_be_read_while_measuring(precision):
 
 
 def test_a_footprint_is_what_autograd_keeps():
-    """Each ReLU keeps its output, which the next linear layer shares. The first keeps its input."""
+    """Autograd keeps the network's input, and each ReLU's output, which the next layer shares."""
 
     class Block(nn.Sequential): ...
 
     blocks = (Block(nn.Linear(8, 20), nn.ReLU(), nn.Linear(20, 8), nn.ReLU()) for _ in range(3))
     network = nn.Sequential(*blocks)
-    found = footprint(network, network, torch.rand(1, 8))
-    assert (found.whole, found.between, found.block) == (4 * (8 + 3 * 28), 4 * 3 * 8, 4 * 36)
+    sizes = footprint(network, network, torch.rand(1, 8))
+    assert (sizes.whole, sizes.between, sizes.block) == (4 * (8 + 3 * 28), 4 * 3 * 8, 4 * 36)
 
 
 def test_recomputing_keeps_what_its_footprint_says():
-    network, images, kept = build("resnet-50-w8"), torch.rand(4, 3, 64, 64), {}
+    network, images, saved = build("resnet-50-w8"), torch.rand(4, 3, 64, 64), {}
     expected = footprint(network, network, images)
 
     def note(tensor):
-        kept[tensor.untyped_storage().data_ptr()] = tensor.nbytes * (tensor.shape[:1] == (4,))
+        saved[tensor.untyped_storage().data_ptr()] = tensor.nbytes * (tensor.shape[:1] == (4,))
         return tensor
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda one: one), recomputing(network):
+    with (
+        torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor),
+        recomputing(network),
+    ):
         logits = network(images)
     assert logits.requires_grad
-    assert sum(kept.values()) / 4 <= 1.05 * expected.between < 0.5 * expected.whole
+    assert sum(saved.values()) / 4 <= 1.05 * expected.between < 0.5 * expected.whole
 
 
 @pytest.mark.parametrize("name", ["l2", "apgd-t", "fab", "cw"])

@@ -1,3 +1,5 @@
+"""Tests that `measuring` switches TF32 off, and restores it afterwards."""
+
 import pytest
 import torch
 from torch.backends import cudnn

@@ -1,4 +1,4 @@
-"""The private parts of torch that robustlens uses. A failure names the one that has gone."""
+"""Tests that the private parts of torch that robustlens uses still exist."""
 
 import pytest
 import torch
@@ -6,13 +6,13 @@ from torch import nn
 
 
 def test_torch_cpu_has_is_avx512_bf16_supported():
-    """runtime/hardware/devices.py asks it whether bfloat16 is native."""
+    """runtime/hardware/devices.py calls this function to learn whether bfloat16 is native."""
     assert isinstance(torch.cpu._is_avx512_bf16_supported(), bool)
 
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="needs oneDNN")
 def test_torch_ops_mkldnn_has_linear_pointwise():
-    """activations/reductions.py multiplies with it."""
+    """activations/reductions.py multiplies matrices with this operator."""
     rows, columns = torch.rand(3, 5), torch.rand(4, 5)
     product = torch.ops.mkldnn._linear_pointwise(rows, columns, None, "none", [], "")
     torch.testing.assert_close(product, rows @ columns.T)

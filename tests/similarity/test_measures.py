@@ -1,4 +1,4 @@
-"""Every measure against ReSi's values, its own declaration, and itself by another route."""
+"""Tests every measure against ReSi's values, its declaration, and a second way to compute it."""
 
 import tracemalloc
 
@@ -29,8 +29,10 @@ def wide_pair():
     return x, (np.maximum(0, 2 * x + np.cos(0.37 * i * j)) / np.sqrt(j))[:, :80]
 
 
-# From the code of Klabunde et al. 2025 and Huh et al. 2024, or from their formulas where that code
-# is random or at fault. None is refused, since every pair of such wide layers has one value.
+# Each row has a measure, its settings, and its values for the narrow and the wide pair. The values
+# come from the code of Klabunde et al. 2025 and Huh et al. 2024, or from their formulas where that
+# code is random or at fault. `None` means that the measure must refuse the pair, since it would
+# give the same value for any layers that wide.
 REFERENCE = [
     ("jaccard", {}, 0.224770, 0.376844),
     ("distance-correlation", {}, 0.658596, 0.899216),
@@ -66,7 +68,7 @@ REFERENCE = [
 @pytest.mark.parametrize(("name", "settings", "narrow", "wide"), REFERENCE)
 def test_the_reference_values(name, settings, narrow, wide):
     for pair, expected in ((narrow_pair(), narrow), (wide_pair(), wide)):
-        x, y = (one[:, :10] if MEASURES[name].of_logits else one for one in pair)
+        x, y = (layer[:, :10] if MEASURES[name].of_logits else layer for layer in pair)
         if expected is None:
             with pytest.raises(rl.RobustlensError, match="the same for any data"):
                 measure(name, x, y, **settings)
@@ -105,12 +107,12 @@ CHANGES = {
 def test_a_measure_has_the_invariances_that_it_declares_and_no_others(name):
     x, y = related()
     before = scored(name, x, y)
-    kept = {
+    invariances = {
         key
         for key, change in CHANGES.items()
         if np.isclose(scored(name, change(x), y), before, 1e-8)
     }
-    assert kept == set(MEASURES[name].invariant)
+    assert invariances == set(MEASURES[name].invariant)
 
 
 @pytest.mark.parametrize("name", sorted(MEASURES.keys() - {"same-class"}))
@@ -133,9 +135,9 @@ def test_a_measure_that_wide_noise_flatters_has_its_baseline_or_is_refused(name)
         with pytest.raises(rl.RobustlensError, match="Use"):
             measure(name, x, y)
     elif kind.needs_baseline:
-        found = measure(name, x, y)
-        assert found.baseline == pytest.approx(found, abs=0.02)
-        assert "shuffled" in repr(found)
+        score = measure(name, x, y)
+        assert score.baseline == pytest.approx(score, abs=0.02)
+        assert "shuffled" in repr(score)
     elif name not in ("same-class", "svcca", "concentricity-difference"):
         assert abs(measure(name, x, y)) < 0.1
 
@@ -156,9 +158,9 @@ def test_several_measures_at_once_are_those_one_by_one():
 
 def test_a_subset_of_a_gram_matrix_is_that_of_the_subset():
     x, rows = related()[0], np.arange(3, 40, 2)
-    found, expected = Geometry.of(x).of_rows(rows), Geometry.of(x[rows])
-    np.testing.assert_allclose(found.uncentred(), x[rows] @ x[rows].T, atol=1e-12)
-    np.testing.assert_allclose(found.moments.packed(), expected.moments.packed(), atol=1e-12)
+    actual, expected = Geometry.of(x).of_rows(rows), Geometry.of(x[rows])
+    np.testing.assert_allclose(actual.uncentred(), x[rows] @ x[rows].T, atol=1e-12)
+    np.testing.assert_allclose(actual.moments.packed(), expected.moments.packed(), atol=1e-12)
 
 
 def test_duplicates_and_zero_rows_do_no_harm():
@@ -179,28 +181,30 @@ def test_networks_give_what_their_arrays_give(name, batch_size):
         torch.utils.data.TensorDataset(images, labels),
         measure(name, a(images), b(images), labels),
     )
-    found = rl.compare(a, b, data, layers="2", metric=name, batch_size=batch_size)
+    result = rl.compare(a, b, data, layers="2", metric=name, batch_size=batch_size)
     many = rl.compare_many({"a": a, "b": b}, data, name, batch_size=batch_size, layer="2")
-    assert [found.values.item(), many.values[0, 1]] == pytest.approx(
+    assert [result.values.item(), many.values[0, 1]] == pytest.approx(
         [expected] * 2, rel=1e-3, abs=1e-4
     )
-    assert (found.baseline is None) == (expected.baseline is None)
+    assert (result.baseline is None) == (expected.baseline is None)
 
 
 @pytest.mark.parametrize(
     ("name", "runs"), [("cka", 400), pytest.param("jaccard", 200, marks=pytest.mark.slow)]
 )
 def test_closer_covers_the_truth(name, runs):
-    """b and c add noise to a. For CKA the truth has a closed form; else it is the runs' mean."""
-    random, found = np.random.RandomState(0), []
+    """Models b and c add noise to a. The truth is a closed form for CKA, or else the runs' mean."""
+    random, estimates = np.random.RandomState(0), []
     scales, noises = np.linspace(0.5, 2, 5), (0.7, 1.0)
     for _ in range(runs):
         a = random.randn(120, 5) * scales
         features = [a, *(a + noise * random.randn(120, 5) for noise in noises)]
         both = Representations.of(MEASURES[name], MEASURES[name].make(), features)
-        found.append(both.closer(0, 1, 2))
-    differences, low, high = np.transpose(found)
-    near, far = (np.linalg.norm(scales**2) / np.linalg.norm(scales**2 + one**2) for one in noises)
+        estimates.append(both.closer(0, 1, 2))
+    differences, low, high = np.transpose(estimates)
+    near, far = (
+        np.linalg.norm(scales**2) / np.linalg.norm(scales**2 + noise**2) for noise in noises
+    )
     truth = near - far if name == "cka" else differences.mean()
     assert 0.92 <= ((low < truth) & (truth < high)).mean() <= (0.98 if name == "cka" else 1)
     assert (low > 0).mean() > 0.5
@@ -264,9 +268,9 @@ def test_cka_of_many_narrow_models_makes_nothing_as_large_as_the_pairs_of_images
 
     tracemalloc.start()
     with Sizes():
-        found = rl.compare_many(models, images).to_frame().iloc[0, 1]
+        similarity = rl.compare_many(models, images).to_frame().iloc[0, 1]
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert max(*largest, peak_bytes / 8) < len(images) ** 2 / 4
     features = (model[:3](images).detach().double().numpy() for model in models.values())
-    assert found == pytest.approx(plain_cka(*features, [slice(None)]), abs=1e-5)
+    assert similarity == pytest.approx(plain_cka(*features, [slice(None)]), abs=1e-5)

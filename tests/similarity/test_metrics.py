@@ -1,3 +1,5 @@
+"""Tests CKA, the CCA family and Procrustes against reference values and their invariances."""
+
 from functools import partial
 
 import numpy as np
@@ -49,7 +51,7 @@ def rotation(random, size):
     ],
 )
 def test_reference_vector(name, expected):
-    """From the authors' functions; online CKA and PWCCA from their definitions."""
+    """The values come from the authors' functions, or for online CKA and PWCCA from definitions."""
     i, j = np.arange(1, 61)[:, None], np.arange(1, 25)
     x = np.sin(0.1 * i**2 * j) / j
     y = np.tanh(3 * x + np.cos(0.37 * i * j))[:, :22]
@@ -61,7 +63,7 @@ def test_reference_vector(name, expected):
 @every_metric
 def test_rotation(name, pair, random):
     x, y = pair
-    # PWCCA weighs by the narrower side's own columns, so only the wider side may turn.
+    # PWCCA weighs by the narrower side's own columns, so only the wider side may be rotated.
     turned = y if name == "pwcca" else y @ rotation(random, 22)
     assert METRICS[name](x @ rotation(random, 24), turned) == pytest.approx(METRICS[name](x, y))
 
@@ -130,8 +132,8 @@ def test_cca_is_blind_to_any_invertible_map(pair, random):
 def test_a_variance_share_keeps_the_fewest_components_that_reach_it(random):
     centred = random.normal(size=(50, 4))
     x = np.linalg.qr(centred - centred.mean(0))[0] * np.sqrt([0.6, 0.25, 0.1, 0.05])
-    kept = [subspaces.Svcca(20, v).prepare(x).basis.shape[1] for v in (0.5, 0.9, 1)]
-    assert kept == [1, 3, 4]
+    components = [subspaces.Svcca(20, v).prepare(x).basis.shape[1] for v in (0.5, 0.9, 1)]
+    assert components == [1, 3, 4]
 
 
 @pytest.mark.parametrize("metric", [similarity.cca, similarity.pwcca, similarity.svcca])

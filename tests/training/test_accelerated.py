@@ -1,4 +1,4 @@
-"""What the GPU's fast path needs of a step, checked where there is no GPU."""
+"""Tests, without a GPU, that a training step is fit for CUDA graphs and for compiling."""
 
 import pytest
 import torch
@@ -8,7 +8,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from robustlens.training.run import trainer as trainers
 
 CPU = torch.device("cpu")
-# These read a value back, size their output by one, or copy one from the host.
+# These operators make the host wait for the device: they read a value back, size their output by
+# a value, or copy a value from the host.
 WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "unique", "_unique2", "lift_fresh"}
 
 
@@ -28,20 +29,20 @@ class Operators(TorchDispatchMode):
 def test_the_watch_sees_each_way_of_waiting():
     values = torch.rand(3)
     for wait in (lambda: float(values[0]), lambda: values[values > 0], lambda: torch.tensor([1.0])):
-        with Operators() as watch:
+        with Operators() as operators:
             wait()
-        assert watch.seen & WAITING
+        assert operators.seen & WAITING
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_a_step_never_waits_for_the_device(name):
     trainer = trainers.Trainer(tiny_model(OBJECTIVES[name]), noise_images(16), CPU)
     batch = next(trainer.batches.epoch(1, torch.default_generator))
-    trainer._main_step(batch)  # as before a graph is recorded
-    with Operators() as watch:
+    trainer._main_step(batch)  # a warm-up step, as before a graph is recorded
+    with Operators() as operators:
         trainer._main_step(batch)
-    assert "convolution_backward" in watch.seen
-    assert not watch.seen & WAITING
+    assert "convolution_backward" in operators.seen
+    assert not operators.seen & WAITING
 
 
 @pytest.mark.slow
@@ -55,6 +56,7 @@ def test_the_compiled_network_trains_as_the_eager_one_does():
         )
         losses.append([trainer.train_epoch(epoch, lambda: None)["train_loss"] for epoch in (1, 2)])
         states.append(trainer.network.state_dict())
-        assert graphs["unique_graphs"] - before == 2 * compiled  # one attacks, and one trains
+        # One graph is compiled for the attack, and one for the update.
+        assert graphs["unique_graphs"] - before == 2 * compiled
     assert losses[1] == pytest.approx(losses[0], rel=1e-4)
     torch.testing.assert_close(states[1], states[0], rtol=0, atol=1e-3)

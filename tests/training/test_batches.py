@@ -1,4 +1,4 @@
-"""Batches are the same from every source, and are mixed, smoothed and filled as described."""
+"""Tests that training batches are the same from every source, and are augmented as described."""
 
 import copy
 
@@ -34,7 +34,7 @@ def batches_of(images, labels=None, classes=2, **keys):
 
 
 def flat(values):
-    """Each image has one value throughout, which tells it from the others."""
+    """Return one uniform image for each value, so that an image can be recognised by its value."""
     return torch.as_tensor(values).float().view(-1, 1, 1, 1).expand(-1, 3, 8, 8)
 
 
@@ -46,9 +46,9 @@ def test_memory_the_disk_and_a_dataset_give_the_same_weights(tmp_path, monkeypat
     on_disk = rl.load_images("pets", 8, "train"), rl.load_images("pets.npz")
     assert all(isinstance(images.stored, pixels.LazyPixels) for images in on_disk)
     start, states = small_network(), []
-    for given in [(held,), held[:], (TensorDataset(*held[:]),), *zip(on_disk)]:
+    for inputs in [(held,), held[:], (TensorDataset(*held[:]),), *zip(on_disk)]:
         keys = {"epochs": 2, "batch_size": 5, "steps": 2, "augment": True, "held_out": 2}
-        rl.train(network := copy.deepcopy(start), *given, mirror=True, **keys)
+        rl.train(network := copy.deepcopy(start), *inputs, mirror=True, **keys)
         states.append(network.state_dict())
     for state in states[1:]:
         torch.testing.assert_close(state, states[0], rtol=0, atol=0)
@@ -60,7 +60,7 @@ def test_a_finished_folder_does_not_decode_its_images_again(tmp_path, monkeypatc
     monkeypatch.setattr("robustlens.identity.remembering.COARSEST_CLOCK", 0)
     start, decoded, decode = small_network(), [], collection.decode
     monkeypatch.setattr(
-        collection, "decode", lambda *given: decoded.append(given[0]) or decode(*given)
+        collection, "decode", lambda *arguments: decoded.append(arguments[0]) or decode(*arguments)
     )
 
     def train():
@@ -88,8 +88,8 @@ def test_a_loaders_batch_size_yields_only_to_the_calls_own():
 def test_extra_images_are_their_share_of_every_batch(as_loader):
     real = TensorDataset(flat(torch.arange(20) / 100), torch.zeros(20))
     generated = TensorDataset(flat(0.5 + torch.arange(40) / 100), torch.ones(40))
-    given = DataLoader(real, 10) if as_loader else real
-    seen = batches_of(given, extra=(generated, 0.7), batch_size=10, epochs=30)
+    source = DataLoader(real, 10) if as_loader else real
+    seen = batches_of(source, extra=(generated, 0.7), batch_size=10, epochs=30)
     assert len(seen) == 2 * 30
     for images, labels, indices in seen:
         assert labels.tolist() == [0] * 3 + [1] * 7

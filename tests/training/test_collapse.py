@@ -1,4 +1,4 @@
-"""Catastrophic overfitting is noticed, and single-step recipes keep their best epoch."""
+"""Tests that catastrophic overfitting is noticed, and single-step recipes keep their best epoch."""
 
 import copy
 
@@ -13,7 +13,7 @@ pytestmark = pytest.mark.usefixtures("in_empty_folder")
 
 
 def history(*accuracies):
-    """Each is an epoch's accuracy under the one step that it trained on, and under ten."""
+    """Build a history from each epoch's accuracies under a one-step and a ten-step attack."""
     return [
         {"epoch": epoch, "train_accuracy": one_step, "multi_step_accuracy": ten_steps}
         for epoch, (one_step, ten_steps) in enumerate(accuracies, 1)
@@ -38,7 +38,7 @@ def test_a_collapse_is_a_last_epoch_that_withstands_only_one_step(rows, kept, sa
 
 @pytest.mark.parametrize("recipe", ["fast", "n-fgsm", "fast-mnist"])
 def test_a_single_step_recipe_keeps_the_epoch_before_a_collapse_and_says_so(recipe):
-    """A network that turns its logits round in the last epoch stands in for the collapse."""
+    """A network that negates its logits in the last epoch stands in for the collapse."""
     labels = torch.arange(100) % 2
     images = (0.1 + 0.8 * labels).view(-1, 1, 1, 1).expand(-1, 3, 4, 4)
 
@@ -52,7 +52,8 @@ def test_a_single_step_recipe_keeps_the_epoch_before_a_collapse_and_says_so(reci
     start.register_buffer("steps", torch.tensor(0))
     keys = {"recipe": recipe, "eps": 0.1, "epochs": 6, "folder": "run"}
     keys |= {"learning_rate": 0.05, "schedule": lambda step, steps: float(step < 5)}
-    for network in (copy.deepcopy(start), copy.deepcopy(start)):  # The second only loads.
+    # The second call only loads the finished training from the folder.
+    for network in (copy.deepcopy(start), copy.deepcopy(start)):
         with pytest.warns(UserWarning, match=r"collapsed.*ended at 0%.*epoch \d are kept"):
             table = rl.train(network, images, labels, **keys).to_frame()
         assert table["held_out_accuracy"].iloc[-1] == 0

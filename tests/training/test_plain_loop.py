@@ -1,4 +1,4 @@
-"""`rl.train` against a plain PyTorch loop, over many models, loaders, losses and optimisers."""
+"""Tests `rl.train` against a plain PyTorch loop, across models, loaders, losses and optimisers."""
 
 import copy
 import random
@@ -44,7 +44,7 @@ def frozen_statistics():
 
 
 class Auxiliary(nn.Module):
-    """Its auxiliary output comes first, and exists only in training mode. One layer is unused."""
+    """Returns an auxiliary output before its logits, in training mode only. One layer is unused."""
 
     def __init__(self):
         super().__init__()
@@ -150,7 +150,7 @@ def standard(network, images, labels, attack):
     return F.cross_entropy(main_output(network, images), labels)
 
 
-# Each gives the keys of `rl.train`, and the loss of the plain loop.
+# Each entry returns the keyword arguments for `rl.train`, and the same loss for the plain loop.
 LOSSES = {
     "standard": lambda: ({"loss": "standard"}, standard),
     "smoothed": lambda: ({"loss": "pgd", "clean_weight": 0, "label_smoothing": 0.2}, smoothed),
@@ -177,13 +177,13 @@ def falling(step, steps):
 
 
 def plain_loop(network, loader, loss, optimiser_name, steps):
-    """Returns each epoch's mean loss over its images."""
+    """Train with a plain PyTorch loop, and return each epoch's mean loss over its images."""
     keys, make_optimiser = OPTIMISERS[optimiser_name]
     if isinstance(loss, Taught):
         loss.setup(network)
-    exempt = [one for one in network.parameters() if one.ndim < 2 and "no_decay" in keys]
+    exempt = [weight for weight in network.parameters() if weight.ndim < 2 and "no_decay" in keys]
     weights = [*network.parameters(), *(loss.parameters() if isinstance(loss, Taught) else ())]
-    decayed = [one for one in weights if all(one is not other for other in exempt)]
+    decayed = [weight for weight in weights if all(weight is not other for other in exempt)]
     optimiser = make_optimiser([{"params": decayed}, {"params": exempt, "weight_decay": 0}])
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimiser, lambda step: falling(step, steps) * min((step + 1) / (steps / 3), 1)
@@ -210,7 +210,7 @@ def plain_loop(network, loader, loss, optimiser_name, steps):
 
 
 def cases():
-    """Every pair of a loader and a loss, each with a model and an optimiser drawn at random."""
+    """Yield every pair of a loader and a loss, with a model and an optimiser drawn at random."""
     draw = random.Random(0).choice
     for loader in LOADERS:
         for loss in LOSSES:
@@ -227,7 +227,9 @@ def test_a_training_gives_the_weights_of_a_plain_loop(model, loader, loss, optim
     history = rl.train(network, LOADERS[loader](), epochs=EPOCHS, **keys).to_frame()
     torch.testing.assert_close(network.state_dict(), twin.state_dict(), atol=2e-5, rtol=1e-4)
     np.testing.assert_allclose(history["train_loss"], losses, rtol=1e-4)
-    assert [one.training for one in network.modules()] == [one.training for one in twin.modules()]
+    assert [module.training for module in network.modules()] == [
+        module.training for module in twin.modules()
+    ]
     if loss == "taught":
         torch.testing.assert_close(keys["loss"].temperature, plain_loss.temperature)
         assert plain_loss.temperature != 1

@@ -1,4 +1,4 @@
-"""One training in two processes, with gloo on the CPU."""
+"""Tests one training that is spread over two processes, with gloo on the CPU."""
 
 import os
 import subprocess
@@ -50,7 +50,8 @@ def test_two_processes_give_the_weights_of_one_and_resume_after_one_of_them_dies
     whole = torch.load("two/stateful-0.pt")
     for path in ("two/stateful-1.pt", "cut/stateful-0.pt", "cut/stateful-1.pt"):
         torch.testing.assert_close(torch.load(path), whole, rtol=0, atol=0)
-    # Each image's row was moved in every epoch, whichever process saw it. Three are held out.
+    # Each image's row of `targets` was updated in every epoch, whichever process saw the image.
+    # Three images are held out.
     assert (whole["targets"].amax(1) < 0.7).sum() == trainings.COUNT - 3
     for scenario in EXACT:
         alone = trainings.train(Path("one"), scenario)

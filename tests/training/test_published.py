@@ -1,4 +1,4 @@
-"""Named losses and recipes as their authors have them, and what a user's config makes of them."""
+"""Tests that named losses and recipes match their authors', and that a config can build on them."""
 
 import copy
 from pathlib import Path
@@ -31,7 +31,7 @@ def with_norm():
 
 
 def last_input(network, images=IMAGES, **keys):
-    """Train for one step, and return the attacked images of that step in their first order."""
+    """Train for one step, and return that step's attacked images in their original order."""
     seen, loader = [], torch.utils.data.DataLoader(list(zip(images, LABELS, strict=True)), 8)
 
     def note(module, inputs):
@@ -141,9 +141,9 @@ def test_a_config_trains_on_generated_images_with_its_own_class_and_schedule():
     np.savez("generated.npz", image=pixels, label=np.arange(20) % 10)
     train = {"recipe": "wang-2023", "epochs": 2, "batch_size": 10, "validation_images": 4}
     train |= {"steps": 2}
-    mine = train | {"loss": "mine:Scaled", "arguments": {"first": 2}, "schedule": "mine:rate"}
+    custom = train | {"loss": "mine:Scaled", "arguments": {"first": 2}, "schedule": "mine:rate"}
     models = {
-        name: {"arch": "wrn-10-1", "train": keys} for name, keys in (("a", train), ("b", mine))
+        name: {"arch": "wrn-10-1", "train": keys} for name, keys in (("a", train), ("b", custom))
     }
     own = {"datasets": {"generated": "generated.npz"}, "models": models}
     study = OwnStudy(load_settings({"datasets": {"digits": 32}, "own": own}))

@@ -1,4 +1,4 @@
-"""Each recipe against a plain statement of its formula, and killed and resumed."""
+"""Tests each recipe against a plain statement of its formula, and its resumption after a kill."""
 
 import copy
 from dataclasses import replace
@@ -39,14 +39,14 @@ def task():
 
 @pytest.fixture
 def batches(monkeypatch):
-    """Each step's images and labels, and the state of the generator that it then draws from."""
+    """Record each step's images and labels, and the random state with which the step starts."""
     seen, call = [], Step.__call__
 
-    def watched(step, batch):
+    def recorded(step, batch):
         seen.append((batch.images.contiguous(), batch.labels, torch.get_rng_state()))
         call(step, batch)
 
-    monkeypatch.setattr(Step, "__call__", watched)
+    monkeypatch.setattr(Step, "__call__", recorded)
     return seen
 
 
@@ -74,12 +74,14 @@ def n_fgsm(network, images, labels):
 
 def joint_mean(network, images, labels):
     attacked = [fgsm(network, images, labels, eps) for eps in (0.3, EPS)]
-    return sum(F.cross_entropy(network(one), labels) for one in attacked) / 2
+    return sum(F.cross_entropy(network(inputs), labels) for inputs in attacked) / 2
 
 
 def joint_worst(network, images, labels):
     first, second = (fgsm(network, images, labels, eps) for eps in (0.3, EPS))
-    losses = [F.cross_entropy(network(one), labels, reduction="none") for one in (first, second)]
+    losses = [
+        F.cross_entropy(network(inputs), labels, reduction="none") for inputs in (first, second)
+    ]
     worst = torch.where((losses[0] >= losses[1]).view(-1, 1, 1, 1), first, second)
     return F.cross_entropy(network(worst), labels)
 
@@ -134,14 +136,14 @@ def test_the_budget_rises_in_a_line_over_the_warm_up(task, batches):
 
 
 def test_awp_steps_at_the_perturbed_weights_and_then_takes_the_perturbation_away(task, batches):
-    found, network, moves = trained(task, loss="awp", attack="fgsm", eps=EPS), task[0], {}
+    weights, network, moves = trained(task, loss="awp", attack="fgsm", eps=EPS), task[0], {}
 
     def awp(network, images, labels):
         attacked, proxy = fgsm(network, images, labels), copy.deepcopy(network)
         clean(proxy, attacked, labels).backward()
         for layer in (0, 4):
-            slope = proxy[layer].weight.grad
-            moves[layer] = 0.01 * slope * network[layer].weight.data.norm() / slope.norm()
+            gradient = proxy[layer].weight.grad
+            moves[layer] = 0.01 * gradient * network[layer].weight.data.norm() / gradient.norm()
             network[layer].weight.data += moves[layer]
         return clean(network, attacked, labels)
 
@@ -149,11 +151,11 @@ def test_awp_steps_at_the_perturbed_weights_and_then_takes_the_perturbation_away
         for layer, move in moves.items():
             network[layer].weight.data -= move
 
-    torch.testing.assert_close(found, by_hand(network, batches, awp, after_step=restore))
+    torch.testing.assert_close(weights, by_hand(network, batches, awp, after_step=restore))
 
 
 def test_the_kept_weights_are_the_moving_average_with_the_live_statistics(task, batches):
-    found, network = trained(task, loss="standard", averaging=0.25), task[0]
+    weights, network = trained(task, loss="standard", averaging=0.25), task[0]
     average = {name: weight.detach().clone() for name, weight in network.named_parameters()}
 
     def update(step):
@@ -162,24 +164,26 @@ def test_the_kept_weights_are_the_moving_average_with_the_live_statistics(task, 
             average[name] = decay * average[name] + (1 - decay) * weight.detach()
 
     live = by_hand(network, batches, clean, after_step=update)
-    torch.testing.assert_close(found, live | average)
+    torch.testing.assert_close(weights, live | average)
 
 
 def test_fasts_schedule_and_momentum_are_torchs_cyclic_ones(task, batches):
-    found = trained(task, loss="standard", schedule="triangle", lowest_momentum=0.8, epochs=6)
+    weights = trained(task, loss="standard", schedule="triangle", lowest_momentum=0.8, epochs=6)
     sgd = torch.optim.SGD(task[0].parameters(), RATE, 0.9, weight_decay=0.01)
     cyclic = torch.optim.lr_scheduler.CyclicLR(sgd, 0, RATE, step_size_up=3, step_size_down=3)
     torch.testing.assert_close(
-        found, by_hand(task[0], batches, clean, sgd, lambda _: cyclic.step())
+        weights, by_hand(task[0], batches, clean, sgd, lambda _: cyclic.step())
     )
 
 
 def test_the_mnist_recipes_adam_follows_its_line(task, batches):
     task[0][0].bias.requires_grad_(False)  # Before a batch norm, its gradient is rounding noise.
-    found = trained(task, loss="standard", optimiser="adam", schedule="early-triangle", epochs=5)
+    weights = trained(task, loss="standard", optimiser="adam", schedule="early-triangle", epochs=5)
     adam = torch.optim.Adam(task[0].parameters(), RATE, weight_decay=0.01)
     line = torch.optim.lr_scheduler.LambdaLR(adam, lambda n: np.interp(n + 1, [0, 2, 5], [0, 1, 0]))
-    torch.testing.assert_close(found, by_hand(task[0], batches, clean, adam, lambda _: line.step()))
+    torch.testing.assert_close(
+        weights, by_hand(task[0], batches, clean, adam, lambda _: line.step())
+    )
 
 
 def test_rices_rate_falls_at_epochs_100_and_150():

@@ -1,4 +1,4 @@
-"""A killed training ends with the weights of an unbroken one, or says that it cannot."""
+"""Tests that a killed training ends with an unbroken one's weights, or says that it cannot."""
 
 import copy
 import itertools
@@ -26,7 +26,8 @@ DATA = TensorDataset(trainings.IMAGES, trainings.LABELS)
 @pytest.mark.parametrize("scenario", ["stateful", "streamed"])
 @pytest.mark.filterwarnings("error:.*starts over")
 def test_a_killed_script_resumes_to_the_same_bits(scenario, monkeypatch):
-    monkeypatch.setattr(pixels, "MOST_HELD", pixels.MOST_HELD)  # The script changes it.
+    # `trainings.train` changes this constant, so monkeypatch must restore it afterwards.
+    monkeypatch.setattr(pixels, "MOST_HELD", pixels.MOST_HELD)
     command = sys.executable, trainings.__file__, "cut", scenario
     killed = subprocess.run(command, env=os.environ | {"KILL_AT": "0.6", "OMP_NUM_THREADS": "1"})
     assert (killed.returncode, Path("cut", scenario, "resume.safetensors").exists()) == (-9, True)
@@ -94,7 +95,7 @@ def in_a_sampler():
 
 
 def trained(keys, folder, steps=None):
-    """With `steps`, the training is interrupted after so many."""
+    """Train, and return the weights and the step count. Interrupt after `steps` steps if given."""
     call, count, network = Step.__call__, itertools.count(), trainings.network(False)
 
     def step(*arguments):

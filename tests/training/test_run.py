@@ -1,3 +1,5 @@
+"""Tests how the pipeline's training run resumes, branches from a parent, and handles divergence."""
+
 import csv
 from dataclasses import replace
 

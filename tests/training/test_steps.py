@@ -1,3 +1,5 @@
+"""Tests the losses, schedules and crops of a training step against their formulas."""
+
 import copy
 
 import pytest
