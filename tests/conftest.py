@@ -1,3 +1,5 @@
+"""Configures pytest and defines the fixtures that all the tests share."""
+
 import os
 import sys
 from functools import partial
@@ -14,7 +16,7 @@ from support import ROOT
 def pytest_configure():
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
-        # Else the idle threads of the commands that tests run spin on the other worker's core.
+        # Otherwise, when a test runs a command, its idle threads spin on the other worker's core.
         os.environ["OMP_WAIT_POLICY"] = "passive"
 
 
@@ -30,6 +32,7 @@ def _seeded():
 
 @pytest.fixture
 def in_empty_folder(tmp_path, monkeypatch):
+    """Run the test in an empty folder, and afterwards unload the modules imported from there."""
     monkeypatch.chdir(tmp_path)
     before = set(sys.modules)
     yield
@@ -43,6 +46,7 @@ def in_empty_folder(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def real_data():
+    """Return the folder that holds the real datasets, or skip the test if there is none."""
     folder = Path(os.environ.get("ROBUSTLENS_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
         pytest.skip("set ROBUSTLENS_TEST_DATA to a folder with CIFAR-10, Imagenette and Imagewoof")
@@ -51,7 +55,7 @@ def real_data():
 
 @pytest.fixture
 def server(tmp_path_factory, monkeypatch):
-    """Serves the files in `folder` at `url`, on the loopback interface."""
+    """Serve the files in `server.folder` at `server.url`, on the loopback interface."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     folder = tmp_path_factory.mktemp("served")
     with HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=folder)) as http:

@@ -1,3 +1,5 @@
+"""Tests the `robustlens` commands: their examples, numbers, options and error messages."""
+
 import re
 import shlex
 import subprocess

@@ -1,4 +1,4 @@
-"""Every example in the README and the docs. Those that take hours are dry runs."""
+"""Runs every example in the README and the docs, as a dry run if it would take hours."""
 
 import json
 import re
@@ -29,7 +29,10 @@ def examples(page):
 
 
 def runnable(commands):
-    """CI itself runs make, and this environment is the active one."""
+    """Drop the `make` and `source` commands, and turn Snakemake's commands into dry runs.
+
+    CI runs `make` itself, and the environment that `source` would activate is already active.
+    """
     commands = re.sub(r"^(make|source) .*", "", commands, flags=re.M)
     return re.sub(r"^snakemake ", "snakemake --dry-run --quiet --nolock ", commands, flags=re.M)
 
@@ -74,7 +77,10 @@ def test_a_pages_examples_run_in_their_order(page, tmp_path, monkeypatch):
 
 
 def test_the_contributors_figure_and_components_work_as_written(tmp_path):
-    """Each example names its file in its first line. A declaration joins that file's registry."""
+    """The first line of each example names the file that the example is added to.
+
+    An example for a declarations.py goes inside the registry in that file.
+    """
     checkout, package = Checkout(tmp_path), tmp_path / "workflow" / "robustlens"
     for language, text in examples(CONTRIBUTING):
         if language == "yaml":
@@ -86,7 +92,7 @@ def test_the_contributors_figure_and_components_work_as_written(tmp_path):
                 source.partition("\n    },\n") if path.stem == "declarations" else (source, "", "")
             )
             path.write_text(f"{head}\n{text}{brace}{tail}", encoding="utf-8")
-    ((_, commands),) = (one for one in examples(CONTRIBUTING) if one[0] == "sh")
+    ((_, commands),) = (block for block in examples(CONTRIBUTING) if block[0] == "sh")
     furnish(tmp_path)
     commands = commands.replace("--cores 2", f"--cores 2 --configfile '{TINY}'")
     jobs = succeed(f"export PYTHONPATH=workflow:$PYTHONPATH; {commands}", tmp_path)

@@ -1,4 +1,4 @@
-"""The manual's links and its recorded runs. Sphinx checks the rest, in `make docs`."""
+"""Tests the manual's links and recorded runs; Sphinx checks the rest in `make docs`."""
 
 import json
 import re
@@ -19,7 +19,7 @@ PAGES = [*ROOT.glob("*.md"), ROOT / "config" / "README.md", *DOCS.glob("*.md")]
 def anchors(page):
     text = page.read_text(encoding="utf-8")
     headings = re.findall(r"^#+ (.*)", re.sub(r"^```.*?^```", "", text, flags=re.M | re.S), re.M)
-    return {re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in headings}
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
@@ -28,7 +28,8 @@ def test_every_link_leads_somewhere(page):
     for path, _, anchor in (link.partition("#") for link in links):
         target = page.parent / path if path else page
         assert target.exists(), path
-        if anchor and not target.name.startswith("reference-"):  # Sphinx writes their headings.
+        # Sphinx generates the headings of the reference pages, so they cannot be checked here.
+        if anchor and not target.name.startswith("reference-"):
             assert anchor in anchors(target), f"{path}#{anchor}"
 
 
@@ -50,15 +51,16 @@ def test_the_gallery_has_every_target_as_the_catalogue_describes_it():
 
 def test_each_recorded_verdict_has_todays_threshold_and_a_command_that_gives_it():
     rows = pd.read_csv(DOCS / "verdicts.csv", dtype={"seeds": str}).astype(object).fillna("")
-    settings_of = rows["command"].map(lambda one: one.partition("--config ")[2])
-    for settings, same in rows.groupby(settings_of):
+    settings_of = rows["command"].map(lambda command: command.partition("--config ")[2])
+    for settings, group in rows.groupby(settings_of):
         study = Catalogue(load_settings(*read_layers([], shlex.split(settings)))).study
         topics = (*TOPICS, *OPTIONAL_TOPICS)
-        claims = {one.name: one for topic in topics for one in topic.claims(study)}
-        for row in same.itertuples():
+        claims = {claim.name: claim for topic in topics for claim in topic.claims(study)}
+        for row in group.itertuples():
             claim = claims[row.claim]
             bounds = [
-                "" if one is None else pytest.approx(one) for one in (claim.above, claim.below)
+                "" if bound is None else pytest.approx(bound)
+                for bound in (claim.above, claim.below)
             ]
             assert [row.above, row.below] == bounds, row.claim
             assert (row.scale, row.seeds) == (study.settings.scale, " ".join(map(str, claim.seeds)))

@@ -1,3 +1,5 @@
+"""Tests that the catalogue has every target of the papers, with the published settings."""
+
 from dataclasses import replace
 
 import pytest
@@ -23,8 +25,10 @@ TARGETS = [*(f"fig{number}" for number in (2, *range(6, 37))), "table2", "table3
 
 def specs(names, kind, catalogue=PAPER):
     seen = set()
-    found = [spec for name in names.split() for spec in with_upstream(catalogue.layout(name), seen)]
-    return [spec for spec in found if isinstance(spec, kind)]
+    upstream = [
+        spec for name in names.split() for spec in with_upstream(catalogue.layout(name), seen)
+    ]
+    return [spec for spec in upstream if isinstance(spec, kind)]
 
 
 def test_list_prints_every_target_of_the_paper():
@@ -56,9 +60,14 @@ def test_every_paper_model_follows_the_published_recipe():
 
 def test_table_2_uses_the_published_attacks():
     evaluations = specs("table2", Evaluation)
-    assert {(one.split, one.images) for one in evaluations} == {("train", 50000), ("test", 10000)}
-    assert {one.model.arch for one in evaluations} == {"wrn-28-10"}
-    assert {(one.model.objective.attack, one.attack) for one in evaluations} == {
+    assert {(evaluation.split, evaluation.images) for evaluation in evaluations} == {
+        ("train", 50000),
+        ("test", 10000),
+    }
+    assert {evaluation.model.arch for evaluation in evaluations} == {"wrn-28-10"}
+    assert {
+        (evaluation.model.objective.attack, evaluation.attack) for evaluation in evaluations
+    } == {
         (None, None),
         (Attack("linf", 8 / 255, 10, 0.0078), Attack("linf", 8 / 255, 20, 0.0078)),
         (Attack("l2", 1, 10, 0.2), Attack("l2", 1, 20, 0.1)),
@@ -85,12 +94,17 @@ def test_networks_are_the_appendixs(names, archs):
 
 def test_the_other_published_settings():
     cka = {
-        (one.images, one.batch_size, one.passes) for one in specs("fig2 fig20 fig31", Extraction)
+        (store.images, store.batch_size, store.passes)
+        for store in specs("fig2 fig20 fig31", Extraction)
     }
     assert cka == {(10000, 1024, 3)}
     assert {model.seed for model in specs("fig9", Model)} == {0, 1, 2}
     assert {store.seed for store in specs("fig10", Extraction)} == {0, 1, 2}
-    assert {one.attack.name for one in specs("fig17", Evaluation)} == {"fgsm", "linf", "apgd-ce"}
+    assert {evaluation.attack.name for evaluation in specs("fig17", Evaluation)} == {
+        "fgsm",
+        "linf",
+        "apgd-ce",
+    }
     frozen = [model.freeze.epoch for model in specs("fig29", Model) if model.freeze]
     assert (min(frozen), max(frozen)) == (2, 40)
     jpeg = [model.objective.attack for model in specs("fig32", Model) if model.label == "jpeg"]
@@ -141,20 +155,20 @@ def test_the_bottleneck_papers_training_is_the_appendixs():
 
 
 def test_the_bottleneck_papers_betas_and_attacks_are_the_appendixs():
-    found = {
-        (one.evaluation.model.arch, one.evaluation.model.dataset.name, one.beta, one.steps)
-        for one in specs("ib_features", Distillation)
+    distillations = {
+        (spec.evaluation.model.arch, spec.evaluation.model.dataset.name, spec.beta, spec.steps)
+        for spec in specs("ib_features", Distillation)
     }
     wrn = {"cifar10": 0.5, "svhn": 1, "tiny-imagenet": 0.3}
-    assert found == {("vgg-16", name, 0.3, 200) for name in wrn} | {
+    assert distillations == {("vgg-16", name, 0.3, 200) for name in wrn} | {
         ("ib-wrn-28-10", name, beta, 200) for name, beta in wrn.items()
     }
-    used = {
-        (one.attack.name, one.attack.eps, one.attack.steps, one.attack.c)
-        for one in specs("ib_attacks", Evaluation)
+    attacks = {
+        (spec.attack.name, spec.attack.eps, spec.attack.steps, spec.attack.c)
+        for spec in specs("ib_attacks", Evaluation)
     }
     steps = {"fgsm": None, "bim": None, "pgd": 10, "apgd-ce": 100, "fab": 100, "autoattack": 100}
-    assert used == {(name, 0.03, count, None) for name, count in steps.items()} | {
+    assert attacks == {(name, 0.03, count, None) for name, count in steps.items()} | {
         (name, None, 200, 0.1) for name in ("cw", "nrf", "nrf2", "rf", "rf2")
     }
 

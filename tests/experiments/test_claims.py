@@ -1,3 +1,5 @@
+"""Tests how the papers' claims are defined: their targets, their terms and their obstacles."""
+
 from itertools import product
 
 import pytest
@@ -16,9 +18,9 @@ def claims(**config):
 
 @pytest.mark.parametrize("scale", ["demo", "small", "long", "paper"])
 def test_building_its_targets_is_enough_for_a_claim(scale):
-    catalogue, found = claims(scale=scale)
-    assert len(found) == len(catalogue.layout("claims").claims)
-    for claim in found.values():
+    catalogue, by_name = claims(scale=scale)
+    assert len(by_name) == len(catalogue.layout("claims").claims)
+    for claim in by_name.values():
         built = set()
         for name in claim.targets:
             list(with_upstream(catalogue.layout(name), built))
@@ -34,7 +36,7 @@ def test_every_figure_that_claims_something_has_a_claim():
 
 def test_the_demo_decides_nothing_even_on_real_data():
     for config in ({}, {"datasets": {"digits": None}}):
-        assert {one.obstacle for one in claims(**config)[1].values()} == {
+        assert {claim.obstacle for claim in claims(**config)[1].values()} == {
             "The demo scale is no evidence."
         }
 
@@ -48,17 +50,17 @@ def test_stand_ins_and_samples_decide_nothing(tmp_path):
 
 
 def test_the_paper_scale_can_decide_all_that_can_be_measured():
-    found = claims(scale="paper")[1]
-    assert {name for name, one in found.items() if one.obstacle} == {
+    by_name = claims(scale="paper")[1]
+    assert {name for name, claim in by_name.items() if claim.obstacle} == {
         "cka_is_clearest",
         *(f"ib_fig{n}" for n in (3, 4, 5, 6)),
     }
-    assert len(found["smallest_budget_differs"].networks) == 1 + 5
+    assert len(by_name["smallest_budget_differs"].networks) == 1 + 5
     assert (
-        found["table3_1_standard_clean"].published,
-        found["table2_snow_attacked"].published,
+        by_name["table3_1_standard_clean"].published,
+        by_name["table2_snow_attacked"].published,
     ) == (91.23, 67.35)
-    assert len(found["long_range"].networks) == 2
+    assert len(by_name["long_range"].networks) == 2
 
 
 @pytest.mark.parametrize(
@@ -88,18 +90,21 @@ def test_the_paper_scale_can_decide_all_that_can_be_measured():
     ],
 )
 def test_what_a_scale_cannot_test(config, name, obstacle):
-    found = claims(**config)[1][name].obstacle
-    assert obstacle in found
-    assert bool(found) == bool(obstacle)
+    reason = claims(**config)[1][name].obstacle
+    assert obstacle in reason
+    assert bool(reason) == bool(obstacle)
 
 
 def test_the_threat_models_groups_are_the_papers():
     ((_, quantity),) = claims(scale="paper")[1]["norms_group"].parts
     weights = {
         " ".join(
-            sorted(side[0].model.label for side in (one.sources[0].left, one.sources[0].right))
+            sorted(
+                side[0].model.label
+                for side in (statistic.sources[0].left, statistic.sources[0].right)
+            )
         ): weight
-        for weight, one in quantity.terms
+        for weight, statistic in quantity.terms
     }
     within = dict.fromkeys(["l2 linf", "jpeg linf", "jpeg l2"], 1 / 3)
     between = ["gabor linf", "gabor l2", "gabor jpeg", "linf snow", "l2 snow", "jpeg snow"]
@@ -109,8 +114,8 @@ def test_the_threat_models_groups_are_the_papers():
 def test_an_attack_is_held_against_its_groups_other_networks():
     parts = dict(claims(scale="paper")[1]["similar_threats_transfer"].parts)
     weights = {
-        (one.sources[0].attack.name, one.sources[0].model.label): weight
-        for weight, one in parts["Snow and Gabor"].terms
+        (statistic.sources[0].attack.name, statistic.sources[0].model.label): weight
+        for weight, statistic in parts["Snow and Gabor"].terms
     }
     others = product(("snow", "gabor"), ("linf", "l2", "jpeg"))
     own = {("snow", "gabor"): 1 / 2, ("gabor", "snow"): 1 / 2}
@@ -122,7 +127,7 @@ def test_a_row_of_a_table_trains_only_its_own_networks():
 
     def models(name):
         specs = with_upstream(catalogue.layout(name), set())
-        return [(one.arch, one.label) for one in specs if one.rule == "train_model"]
+        return [(spec.arch, spec.label) for spec in specs if spec.rule == "train_model"]
 
     assert models("table3_1_standard") == [("wrn-28-1", "standard")]
     assert models("table3_2") == [("wrn-28-2", "standard"), ("wrn-28-2", "linf")]

@@ -1,3 +1,5 @@
+"""Tests that the `fast_*` targets follow the published recipe and share two networks."""
+
 import pytest
 
 from robustlens.experiments import fast
@@ -9,7 +11,7 @@ SMALL = Catalogue(load_settings({"scale": "small"}))
 
 
 def specs(name, kind):
-    return [one for one in with_upstream(SMALL.layout(name), set()) if isinstance(one, kind)]
+    return [spec for spec in with_upstream(SMALL.layout(name), set()) if isinstance(spec, kind)]
 
 
 def test_the_recipe_and_the_attack_are_the_published_ones():
@@ -18,7 +20,9 @@ def test_the_recipe_and_the_attack_are_the_published_ones():
     assert (model.arch, objective.name, objective.clean_start) == ("fast-resnet-18", "fast", 0)
     assert (recipe.epochs, recipe.batch_size, recipe.schedule) == (15, 128, "triangle")
     assert (recipe.learning_rate, recipe.weight_decay, recipe.augment) == (0.2, 5e-4, True)
-    (attacked,) = (one for one in specs("fast_accuracy", Evaluation) if one.attack)
+    (attacked,) = (
+        evaluation for evaluation in specs("fast_accuracy", Evaluation) if evaluation.attack
+    )
     expected = {"eps": 8 / 255, "steps": 50, "step_size": 2 / 255, "restarts": 10}
     assert (attacked.attack.settings, attacked.images) == (expected, 1000)
 
@@ -41,7 +45,7 @@ def test_all_of_its_targets_share_two_networks_that_no_other_target_trains():
 )
 def test_only_the_published_training_is_held_against_the_published_accuracy(config, is_published):
     claims = OPTIONAL_TOPICS[0].claims(Catalogue(load_settings(config)).study)
-    assert [(one.published, not one.obstacle) for one in claims] == [
+    assert [(claim.published, not claim.obstacle) for claim in claims] == [
         (79.54, is_published),
         (44.90, is_published),
     ]

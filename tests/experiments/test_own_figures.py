@@ -1,4 +1,4 @@
-"""Figures from a user's config, with their stages run in this process."""
+"""Tests the figures of a user's config, by running their stages in this process."""
 
 import shutil
 from pathlib import Path
@@ -43,19 +43,19 @@ def numbers(*arguments, **options):
 @pytest.mark.parametrize("metric", ["cka", "procrustes"])
 def test_a_heatmap_holds_the_librarys_numbers(metric):
     columns = {"model": "resnet", "layers": "BasicBlock"}
-    found = numbers([{"rows": "robust", "columns": columns, "metric": metric}])
+    cells = numbers([{"rows": "robust", "columns": columns, "metric": metric}])
     models = rl.load_model("robust.pt", "wrn-16-1"), rl.load_model("resnet.pt", **RESNET)
     images = rl.load_images("pets", 32)
     expected = rl.compare(*models, images, metric=metric, other_layers="BasicBlock")
-    np.testing.assert_allclose(found["value"], expected.values.ravel(), atol=1e-4)
+    np.testing.assert_allclose(cells["value"], expected.values.ravel(), atol=1e-4)
 
 
 def test_bars_hold_the_librarys_accuracies():
-    found = numbers({"model": "resnet", "attacks": {"name": "FGSM", "eps": "1/255"}}, "bars")
+    bars = numbers({"model": "resnet", "attacks": {"name": "FGSM", "eps": "1/255"}}, "bars")
     model, attack = rl.load_model("resnet.pt", **RESNET), rl.attacks.make("fgsm", eps=1 / 255)
     expected = rl.evaluate(model, rl.load_images("pets", 32), attacks=attack).to_frame()
-    assert found["bar"].tolist() == ["Clean", "FGSM eps=1/255"]
-    np.testing.assert_allclose(found["value"], expected["accuracy"])
+    assert bars["bar"].tolist() == ["Clean", "FGSM eps=1/255"]
+    np.testing.assert_allclose(bars["value"], expected["accuracy"])
 
 
 @pytest.mark.parametrize(
@@ -70,8 +70,9 @@ def test_bars_hold_the_librarys_accuracies():
 )
 def test_every_kind_is_drawn_for_a_factorys_network(kind, keys, rows):
     attack = {"name": "fgsm", "eps": 0.5}
-    found = len(numbers({"model": "resnet", "attacks": attack} | keys, kind))
-    assert found == rows or (kind, found) == ("inversions", 2 * rows)  # if an image withstands
+    count = len(numbers({"model": "resnet", "attacks": attack} | keys, kind))
+    # Inversions have twice as many rows if some image withstands the attack.
+    assert count == rows or (kind, count) == ("inversions", 2 * rows)
 
 
 def test_a_model_is_trained_on_a_users_images():
@@ -118,9 +119,9 @@ def test_a_model_with_other_classes_is_scored_only_by_stated_outputs():
     panel = {"model": "wide", "attacks": "fgsm"}
     with pytest.raises(rl.RobustlensError, match="2 classes but the model has 1000"):
         numbers(panel, "examples", models=wide)
-    found = numbers(panel, "examples", PETS | {"classes": {"cat": 1, "dog": 0}}, wide)
+    examples = numbers(panel, "examples", PETS | {"classes": {"cat": 1, "dog": 0}}, wide)
     answers = rl.load_model(None, **wide["wide"])(rl.load_images("pets", 32)[:4][0]).argmax(1)
-    assert found["prediction"][:4].tolist() == answers.tolist()
+    assert examples["prediction"][:4].tolist() == answers.tolist()
 
 
 def test_an_npz_needs_neither_a_size_nor_a_training_split():

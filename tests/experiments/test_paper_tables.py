@@ -1,4 +1,4 @@
-"""The tables and curves that a paper needs, from one small study."""
+"""Tests the tables and curves that a user's paper needs, on one small study."""
 
 import contextlib
 import shutil
@@ -70,8 +70,8 @@ def numbers(name, figure):
 
 
 def network(name, dataset="rows"):
-    found = layout("x", {"kind": "bars", "dataset": dataset, "model": name}).needs[0].model
-    return rl.load_model(build(found).with_name("weights.safetensors")), found
+    spec = layout("x", {"kind": "bars", "dataset": dataset, "model": name}).needs[0].model
+    return rl.load_model(build(spec).with_name("weights.safetensors")), spec
 
 
 def test_a_table_of_two_datasets_with_budgets_an_audit_and_its_best_in_bold():
@@ -92,8 +92,8 @@ def test_a_table_of_two_datasets_with_budgets_an_audit_and_its_best_in_bold():
     if shutil.which("pdflatex"):
         start = r"\documentclass{article}\usepackage{booktabs}\textwidth=6in\begin{document}"
         Path("paper.tex").write_text(start + latex + r"\end{document}")
-        said = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], text=True)
-        assert "Overfull" not in said
+        output = subprocess.check_output(["pdflatex", "-halt-on-error", "paper.tex"], text=True)
+        assert "Overfull" not in output
 
 
 def test_accuracy_by_epoch_is_that_of_each_snapshot():

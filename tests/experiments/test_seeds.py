@@ -1,4 +1,4 @@
-"""`seeds` repeats a target. Its numbers are checked in workflow/test_evidence.py."""
+"""Tests how `seeds` repeats a target; workflow/test_evidence.py checks the resulting numbers."""
 
 import pytest
 from study_folder import furnish
@@ -37,21 +37,23 @@ def test_a_picture_shows_the_first_seed_and_says_so(name):
 
 
 def test_a_claim_has_the_terms_of_each_seed_in_turn():
-    found = {claim.name: claim for claim in THRICE.layout("claims").claims}
-    ((_, quantity),) = found["long_range"].parts
-    terms = [(weight, one.sources[0].left[0].model.seed) for weight, one in quantity.terms]
+    claims = {claim.name: claim for claim in THRICE.layout("claims").claims}
+    ((_, quantity),) = claims["long_range"].parts
+    terms = [
+        (weight, statistic.sources[0].left[0].model.seed) for weight, statistic in quantity.terms
+    ]
     assert terms == [(sign / 3, seed) for seed in range(3) for sign in (1, -1)]
-    assert (quantity.seeds, found["long_range"].seeds) == (3, (0, 1, 2))
-    assert len(found["long_range"].networks) == 6
+    assert (quantity.seeds, claims["long_range"].seeds) == (3, (0, 1, 2))
+    assert len(claims["long_range"].networks) == 6
 
 
 def test_runs_that_are_not_independent_count_once():
-    """Figure 9 trains three seeds by itself, and a checkpoint has none."""
+    """Figure 9 already trains three seeds, and a downloaded checkpoint has no seed to vary."""
     assert THRICE.layout("fig9").needs == ONCE.layout("fig9").needs
     paper = catalogue(scale="paper", seeds=3)
-    found = {claim.name: claim for claim in paper.layout("claims").claims}
-    assert {quantity.seeds for _, quantity in found["long_range_robustbench"].parts} == {1}
-    assert len(list(results_in(found["long_range_seeds"].parts))) == 6
+    claims = {claim.name: claim for claim in paper.layout("claims").claims}
+    assert {quantity.seeds for _, quantity in claims["long_range_robustbench"].parts} == {1}
+    assert len(list(results_in(claims["long_range_seeds"].parts))) == 6
 
 
 @pytest.mark.parametrize(

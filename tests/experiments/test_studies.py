@@ -1,4 +1,4 @@
-"""A user's plug-ins, sweeps and seeds, from the config to tables and figures for print."""
+"""Tests a user's plug-ins, sweeps and seeds, from the config to printable tables and figures."""
 
 import re
 import shutil
@@ -121,7 +121,7 @@ def numbers(figure, models=MODELS):
 
 def trainings(models=MODELS):
     table = layout(SHOWN | {"kind": "table", "models": list(models)}, models)
-    return {one.path for one in with_upstream(table, set()) if isinstance(one, Model)}
+    return {spec.path for spec in with_upstream(table, set()) if isinstance(spec, Model)}
 
 
 def test_a_table_has_the_mean_and_sd_of_each_models_runs():
@@ -130,8 +130,11 @@ def test_a_table_has_the_mean_and_sd_of_each_models_runs():
     assert table["attack"][:3].tolist() == ["none", "fgsm", "linf eps=2/255"]
     assert table["runs"][::3].tolist() == [3, 3, 2, 1]
     np.testing.assert_allclose(255 * table["eps"][::3], [2, 4, 8, np.nan], rtol=1e-6)
-    task, each = Linear(3), rl.evaluations().query("attack == 'fgsm' and loss_weights.notna()")
-    for (eps, runs), row in zip(each.groupby("train_eps"), (1, 4), strict=True):
+    task, evaluations = (
+        Linear(3),
+        rl.evaluations().query("attack == 'fgsm' and loss_weights.notna()"),
+    )
+    for (eps, runs), row in zip(evaluations.groupby("train_eps"), (1, 4), strict=True):
         paths = (
             next(Path("results/models").glob(f"*/*/{name}/weights*")) for name in runs["model"]
         )
@@ -172,7 +175,7 @@ def test_training_starts_from_a_checkpoint_or_from_each_seeds_own_weights():
         build(need.model).with_name("epochs") for need in table.needs if build(need.model.dataset)
     )
     tuned, first, second = (
-        rl.load_model(one / "000.safetensors", factory="flat:build") for one in paths
+        rl.load_model(folder / "000.safetensors", factory="flat:build") for folder in paths
     )
     task = Linear(3)
     torch.testing.assert_close(tuned(task.images), task.network(task.images - 0.5))
@@ -195,22 +198,22 @@ def test_the_latex_compiles_and_names_stay_text():
 
 
 def test_plugin_attacks_and_measures_agree_in_the_library_the_command_and_the_config():
-    task, given = Linear(3), "right.pt --factory flat:build --images set.npz"
+    task, inputs = Linear(3), "right.pt --factory flat:build --images set.npz"
     attacks = [
         {"name": "plugins:brighten", "eps": 0.25, "arguments": {"share": 0.5}},
         {"name": "plugins:Darken", "eps": 0.25, "steps": 2},
     ]
     stored = numbers({"kind": "bars", "dataset": "set", "model": "given", "attacks": attacks})
     texts = "--attack plugins:brighten:eps=0.25,share=0.5 --attack plugins:Darken:eps=0.25,steps=2"
-    for command in (f"evaluate {given} {texts}", f"compare {given} --metric plugins:gap:sign=-1"):
+    for command in (f"evaluate {inputs} {texts}", f"compare {inputs} --metric plugins:gap:sign=-1"):
         CliRunner().invoke(app, command.split(), catch_exceptions=False)
     plugins = sys.modules["plugins"]
-    made = rl.attacks.make(plugins.brighten, eps=0.25, share=0.5), plugins.Darken(0.25, 2)
-    called = rl.evaluate(task.network, task.images, task.labels, made).to_frame()
+    attack_objects = rl.attacks.make(plugins.brighten, eps=0.25, share=0.5), plugins.Darken(0.25, 2)
+    called = rl.evaluate(task.network, task.images, task.labels, attack_objects).to_frame()
     assert called["attack"].tolist() == ["none", "brighten", "Darken"]
     assert called["accuracy"][2] < 100
-    for found in (stored["value"], pd.read_csv("evaluate.csv")["accuracy"]):
-        np.testing.assert_allclose(found, called["accuracy"], rtol=1e-6)
+    for values in (stored["value"], pd.read_csv("evaluate.csv")["accuracy"]):
+        np.testing.assert_allclose(values, called["accuracy"], rtol=1e-6)
 
     measure = {"metric": "plugins:gap", "arguments": {"sign": -1}}
     figure = layout({"dataset": "set", "rows": "given"} | measure)
@@ -219,11 +222,11 @@ def test_plugin_attacks_and_measures_agree_in_the_library_the_command_and_the_co
         task.network, task.network, task.images, metric=plugins.gap, arguments={"sign": -1}
     )
     assert expected.values.diagonal() == pytest.approx(-1)
-    for found in (
+    for values in (
         rl.open_result(figure.needs[0].path).to_frame(),
         pd.read_csv("compare.csv", index_col=0),
     ):
-        np.testing.assert_allclose(found, expected.values, rtol=1e-5)
+        np.testing.assert_allclose(values, expected.values, rtol=1e-5)
 
 
 def test_another_librarys_attack_takes_two_lines():
@@ -246,9 +249,10 @@ def test_a_stored_result_opens_as_the_calls_own():
     attack = rl.attacks.make("l2", **figure.needs[0].attack.settings)
     expected = rl.evaluate(task.network, task.images, task.labels, attack).per_image
     stored = rl.open_result(figure.needs[0].path).per_image
-    # The call leaves an image once it is fooled, so only the others end where the stage's do.
-    kept = [one[one["prediction"] == one["label"]] for one in (stored, expected)]
-    pd.testing.assert_frame_equal(*kept, atol=1e-5)
+    # The library call stops attacking an image once it is fooled, and the stage does not. So
+    # only the images that withstand the attack have the same results in both.
+    withstood = [rows[rows["prediction"] == rows["label"]] for rows in (stored, expected)]
+    pd.testing.assert_frame_equal(*withstood, atol=1e-5)
     assert rl.open_result(figure.path).to_frame()["value"][0] == 100
     assert "Scale" not in figure.provenance
     with pytest.raises(rl.RobustlensError, match="load_images"):
@@ -284,7 +288,7 @@ def test_the_limit_on_trainings_can_be_raised():
 
 
 def collisions(figure):
-    """Pairs of texts that overlap, and texts that leave the page."""
+    """Return the texts that run off the page, and the pairs of texts that overlap."""
     figure.draw_without_rendering()
     hidden = {
         label
@@ -295,10 +299,12 @@ def collisions(figure):
         if not (axes.axison and tick in axis._update_ticks())
     }
     texts = [
-        one for one in set(figure.findobj(Text)) - hidden if one.get_visible() and one.get_text()
+        text
+        for text in set(figure.findobj(Text)) - hidden
+        if text.get_visible() and text.get_text()
     ]
     boxes = {text: text.get_window_extent().padded(-0.5) for text in texts}
-    outside = [one for one, box in boxes.items() if box.x0 < 0 or box.x1 > figure.bbox.x1]
+    outside = [text for text, box in boxes.items() if box.x0 < 0 or box.x1 > figure.bbox.x1]
     return outside + [
         pair for pair in combinations(boxes, 2) if boxes[pair[0]].overlaps(boxes[pair[1]])
     ]
@@ -321,7 +327,9 @@ PRINTED = {
 def test_nothing_collides_in_one_column(name, monkeypatch):
     drawn, save = [], canvas.save
     monkeypatch.setattr(
-        canvas, "save", lambda *given: drawn.append(collisions(given[0])) or save(*given)
+        canvas,
+        "save",
+        lambda *arguments: drawn.append(collisions(arguments[0])) or save(*arguments),
     )
     title = "A rather long title, as papers have them, for a narrow column"
     path = build(layout({"dataset": "set", "width": "icml", "title": title} | PRINTED[name]))
@@ -337,8 +345,8 @@ def test_a_curve_along_a_sweep_has_the_tables_numbers():
     )
     curves = numbers(SHOWN | {"kind": "curves", "x": "eps", "models": "ours"})
     assert curves["tick"][:2].tolist() == ["2/255", "4/255"]
-    found = curves.set_index("series").loc[["FGSM eps=8/255", "linf eps=2/255", "Clean"]]
-    np.testing.assert_allclose(found[["x", "value", "sd"]], table[["eps", "mean", "sd"]])
+    points = curves.set_index("series").loc[["FGSM eps=8/255", "linf eps=2/255", "Clean"]]
+    np.testing.assert_allclose(points[["x", "value", "sd"]], table[["eps", "mean", "sd"]])
 
 
 def test_a_result_draws_on_a_users_axes_or_in_a_users_style():

@@ -1,4 +1,4 @@
-"""What any released version stored still opens, under the same names and with the same numbers."""
+"""Tests that every released format still opens, with the same names and the same numbers."""
 
 import shutil
 from pathlib import Path
@@ -49,8 +49,10 @@ def test_the_model_gives_the_losses_that_it_gave():
     model = rl.load_model(evaluation.model.folder / "weights.safetensors")
     with torch.no_grad():
         logits = model(torch.from_numpy(pixels).permute(0, 3, 1, 2) / 255)
-    found = torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels), reduction="none")
-    np.testing.assert_allclose(found, losses, rtol=1e-4)
+    recomputed = torch.nn.functional.cross_entropy(
+        logits, torch.from_numpy(labels), reduction="none"
+    )
+    np.testing.assert_allclose(recomputed, losses, rtol=1e-4)
 
 
 def test_the_model_is_not_trained_again():

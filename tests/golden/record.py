@@ -1,7 +1,7 @@
-"""Makes today's code the released code: `make release-record`.
+"""Records the current code as the released code, for `make release-record`.
 
-It refuses while a component gives other numbers under its old revision. The exceptions are those
-named as arguments, whose method is the same and whose random draws alone have changed.
+It refuses if a component gives other numbers under an unchanged revision. To exempt a component
+whose method is the same and whose random draws alone have changed, name it as an argument.
 """
 
 import contextlib
@@ -20,7 +20,7 @@ from robustlens.settings.schema import FILE_NAME, schema_text
 
 
 def write(path, entries):
-    """One line for each entry, so that a diff names what changed."""
+    """Write `entries` as JSON with one line for each entry, so that a diff names what changed."""
     lines = (f"  {json.dumps(key)}: {json.dumps(entry)}" for key, entry in sorted(entries.items()))
     path.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -1,4 +1,4 @@
-"""What makes it safe to rerun nothing: a component's numbers change only with its revision."""
+"""Tests that a component's numbers change only with its revision, so old results stay valid."""
 
 import json
 from dataclasses import replace
@@ -29,7 +29,7 @@ def test_a_small_change_to_a_component_is_caught(monkeypatch):
 
 
 def test_the_release_knows_all_of_its_code():
-    """Otherwise users would take it for edited code, and train and measure again."""
+    """Code with an unrecorded hash counts as edited, so users would train and measure again."""
     hashes = {key: component.code_hash for key, component in COMPONENTS.items()}
     assert hashes == json.loads(RELEASED.read_bytes()), RECORD
 

@@ -1,4 +1,4 @@
-"""Two published CIFAR-10 networks, as a user's own code would bring them."""
+"""Defines two published CIFAR-10 networks, as a user's own code would."""
 
 import torch.nn.functional as F
 from torch import nn
@@ -10,6 +10,8 @@ STANDARDS = {
 
 
 class Unit(nn.Module):
+    """A residual unit of two convolutions, with batch norms if `normalised` is true."""
+
     def __init__(self, inputs, outputs, normalised):
         super().__init__()
         stride, self.padding = 1 + (inputs != outputs), (outputs - inputs) // 2
@@ -32,7 +34,7 @@ class Unit(nn.Module):
 
 
 class ResNet20(nn.Module):
-    """He et al. 2016, Section 4.2."""
+    """The ResNet-20 of He et al. 2016, Section 4.2."""
 
     def __init__(self):
         super().__init__()

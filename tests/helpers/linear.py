@@ -1,4 +1,4 @@
-"""A linear classifier, whose worst case has a closed form, and a small study around it."""
+"""Provides linear classifiers, whose worst case is known exactly, and a small study of them."""
 
 from pathlib import Path
 
@@ -13,6 +13,8 @@ SHAPE, VALUES = (3, 6, 6), 108
 
 
 class Then(nn.Module):
+    """A module that applies a function."""
+
     def __init__(self, function):
         super().__init__()
         self.function = function
@@ -22,7 +24,10 @@ class Then(nn.Module):
 
 
 class Linear:
-    """Its labels are its own answers, and no pixel is near enough to 0 or 1 to be clipped."""
+    """A linear classifier with images that are labelled by its own predictions.
+
+    No pixel is near enough to 0 or 1 for an attack to be clipped.
+    """
 
     def __init__(self, classes=2, count=48, seed=0):
         random = torch.Generator().manual_seed(seed)
@@ -34,31 +39,38 @@ class Linear:
         self.labels = self.logits.argmax(1)
 
     def distances(self, dual):
-        """To the nearest boundary: in l-inf for the dual norm 1, and in l2 for 2."""
+        """Return each image's distance to the nearest decision boundary.
+
+        The distance is in l-inf if the dual norm `dual` is 1, and in l2 if it is 2.
+        """
         gaps = self.logits.gather(1, self.labels[:, None]) - self.logits
-        slopes = (self.weight[self.labels, None] - self.weight).norm(dual, 2)
-        return (gaps / slopes).nan_to_num(torch.inf).amin(1)
+        gradient_norms = (self.weight[self.labels, None] - self.weight).norm(dual, 2)
+        return (gaps / gradient_norms).nan_to_num(torch.inf).amin(1)
 
     def budget(self, dual=1):
-        """One that half of the images withstand."""
+        """Return a budget that half of the images withstand."""
         return float(self.distances(dual).quantile(0.5))
 
     def withstanding(self, model, attack, labels=None):
+        """Return whether `model` classifies each image correctly under `attack`."""
         labels = self.labels if labels is None else labels
         rows = rl.evaluate(model, self.images, labels, attack).per_image.query("attack != 'none'")
         return torch.tensor((rows["prediction"] == rows["label"]).to_numpy())
 
     def followed_by(self, function):
+        """Return the network with `function` applied to its logits."""
         return nn.Sequential(self.network, Then(function))
 
     def after(self, function):
+        """Return the network with `function` applied to its input."""
         return nn.Sequential(Then(function), self.network)
 
 
 class BoxedLinear:
-    """Many of its pixels are 0 or 1. A solver gives each image's `distances` within [0, 1].
+    """A linear classifier with images in which many pixels are 0 or 1.
 
-    `eps` lies in the widest gap among the middle ones.
+    A solver computes `distances`, each image's distance to the nearest misclassified point within
+    [0, 1]. `eps` lies in the widest gap among the middle third of those distances.
     """
 
     def __init__(self, norm, classes, count=24):
@@ -90,12 +102,17 @@ class BoxedLinear:
 
 
 def _least_change(norm, pixels, slopes, gap):
-    """Each value moves by an amount within its room, in the direction of its slope."""
+    """Return the norm of the smallest change within [0, 1] that closes a `gap` between two logits.
+
+    Each pixel moves in the direction of its gradient, at most until it reaches 0 or 1.
+    """
     gains, room = abs(slopes), np.where(slopes > 0, 1 - pixels, pixels)
     if gap <= 0 or gains @ room < gap:
         return 0 if gap <= 0 else np.inf
     if norm == "l1":
-        return linprog(np.ones(len(room)), [-gains], [-gap], bounds=[(0, one) for one in room]).fun
+        return linprog(
+            np.ones(len(room)), [-gains], [-gap], bounds=[(0, limit) for limit in room]
+        ).fun
     speeds = gains if norm == "l2" else 1
     time = brentq(lambda time: gains @ np.minimum(time * speeds, room) - gap, 0, 1e6)
     return np.linalg.norm(np.minimum(time * speeds, room), 2 if norm == "l2" else np.inf)
@@ -108,7 +125,10 @@ def build(**_):
 
 
 def write_study(model, folder=Path(), more=""):
-    """The figure `bars` of one model on set.npz, whose labels are the answers of right.pt."""
+    """Write a study whose figure `bars` evaluates `model` on set.npz.
+
+    The labels of set.npz are the predictions of right.pt. wrong.pt holds other weights.
+    """
     task = Linear(3)
     torch.save(task.network.state_dict(), folder / "right.pt")
     torch.save(Linear(3, seed=1).network.state_dict(), folder / "wrong.pt")

@@ -1,4 +1,4 @@
-"""Ways to make an undefended network seem robust. Each gives a new model from a sound one."""
+"""Wraps an undefended network in kinds of gradient masking, which make it seem robust."""
 
 import io
 
@@ -11,6 +11,8 @@ from torch import nn
 
 
 class Reversed(torch.autograd.Function):
+    """The identity function, with the sign of its gradient reversed."""
+
     @staticmethod
     def forward(_, x):
         return x.clone()
@@ -21,6 +23,8 @@ class Reversed(torch.autograd.Function):
 
 
 class Around(nn.Module):
+    """A model whose forward pass is `call(network, x)`."""
+
     def __init__(self, network, call):
         super().__init__()
         self.network, self.call = network, call
@@ -30,6 +34,8 @@ class Around(nn.Module):
 
 
 def jpeg(x):
+    """Compress and decompress the images with Pillow, which has no gradient."""
+
     def compressed(pixels):
         Image.fromarray(pixels).save(content := io.BytesIO(), "JPEG", quality=90)
         return np.array(Image.open(content))
@@ -39,15 +45,17 @@ def jpeg(x):
 
 
 def thermometer(x):
+    """Quantise each pixel by averaging its thermometer code of 64 levels."""
     return (x[..., None] > torch.linspace(0, 1, 65)[1:] - 1 / 128).float().mean(-1)
 
 
 def shifted(x):
+    """Shift the images at random, by up to one pixel along each axis."""
     return x.roll(torch.randint(-1, 2, (2,)).tolist(), (2, 3))
 
 
 def folded_margin(logits):
-    """Chen et al. 2022 (AAA): within each band, the margin that is shown runs the other way."""
+    """Reverse the slope of the margin within each band of width 6, as in Chen et al. 2022 (AAA)."""
     first, second = logits.topk(2).values.T
     band = 6 * ((first - second) / 6).floor() + 3
     shown = band - 0.9 * (first - second - band)
@@ -55,18 +63,21 @@ def folded_margin(logits):
 
 
 def before(function):
+    """Return a wrapper that applies `function` to a network's input."""
     return lambda network: nn.Sequential(Then(function), network)
 
 
 def after(function):
+    """Return a wrapper that applies `function` to a network's logits."""
     return lambda network: nn.Sequential(network, Then(function))
 
 
 def around(call):
+    """Return a wrapper that runs a network through `call(network, x)`."""
     return lambda network: Around(network, call)
 
 
-# Each with the check that must fail.
+# Each entry has a wrapper, and the name of the audit's check that the wrapped model must fail.
 MASKS = {
     "huge logits": (after(lambda z: 1000 * z), "saturation"),
     "softmax": (after(lambda z: z.softmax(1)), "probabilities"),

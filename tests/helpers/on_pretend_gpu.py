@@ -1,4 +1,7 @@
-"""What tests/runtime/test_pretend_gpu.py runs. Each function is named on the command line."""
+"""Holds the scenarios that tests/runtime/test_pretend_gpu.py runs on the pretend GPU.
+
+The command line names one function of this module, followed by its arguments.
+"""
 
 import copy
 import gc
@@ -45,7 +48,7 @@ COUNTED = {
 
 
 def kind_of(result):
-    """Jobs of one kind run the same code."""
+    """Return a key that two jobs of the same rule share if they run the same code."""
     match result:
         case specs.Model():
             family, objective = result.arch.rstrip("0123456789-w"), result.objective
@@ -62,6 +65,7 @@ def kind_of(result):
 
 
 def every_kind_of_job():
+    """Run one job of every kind that uses a GPU, and check that each really uses it."""
     few = {"datasets": {"digits": 64}, "training": {"epochs": 2}, "sweeps": {"freeze_epochs": [1]}}
     few |= {
         "evaluation": {"test_images": 8, "train_images": 8},
@@ -69,7 +73,9 @@ def every_kind_of_job():
     }
     few |= {"bottleneck": {"images": 8, "attack_images": 8, "steps": 3}}
     results = all_results(yaml.safe_load(TINY.read_bytes()), few)
-    model = next(one for one in results if isinstance(one, specs.Model) and one.arch == "wrn-10-1")
+    model = next(
+        spec for spec in results if isinstance(spec, specs.Model) and spec.arch == "wrn-10-1"
+    )
     brief = {"steps": 2, "queries": 2, "mask_steps": 2, "angles": 2, "shifts": 1}
     attacks = [(name, {}) for name in ATTACKS] + [("linf", {"objective": "features"})]
     attacks += [("linf", {"target": 0}), ("sparse-rs", {"norm": "patch"})]
@@ -84,7 +90,9 @@ def every_kind_of_job():
         audits.Transfer((model, model), 4, "l2", 0.1),
         audits.Corruptions(model, 2, write_corruptions(Path("c")).checksum(), "c"),
     ]
-    kinds = {(one.rule, kind_of(one)): one for one in reversed(results) if isinstance(one, ON_GPU)}
+    kinds = {
+        (spec.rule, kind_of(spec)): spec for spec in reversed(results) if isinstance(spec, ON_GPU)
+    }
     seen = []
     card.spoil = lambda operator, result, is_replay: seen.append(is_replay) or result
 
@@ -95,17 +103,19 @@ def every_kind_of_job():
         job.run(result, device="cuda")
         assert seen or not isinstance(result, ON_GPU), f"{result.path} never used the GPU."
 
-    for result in (one for one in kinds.values() if not one.path.exists()):
+    for result in (spec for spec in kinds.values() if not spec.path.exists()):
         build(result)
     print(f"{len(kinds)} kinds of {len({rule for rule, _ in kinds})} rules")
 
 
 def doctor(fault):
+    """Run `robustlens doctor` on a GPU with the given `fault`: "numbers", "replay" or "none"."""
+
     def spoil(operator, result, is_replay):
         if fault == "numbers" and operator is aten.convolution.default:
             return result + 0.01 * result.roll(1, 1)
         if fault == "replay" and is_replay and operator is aten.convolution_backward.default:
-            return tuple(one if one is None else -one for one in result)
+            return tuple(gradient if gradient is None else -gradient for gradient in result)
         return result
 
     card.spoil, sys.argv = spoil, ["robustlens", "doctor"]
@@ -113,6 +123,7 @@ def doctor(fault):
 
 
 def long_training(fault):
+    """Train with the checks that precede a long training, on a GPU with the given `fault`."""
     trainers.COMPILE_FROM_STEPS, replays = 0, []
 
     def spoil(operator, result, is_replay):
@@ -121,7 +132,7 @@ def long_training(fault):
         return 1.5 * result.flip(1) if is_wrong and operator is aten.convolution.default else result
 
     def train_epoch(trainer, *arguments, original=trainers.Trainer.train_epoch):
-        replays.clear()  # The checks replay too, but the last epoch is the run's own.
+        replays.clear()  # The checks replay graphs too, so count only the last epoch's replays.
         return original(trainer, *arguments)
 
     card.spoil, trainers.Trainer.train_epoch = spoil, train_epoch
@@ -133,7 +144,10 @@ def long_training(fault):
 
 
 def small_card():
-    """The weights are the same whether the step fits whole or not. One far too large is refused."""
+    """Train with less and less GPU memory, until the training is refused.
+
+    The weights must be the same whether a step fits in memory or has to recompute its activations.
+    """
     spec = replace(tiny_model(OBJECTIVES["trades"]), arch="ib-wrn-16-1")
     size, states = size_at(spec.arch, 32), []
     for share in (9, 0.7, 0.4, 0.05):
@@ -145,14 +159,14 @@ def small_card():
             print(error)
             break
         trainer.train_epoch(1, lambda: None)
-        states.append({key: one.cpu() for key, one in trainer.network.state_dict().items()})
+        states.append({key: tensor.cpu() for key, tensor in trainer.network.state_dict().items()})
         print(f"recomputes: {trainer.recomputes}")
     for state in states[1:]:
         torch.testing.assert_close(state, states[0], rtol=0, atol=0)
 
 
 def counted_attacks():
-    """Prints each attack's waits and passes, and whether its verdicts are the CPU's."""
+    """Print each attack's waits for the GPU, its passes, and how well it agrees with the CPU."""
     passes, run = [], Passes.map
 
     def counted(self, function, *rows, key=None):
@@ -166,26 +180,27 @@ def counted_attacks():
     for name, settings in COUNTED.items():
         attack = rl.attacks.make(name, **settings)
         card.waits, passes[:] = 0, []
-        found = rl.evaluate(on_gpu, images, labels, attack, 256).per_image
-        found = found.query("attack == @name")
-        sizes = [size for _, each, _, _ in passes for size in each]
+        gpu_rows = rl.evaluate(on_gpu, images, labels, attack, 256).per_image
+        gpu_rows = gpu_rows.query("attack == @name")
+        sizes = [size for _, pass_sizes, _, _ in passes for size in pass_sizes]
         counts = {
             "waits": card.waits / len(sizes),
             "fill": sum(count for count, *_ in passes) / sum(sizes),
             "of_the_largest": sum(count for count, *_ in passes) / len(sizes) / passes[0][2],
             "sizes": len(set(sizes)),
-            "replayed": sum(len(each) for _, each, _, keyed in passes if keyed) / len(sizes),
-            "withstood": (found["prediction"] == found["label"]).mean(),
+            "replayed": sum(len(pass_sizes) for _, pass_sizes, _, keyed in passes if keyed)
+            / len(sizes),
+            "withstood": (gpu_rows["prediction"] == gpu_rows["label"]).mean(),
         }
-        # The CPU pools nothing, and fills its passes in another way.
-        first = rl.evaluate(model, images[:512], labels[:512], attack, 256).per_image
-        first = first.query("attack == @name")
-        counts["alike"] = np.isclose(first["l2"], found["l2"][:512], 1e-3).mean()
+        # The CPU does not pool images across batches, so its passes hold other groups of images.
+        cpu_rows = rl.evaluate(model, images[:512], labels[:512], attack, 256).per_image
+        cpu_rows = cpu_rows.query("attack == @name")
+        counts["alike"] = np.isclose(cpu_rows["l2"], gpu_rows["l2"][:512], 1e-3).mean()
         print(json.dumps({name: counts}))
 
 
 def digits_task(count):
-    """About half of these images withstand the attacks."""
+    """Return a trained model, images and labels. About half of the images withstand the attacks."""
     pixels, labels = map(torch.from_numpy, digits.generate(count, 32, seed=0).train)
     images = torch.nn.functional.avg_pool2d(to_float_images(pixels), 8)
     torch.manual_seed(0)
@@ -195,7 +210,7 @@ def digits_task(count):
 
 
 def faulty_replay():
-    """A graph that replays a gradient wrongly must not weaken the attack."""
+    """Check that a CUDA graph that replays a gradient wrongly does not weaken the attack."""
     model, images = build_network("wrn-10-1").eval(), torch.rand(16, 3, 8, 8)
     attack, labels = rl.attacks.make("bim", eps=0.01, steps=12), model(images).argmax(1)
     expected = attack(model, images, labels)
@@ -206,11 +221,12 @@ def faulty_replay():
         return result
 
     card.spoil = spoil
-    found = attack(model.to(GPU), images, labels)
-    print(f"as on the CPU: {(found == expected).float().mean() > 0.99}")
+    attacked = attack(model.to(GPU), images, labels)
+    print(f"as on the CPU: {(attacked == expected).float().mean() > 0.99}")
 
 
 def counted_extraction():
+    """Check that an extraction agrees with the CPU's, and print how often it waited for the GPU."""
     network, ids = build_network("wrn-10-1").eval(), np.arange(24)
     batches, images, stored = np.split(ids, 3), torch.rand(24, 3, 8, 8), []
     for device in ("cpu", GPU):
@@ -224,6 +240,7 @@ def counted_extraction():
 
 
 def planning():
+    """Time each kind of operation, and print how many CUDA graphs are still alive afterwards."""
     graphs, make = weakref.WeakSet(), torch.cuda.CUDAGraph
     torch.cuda.CUDAGraph = lambda: graphs.add(graph := make()) or graph
     gc.disable()

@@ -1,8 +1,9 @@
-"""A pretend CUDA device, for a process of its own: call `install` before anything else.
+"""Imitates a CUDA device on the CPU. Call `install` first, in a process of its own.
 
-Its tensors say cuda:0, hold real values on the CPU, and obey CUDA's rules for mixing devices. A
-captured graph records its operations with their Python numbers, refuses those that would wait for
-the device, and replays them. docs/clusters.md says what it cannot show.
+The device's tensors report cuda:0, hold real values on the CPU, and obey CUDA's rules for mixing
+devices. A captured graph records its operations with their Python numbers, refuses operations that
+would wait for the device, and replays the others. docs/clusters.md says what the pretend device
+cannot show.
 """
 
 import contextlib
@@ -28,13 +29,17 @@ WAITING = {
     *(aten._local_scalar_dense.default, aten.nonzero.default),
     *(aten.masked_select.default, aten.equal.default),
 }
-# `spoil` may change any result on the device, and `tape` is that of the capture under way.
+# The state of the pretend GPU. A test sets `spoil` to corrupt any result that the GPU computes.
+# `tape` lists the operations of the graph that is being captured, and is None outside a capture.
 # `waits` counts how often the host would have waited for a real device.
 card = SimpleNamespace(tape=None, spoil=lambda operator, result, is_replay: result, waits=0)
 
 
 class OnGpu(torch.Tensor):
-    """C++ sees a meta tensor, since autograd on CUDA would need a driver."""
+    """A tensor on the pretend GPU, whose values are in the CPU tensor `held`.
+
+    Torch's C++ code sees a meta tensor, since autograd on CUDA would need a driver.
+    """
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     device, is_cuda, is_meta, is_cpu = GPU, True, False, False
@@ -91,39 +96,48 @@ class OnGpu(torch.Tensor):
 
 
 def _as_tensors(index):
-    """C++ would make a list's tensor on the meta device, without its values."""
+    """Convert the lists and arrays in an index to CPU tensors.
+
+    Torch's C++ code would convert them on the meta device, which would lose their values.
+    """
     if isinstance(index, tuple):
         return tuple(map(_as_tensors, index))
     return torch.as_tensor(index) if isinstance(index, list | np.ndarray) else index
 
 
 def _run(operator, args, kwargs):
-    tensors = [one for one in tree_leaves((args, kwargs)) if isinstance(one, torch.Tensor)]
-    asked, is_any_there = kwargs.get("device"), any(isinstance(one, OnGpu) for one in tensors)
-    ends_there = asked.type in ("cuda", "meta") if asked else is_any_there
+    """Run an operator on the CPU under CUDA's rules, count any wait, and record it in a capture."""
+    tensors = [leaf for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor)]
+    device, reads_gpu = kwargs.get("device"), any(isinstance(tensor, OnGpu) for tensor in tensors)
+    ends_on_gpu = device.type in ("cuda", "meta") if device else reads_gpu
     if operator is aten.copy_.default:
-        ends_there = isinstance(args[0], OnGpu)
-    if not (is_any_there or ends_there):
+        ends_on_gpu = isinstance(args[0], OnGpu)
+    if not (reads_gpu or ends_on_gpu):
         return operator(*args, **kwargs)
-    if operator is aten._conj.default:  # The lazy bit is ignored down here.
+    if operator is aten._conj.default:  # Torch ignores the lazy conjugate bit at this level.
         operator = aten._conj_physical.default
-    on_host = [one for one in tensors if not isinstance(one, OnGpu) and one.ndim and one.numel()]
+    on_host = [
+        tensor
+        for tensor in tensors
+        if not isinstance(tensor, OnGpu) and tensor.ndim and tensor.numel()
+    ]
     may_mix = operator in CROSSING or (operator in INDEXING and isinstance(args[0], OnGpu))
-    if on_host and is_any_there and not may_mix:
+    if on_host and reads_gpu and not may_mix:
         raise RuntimeError(f"Expected all tensors to be on the same device: {operator}")
     is_masked = operator in INDEXING and any(
         index is not None and index.dtype == torch.bool for index in args[1]
     )
-    crosses = bool(on_host) or not ends_there
+    crosses = bool(on_host) or not ends_on_gpu
     is_queued = kwargs.get("non_blocking") or (operator is aten.copy_.default and any(args[2:]))
     card.waits += operator in WAITING or is_masked or (crosses and not is_queued)
     if card.tape is not None and (crosses or is_masked or operator in WAITING):
         raise RuntimeError(f"operation not permitted when stream is capturing: {operator}")
     plain, options = tree_map(
-        lambda one: one.held if isinstance(one, OnGpu) else one, (args, kwargs)
+        lambda leaf: leaf.held if isinstance(leaf, OnGpu) else leaf, (args, kwargs)
     )
-    options |= {"device": CPU} if asked else {}
-    options |= {"generator": None} if "generator" in options else {}  # It shares the CPU's.
+    options |= {"device": CPU} if device else {}
+    # The pretend GPU draws from the CPU's random generator.
+    options |= {"generator": None} if "generator" in options else {}
     if operator is aten._to_copy.default:
         options.pop("pin_memory", None)
     overwritten = _written_by(operator, plain, options) if card.tape is not None else []
@@ -131,20 +145,21 @@ def _run(operator, args, kwargs):
     result = card.spoil(operator, operator(*plain, **options), False)
     if card.tape is not None:
         card.tape.append((operator, plain, options, result, earlier))
-    if not ends_there:
+    if not ends_on_gpu:
         return result
-    wrapped = tree_map(lambda one: OnGpu(one) if isinstance(one, torch.Tensor) else one, result)
-    if result is not None and any(one.alias_info for one in operator._schema.returns):
+    wrapped = tree_map(lambda leaf: OnGpu(leaf) if isinstance(leaf, torch.Tensor) else leaf, result)
+    if result is not None and any(output.alias_info for output in operator._schema.returns):
         return return_and_correct_aliasing(operator, args, kwargs, wrapped)
     return wrapped
 
 
 def _written_by(operator, args, kwargs):
-    found = list(args[3:5]) if operator is aten.native_batch_norm.default else []
+    """Return the tensors that an operator changes in place."""
+    written = list(args[3:5]) if operator is aten.native_batch_norm.default else []
     for place, argument in enumerate(operator._schema.arguments):
         if argument.alias_info and argument.alias_info.is_write:
-            found += tree_leaves(args[place] if place < len(args) else kwargs.get(argument.name))
-    return [tensor for tensor in found if tensor is not None]
+            written += tree_leaves(args[place] if place < len(args) else kwargs.get(argument.name))
+    return [tensor for tensor in written if tensor is not None]
 
 
 class _Everywhere(TorchDispatchMode):
@@ -166,22 +181,27 @@ class _Stream:
 
 
 class Graph:
+    """Stands in for a CUDA graph, whose replay writes into the tensors of its capture."""
+
     def replay(self):
         with _disable_current_modes(), torch.no_grad():
             for operator, args, kwargs, result, _ in self.tape:
-                again = (
+                replayed = (
                     ()
                     if operator.is_view
                     else card.spoil(operator, operator(*args, **kwargs), True)
                 )
-                for old, new in zip(tree_leaves(result), tree_leaves(again), strict=False):
+                for old, new in zip(tree_leaves(result), tree_leaves(replayed), strict=False):
                     if isinstance(old, torch.Tensor) and old.data_ptr() != new.data_ptr():
                         old.copy_(new)
 
 
 @contextlib.contextmanager
 def _capture(graph, pool=None, stream=None):
-    """A real capture runs nothing, so whatever this one wrote or drew is undone."""
+    """Record operations into `graph`, and then undo their writes and random draws.
+
+    They are undone because a real capture runs nothing.
+    """
     assert not gc.isenabled(), "A collection could free a graph, and so abort this capture."
     card.waits += 1
     card.tape, random_state = [], torch.get_rng_state()
@@ -197,7 +217,7 @@ def _capture(graph, pool=None, stream=None):
 
 
 def install(gigabytes=16):
-    """The card has no bfloat16, and is too old to compile for."""
+    """Make torch see the pretend GPU, which has no bfloat16 and is too old for torch.compile."""
     import torch._dynamo  # These must load before CUDA seems to exist.
     import torchvision.transforms.v2  # noqa: F401
 
@@ -229,7 +249,7 @@ def install(gigabytes=16):
 
 
 class _TooOld(torch.nn.Module):
-    """As torch.compile's result, it fails at its first call."""
+    """Stands in for torch.compile on a GPU that is too old: the first call fails."""
 
     def __init__(self, network, **_):
         super().__init__()

@@ -1,7 +1,8 @@
-"""A few numbers from each component, which change when what it computes does.
+"""Computes a few numbers from each component, which change whenever its results change.
 
-They are no check of correctness: the other tests hold the code to closed forms and other
-implementations. Small smooth networks in float64 keep them alike on every CPU.
+The numbers do not check correctness: the other tests compare the code with closed forms and other
+implementations. The networks are small, smooth and in float64, so that every CPU gives nearly the
+same numbers.
 """
 
 import io
@@ -53,34 +54,43 @@ from robustlens.training.run.trainer import Trainer
 GOLDEN = ROOT / "tests" / "golden" / "numbers.json"
 REGISTRIES = ATTACKS, LOSSES, SCHEDULES, OPTIMISERS, MEASURES, ARCHITECTURES, DATASETS, STAGES
 COMPONENTS = {
-    one.key: one
-    for one in (
-        *(one for kind in REGISTRIES for one in kind.values()),
-        *(one.in_training for one in ATTACKS.values() if one.is_for_training),
+    component.key: component
+    for component in (
+        *(component for registry in REGISTRIES for component in registry.values()),
+        *(attack.in_training for attack in ATTACKS.values() if attack.is_for_training),
         *(TRAINER, OWN_IMAGES, FACTORY),
     )
 }
 
 
 def golden():
+    """Return the recorded revision and numbers of each component, by its key."""
     return json.loads(GOLDEN.read_bytes())
 
 
 def revision_of(component):
+    """Return the revision that a component declares."""
     return specs.TRAINING_REVISION if component is TRAINER else component.revision
 
 
 def probe(component):
-    """It writes into the current folder."""
+    """Run a component, and return two numbers for each of its outputs and numeric defaults.
+
+    Some components write files into the current folder.
+    """
     torch.manual_seed(0)
-    settings = (one for _, one in sorted(component.settings.items()))
-    defaults = [one.default for one in settings if one.type in (int, float)]
+    settings = (setting for _, setting in sorted(component.settings.items()))
+    defaults = [setting.default for setting in settings if setting.type in (int, float)]
     arrays = [*PROBES[component.kind](component), *filter(None, defaults)]
     return [float(f"{number:.8g}") for array in arrays for number in _summary(array)]
 
 
 def agree(component, found, recorded):
-    """Each pair of numbers is held to the size of its array, which is the first of the two."""
+    """Return whether a probe's numbers match the recorded numbers.
+
+    Each pair of numbers summarises one array. The tolerance for both is relative to the first,
+    which is the array's root mean square.
+    """
     if len(found) != len(recorded):
         return False
     found, recorded = (np.reshape(numbers, (-1, 2)) for numbers in (found, recorded))
@@ -89,25 +99,31 @@ def agree(component, found, recorded):
 
 
 def _summary(array):
-    """Its root mean square, and its projection on a fixed direction."""
+    """Return an array's root mean square, and its projection on a fixed random direction."""
     values = np.asarray(array.detach() if torch.is_tensor(array) else array, np.float64).ravel()
     direction = np.random.RandomState(0).randn(len(values))
     return np.sqrt(np.square(values).mean()), values @ direction / np.sqrt(len(values))
 
 
 def _task():
-    """The network sees every pixel, since Adam would blow up rounding noise in an unseen one."""
+    """Return a small network in float64, random images, and its predictions as their labels.
+
+    The network sees every pixel, since Adam would amplify the rounding noise in an unseen pixel.
+    """
     layers = nn.Conv2d(3, 8, 8, 4), nn.BatchNorm2d(8), nn.Softplus(), nn.Flatten(), nn.Linear(72, 5)
     network, images = nn.Sequential(*layers).double().eval(), torch.rand(12, 3, 16, 16).double()
     for layer in network[0], network[4]:
-        layer.reset_parameters()  # In float32, CPUs round the draws in different ways.
+        layer.reset_parameters()  # Draw again in float64, since CPUs round float32 differently.
     network[4].weight.data *= 10
     network[4].bias.data -= network(images).detach().mean(0)
     return network, images, network(images).argmax(1)
 
 
 class _InFloat32(nn.Module):
-    """As training gives it to APGD and FAB. The gradients' signs are still found in float64."""
+    """Makes a float64 network look like the float32 network that training gives APGD and FAB.
+
+    The signs of the gradients are still computed in float64.
+    """
 
     def __init__(self, network):
         super().__init__()
@@ -168,7 +184,8 @@ def _measure(kind):
     x = torch.randn(120, 24).double()
     network = nn.Sequential(nn.Linear(24, 23), nn.Tanh(), nn.Linear(23, 6)).double()
     images = TensorDataset(x, torch.arange(120) % 3)
-    if kind.gram or kind.is_distance:  # Against itself, a layer's distance is all rounding.
+    # A layer's distance from itself is only rounding error, so these measures get a second network.
+    if kind.gram or kind.is_distance:
         other = nn.Sequential(nn.Linear(24, 6), nn.Softplus()).double()
         return (rl.compare(network, other, images, metric=kind.name, batch_size=40).values,)
     return (rl.compare(network, network, images, metric=kind.name, batch_size=40).values,)
@@ -196,7 +213,7 @@ def _svhn_file(seed):
 
 
 def _raw_files(name):
-    """A new dataset adds a few files in its own layout here."""
+    """Return a few files in the layout of a dataset's download. Add any new dataset here."""
     fastai = "train/a/0.jpg", "train/b/1.jpg", "val/a/2.jpg", "val/b/3.jpg"
     tiny = "train/a/images/0.jpg", "train/b/images/1.jpg", "val/images/2.jpg"
     return {
@@ -212,7 +229,7 @@ def _raw_files(name):
 
 
 def _pixels_and_labels(contents):
-    # Means over rows of pixels, since a resampler may round a few of them the other way.
+    # Average each row of pixels, since another resampler may round a few pixels the other way.
     splits = contents.train, contents.test
     means = [pixels[:].mean((0, 2), dtype=np.float64).round(0) for pixels, _ in splits]
     return *means, *(labels for _, labels in splits), float(contents.mirror)
@@ -260,7 +277,8 @@ def _stage(stage):
         layouts.Figure("figure", "", "", panels, "inferno"),
         layouts.Table("table", "", "", ("a", "b"), ("A", "B"), (row,), intervals=True),
     )
-    # The report has no numbers. t-SNE is chaotic, so its input and settings stand for it.
+    # The report stage is left out, since it has no numbers. t-SNE is chaotic, so it is replaced
+    # by a simple function of its input and its perplexity.
     with patch("sklearn.manifold.TSNE.fit_transform", lambda tsne, x: x * tsne.perplexity):
         paths = [build(result) for result in results if result.rule == stage.name]
     return [array for path in paths for array in _stored_arrays(path)]

@@ -1,4 +1,4 @@
-"""Stages in processes of their own, which can be killed or starved as real jobs are."""
+"""Runs stages in their own processes, which can be killed or run out of disk as real jobs do."""
 
 import io
 import multiprocessing
@@ -23,7 +23,10 @@ KILLED = -signal.SIGKILL
 
 @dataclass(frozen=True)
 class KilledWriting:
-    """At the `nth` file that matches `pattern`: with half of it written, or just `after` it."""
+    """Kills the process as it writes the `nth` file that matches `pattern`.
+
+    The file is left half written, or complete if `after` is true.
+    """
 
     pattern: str
     nth: int = 1
@@ -48,6 +51,8 @@ class KilledWriting:
 
 @dataclass(frozen=True)
 class KilledAtLayerCall:
+    """Kills the process at the `nth` call of a linear layer after `after_epochs` epochs."""
+
     nth: int
     after_epochs: int = 0
 
@@ -74,7 +79,10 @@ class FullDisk:
 
 
 def run_stage(spec, fault=None, *options):
-    """The exit code and all that was printed, of the command that a rule runs."""
+    """Run the command that a rule runs, and return its exit code and all that it printed.
+
+    The new process calls `fault` before the command starts.
+    """
     with tempfile.NamedTemporaryFile() as output:
         arguments = spec.to_json(), fault, options, Path.cwd(), output.name
         process = PROCESSES.Process(target=_stage, args=arguments)

@@ -1,4 +1,4 @@
-"""A user's folder: the images and checkpoints that the docs and --help speak of."""
+"""Sets up a user's folder with the files that the docs mention, and runs commands in it."""
 
 import os
 import re
@@ -17,6 +17,7 @@ from robustlens.models.networks.building import build
 
 
 def write_pets(folder, seed=0):
+    """Write a tiny dataset of noise images, with the classes cat and dog."""
     random = np.random.RandomState(seed)
     for split in ("train", "test"):
         for name in ("cat", "dog"):
@@ -27,6 +28,7 @@ def write_pets(folder, seed=0):
 
 
 def furnish(folder):
+    """Write the images and checkpoints that the docs and --help mention, and return `folder`."""
     write_pets(folder / "pets")
     for name in ("standard", "robust"):
         torch.save(build("wrn-16-1", 2).state_dict(), folder / f"{name}.pt")
@@ -35,7 +37,10 @@ def furnish(folder):
 
 
 def shell(command, folder, programs=None, cold=False):
-    """Return the exit code and all that was printed. `cold` does without the warm start."""
+    """Run a shell command, and return its exit code and all that it printed.
+
+    With `cold`, the command does not use `warm_start`.
+    """
     variables = {} if cold else warm_start.environment(os.environ.get("PYTHONPATH"))
     path = f"{programs or Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     finished = subprocess.run(
@@ -50,13 +55,16 @@ def shell(command, folder, programs=None, cold=False):
 
 
 def succeed(command, folder, programs=None, cold=False):
-    """The number of jobs that each of Snakemake's rules ran."""
+    """Run a shell command, which must succeed, and return the number of jobs that each rule ran."""
     code, output = shell(command, folder, programs, cold)
     assert code == 0, output[-5000:]
     return Counter(re.findall(r"^(?:local)?rule (\w+):", output, re.MULTILINE))
 
 
 def code_blocks(page):
-    """Each one's language and text. Output is not to be run, nor a block marked `bash`."""
+    """Return the language and text of each runnable code block of a Markdown page.
+
+    Blocks of output, and blocks marked `bash`, are not meant to be run and are left out.
+    """
     blocks = re.findall(r"^```(\S*)\n(.*?)^```", page, re.M | re.S)
-    return [one for one in blocks if re.fullmatch("sh|py|python|yaml|snakemake", one[0])]
+    return [block for block in blocks if re.fullmatch("sh|py|python|yaml|snakemake", block[0])]

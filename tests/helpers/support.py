@@ -1,4 +1,4 @@
-"""Small inputs, and plain implementations that the fast ones are checked against."""
+"""Provides small inputs, and plain implementations to check the fast implementations against."""
 
 import io
 import tarfile
@@ -35,7 +35,7 @@ OBJECTIVES = {
 
 
 def plain_hsic(x, y):
-    """Song et al. 2012, equation 5, in float64 and with no shortcut."""
+    """Return the unbiased HSIC of Song et al. 2012, equation 5, in float64 and with no shortcut."""
     x, y = (np.asarray(side, np.float64).reshape(len(side), -1) for side in (x, y))
     m = len(x)
     first, second = x @ x.T * (1 - np.eye(m)), y @ y.T * (1 - np.eye(m))
@@ -45,6 +45,8 @@ def plain_hsic(x, y):
 
 
 def plain_cka(x, y, batches):
+    """Return minibatch CKA, from the mean of `plain_hsic` over `batches`."""
+
     def mean_hsic(a, b):
         return np.mean([plain_hsic(a[rows], b[rows]) for rows in batches])
 
@@ -52,23 +54,27 @@ def plain_cka(x, y, batches):
 
 
 def quick_attack(name, **settings):
+    """Return the named attack with very few steps or queries, unless `settings` give others."""
     few = {"steps": 3, "queries": 3, "mask_steps": 3, "angles": 3, "shifts": 2}
     known = attacks.ATTACKS[name].settings.keys()
     return attacks.make(name, **{key: few[key] for key in few.keys() & known} | settings)
 
 
 def scored(objective, network, images, labels, generator=None):
+    """Return the result of a training objective on one batch."""
     loss = BatchLoss(objective, Forward(network), generator or torch.Generator().manual_seed(0))
     return loss(Batch(images, labels, torch.arange(len(labels))))
 
 
 def noise_images(count, side=32):
+    """Return `count` images of uniform noise, in ten classes."""
     random = np.random.RandomState(0)
     pixels = random.randint(0, 256, (count, side, side, 3), np.uint8)
     return Images(pixels, np.arange(count) % 10, np.arange(count), tuple("0123456789"), True, "sum")
 
 
 def tiny_model(objective=None, epochs=2, **changes):
+    """Return the spec of a WRN-10-1 that trains briefly on a few digits."""
     recipe = specs.Recipe(epochs, 16, "one-cycle", 0.1, 0.9, 5e-4, 8, branch_epochs=(1,))
     usual = {"dataset": DIGITS, "arch": "wrn-10-1", "recipe": recipe, "revision": 1}
     return with_current_code(specs.Model(objective=objective or Objective(), **usual | changes))
@@ -85,7 +91,7 @@ def build(result, data_dir=None):
 
 
 def all_results(*config):
-    """Of every target under these settings, each after what it rests on."""
+    """Return every result that the targets need under `config`, each after its inputs."""
     catalogue, seen, ordered = Catalogue(load_settings(*config)), set(), []
 
     def add(result):
@@ -101,16 +107,19 @@ def all_results(*config):
 
 
 def networks_of(*config):
-    networks = (one for one in all_results(*config) if isinstance(one, specs.Network))
+    """Return the architecture and image size of every network that `config` uses."""
+    networks = (spec for spec in all_results(*config) if isinstance(spec, specs.Network))
     return sorted({(network.arch, network.dataset.size) for network in networks})
 
 
 def networks_of_the_scales():
+    """Return the architecture and image size of every network of the scales and of tiny.yaml."""
     configs = *({"scale": scale} for scale in SCALES), yaml.safe_load(TINY.read_bytes())
     return sorted({network for config in configs for network in networks_of(config)})
 
 
 def cifar_files(records=20, seed=0):
+    """Return files of noise in CIFAR-10's binary layout, as contents by path."""
     random = np.random.RandomState(seed)
     files = {}
     for name in [*(f"data_batch_{number}.bin" for number in range(1, 6)), "test_batch.bin"]:
@@ -121,6 +130,7 @@ def cifar_files(records=20, seed=0):
 
 
 def cifar100_files(records=20):
+    """Return files of noise in CIFAR-100's binary layout, as contents by name."""
     rows = np.random.RandomState(0).randint(0, 256, (records, 3074), np.uint8)
     rows[:, 0], rows[:, 1] = np.arange(records) % 20, 99 - np.arange(records)
     names = "".join(f"class_{number}\n" for number in range(100)).encode()
@@ -132,6 +142,7 @@ def cifar100_files(records=20):
 
 
 def mnist_files(records=20):
+    """Return files of noise in MNIST's layout, as uncompressed contents by name."""
     files, random = {}, np.random.RandomState(0)
     for split in ("train", "t10k"):
         pixels = random.randint(0, 256, records * 28 * 28, np.uint8)
@@ -141,12 +152,14 @@ def mnist_files(records=20):
 
 
 def jpeg(colour, size=(50, 40), mode="RGB"):
+    """Return the bytes of a JPEG image of one colour."""
     content = io.BytesIO()
     Image.new("RGB", size, colour).convert(mode).save(content, "JPEG")
     return content.getvalue()
 
 
 def write_folder(folder, files):
+    """Write `files`, which maps paths to bytes, under `folder`, and return `folder`."""
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
@@ -154,6 +167,7 @@ def write_folder(folder, files):
 
 
 def write_archive(path, files):
+    """Write `files`, which maps paths to bytes, as a .tar.gz archive, and return its path."""
     with tarfile.open(path, "w:gz") as archive:
         for name, content in files.items():
             member = tarfile.TarInfo(name)
@@ -163,7 +177,7 @@ def write_archive(path, files):
 
 
 def write_corruptions(folder, each=10, side=32):
-    """Noise in the layout of CIFAR-10-C, with `each` images for a severity."""
+    """Write noise in the layout of CIFAR-10-C, with `each` images per severity, and open it."""
     random = np.random.RandomState(0)
     folder.mkdir()
     np.save(folder / "labels.npy", np.tile(np.arange(each) % 10, 5).astype(np.uint8))

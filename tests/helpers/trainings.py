@@ -1,4 +1,4 @@
-"""A user's training script, which tests kill, resume, and run in several processes.
+"""Acts as a user's training script, which tests kill, resume, and run in several processes.
 
 `python trainings.py FOLDER SCENARIO...` saves each scenario's weights as FOLDER/SCENARIO-RANK.pt.
 With KILL_AT set, the last process kills itself once that share of a training is done.
@@ -26,19 +26,26 @@ LABELS = torch.arange(COUNT) % 3
 
 
 def network(with_norm):
-    torch.manual_seed(int(os.environ.get("RANK", 0)))  # All must start from the first's weights.
+    """Return a small network, with batch norm and dropout if `with_norm` is true."""
+    # Each process draws other weights, so training has to copy those of rank 0 to the others.
+    torch.manual_seed(int(os.environ.get("RANK", 0)))
     middle = [nn.BatchNorm2d(4), nn.Dropout(0.1)] * with_norm
     return nn.Sequential(nn.Conv2d(3, 4, 3), *middle, nn.Tanh(), nn.Flatten(), nn.Linear(144, 3))
 
 
 def die_if_due(progress):
+    """Kill this process if it has the last rank and `progress` has passed KILL_AT."""
     is_last = int(os.environ.get("RANK", 0)) + 1 == int(os.environ.get("WORLD_SIZE", 1))
     if is_last and progress > float(os.environ.get("KILL_AT", 1)):
         os.kill(os.getpid(), signal.SIGKILL)
 
 
 class Stateful(nn.Module):
-    """It has a parameter, a moving teacher, a row for each image, a queue and a generator."""
+    """A loss with many kinds of state, all of which a resumed training must restore.
+
+    It has a parameter, a moving-average teacher, a target for each image, a queue and a random
+    generator.
+    """
 
     def __init__(self):
         super().__init__()
@@ -62,11 +69,14 @@ class Stateful(nn.Module):
 
 
 def plain_loss(network, images, labels, attack, progress):
+    """Return the cross-entropy on attacked images."""
     die_if_due(progress)
     return F.cross_entropy(network(attack(images, labels)), labels)
 
 
 class RandomViews(Dataset):
+    """Shifts and dims each image, with the random generators of Python, NumPy and torch."""
+
     def __init__(self, images):
         self.images = images
 
@@ -80,6 +90,7 @@ class RandomViews(Dataset):
 
 
 def streamed(folder):
+    """Return a loader whose two workers read the images from a file and augment them."""
     pixels.MOST_HELD = 0
     np.savez(file := folder / "images.npz", images=IMAGES, labels=LABELS)
     views, generator = RandomViews(rl.load_images(file)), torch.Generator().manual_seed(0)
@@ -87,7 +98,11 @@ def streamed(folder):
 
 
 def scenarios(folder):
-    """Each gives whether its network has a batch norm, its images, and its keys."""
+    """Return a function for each scenario, by name.
+
+    The function returns whether the network has a batch norm, the images, and the keyword arguments
+    of `robustlens.train`.
+    """
     data, exact = TensorDataset(IMAGES, LABELS), {"attack": "fgsm", "eps": 0.03}
     mixing = {"cutmix": True, "label_smoothing": 0.1, "extra": (data, 0.5), "optimiser": "adamw"}
     return {
@@ -101,6 +116,7 @@ def scenarios(folder):
 
 
 def train(folder, name):
+    """Train one scenario, and return the weights, the losses and any state that its loss has."""
     folder.mkdir(exist_ok=True)
     with_norm, images, keys = scenarios(folder)[name]()
     keys = {"epochs": 4, "batch_size": 7, "learning_rate": 0.05} | keys
@@ -111,7 +127,8 @@ def train(folder, name):
 
 
 if __name__ == "__main__":
-    import trainings  # A loss is known by its module's name too, and tests import this one.
+    # A loss's identity includes its module's name, which must be the name that the tests import.
+    import trainings
 
     torch.set_num_threads(1)
     for scenario in sys.argv[2:]:

@@ -1,4 +1,4 @@
-"""Which edits to a component's code count, tried on a user's own modules."""
+"""Tests which edits change the hash of a component's code, on a user's own modules."""
 
 from pathlib import Path
 
@@ -149,8 +149,8 @@ def test_a_kept_hash_serves_until_any_file_of_the_package_changes(tmp_path, monk
         try:
             for cached in caches:
                 cached.cache_clear()
-            found = definitions.definition_hash(("robustlens.loss:RATE",))
-            return found, bool(definitions._source.cache_info().misses)
+            digest = definitions.definition_hash(("robustlens.loss:RATE",))
+            return digest, bool(definitions._source.cache_info().misses)
         finally:
             for cached in caches:
                 cached.cache_clear()

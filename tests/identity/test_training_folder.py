@@ -1,4 +1,4 @@
-"""The folder of `robustlens.train` gives its weights only to the training that made them."""
+"""Tests that a folder of `robustlens.train` is reused only by the training that wrote it."""
 
 import re
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Whatever a user's code rests on, a change to it gives its model another name."""
+"""Tests that a model gets a new name when anything that a user's code depends on changes."""
 
 import importlib
 import sys
@@ -19,7 +19,7 @@ import torch.nn.functional as F
 def loss(network, images, labels, attack, path=None):
     return %s * F.cross_entropy(network(images), labels)
 """
-# Each is written with 1 in place of ?, and then with 2.
+# Ways for a loss to use a value indirectly. The tests write 1 in place of ?, and then 2.
 HIDDEN = {
     "star import": {"mine.py": "from helpers import *" + LOSS % "W", "helpers.py": "W = ?"},
     "star import in a package": {
@@ -42,7 +42,7 @@ HIDDEN = {
     },
     "file among the arguments": {"mine.py": LOSS % "float(open(path).read())", "w.txt": "?"},
 }
-# Only a run shows that these are used.
+# Files and modules whose use is discovered only by running the loss.
 READ = {
     "data file": {"mine.py": LOSS % "float(open('w' + '.json').read())", "w.json": "?"},
     "data file on import": {

@@ -1,4 +1,4 @@
-"""Estimates against what real networks and stages take, and the requests that follow from them."""
+"""Tests cost estimates against real networks and stages, and the resources that jobs request."""
 
 import json
 import shutil
@@ -61,7 +61,7 @@ def test_disk_estimates_are_near_what_is_written():
     for spec in (model, *stored):
         expected, written = cost_of(spec).disk, build_result(spec)
         assert size_of(model.folder if spec is model else written) == pytest.approx(expected, 0.25)
-    assert not resources.gpus(model, PAPER)  # finished, so its job only confirms it
+    assert not resources.gpus(model, PAPER)  # The model is finished, so its job needs no GPU.
 
 
 def test_requests_grow_with_the_job_and_on_retry_within_the_clusters_limit():
@@ -116,8 +116,8 @@ def test_a_store_that_cannot_fit_is_refused(similarity, limits, message):
 
 def paper_jobs(settings=PAPER):
     catalogue, seen = Catalogue(settings), set()
-    found = [job for name in ENTRIES for job in with_upstream(catalogue.layout(name), seen)]
-    return catalogue, [catalogue.result_at(job.path) for job in found]
+    jobs = [job for name in ENTRIES for job in with_upstream(catalogue.layout(name), seen)]
+    return catalogue, [catalogue.result_at(job.path) for job in jobs]
 
 
 def test_only_a_card_that_is_far_too_small_for_the_paper_is_refused():
@@ -134,14 +134,14 @@ def test_only_a_card_that_is_far_too_small_for_the_paper_is_refused():
 
 def test_a_model_keeps_its_epochs_exactly_if_some_target_reads_them():
     catalogue, jobs = paper_jobs()
-    # Of its `networks`, a claim reads only the final accuracy.
+    # A claim reads only the final accuracy of its `networks`, so they need not keep their epochs.
     table = catalogue.layout("claims")
-    claims = replace(table, claims=tuple(replace(one, networks=()) for one in table.claims))
+    claims = replace(table, claims=tuple(replace(claim, networks=()) for claim in table.claims))
     layouts = [claims, *(catalogue.layout(name) for name in ENTRIES if name != "claims")]
-    read = {one.path for layout in layouts for one in tracked_networks(layout)}
+    read = {model.path for layout in layouts for model in tracked_networks(layout)}
     assert {job.path for job in jobs if isinstance(job, Model) and job.recipe.watched} == read
     alone = Catalogue(PAPER)
-    robust = next(one for one in with_upstream(alone.layout("fig31"), set()) if one.path in read)
+    robust = next(spec for spec in with_upstream(alone.layout("fig31"), set()) if spec.path in read)
     assert alone.result_at(robust.path).recipe.watched
 
 

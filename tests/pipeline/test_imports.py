@@ -1,3 +1,5 @@
+"""Tests that planning, comparing and drawing do not import torch."""
+
 import subprocess
 import sys
 

@@ -1,4 +1,4 @@
-"""The watch over a run's jobs, against what Slurm's tools may say. tests/slurm runs them."""
+"""Tests the job monitor on made-up answers from Slurm; tests/slurm uses a real cluster."""
 
 import asyncio
 import inspect
@@ -14,13 +14,17 @@ from snakemake_executor_plugin_robustlens import Executor
 
 
 def watching(monkeypatch, *answers):
-    """What the watch says of job 7 at each check. An answer is squeue's and sacct's; None fails."""
-    watch, found = slurm.JobMonitor("run"), []
+    """Return the final state of job 7 at each poll, or None while the job has not ended.
+
+    Each answer is a pair of outputs, from squeue and from sacct. An output of None means that the
+    tool failed.
+    """
+    monitor, states = slurm.JobMonitor("run"), []
     for answer in answers:
-        said = dict(zip(("squeue", "sacct"), answer, strict=True))
-        monkeypatch.setattr(slurm, "_output_of", lambda tool, *_, said=said: said[tool])
-        found.append(watch.ended(["7"]).get("7"))
-    return found
+        outputs = dict(zip(("squeue", "sacct"), answer, strict=True))
+        monkeypatch.setattr(slurm, "_output_of", lambda tool, *_, outputs=outputs: outputs[tool])
+        states.append(monitor.ended(["7"]).get("7"))
+    return states
 
 
 @pytest.mark.parametrize(
@@ -49,7 +53,7 @@ def test_a_lasting_silence_ends_the_run_with_its_cause(monkeypatch):
 
 @pytest.fixture
 def commands(monkeypatch):
-    """Slurm's tools as they answer for a job that runs in a hidden partition of cluster `far`."""
+    """Imitate Slurm for a job in a hidden partition of cluster `far`, and list the calls."""
     called = []
 
     def answer(*words):
@@ -63,8 +67,8 @@ def commands(monkeypatch):
 
 @pytest.mark.usefixtures("commands")
 def test_a_job_in_a_hidden_partition_of_another_cluster_is_still_running():
-    watch = slurm.JobMonitor("run")
-    assert [watch.ended(["7"], on_all_clusters=True) for _ in range(3)] == [{}] * 3
+    monitor = slurm.JobMonitor("run")
+    assert [monitor.ended(["7"], on_all_clusters=True) for _ in range(3)] == [{}] * 3
 
 
 @pytest.mark.parametrize("resource", ["cluster", "clusters", "slurm_cluster"])
@@ -73,10 +77,10 @@ def test_a_failed_nodes_job_is_cancelled_on_its_cluster_and_the_node_is_excluded
 ):
     job = SimpleNamespace(external_jobid=7, aux={"slurm_logfile": Path("log")})
     job.job = SimpleNamespace(resources={resource: "far"})
-    watch = SimpleNamespace(
+    monitor = SimpleNamespace(
         ended=lambda _, is_elsewhere: {"7": "NODE_FAIL"} if is_elsewhere else {}
     )
-    executor = SimpleNamespace(_monitor=watch, _failed_nodes=set(), report_job_error=Mock())
+    executor = SimpleNamespace(_monitor=monitor, _failed_nodes=set(), report_job_error=Mock())
 
     async def running():
         return [job async for job in Executor.check_active_jobs(executor, [job])]

@@ -1,3 +1,5 @@
+"""Tests what `robustlens status` shows for a running training and for a killed training."""
+
 import pytest
 from processes import KilledWriting, run_stage
 from support import DIGITS, build, tiny_model
@@ -20,14 +22,14 @@ def test_a_running_training_shows_its_epoch_accuracy_and_time_left(monkeypatch):
     monkeypatch.setattr(activity, "BEAT_SECONDS", 0.001)
     train_epoch, seen = Trainer.train_epoch, []
 
-    def watched(trainer, epoch, on_step):
+    def train_and_read_status(trainer, epoch, on_step):
         row = train_epoch(trainer, epoch, on_step)
         while not (job := activity.running_job(MODEL.folder)) or job.seconds_left is None:
             pass
         seen.append(status().splitlines()[1].split())
         return row
 
-    monkeypatch.setattr(Trainer, "train_epoch", watched)
+    monkeypatch.setattr(Trainer, "train_epoch", train_and_read_status)
     build(MODEL)
     folder, state, _, _, epochs, clean, _, left = seen[2]
     assert (folder, state, epochs, left[:2]) == (str(MODEL.folder), "running", "2/3", "0:")

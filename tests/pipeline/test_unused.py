@@ -1,3 +1,5 @@
+"""Tests which results `clean` counts as unused, and when it refuses to delete them."""
+
 import pytest
 from processes import KilledWriting, run_stage
 from support import DIGITS, build, tiny_model, write_folder
@@ -25,9 +27,11 @@ def test_a_finished_model_of_a_config_that_was_not_given_is_kept_with_its_datase
 
 def test_overrides_for_one_scale_neither_fail_at_another_nor_disown_its_models(tmp_path):
     overrides = {"scale": "small", "training": {"epochs": 8}}
-    kept = (Study(load_settings(one)).model().folder for one in (overrides, {"scale": "paper"}))
+    in_use = (
+        Study(load_settings(config)).model().folder for config in (overrides, {"scale": "paper"})
+    )
     stray = tiny_model().folder
-    write_folder(tmp_path, {folder / WEIGHTS: b"" for folder in (*kept, stray)})
+    write_folder(tmp_path, {folder / WEIGHTS: b"" for folder in (*in_use, stray)})
     assert unused_results([{}, overrides], with_models=True) == [stray]
 
 

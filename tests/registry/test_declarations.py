@@ -1,4 +1,4 @@
-"""One declaration is enough for the library, the commands and the config."""
+"""Tests that one declaration adds a component to the library, the commands and the config."""
 
 import sys
 from pathlib import Path
@@ -77,9 +77,9 @@ ROBUST = "robust.pt --arch wrn-16-1 --images pets --size 32"
 def _declared(in_empty_folder, monkeypatch):
     furnish(Path())
     Path("declared.py").write_text(CODE)
-    walk = {"eps": Setting(float, 0.5), "steps": Setting(int, 1), "times": Setting(int, 1)}
+    settings = {"eps": Setting(float, 0.5), "steps": Setting(int, 1), "times": Setting(int, 1)}
     for registry, name, declaration in [
-        (ATTACKS, "dim", AttackKind("Dimming", "declared:Dim", walk)),
+        (ATTACKS, "dim", AttackKind("Dimming", "declared:Dim", settings)),
         (LOSSES, "halved", LossKind("Halved", "declared:halved", {"share": Setting(float, 0.5)})),
         (MEASURES, "first-gap", MeasureKind("First gap", "declared:first_gap")),
         (SCHEDULES, "constant", Component("Constant", "declared:constant")),
@@ -153,9 +153,12 @@ def test_a_loss_a_schedule_and_an_architecture(model):
     expected = nn.functional.cross_entropy(model(images / 2), labels) / 2
     torch.testing.assert_close(loss, expected)
 
-    mine, schedule = {"train": "halved", "arch": "Flat4"}, {"training": {"schedule": "constant"}}
-    layout, _ = figure("bars", {"model": "mine"}, schedule, mine=mine)
-    (trained,) = (one for one in with_upstream(layout, set()) if isinstance(one, Model))
+    own_model, schedule = (
+        {"train": "halved", "arch": "Flat4"},
+        {"training": {"schedule": "constant"}},
+    )
+    layout, _ = figure("bars", {"model": "mine"}, schedule, mine=own_model)
+    (trained,) = (spec for spec in with_upstream(layout, set()) if isinstance(spec, Model))
     assert trained.folder.match("flat-4/halved-*")
     assert "Networks: Flat-4." in layout.provenance
     assert pd.read_csv(trained.folder / "metrics.csv")["learning_rate"].tolist() == [0.05] * 3
@@ -171,7 +174,7 @@ def test_editors_learn_of_them():
 
 
 @pytest.mark.parametrize(
-    "registry", [ATTACKS, LOSSES, MEASURES, SCHEDULES], ids=lambda one: one.kind
+    "registry", [ATTACKS, LOSSES, MEASURES, SCHEDULES], ids=lambda registry: registry.kind
 )
 def test_an_unknown_name_is_never_taken_for_a_known_one(registry):
     with pytest.raises(RobustlensError, match=f"Unknown {registry.kind} 'zzz'"):

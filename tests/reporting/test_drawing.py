@@ -1,3 +1,5 @@
+"""Tests that plots and tables show the numbers and labels that they are given."""
+
 from pathlib import Path
 
 import h5py
@@ -142,7 +144,7 @@ def test_bars_of_one_name_stay_apart_and_an_undefined_one_keeps_its_row():
     bars.plot(axes, tidy_bars.assign(low=0, high=50), {"x": "red", "y": "blue"})
     drawn = sorted((bar.get_center()[1], bar.get_width()) for bar in axes.patches)
     assert drawn == [(0, 10), (1, 30)]
-    assert [(one.get_text(), one.get_position()[1]) for one in axes.get_yticklabels()] == [
+    assert [(label.get_text(), label.get_position()[1]) for label in axes.get_yticklabels()] == [
         ("a", 0.5),
         ("b", 2.5),
     ]

@@ -1,4 +1,4 @@
-"""Each kind of check on made-up results whose truth is known."""
+"""Tests the verdicts and intervals of claims, on made-up results whose true values are known."""
 
 import json
 from dataclasses import replace
@@ -32,7 +32,11 @@ def stored(contents, **attributes):
 
 
 def matrix(values, epochs=(-1,), freedom=3):
-    """Each cell above the diagonal has a standard error of 0.02 times the root of its row."""
+    """Store `values` as a comparison, and return the stored result.
+
+    Each cell above the diagonal has a standard error of 0.02 times the square root of its row's
+    number, counted from 1.
+    """
     side = len(values)
     errors = np.triu(np.ones((side, side)), 1) * np.sqrt(np.arange(1, side + 1))[:, None]
     contents = {"values": values, "deviations": np.multiply.outer([0.01, -0.01] * 2, errors)}
@@ -43,6 +47,7 @@ def matrix(values, epochs=(-1,), freedom=3):
 
 
 def run(**columns):
+    """Write a training's metrics.csv with these columns, and return the stored result."""
     folder = Path(f"run{next(NUMBERS)}")
     folder.mkdir()
     pd.DataFrame(columns).rename(lambda row: row + 1).to_csv(
@@ -52,7 +57,7 @@ def run(**columns):
 
 
 def right(share):
-    """Answers, of which that share are the label 1."""
+    """Return predictions of which the given share are 1, which is every image's true label."""
     return (np.arange(IMAGES) < share * IMAGES).astype(int)
 
 
@@ -61,19 +66,23 @@ def evaluation(share):
 
 
 def one(name, *sources, **details):
+    """Return the quantity that consists of a single statistic."""
     return Quantity(((1, Statistic(name, sources, **details)),))
 
 
 def corner(level):
+    """Return a similarity of `level` between the first and the last of two layers."""
     return one("similarity", matrix([[1, level], [level, 1]]), region=Region(apart=(1, 1)))
 
 
 def matched(level, wanted=0.6):
+    """Return a similarity at matched accuracy, which is `level` at the epoch with 62% accuracy."""
+
     def accuracies(shares):
         answers = {f"epochs/{n}/clean_prediction": right(share) for n, share in enumerate(shares)}
         return stored({"labels": right(1)} | answers)
 
-    blocks = np.kron(np.diag([9, -9, level, 9]), np.ones((2, 2)))  # only epoch 2's may count
+    blocks = np.kron(np.diag([9, -9, level, 9]), np.ones((2, 2)))  # Only epoch 2 may be used.
     sources = matrix(blocks, range(4)), accuracies([0.1, 0.4, 0.62, 0.8]), accuracies([0.1, wanted])
     return one("at_matched_accuracy", *sources, region=Region(apart=(1, 1)))
 
@@ -86,23 +95,28 @@ def spread(name):
 
 
 def to_final(*curve):
+    """Store a comparison of epochs in which `curve` is each epoch's similarity to the last."""
     values = np.ones((len(curve), len(curve)))
     values[:, -1] = curve
     return matrix(values, range(1, len(curve) + 1))
 
 
 def frozen(best):
+    """Store a training that froze after epoch 1, and whose best accuracy after that is `best`."""
     model = tiny_model(freeze=Freeze("block1", 1))
     model = replace(model, recipe=replace(model.recipe, validation_images=IMAGES))
     with create_hdf5(model.dataset.path, "{}") as file:
         file["test/labels"] = right(1)
-    found = run(adversarial_val_accuracy=[100, best, 0])  # the first epoch is its parent's
-    write_tensors(found.path.with_name(WEIGHTS), {"w": torch.ones(1)}, {"spec": model.to_json()})
-    return found
+    training = run(adversarial_val_accuracy=[100, best, 0])  # Epoch 1 precedes the freeze.
+    write_tensors(training.path.with_name(WEIGHTS), {"w": torch.ones(1)}, {"spec": model.to_json()})
+    return training
 
 
 def embedding(level):
-    """Close pairs of points, of which that share have one class."""
+    """Return the clustering score of close pairs of points.
+
+    In the share `level` of the pairs, both points have the same class.
+    """
     pairs = np.arange(IMAGES) // 2
     points = np.stack([10.0 * pairs, np.arange(IMAGES) % 2], axis=1)
     labels = np.where(right(level), 0, np.arange(IMAGES) % 2)
@@ -125,7 +139,7 @@ def over_seeds(level, step=0.04):
     return Quantity(tuple((1 / 3, statistic) for statistic in runs), seeds=3)
 
 
-# Each gives a quantity whose true value is its argument.
+# Each function returns a quantity whose true value is the function's argument.
 KINDS = {
     "accuracy": lambda level: one("accuracy", evaluation(level)) * 0.01,
     "similarity": corner,
@@ -191,7 +205,9 @@ def test_an_interval_over_seeds_is_the_t_tests():
 
 
 def test_seeds_that_agree_leave_the_error_of_the_images():
-    agreeing, single = (judge(claim(one, above=0)) for one in (over_seeds(0.5, 0), corner(0.5)))
+    agreeing, single = (
+        judge(claim(quantity, above=0)) for quantity in (over_seeds(0.5, 0), corner(0.5))
+    )
     assert agreeing["low"] == pytest.approx(single["low"])
     assert agreeing["low"] == pytest.approx(0.5 - 0.01 * stats.t.ppf(0.975, 3))
 

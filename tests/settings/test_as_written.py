@@ -1,4 +1,4 @@
-"""Settings reach a factory or an attack as written, and credentials reach nothing else."""
+"""Tests that settings reach a factory or an attack as written, and that no credential leaks."""
 
 import json
 import os
@@ -60,19 +60,21 @@ def test_arguments_keep_their_types_and_order_on_every_way():
     from_file = layers(f"own: {own(ARGUMENTS)}")
     record = json.loads(json.dumps(merged_overrides(*from_file)))
     rebuilding = shlex.split(command("mine", record))[4:]
-    for given in (
+    for overrides in (
         from_file,
         layers("", f"own={own(ARGUMENTS)}"),
         [record],
         layers("", *rebuilding),
     ):
-        assert repr(received(given)) == repr(MEANT)
+        assert repr(received(overrides)) == repr(MEANT)
     assert repr(_mapping(ARGUMENTS, typed=True)) == repr(MEANT)
 
 
 def test_pairs_on_the_command_line():
-    found = _mapping("size=(3,3), rate=1e-3,url=https://host/a?b=c,ids=[1,2],norm=None", typed=True)
-    assert found == {
+    arguments = _mapping(
+        "size=(3,3), rate=1e-3,url=https://host/a?b=c,ids=[1,2],norm=None", typed=True
+    )
+    assert arguments == {
         "size": [3, 3],
         "rate": 1e-3,
         "url": "https://host/a?b=c",
@@ -87,8 +89,8 @@ def test_pairs_on_the_command_line():
 def test_names_that_look_like_numbers_stay_names():
     names = "0.10", "1e3", "007", "no", "1_0", "3"
     panel = "{rows: {model: net, layers: [" + ", ".join(names) + "]}}"
-    found = layout(layers(f"own: {own(panel=panel)}"))
-    assert found.needs[0].left[0].layers == names
+    figure = layout(layers(f"own: {own(panel=panel)}"))
+    assert figure.needs[0].left[0].layers == names
     side = {"model": "standard", "layers": [0.10]}
     with pytest.raises(RobustlensError, match="Put it in quotes"):
         load_settings(
@@ -99,10 +101,10 @@ def test_names_that_look_like_numbers_stay_names():
 def test_one_attack_has_one_label_and_two_have_two():
     attacks = "[l2, {name: l2, eps: 4/2, steps: 20}, {name: l2, eps: 2.00001}]"
     scale = "scale: small\nthreats: {l2: {eps: 2}}\n"
-    found = layout(
+    figure = layout(
         layers(f"{scale}own: {own(panel=f'{{model: net, attacks: {attacks}}}', kind='bars')}")
     )
-    assert [bar.label[3:] for bar in found.panels[0][0].bars[1:]] == ["ε=2", "ε=2.00001"]
+    assert [bar.label[3:] for bar in figure.panels[0][0].bars[1:]] == ["ε=2", "ε=2.00001"]
 
 
 @pytest.mark.parametrize(
@@ -153,13 +155,13 @@ def test_a_credential_is_refused_in_writing_and_taken_from_the_environment(argum
     assert "Hush42" not in str(refusal.value)
 
     secret = re.search(r"\w*Hush42\w*", arguments)[0]
-    given = layers(f"own: {own(arguments.replace(secret, '${MINE}'))}")
+    overrides = layers(f"own: {own(arguments.replace(secret, '${MINE}'))}")
     os.environ["MINE"] = secret
-    planned = layout(given)
-    assert "Hush42" not in f"{planned.to_json()}{merged_overrides(*given)}"
-    assert revealed(received(given)) == from_text(arguments)
+    planned = layout(overrides)
+    assert "Hush42" not in f"{planned.to_json()}{merged_overrides(*overrides)}"
+    assert revealed(received(overrides)) == from_text(arguments)
     os.environ["MINE"] = secret.replace("Hush42", "Other7")
-    assert layout(given) == planned
+    assert layout(overrides) == planned
 
 
 def test_a_setting_that_only_sounds_like_a_credential_is_kept():

@@ -1,3 +1,5 @@
+"""Tests how settings are loaded: other spellings, empty values and errors."""
+
 import pytest
 
 from robustlens import RobustlensError
@@ -69,8 +71,11 @@ def test_a_section_with_every_key_commented_out_changes_nothing():
 
 def test_small_keeps_the_papers_budgets_and_evaluation_attacks():
     small, paper = (load_settings({"scale": scale}).threats for scale in ("small", "paper"))
-    for (_, ours), (_, theirs) in zip(small, paper, strict=True):
-        assert (ours.eps, ours.evaluation) == (theirs.eps, theirs.evaluation)
+    for (_, small_threat), (_, paper_threat) in zip(small, paper, strict=True):
+        assert (small_threat.eps, small_threat.evaluation) == (
+            paper_threat.eps,
+            paper_threat.evaluation,
+        )
 
 
 @pytest.mark.parametrize(

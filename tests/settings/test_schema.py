@@ -1,3 +1,5 @@
+"""Tests that the config's JSON schema is up to date and accepts what the workflow accepts."""
+
 import json
 import re
 

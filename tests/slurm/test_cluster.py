@@ -1,4 +1,4 @@
-"""The shipped profile on a real Slurm: `make slurm-test` starts one and runs this inside it."""
+"""Tests the shipped profile on a real Slurm cluster, which `make slurm-test` starts."""
 
 import os
 import re
@@ -25,14 +25,14 @@ def slurm(*command):
 
 
 def jobs():
-    """Oldest first, each as Slurm's own fields."""
+    """Return Slurm's jobs, oldest first, each as a dict of the fields that scontrol shows."""
     lines = slurm("scontrol", "show", "job", "--oneliner", "--details").splitlines()
-    found = (dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines)
-    return sorted(filter(None, found), key=lambda job: int(job["JobId"]))
+    records = (dict(re.findall(r"(\S+?)=(\S*)", line)) for line in lines)
+    return sorted(filter(None, records), key=lambda job: int(job["JobId"]))
 
 
 def sabotage(tool, script, folder, monkeypatch):
-    """Snakemake finds this `script` in place of the `tool`. In it, $real is the tool itself."""
+    """Make Snakemake run `script` in place of `tool`. In the script, $real is the real tool."""
     (folder := folder / "bin").mkdir(exist_ok=True)
     (folder / tool).write_text(f"#!/bin/bash\nreal={shutil.which(tool)}\n{script}\n")
     (folder / tool).chmod(0o755)
@@ -40,9 +40,10 @@ def sabotage(tool, script, folder, monkeypatch):
 
 
 def test_a_figure_is_built_although_a_training_is_stopped(tmp_path, monkeypatch):
-    """With accounting the job is cancelled, and only sacct remembers it.
+    """On a cluster with accounting, the job is cancelled, and only sacct remembers it.
 
-    Without, it is pre-empted and not requeued, while the controller often fails to answer.
+    Without accounting, the job is pre-empted and not requeued, while the controller often fails to
+    answer.
     """
     accounting = os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting"
     checkout = Checkout(tmp_path, cold=True)
@@ -125,15 +126,17 @@ def test_one_job_trains_one_model_on_two_gpus(tmp_path):
 
 
 def test_doctor_examines_a_gpu_node_in_one_job(tmp_path):
-    """The cluster's GPUs are files that torch cannot use, so it must find fault."""
+    """The cluster's GPUs are only files that torch cannot use, so `doctor` must report a fault."""
     if os.environ["ROBUSTLENS_TEST_CLUSTER"] == "accounting":
         pytest.skip("once is enough")
     before, options = len(jobs()), ("--profile", "slurm", "--seconds-between-status-checks=2")
-    said = Checkout(tmp_path, cold=True).robustlens(
+    output = Checkout(tmp_path, cold=True).robustlens(
         "doctor", *options, "--config", "cluster={gpu_partition: gpu, cores: 1}"
     )
     (job,) = jobs()[before:]
     assert (job["Partition"], job["JobState"], "TresPerJob" in job) == ("gpu", "COMPLETED", True), (
-        said
+        output
     )
-    assert re.search(r"FAILED +The GPU cannot run here.*\n.*\nThe device is not fit", said), said
+    assert re.search(r"FAILED +The GPU cannot run here.*\n.*\nThe device is not fit", output), (
+        output
+    )

@@ -1,3 +1,5 @@
+"""Tests that a spec's digest is stable, survives JSON, and depends only on its meaning."""
+
 from dataclasses import replace
 
 import pytest

@@ -1,3 +1,5 @@
+"""Tests the retries, mirrors, checksums and errors of downloads, against local servers."""
+
 import hashlib
 import socket
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -15,7 +17,10 @@ CHECKSUM = f"sha256:{hashlib.sha256(CONTENT).hexdigest()}"
 
 @pytest.fixture
 def host(monkeypatch):
-    """A loopback server that gives the listed answers in turn. Returns its address."""
+    """Yield a function that starts a loopback server and returns its address.
+
+    The server gives the listed answers in turn, and then repeats the last answer.
+    """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(pooch.core.time, "sleep", lambda seconds: None)
     servers = []
@@ -82,7 +87,7 @@ def test_those_who_share_the_folder_can_read_a_download(host, tmp_path):
 def test_a_server_that_falls_silent_is_given_up(monkeypatch, tmp_path):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(pooch.core.time, "sleep", lambda seconds: None)
-    monkeypatch.setattr(pooch.downloaders, "DEFAULT_TIMEOUT", 0.05)  # Before 1.8.1 it had none.
+    monkeypatch.setattr(pooch.downloaders, "DEFAULT_TIMEOUT", 0.05)  # New in pooch 1.8.1.
     with (
         socket.create_server(("127.0.0.1", 0)) as silent,
         pytest.raises(RobustlensError, match="no connection"),

@@ -1,4 +1,4 @@
-"""Targets over seeds, and Fast's, built at a tiny size."""
+"""Tests means, spreads and verdicts over seeds, on `fast_*` targets built at a tiny size."""
 
 import numpy as np
 import pandas as pd
@@ -12,15 +12,17 @@ TARGETS = "figures/fast_fig20.pdf", "tables/fast_accuracy.csv", "figures/fast_ib
 
 @pytest.fixture(scope="module")
 def numbers(tmp_path_factory):
-    """Each target's CSV and the claims, for seed 0, for seed 1, and for both."""
-    checkout, found = Checkout(tmp_path_factory.mktemp("evidence")), []
+    """Return the CSVs of the targets and the claims: for both seeds, for seed 0, and for seed 1."""
+    checkout, runs = Checkout(tmp_path_factory.mktemp("evidence")), []
     for seeds in ("2", "[0]", "[1]"):
-        jobs = checkout.run(*(f"results/{one}" for one in TARGETS), "--config", f"seeds={seeds}")
+        jobs = checkout.run(
+            *(f"results/{target}" for target in TARGETS), "--config", f"seeds={seeds}"
+        )
         assert jobs["train_model"] == (4 if seeds == "2" else 0)
         checkout.robustlens("report")
-        paths = [checkout.folder / "results" / one for one in (*TARGETS, "tables/claims.csv")]
-        found.append({path.stem: pd.read_csv(path.with_suffix(".csv")) for path in paths})
-    return found
+        paths = [checkout.folder / "results" / target for target in (*TARGETS, "tables/claims.csv")]
+        runs.append({path.stem: pd.read_csv(path.with_suffix(".csv")) for path in paths})
+    return runs
 
 
 @pytest.mark.parametrize(
@@ -32,18 +34,18 @@ def numbers(tmp_path_factory):
     ],
 )
 def test_a_target_over_seeds_shows_their_mean_and_spread(numbers, name, mean, sd):
-    both, *each = (one[name] for one in numbers)
-    values = np.stack([one[mean] for one in each])
+    both, *per_seed = (tables[name] for tables in numbers)
+    values = np.stack([table[mean] for table in per_seed])
     rounding = 0.011 if name == "fast_accuracy" else 1e-5
     np.testing.assert_allclose(both[mean], values.mean(0), atol=rounding)
     np.testing.assert_allclose(both[sd], values.std(0, ddof=1), atol=rounding)
 
 
 def test_a_verdict_takes_its_interval_over_the_seeds(numbers):
-    both, *each = (
-        one["claims"].set_index("claim").loc["fast_attack_moves_standard"] for one in numbers
+    both, *per_seed = (
+        tables["claims"].set_index("claim").loc["fast_attack_moves_standard"] for tables in numbers
     )
-    low, high = stats.ttest_1samp([one["value"] for one in each], 0).confidence_interval()
+    low, high = stats.ttest_1samp([row["value"] for row in per_seed], 0).confidence_interval()
     assert (both["interval_over"], both["seeds"]) == ("seeds", "0 1")
     assert both["value"] == pytest.approx((low + high) / 2)
     assert both["low"] <= low + 1e-6

@@ -1,4 +1,4 @@
-"""The package as a user installs it, away from the checkout."""
+"""Tests the package as a user installs it, away from the checkout."""
 
 import os
 import re
@@ -17,7 +17,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("installation")]
 
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
-    """A repository of the working tree, so that what is not yet committed is tested too."""
+    """Return a git repository of the working tree, so that uncommitted changes are tested too."""
     folder = tmp_path_factory.mktemp("source")
     for name in ("LICENSE", "README.md", "Snakefile", "pyproject.toml", ".gitignore"):
         shutil.copy(ROOT / name, folder)
@@ -29,12 +29,13 @@ def source(tmp_path_factory):
 
 
 def install(source, tmp_path, monkeypatch, how):
-    """Into a new environment. Gives the folders of its programs and of its packages."""
+    """Install the package in a new environment, and return its bin and site-packages folders."""
     monkeypatch.delenv("PYTHONPATH", raising=False)
     programs = tmp_path / "venv" / "bin"
     succeed(f"'{sys.executable}' -m venv venv", tmp_path)
-    # The dependencies are borrowed, since they take minutes to install. Our own checkout is not:
-    # an editable install is a .pth file, and those of a borrowed folder are not read.
+    # The dependencies are borrowed from this environment, since they take minutes to install. The
+    # checkout stays out of reach: an editable install is a .pth file, and Python does not read
+    # the .pth files in a borrowed folder.
     (site,) = tmp_path.glob("venv/lib/*/site-packages")
     (site / "borrowed.pth").write_text(sysconfig.get_path("purelib") + os.linesep)
     package = f"git+{source.as_uri()}"
@@ -53,7 +54,7 @@ def wheel(source, tmp_path_factory):
 
 
 def follow(tutorial, folder, programs):
-    """What each of its commands and scripts prints. The pipeline's networks are made tiny."""
+    """Run a tutorial with tiny networks, and return what each command or script printed."""
     page = (ROOT / f"docs/tutorial-{tutorial}.md").read_text(encoding="utf-8")
     printed = []
     for language, text in code_blocks(page.replace("[0, 1, 2]", "[0, 1]")):

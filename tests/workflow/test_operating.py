@@ -1,4 +1,4 @@
-"""Copied results, queued jobs, `plan` and `clean`, by the real Snakemake on a tiny Figure 2."""
+"""Tests copied results, queued jobs, `plan` and `clean`, with Snakemake on a tiny Figure 2."""
 
 import os
 import shutil
@@ -34,7 +34,10 @@ def built(original, tmp_path):
 
 @pytest.fixture(params=["inputs newest", "inputs oldest"])
 def copied(original, tmp_path, request):
-    """Only `results/`, with modification times that say nothing, as after `cp -r` or `touch`."""
+    """Return a checkout with a copy of `results/` but none of Snakemake's records.
+
+    The files' modification times are meaningless, as they are after `cp -r` or `touch`.
+    """
     checkout = Checkout(tmp_path)
     shutil.copytree(original.folder / "results", tmp_path / "results")
     stages = ["datasets", "models", "activations", "comparisons", "figures", "benchmarks"]
@@ -86,7 +89,7 @@ def test_what_rests_on_a_model_is_rebuilt_when_it_is_trained_anew(built):
     folder = next(built.folder.glob("results/models/*/*/l2-*"))
     shutil.rmtree(folder)
     assert built.run(FIGURE) == {}
-    # The other precision stands for a node whose rounding gives other weights.
+    # Training in the other precision imitates a node whose rounding gives other weights.
     (built.folder / "workflow" / "sitecustomize.py").write_text(OTHER_PRECISION)
     assert built.run(str(folder.relative_to(built.folder) / "receipt.json")) == {"train_model": 1}
     (built.folder / "workflow" / "sitecustomize.py").unlink()
@@ -102,8 +105,10 @@ def test_deleted_stores_rebuild_nothing_but_do_not_hide_a_new_model(built):
         shutil.rmtree(built.folder / "results" / stage)
     assert built.run(FIGURE) == {}
     assert built.robustlens("clean") == "Nothing is unused.\n"
-    ours, other = (next(built.folder.glob(f"results/models/*/*/{n}-*")) for n in ("l2", "linf"))
-    shutil.copy(other / "weights.safetensors", ours)
+    l2_folder, linf_folder = (
+        next(built.folder.glob(f"results/models/*/*/{n}-*")) for n in ("l2", "linf")
+    )
+    shutil.copy(linf_folder / "weights.safetensors", l2_folder)
     assert built.due(FIGURE)["plot_figure"] == 1
 
 
@@ -124,7 +129,7 @@ def test_a_missing_figure_is_built_while_a_job_far_above_it_reruns(built):
 
 
 def test_a_job_that_was_queued_under_other_settings_writes_no_model(built):
-    """A cluster's job is Snakemake again, asked for one path, and it reads the config anew."""
+    """A cluster job runs Snakemake again for one path, and so reads the config again."""
     folder = next(built.folder.glob("results/models/*/*/l2-*"))
     digest, config = folder.name[3:], built.folder / "config" / "config.yaml"
     shutil.rmtree(folder)
@@ -161,16 +166,16 @@ def test_plan_says_what_a_run_then_does_and_builds_nothing(built):
 
 
 def test_clean_lists_only_what_nothing_uses_and_deletes_on_request(built):
-    # The figure on the disk keeps its own inputs, whatever the settings.
+    # The inputs of a stored figure count as used, whatever the current settings are.
     assert built.robustlens("clean") == "Nothing is unused.\n"
-    kept = set(built.folder.glob("results/[amc]*/**/*"))
+    in_use = set(built.folder.glob("results/[amc]*/**/*"))
     built.run(FIGURE, "--config", "threats={l2: {eps: 0.37}}")
     built.run(FIGURE)
     assert "results/models" not in built.robustlens("clean", *CONFIG)
     assert "Add --delete" in built.robustlens("clean", "--models", *CONFIG)
-    assert set(built.folder.glob("results/[amc]*/**/*")) > kept
+    assert set(built.folder.glob("results/[amc]*/**/*")) > in_use
     assert "Deleted" in built.robustlens("clean", "--models", "--delete", *CONFIG)
-    assert set(built.folder.glob("results/[amc]*/**/*")) == kept
+    assert set(built.folder.glob("results/[amc]*/**/*")) == in_use
     assert built.run(FIGURE) == {}
 
 

@@ -1,4 +1,4 @@
-"""A user's config, through the real Snakemake."""
+"""Tests a user's own config through the real Snakemake."""
 
 import shutil
 
@@ -31,8 +31,8 @@ def test_only_new_contents_make_a_figure_stale(tmp_path):
     assert jobs == dict.fromkeys(
         ("import_model", "extract_activations", "compare_layers", "plot_figure"), 1
     )
-    found = pd.read_csv(tmp_path / "results/figures/mine.csv")
-    assert found.query("x == y")["value"].to_numpy() == pytest.approx(1)
+    cells = pd.read_csv(tmp_path / "results/figures/mine.csv")
+    assert cells.query("x == y")["value"].to_numpy() == pytest.approx(1)
     assert "3 unused results" in shell("robustlens clean", tmp_path)[1]
     write_pets(tmp_path / "pets", seed=1)
     assert "import_model         2" in shell("robustlens plan mine", tmp_path)[1]

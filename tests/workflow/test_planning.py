@@ -1,3 +1,5 @@
+"""Tests the jobs that Snakemake plans, its errors for typos, and how a spec reaches its stage."""
+
 import pytest
 from checkout import Checkout
 
@@ -35,7 +37,7 @@ def test_a_typo_gets_a_short_error(tmp_path, arguments, message):
 
 
 def test_the_largest_spec_reaches_its_stage(tmp_path):
-    """It is longer than one command-line argument may be, which no dry run would show."""
+    """This spec is too long for one command-line argument, which a dry run would not reveal."""
     table = Catalogue(load_settings({"scale": "paper"})).layout("ib_attacks")
     assert len(table.to_json()) > 2**17
     for need in table.needs:

@@ -1,4 +1,4 @@
-"""The report of a study that is built only in part, in a real browser."""
+"""Tests the HTML report of a partly built study, in a real browser."""
 
 import base64
 import gzip
@@ -42,7 +42,10 @@ def built(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def page(built, tmp_path_factory):
-    """Copied away from its folder. `requests` are the addresses that it asked for."""
+    """Open a copy of the report, away from its folder, in a browser that is offline.
+
+    `page.requests` lists the addresses that the page asked for.
+    """
     if not (chromium := shutil.which("chromium")):
         pytest.skip("needs chromium")
     alone = tmp_path_factory.mktemp("alone") / "index.html"
@@ -70,7 +73,7 @@ def test_the_page_needs_nothing_but_itself(page):
 def test_it_fits_the_screen(page, width):
     page.set_viewport_size({"width": width, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") == width
-    edges = [one.bounding_box() for one in page.locator(".claims .number").all()]
+    edges = [element.bounding_box() for element in page.locator(".claims .number").all()]
     assert max(box["x"] + box["width"] for box in edges) <= width
     assert page.locator("img").first.bounding_box()["y"] < 800
 
@@ -138,6 +141,9 @@ def test_claims_are_measured_only_from_what_is_built_and_current(built, tmp_path
 def test_snakemakes_own_report_has_the_captions(built):
     built.run(*TARGETS, "--report", "snakemake.html", *CONFIG)
     text = (built.folder / "snakemake.html").read_text(encoding="utf-8")
-    captions = [json.loads(one) for one in re.findall(r'"caption": (".*?[^\\]")', text)]
-    assert sum("distant layers are alike. Scale: demo." in one for one in captions) == 1
-    assert sum("&lt;script&gt;alert(1)&lt;/script&gt; *50%* of `it" in one for one in captions) == 1
+    captions = [json.loads(quoted) for quoted in re.findall(r'"caption": (".*?[^\\]")', text)]
+    assert sum("distant layers are alike. Scale: demo." in caption for caption in captions) == 1
+    assert (
+        sum("&lt;script&gt;alert(1)&lt;/script&gt; *50%* of `it" in caption for caption in captions)
+        == 1
+    )

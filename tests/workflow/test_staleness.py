@@ -1,4 +1,4 @@
-"""What reruns after each kind of change, by the real Snakemake on a real, tiny Figure 31."""
+"""Tests what Snakemake reruns after each kind of change, on a tiny Figure 31."""
 
 import re
 import shutil

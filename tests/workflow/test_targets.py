@@ -1,4 +1,4 @@
-"""Every target, built for real at a tiny size, and the numbers in its CSV."""
+"""Builds every target at a tiny size, and tests the numbers in its CSV."""
 
 import contextlib
 
@@ -19,7 +19,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("targets")]
 
 NARROW, WIDE, RESNET_18, RESNET_50 = 25, 26, 60, 158  # taps of WRN-10-1, WRN-10-2 and the ResNets
 EPOCHS = 3
-# Each panel's side, and whether it is a network against itself on the same inputs.
+# For each panel: its number of rows, and whether it compares a network with itself on the same
+# inputs.
 HEATMAPS = {
     "fig2": [(NARROW, True)] * 3 + [(NARROW, False)],
     "fig7": [(NARROW, False)] * 4,
@@ -40,7 +41,7 @@ HEATMAPS = {
     "fig30": [(3, True)] * 5,
     "fig31": [(NARROW, row == column) for row in range(5) for column in range(row + 1)],
 } | {f"fig{number}": [(NARROW, False)] * 4 for number in range(32, 37)}
-# Each panel's curves of CKA and of loss.
+# For each panel: its number of CKA curves, and its number of loss curves.
 CONVERGENCE = {
     "fig6": [(4, 1), (4, 2), (4, 2)],
     "fig26": [(4, 1)] * 2 + [(4, 2)] * 4,
@@ -69,10 +70,10 @@ TABLES = {"table2": (6, 5), "table3": (2, 7), "robustness_gain": (5, 3)}
 def built(tmp_path_factory):
     checkout = Checkout(tmp_path_factory.mktemp("targets"))
     # The jobs run in this process, since hundreds would each wait seconds for their imports. The
-    # embeddings are left to Snakemake, as the one rule that no other test runs.
+    # embeddings are left to Snakemake, because no other test runs their rule.
     with contextlib.chdir(checkout.folder):
         for spec in all_results(config := yaml.safe_load(TINY.read_bytes())):
-            if not any(isinstance(one, Embedding) for one in with_upstream(spec, set())):
+            if not any(isinstance(need, Embedding) for need in with_upstream(spec, set())):
                 job.run(from_json(spec.to_json()), config=merged_overrides(config))
     jobs = checkout.run("all")
     assert jobs.keys() == {"embed_features", "plot_figure", "write_table", "write_report", "all"}
@@ -142,9 +143,9 @@ def test_joint_threats_sets_six_networks_side_by_side(built):
 
 
 def test_examples(built):
-    found = [column for _, column in numbers(built, "fig8").groupby("panel_column")]
-    clean, linf, l2, *_ = found
-    assert [panel["image"].tolist() for panel in found] == [clean["image"].tolist()] * 6
+    columns = [column for _, column in numbers(built, "fig8").groupby("panel_column")]
+    clean, linf, l2, *_ = columns
+    assert [panel["image"].tolist() for panel in columns] == [clean["image"].tolist()] * 6
     assert clean["l2"].tolist() == [0] * 4
     np.testing.assert_allclose(linf["linf"], 8 / 255, rtol=1e-5)
     assert l2["l2"].between(0.5, 1 + 1e-5).all()
@@ -165,7 +166,7 @@ def test_every_claim_is_measured_and_none_is_decided(built):
     claims = numbers(built, "claims").set_index("claim")
     assert set(claims["verdict"]) == {"inconclusive"}
     by_eye = ["cka_is_clearest", *(f"ib_fig{number}" for number in (3, 4, 5, 6))]
-    undefined = ["non_robust_agree"]  # if a network has no image to be fooled on
+    undefined = ["non_robust_agree"]  # It has no value if a network is never fooled.
     assert claims["value"].drop(by_eye + undefined).notna().all()
     bounded = claims.dropna(subset="low")
     assert bounded["value"].between(bounded["low"], bounded["high"]).all()
@@ -173,7 +174,7 @@ def test_every_claim_is_measured_and_none_is_decided(built):
 
 
 def test_the_report_command_agrees_with_the_workflow(built):
-    paths = [built.folder / "results" / one for one in ("tables/claims.csv", "report/index.html")]
+    paths = [built.folder / "results" / name for name in ("tables/claims.csv", "report/index.html")]
     claims, page = (path.read_text(encoding="utf-8") for path in paths)
     assert page.count("<section") == len(ENTRIES) - 1
     assert "Wrote" in built.robustlens("report")
@@ -182,9 +183,9 @@ def test_the_report_command_agrees_with_the_workflow(built):
 
 
 def test_freezing(built):
-    found = numbers(built, "fig29")
-    assert found["x"].tolist() == [1, 2, 1, 2]
-    assert found["value"].between(0, 100).all()
+    points = numbers(built, "fig29")
+    assert points["x"].tolist() == [1, 2, 1, 2]
+    assert points["value"].between(0, 100).all()
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -200,8 +201,8 @@ def test_tables(built, name):
 
 def test_table_2_has_the_contracts_columns(built):
     table = numbers(built, "table2")
-    ours = ["clean_train", "clean_val", "adv_train", "adv_val"]
-    assert list(table) == ["threat", *ours, *(f"published_{name}" for name in ours)]
+    measured = ["clean_train", "clean_val", "adv_train", "adv_val"]
+    assert list(table) == ["threat", *measured, *(f"published_{name}" for name in measured)]
     assert table["published_adv_val"][1:].tolist() == [46.34, 45.76, 45.52, 92.47, 67.35]
     assert table["threat"].tolist() == ["none", "linf", "l2", "jpeg", "gabor", "snow"]
 
@@ -214,27 +215,27 @@ def test_the_dag_runs_on_imagenette_and_imagewoof(tmp_path, real_data):
         ENTRIES["fig12"].target, ENTRIES["fig13"].target, "--config", *settings, *large
     )
     assert (jobs["prepare_dataset"], jobs["train_model"]) == (2, 4)
-    found = numbers(checkout, "fig13")
-    assert [title.split()[0].strip(",") for title in found["panel"].unique()] == [
+    cells = numbers(checkout, "fig13")
+    assert [title.split()[0].strip(",") for title in cells["panel"].unique()] == [
         "Imagenette",
         "Imagewoof",
     ]
-    np.testing.assert_allclose(found.query("x == y")["value"], [1] * 2 * RESNET_18, atol=1e-6)
+    np.testing.assert_allclose(cells.query("x == y")["value"], [1] * 2 * RESNET_18, atol=1e-6)
 
 
 @pytest.mark.parametrize("name", BOTTLENECK)
 def test_bottleneck_targets_have_their_rows_and_intervals_hold_their_values(built, name):
-    found = numbers(built, name)
+    table = numbers(built, name)
     if BOTTLENECK[name]:
-        assert len(found) == BOTTLENECK[name]
+        assert len(table) == BOTTLENECK[name]
     else:
-        assert found.groupby("panel_row").size().unique().tolist() == [8]
-        assert found["attack"].unique().tolist() == ["FGSM", "PGD", "CW", "NRF"]
-    for column in [column.removesuffix("_low") for column in found if column.endswith("_low")]:
-        low, value, high = found[[f"{column}_low", column, f"{column}_high"]].dropna().to_numpy().T
+        assert table.groupby("panel_row").size().unique().tolist() == [8]
+        assert table["attack"].unique().tolist() == ["FGSM", "PGD", "CW", "NRF"]
+    for column in [column.removesuffix("_low") for column in table if column.endswith("_low")]:
+        low, value, high = table[[f"{column}_low", column, f"{column}_high"]].dropna().to_numpy().T
         assert ((low >= 0) & (low <= value) & (value <= high) & (high <= 100)).all()
-    if "value" in found:
-        assert found["value"].between(0, 100).all()
+    if "value" in table:
+        assert table["value"].between(0, 100).all()
 
 
 def test_the_worst_case_is_no_better_than_any_attack_and_budgets_hold(built):

@@ -1,4 +1,4 @@
-"""Stale or damaged results never pass as current, and no command loses work or leaks."""
+"""Tests that stale or damaged results are noticed, and that no work is lost or secret leaked."""
 
 import json
 import os
@@ -38,7 +38,7 @@ def figure():
 
 
 def run_here():
-    """The figure's jobs in this process, and why it is stale afterwards, as a function."""
+    """Run the figure's jobs in this process, and return a function that says why it is stale."""
     for result in reversed(list(with_upstream(figure(), set()))):
         job.run(result)
     assert not Freshness().why_stale(figure())
@@ -158,22 +158,22 @@ def test_results_from_the_future_and_damaged_weights():
     evaluation = figure().needs[0]
     os.truncate(evaluation.model.folder / "weights.safetensors", 99)
     assert not succeed(RUN, HERE)
-    code, said = shell(f"{RUN} --forcerun evaluate_attack", HERE)
+    code, output = shell(f"{RUN} --forcerun evaluate_attack", HERE)
     assert code
-    assert f"robustlens run {evaluation.model.path}" in said
+    assert f"robustlens run {evaluation.model.path}" in output
     assert evaluation.path.exists()
 
 
 @pytest.mark.slow
 def test_no_file_holds_a_credential(monkeypatch):
     model = "{checkpoint: right.pt, factory: 'mine:build', arguments: {password: '%s'}}"
-    code, said = shell(
+    code, output = shell(
         f'snakemake -s "{snakefile()}" -c 1 --config "own={{models: {{net: {model % "Hush42"}}}}}"',
         HERE,
     )
     assert code
-    assert "environment variable" in said
-    assert "Hush42" not in said
+    assert "environment variable" in output
+    assert "Hush42" not in output
 
     monkeypatch.setenv("PASS_OF_MINE", "Hush42")
     write_study(model % "${PASS_OF_MINE}")
@@ -181,13 +181,13 @@ def test_no_file_holds_a_credential(monkeypatch):
         "import flat, warnings\ndef build(password):\n    warnings.warn(f'Using {password}')\n"
         "    assert password[::-1] == '24hsuH'\n    return flat.build()\n"
     )
-    code, said = shell(f"{RUN} && robustlens report && {RUN} --report all.zip", HERE)
-    assert (code, clean_accuracy()) == (0, 100), said
+    code, output = shell(f"{RUN} && robustlens report && {RUN} --report all.zip", HERE)
+    assert (code, clean_accuracy()) == (0, 100), output
     shutil.unpack_archive("all.zip", "results/unpacked")
-    files = [one for name in ("results", ".snakemake") for one in Path(name).rglob("*")]
-    assert not [one for one in files if one.is_file() and b"Hush42" in one.read_bytes()]
-    assert "Using ***" in said
-    assert "Hush42" not in said
+    files = [path for name in ("results", ".snakemake") for path in Path(name).rglob("*")]
+    assert not [path for path in files if path.is_file() and b"Hush42" in path.read_bytes()]
+    assert "Using ***" in output
+    assert "Hush42" not in output
 
 
 @pytest.mark.slow
@@ -221,7 +221,7 @@ def test_limits_hold_inside_another_workflow(how):
         "include": f"config['robustlens'] = {config}\ninclude: {at}",
     }
     Path("Snakefile").write_text(f"import robustlens\n{lines[how]}\n")
-    code, said = shell("snakemake results/figures/fig2.pdf --cores 1", HERE)
+    code, output = shell("snakemake results/figures/fig2.pdf --cores 1", HERE)
     assert code
-    assert "limits.disk_gb" in said
+    assert "limits.disk_gb" in output
     assert not Path("results/datasets").exists()

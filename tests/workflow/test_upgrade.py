@@ -1,4 +1,4 @@
-"""A study that a released version built, by its own code, costs only what is corrected."""
+"""Tests that upgrading a study from a released version recomputes only the corrected results."""
 
 import io
 import json
@@ -58,7 +58,7 @@ def released_checkout(folder, commit):
     shutil.rmtree(folder / "workflow")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
-    checkout.tiny = folder / "tests" / "tiny.yaml"  # Today's has keys that the release refuses.
+    checkout.tiny = folder / "tests" / "tiny.yaml"  # The release refuses newer keys.
     return checkout
 
 
@@ -78,7 +78,7 @@ def released(tmp_path_factory):
 
 @pytest.fixture
 def upgraded(released, tmp_path):
-    """The released version's folder, with today's code and scales in place of its own."""
+    """Return a copy of the released version's study, with the current code and scales."""
     checkout = Checkout(tmp_path)
     shutil.copy(released.folder / "config" / "config.yaml", tmp_path / "config")
     code = shutil.ignore_patterns("Snakefile", "config", "workflow")
@@ -96,7 +96,8 @@ def test_nothing_is_trained_and_only_corrected_results_are_measured_again(
     assert upgraded.due(*sound).keys() <= DRAWING
     due = upgraded.due(*TARGETS)
     assert not due.keys() & {"download_dataset", "prepare_dataset", "train_model"}
-    # Snow on two splits, and PGD; and the factory's network, with its one store.
+    # Snow is evaluated again on two splits, and PGD on one. The factory's network is imported
+    # again, and its activations are extracted again.
     assert (due["evaluate_attack"], due["import_model"], due["extract_activations"]) == (3, 1, 1)
 
 
@@ -105,7 +106,8 @@ def test_figure_31_from_the_released_stores_is_the_released_figure(upgraded, rel
         shutil.rmtree(upgraded.folder / "results" / folder)
     assert upgraded.run(FIGURE_31) == {"compare_layers": 15, "plot_figure": 1}
     new, old = (
-        pd.read_csv(one.folder / "results/figures/fig31.csv") for one in (upgraded, released)
+        pd.read_csv(checkout.folder / "results/figures/fig31.csv")
+        for checkout in (upgraded, released)
     )
     pd.testing.assert_frame_equal(new.drop(columns="value"), old.drop(columns="value"))
     np.testing.assert_allclose(new["value"], old["value"], rtol=0, atol=1e-5)

@@ -24,7 +24,7 @@ def environment(*python_path):
 
 @cache
 def _server():
-    """Start this test process's server. It ends when this process does, and its input closes."""
+    """Start this test process's server, whose input closes and stops it when this process ends."""
     folder = tempfile.TemporaryDirectory()
     server = subprocess.Popen(
         [sys.executable, "-P", HERE / "server.py", f"{folder.name}/socket"],

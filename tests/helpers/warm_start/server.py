@@ -21,7 +21,10 @@ LIBRARIES = (
 
 
 def next_client(address):
-    """Serve until our input closes. Only the fork for a client returns, with its connection."""
+    """Accept clients until standard input closes, and fork for each client.
+
+    The function returns only in a fork, where it gives the connection to that fork's client.
+    """
     with socket.socket(socket.AF_UNIX) as listener:
         listener.bind(address)
         listener.listen()

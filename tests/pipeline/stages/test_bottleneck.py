@@ -1,4 +1,4 @@
-"""Distillation and inversion through their files, and the statistics that are read from them."""
+"""Tests stored distillations and inversions, and the statistics that their tables show."""
 
 import h5py
 import numpy as np
@@ -25,7 +25,9 @@ ATTACKED = Distillation(Evaluation(MODEL, 16, Attack("pgd", 0.03)), 0.3, 30, MAS
 def test_stored_masks_are_the_librarys_for_each_kind_of_label():
     with h5py.File(build(ATTACKED)) as file:
         labels, answers = (torch.from_numpy(file[name][:]) for name in ("labels", "prediction"))
-        masks = {name: {key: one[:] for key, one in file["masks"][name].items()} for name in MASKS}
+        masks = {
+            name: {key: array[:] for key, array in file["masks"][name].items()} for name in MASKS
+        }
     network = rl.load_model(snapshot_path(MODEL.folder, None)).to(memory_format=torch.channels_last)
     _, images = clean_and_attacked(ATTACKED.evaluation.path, DIGITS.path)
     wrong = torch.from_numpy(masks["wrong_label"]["target"])

@@ -1,4 +1,4 @@
-"""A comparison's sampling error, against plain recomputation."""
+"""Tests a comparison's sampling error against a plain recomputation."""
 
 from dataclasses import replace
 
@@ -26,16 +26,19 @@ def compared(images, batches, metric):
             )
             writer.add_features(FINAL, number, {"x": x[rows], "y": y[rows]})
         stores = [Store(file)]
-        found = compare_sides(
+        similarity = compare_sides(
             StoredSides(stores, stores), rl.similarity.MEASURES[metric].make()
         ).similarity
-    return x, y, replace(found, deviations=np.linalg.norm(found.deviations[:, 0, 1]))
+    return x, y, replace(similarity, deviations=np.linalg.norm(similarity.deviations[:, 0, 1]))
 
 
 def test_cka_has_the_jackknifes_error():
-    x, y, found = compared(100, batches := deal_batches(100, 20, 1, seed=0), "cka")
-    left_out = [plain_cka(x, y, batches[:one] + batches[one + 1 :]) for one in range(5)]
-    assert (found.deviations, found.freedom) == (pytest.approx(2 * np.std(left_out), rel=1e-4), 4)
+    x, y, similarity = compared(100, batches := deal_batches(100, 20, 1, seed=0), "cka")
+    left_out = [plain_cka(x, y, batches[:index] + batches[index + 1 :]) for index in range(5)]
+    assert (similarity.deviations, similarity.freedom) == (
+        pytest.approx(2 * np.std(left_out), rel=1e-4),
+        4,
+    )
 
 
 def test_passes_over_the_same_images_do_not_shrink_the_error():
@@ -46,6 +49,9 @@ def test_passes_over_the_same_images_do_not_shrink_the_error():
 
 
 def test_procrustes_has_the_error_of_its_quarters():
-    x, y, found = compared(512, deal_batches(512, 512, 1, seed=0), "procrustes")
+    x, y, similarity = compared(512, deal_batches(512, 512, 1, seed=0), "procrustes")
     quarters = [rl.similarity.procrustes(x[n::4], y[n::4]) for n in range(4)]
-    assert (found.deviations, found.freedom) == (pytest.approx(np.std(quarters, ddof=1) / 2), 3)
+    assert (similarity.deviations, similarity.freedom) == (
+        pytest.approx(np.std(quarters, ddof=1) / 2),
+        3,
+    )

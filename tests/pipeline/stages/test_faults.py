@@ -1,4 +1,4 @@
-"""Killed jobs, full disks and damaged files, through the command that every rule runs."""
+"""Tests killed jobs, full disks and damaged files, through the command that every rule runs."""
 
 import contextlib
 import json
@@ -46,12 +46,12 @@ def _in_a_copy(undisturbed, in_empty_folder):
 
 
 def arrays(path):
-    found = {}
+    contents = {}
     with h5py.File(path) as file:
         file.visititems(
-            lambda name, item: found.update({name: item[()]} if "dtype" in dir(item) else {})
+            lambda name, item: contents.update({name: item[()]} if "dtype" in dir(item) else {})
         )
-    return found
+    return contents
 
 
 def files():
@@ -69,10 +69,10 @@ def assert_short_error(finished, *phrases):
 
 def assert_trained_as(undisturbed):
     for name in (WEIGHTS, *(f"epochs/00{epoch}.safetensors" for epoch in range(4))):
-        ours, whole = (
+        resumed, expected = (
             read_tensors(root / MODEL.folder / name)[0] for root in (Path(), undisturbed)
         )
-        torch.testing.assert_close(ours, whole, rtol=0, atol=0)
+        torch.testing.assert_close(resumed, expected, rtol=0, atol=0)
 
 
 @pytest.mark.parametrize(

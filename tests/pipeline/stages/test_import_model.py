@@ -1,4 +1,4 @@
-"""Checkpoints in RobustBench's layouts, against forward passes written from their descriptions."""
+"""Tests the import of RobustBench's checkpoints against independently written forward passes."""
 
 from contextlib import nullcontext
 from dataclasses import replace
@@ -29,7 +29,7 @@ DEEPMIND = (
 
 
 def forward(images, deepmind):
-    """Logits of a WRN-10-2 on standardised input, and the weights that it drew on its way."""
+    """Return the logits of a WRN-10-2 that standardises its input, and its random weights."""
     names = (DEEPMIND if deepmind else PLAIN).split()
     stem, unit, norm_1, conv_1, norm_2, conv_2, shortcut, last_norm, head = names
     weights = {}
@@ -96,8 +96,8 @@ def wrapped(weights):
 def test_an_imported_network_gives_the_checkpoints_logits(checkpoint, tmp_path, deepmind, alter):
     spec, _, images, logits = checkpoint(deepmind, alter)
     import_model.run(spec, tmp_path)
-    found = rl.load_model(spec.folder / "weights.safetensors")(images[:16])
-    torch.testing.assert_close(found, logits[:16], atol=1e-3, rtol=1e-4)
+    imported_logits = rl.load_model(spec.folder / "weights.safetensors")(images[:16])
+    torch.testing.assert_close(imported_logits, logits[:16], atol=1e-3, rtol=1e-4)
 
 
 def test_a_network_that_misses_its_published_accuracy_is_not_stored(checkpoint, tmp_path):

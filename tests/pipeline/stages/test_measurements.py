@@ -1,4 +1,4 @@
-"""Evaluation, extraction and comparison through their files, against plain computations."""
+"""Tests the files of evaluations, extractions and comparisons against plain computations."""
 
 import tracemalloc
 from dataclasses import replace
@@ -91,7 +91,7 @@ def test_an_interrupted_evaluation_resumes_to_the_same_result(monkeypatch):
     assert not evaluation.path.exists()
     interrupted.clear()
     build(replace(evaluation, attack=Attack("snow", 2, 1)))
-    assert starts == [0, 0, 256]  # another budget took up nothing
+    assert starts == [0, 0, 256]  # The other budget did not resume the interrupted evaluation.
     with h5py.File(build(evaluation)) as file:
         np.testing.assert_array_equal(file["final/images"], expected)
     assert starts[3:] == [256]
@@ -138,9 +138,9 @@ def test_memory_does_not_grow_with_the_number_of_images():
         store = Extraction(MODEL, images, 50, activations="raw", layers=("conv1", "block1"))
         tracemalloc.start()
         build(store)
-        found = tracemalloc.get_traced_memory()[1]
+        peak_bytes = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        return found
+        return peak_bytes
 
     assert peak(500) < 1.2 * peak(100)
 

@@ -1,3 +1,5 @@
+"""Tests how a stage's process sets up the garbage collector."""
+
 import subprocess
 import sys
 
