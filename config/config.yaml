@@ -1,17 +1,18 @@
 # yaml-language-server: $schema=config.schema.json
 
-# Your settings. They override those of the chosen scale. The manual's Config reference explains
-# every key, as does scales/paper.yaml in a clone. The first line lets an editor check them.
+# Your settings, which override those of the chosen scale. Every key is explained in the manual's
+# Config reference and, in a clone, in scales/paper.yaml. The first line of this file names the
+# schema, with which an editor can check your settings.
 
 scale: demo # demo, small, long or paper
 
 # Train every network this many times, and judge the claims over those seeds.
 # seeds: 3
 
-# A folder with dataset archives or unpacked datasets, which are used before any download.
+# A folder of dataset archives or unpacked datasets. It is searched before anything is downloaded.
 # data_dir: ~/datasets
 
-# For --profile slurm.
+# What jobs ask Slurm for when you run with --profile slurm.
 # cluster:
 #   partition: cpu
 #   gpu_partition: gpu
@@ -24,8 +25,9 @@ scale: demo # demo, small, long or paper
 # plot:
 #   colormap: viridis
 
-# Your own models and images. Each figure becomes a target: `robustlens run my_figure`. Paths start
-# at the folder that you run in. See "Make figures and tables" in the manual.
+# Your own images, models and figures. Each figure becomes a target: `robustlens run my_figure`.
+# Paths are relative to the folder that you run in. "Make figures and tables" in the manual explains
+# the keys, and lists every kind of figure.
 # own:
 #   datasets:
 #     pets: { path: pets, size: 32 } # SPLIT/CLASS/ or CLASS/ folders, or an .npz file
@@ -39,7 +41,7 @@ scale: demo # demo, small, long or paper
 #       std: [0.229, 0.224, 0.225]
 #   figures:
 #     my_figure:
-#       kind: heatmap # or curves, bars, table, audit, matrix, examples, channels, scatter, inversions
+#       kind: heatmap # or another kind, such as curves, bars, table, audit or matrix
 #       dataset: pets
 #       panels:
 #         - { rows: robust, columns: resnet }

@@ -1,6 +1,8 @@
-# Cianfarani et al. 2022 (arXiv 2206.09868). Accuracies are in percent.
+# The published numbers that our results are compared with. Accuracies are in percent. All but
+# `fast` are from Cianfarani et al. 2022 (arXiv 2206.09868).
 
-# Table 2 of the appendix: WRN-28-10. Clean train, clean val., adversarial train, adversarial val.
+# Table 2 of the appendix: a WRN-28-10 for each threat model. A row has the clean accuracy on
+# training and on validation images, and then the accuracy under attack on each.
 table2:
   none: [100.00, 94.92]
   linf: [100.00, 86.36, 99.03, 46.34]
@@ -9,7 +11,7 @@ table2:
   gabor: [100.00, 93.12, 99.83, 92.47]
   snow: [100.00, 90.23, 95.72, 67.35]
 
-# Table 3 of the appendix: WRN-28-N by width, with the same columns.
+# Table 3 of the appendix: WRN-28-N for each width N, with the columns of Table 2.
 table3:
   1: { standard: [99.68, 91.23], robust: [89.21, 82.39, 50.90, 42.92] }
   2: { standard: [99.97, 93.44], robust: [97.73, 84.91, 66.91, 44.02] }
@@ -22,14 +24,14 @@ table3:
   9: { standard: [100.00, 94.98], robust: [100.00, 87.39, 98.68, 48.11] }
   10: { standard: [100.00, 94.92], robust: [100.00, 87.59, 98.90, 48.89] }
 
-# Not printed in the paper: means read off the colours of the WRN-28-4 heatmap in the README of
-# inspire-group/robust_representation_similarity, to about 0.01.
+# Mean CKA values that the paper does not print. They were read, to about 0.01, off the colours of
+# the WRN-28-4 heatmap in the README of inspire-group/robust_representation_similarity.
 heatmap:
-  standard_apart: 0.35 # layers at least a quarter of the network apart
+  standard_apart: 0.35 # between layers that are at least a quarter of the network apart
   robust_apart: 0.60
-  across: 0.43 # all of standard against robust
+  across: 0.43 # between all layers of the standard network and all layers of the robust one
 
-# Wong et al. 2020: clean, and under PGD-50 with ten restarts.
+# Wong et al. 2020: the accuracy on clean images, and under PGD-50 with ten restarts.
 fast:
   # PreActResNet-18 after 15 epochs, from an author's run in the issue tracker of
   # locuslab/fast_adversarial.

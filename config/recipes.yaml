@@ -1,5 +1,5 @@
-# Published recipes, for `train: {recipe: NAME}`. Each has the keys of `train`, and your config may
-# add more. docs/training.md names their papers and networks.
+# Named sets of training settings, for `train: {recipe: NAME}`. A recipe has the keys of `train`.
+# Your config may add more recipes. docs/training.md names each recipe's paper and network.
 recipes:
   fast: &fast
     loss: fast
@@ -14,7 +14,7 @@ recipes:
     momentum: 0.9
     lowest_momentum: 0.8
     weight_decay: 0.0005
-    held_out: 1000 # One step can overfit catastrophically, so the best epoch is kept.
+    held_out: 1000 # Single-step training can overfit catastrophically, so the best epoch is kept.
   n-fgsm: { <<: *fast, loss: n-fgsm, arguments: {}, epochs: 30 }
   fast-mnist:
     loss: fast
@@ -31,12 +31,12 @@ recipes:
     augment: false
     held_out: 1000
     validation_images: 1000
-  pgd-mnist: # Ours, for a deep network on two cores
+  pgd-mnist: # Our own recipe, which trains a deep network on two CPU cores.
     loss: pgd
     eps: 0.3
     steps: 5
     step_size: 0.1
-    eps_warm_up: 0.3 # At the full budget, a narrow network may never begin to learn.
+    eps_warm_up: 0.3 # A narrow network that starts at the full budget may never begin to learn.
     clean_weight: 0
     clean_start: 0
     epochs: 4

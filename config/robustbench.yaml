@@ -1,10 +1,11 @@
-# The RobustBench CIFAR-10 models of Figures 15 and 18. The paper does not name its own, so this
-# list is ours. Google Drive ids and accuracies (in percent) are from
-# https://github.com/RobustBench/robustbench: AutoAttack at 8/255 for Linf, CIFAR-10-C otherwise.
+# RobustBench's CIFAR-10 models for Figures 15 and 18. We did not have the paper's list of models,
+# so this list is ours. The Google Drive ids and the accuracies, in percent, are from
+# https://github.com/RobustBench/robustbench. `robust_accuracy` is under AutoAttack at 8/255, or on
+# CIFAR-10-C for a model with `threat: corruptions`.
 
 robustbench:
   baseline: Standard
-  adversarial: # Figure 15
+  adversarial: # The adversarially trained models of Figure 15.
     - Zhang2019Theoretically
     - Rice2020Overfitting
     - Carmon2019Unlabeled
@@ -12,7 +13,7 @@ robustbench:
     - Sehwag2021Proxy
     - Gowal2021Improving_70_16_ddpm_100m
     - Rebuffi2021Fixing_70_16_cutmix_extra
-  corruption: # Figure 18, which ends with the first adversarial model for contrast
+  corruption: # The models of Figure 18, which also shows the first `adversarial` model.
     - Hendrycks2020AugMix_WRN
 
   models:

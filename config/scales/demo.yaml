@@ -1,27 +1,28 @@
-# Generated digits for every dataset, to see the pipeline work in minutes. It is no evidence.
+# Generated digits stand in for every dataset, so that you can see the pipeline work in minutes.
+# Results at this scale are no evidence for or against any claim.
 
 device: auto
 
 threats:
   linf:
-    training: { steps: 2, step_size: null } # null follows eps
+    training: { steps: 2, step_size: null } # null derives the step size from eps
   l2:
     training: { steps: 2, step_size: null }
   jpeg:
     training: { steps: 2, step_size: 3.2 }
   gabor:
-    eps: 40 # the paper's Gabor and Snow budgets hide a digit from so briefly trained a network
+    eps: 40 # The paper's Gabor and Snow budgets are too large for such briefly trained networks.
     training: { steps: 2, step_size: 0.16 }
   snow:
     eps: 0.15
-    training: { steps: 2 } # a longer step would make heavier snow, not only a stronger search
+    training: { steps: 2 } # The step size stays, since a longer step makes heavier snow.
 
 datasets:
   digits: 1280
   allow_samples: true
 
 large_images:
-  archive: null # for figures of your own: 160, unless 320 is the one at hand
+  archive: null # Your own figures get the 160-pixel archive, unless you have only the 320 one.
   size: 32
   linf:
     training: { steps: 2, step_size: null }
@@ -74,7 +75,7 @@ bottleneck:
   attack_images: 48
   inversion_steps: 128
   training:
-    epochs: 16 # the dropout WideResNet learns slowly
+    epochs: 16 # The WideResNet with dropout learns slowly.
     batch_size: 16
     schedule: one-cycle
     learning_rate: 0.05

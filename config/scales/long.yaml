@@ -1,19 +1,20 @@
-# Networks that fit their training set: few images, no augmentation, 50 epochs, and widths a factor
-# of 5 apart. It is for the claims about overfitting, width and the course of training.
+# This scale is for the claims about overfitting, width and the course of training. Its networks
+# overfit, since they train for 50 epochs on few images without augmentation. Their widths are a
+# factor of 5 apart.
 
 device: auto
 
 threats:
   linf:
-    training: { steps: 2, step_size: null } # null follows eps
+    training: { steps: 2, step_size: null } # null derives the step size from eps
   l2:
     training: { steps: 2, step_size: null }
   jpeg:
-    training: { steps: 2, step_size: 3.2 } # the same total distance as the paper's four steps
+    training: { steps: 2, step_size: 3.2 } # Two steps cover as much as the paper's four.
   gabor:
     training: { steps: 2, step_size: 0.16 }
   snow:
-    training: { steps: 2 } # a longer step would make heavier snow, not only a stronger search
+    training: { steps: 2 } # The step size stays, since a longer step makes heavier snow.
 
 datasets:
   cifar10_train_images: 5000
@@ -33,7 +34,7 @@ networks:
   shown_widths: [1, 5]
   resnets: [resnet-18-w32, resnet-50-w16]
 
-training: # The schedule, its rate and the weight decay are the paper's.
+training: # The schedule, the learning rate and the weight decay are those of the paper scale.
   epochs: 50
   batch_size: 64
   augment: false

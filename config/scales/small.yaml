@@ -1,18 +1,19 @@
-# Real data, the paper's budgets and its evaluation attacks, on narrow networks and short schedules.
+# This scale trains narrow networks briefly, on the real datasets. It keeps the paper's budgets and
+# evaluation attacks.
 
 device: auto
 
 threats:
   linf:
-    training: { steps: 2, step_size: null } # null follows eps
+    training: { steps: 2, step_size: null } # null derives the step size from eps
   l2:
     training: { steps: 2, step_size: null }
   jpeg:
-    training: { steps: 2, step_size: 3.2 } # the same total distance as the paper's four steps
+    training: { steps: 2, step_size: 3.2 } # Two steps cover as much as the paper's four.
   gabor:
     training: { steps: 2, step_size: 0.16 }
   snow:
-    training: { steps: 2 } # a longer step would make heavier snow, not only a stronger search
+    training: { steps: 2 } # The step size stays, since a longer step makes heavier snow.
 
 datasets:
   allow_samples: true
