@@ -124,7 +124,7 @@ def test_a_model_that_hides_everything_falls_to_queries_or_a_transfer(undefended
     with patch.dict(procedure.EFFORTS, standard=procedure.EFFORTS["quick"]):
         transferred = rl.audit(Remote(False), images, labels, **options)
     assert (transferred.accuracy, "transfer" in transferred.flags) == (0, True)
-    with pytest.raises(rl.RobustlensError, match="no least fooling distances"):
+    with pytest.raises(rl.RobustlensError, match="Least fooling distances need"):
         transferred.curve()
 
 
@@ -223,7 +223,7 @@ def test_a_transfer_matrix_has_the_closed_form():
 
 @pytest.mark.usefixtures("in_empty_folder")
 def test_corruptions_are_counted_as_robustbench_does():
-    write_corruptions(folder := Path("CIFAR-10-C"), each=20, side=6)
+    write_corruptions(folder := Path("CIFAR-10-C"), per_severity=20, side=6)
     model, labels = Linear(10).network, np.load(folder / "labels.npy")
     expected = np.zeros((15, 5))
     for row, name in enumerate(CORRUPTIONS):
@@ -265,14 +265,21 @@ def test_a_call_a_command_and_a_figure_give_one_audit(monkeypatch):
 
     words = "right.pt wrong.pt --factory flat:build --images set.npz --corruptions c"
     output = CliRunner().invoke(app, f"audit {words} --norm l2 --eps 0.1 --effort quick").output
-    pd.testing.assert_frame_equal(pd.read_csv("audit.csv"), staged)
+    # The two records differ in the date and in how they describe the model, but not in the rest.
+    typed, cited = pd.read_csv("audit.csv"), staged["section"] == "record"
+    pd.testing.assert_frame_equal(typed[~cited], staged[~cited])
+    alike = cited & staged["name"].isin(["Weights (SHA-256)", "Image ids", "Seed"])
+    pd.testing.assert_frame_equal(typed[alike], staged[alike])
+    assert alike.sum() == 2 * 3
     assert sorted(path.suffix for path in Path().glob("audit*")) == [
         ".csv",
         ".html",
         ".pdf",
         ".png",
     ]
-    assert {*staged["section"]} == {"attack", "check", "class", "eps", "transfer", "corruption"}
+    assert {*staged["section"]} == {
+        *("attack", "check", "class", "eps", "transfer", "corruption", "record")
+    }
 
     right, wrong = (rl.load_model(f"{name}.pt", factory="flat:build") for name in models)
     options = {"norm": "l2", "eps": 0.1, "effort": "quick", "surrogates": {"wrong": wrong}}

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import robustlens as rl
 from robustlens.activations.matrices import read_matrix
+from robustlens.analyses.evaluation import Accuracies
 from robustlens.attacks import ATTACKS
 from robustlens.cli import app
 from robustlens.datasets.images import read_images
@@ -66,7 +67,9 @@ def test_an_attack_has_the_same_defaults_everywhere(name):
     ("name", "network"),
     [*((name, "ours") for name in ATTACKS), ("gabor", "factory"), ("l2", "factory")],
 )
-def test_an_attack(name, network):
+def test_an_attack(name, network, monkeypatch):
+    # Every attack gets the same bars, and cli/test_commands.py draws them.
+    monkeypatch.setattr(Accuracies, "plot", lambda *_, **__: None)
     settings = {key: value for key, value in FEW_STEPS.items() if key in ATTACKS[name].settings}
     (evaluation,) = staged("bars", {"model": network, "attacks": {"name": name} | settings})
     with h5py.File(build(evaluation)) as file:

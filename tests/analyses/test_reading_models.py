@@ -18,7 +18,7 @@ from robustlens.similarity import subspaces
 def two_headed(pack, features, classes):
     body, head = nn.Linear(108, features), nn.Linear(features, classes)
     plain = nn.Sequential(nn.Flatten(), body, head)
-    return plain, nn.Sequential(nn.Flatten(), body, Then(lambda found: pack(found, head(found))))
+    return plain, nn.Sequential(nn.Flatten(), body, Then(lambda hidden: pack(hidden, head(hidden))))
 
 
 @pytest.mark.parametrize(("features", "classes"), [(32, 4), (4, 32), (4, 4)])

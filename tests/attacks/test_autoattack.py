@@ -39,9 +39,9 @@ def theirs(kind, model, norm, **settings):
     return kind(model, norm=norm.capitalize(), eps=BUDGETS[norm], seed=SEED, **settings)
 
 
-def assert_same_images(found, expected):
+def assert_same_images(actual, expected):
     """Allow a few pixels to differ: near an optimum, rounding may decide which loss is higher."""
-    assert ((found - expected).abs() > 2e-5).float().mean() < 0.005
+    assert ((actual - expected).abs() > 2e-5).float().mean() < 0.005
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])

@@ -82,8 +82,8 @@ if __name__ == "__main__":
     everything = results(BRIEF)
     print(f"{len(everything)} results; the demo scale has {len(results({'scale': 'demo'}))}")
     measurements = [result for result in everything if not isinstance(result, Layout)]
-    for one in measurements:
-        build(one)
+    for result in measurements:
+        build(result)
     # This gives Snakemake its own record of each job to read, as after a real build.
     snakemake(*(result.path for result in measurements), "--touch", "--forceall")
     snakemake("all")

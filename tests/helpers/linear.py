@@ -101,12 +101,12 @@ class BoxedLinear:
         self.eps = float(middle[widest : widest + 2].mean())
 
 
-def _least_change(norm, pixels, slopes, gap):
+def _least_change(norm, pixels, gradient, gap):
     """Return the norm of the smallest change within [0, 1] that closes a `gap` between two logits.
 
     Each pixel moves in the direction of its gradient, at most until it reaches 0 or 1.
     """
-    gains, room = abs(slopes), np.where(slopes > 0, 1 - pixels, pixels)
+    gains, room = abs(gradient), np.where(gradient > 0, 1 - pixels, pixels)
     if gap <= 0 or gains @ room < gap:
         return 0 if gap <= 0 else np.inf
     if norm == "l1":

@@ -143,7 +143,7 @@ def long_training(fault):
     print(f"replayed: {any(replays)}")
 
 
-def small_card():
+def small_gpu():
     """Train with less and less GPU memory, until the training is refused.
 
     The weights must be the same whether a step fits in memory or has to recompute its activations.

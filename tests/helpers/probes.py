@@ -85,17 +85,17 @@ def probe(component):
     return [float(f"{number:.8g}") for array in arrays for number in _summary(array)]
 
 
-def agree(component, found, recorded):
+def agree(component, computed, recorded):
     """Return whether a probe's numbers match the recorded numbers.
 
     Each pair of numbers summarises one array. The tolerance for both is relative to the first,
     which is the array's root mean square.
     """
-    if len(found) != len(recorded):
+    if len(computed) != len(recorded):
         return False
-    found, recorded = (np.reshape(numbers, (-1, 2)) for numbers in (found, recorded))
+    computed, recorded = (np.reshape(numbers, (-1, 2)) for numbers in (computed, recorded))
     tolerance = 2e-3 if component.kind == "stage" else 2e-5  # Stages compute in float32.
-    return bool((abs(found - recorded) <= tolerance * recorded[:, :1] + 1e-9).all())
+    return bool((abs(computed - recorded) <= tolerance * recorded[:, :1] + 1e-9).all())
 
 
 def _summary(array):
@@ -127,7 +127,7 @@ class _InFloat32(nn.Module):
 
     def __init__(self, network):
         super().__init__()
-        self.one, self.network = nn.Parameter(torch.ones(())), network
+        self.float32_parameter, self.network = nn.Parameter(torch.ones(())), network
 
     def forward(self, images):
         return self.network(images.double()).float()

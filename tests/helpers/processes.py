@@ -16,7 +16,12 @@ import torch
 # Children are forked from a server that has imported torch, so each starts at once.
 PROCESSES = multiprocessing.get_context("forkserver")
 PROCESSES.set_forkserver_preload(
-    ["robustlens.training.run.loop", "robustlens.pipeline.stages.distill_features"]
+    [
+        "robustlens.training.run.loop",
+        "robustlens.pipeline.stages.distill_features",
+        "torch._dynamo",
+        "tensorboard.summary.writer.record_writer",
+    ]
 )
 KILLED = -signal.SIGKILL
 

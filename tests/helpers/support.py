@@ -39,9 +39,10 @@ def plain_hsic(x, y):
     x, y = (np.asarray(side, np.float64).reshape(len(side), -1) for side in (x, y))
     m = len(x)
     first, second = x @ x.T * (1 - np.eye(m)), y @ y.T * (1 - np.eye(m))
-    product = first @ second
     sums = first.sum() * second.sum() / ((m - 1) * (m - 2))
-    return (np.trace(product) + sums - 2 * product.sum() / (m - 2)) / (m * (m - 3))
+    # These are the trace and the sum of the product of the two symmetric matrices.
+    trace, total = np.vdot(first, second), first.sum(0) @ second.sum(1)
+    return (trace + sums - 2 * total / (m - 2)) / (m * (m - 3))
 
 
 def plain_cka(x, y, batches):
@@ -176,11 +177,11 @@ def write_archive(path, files):
     return path
 
 
-def write_corruptions(folder, each=10, side=32):
-    """Write noise in the layout of CIFAR-10-C, with `each` images per severity, and open it."""
+def write_corruptions(folder, per_severity=10, side=32):
+    """Write noise in the layout of CIFAR-10-C, with `per_severity` images per severity, and open it."""
     random = np.random.RandomState(0)
     folder.mkdir()
-    np.save(folder / "labels.npy", np.tile(np.arange(each) % 10, 5).astype(np.uint8))
+    np.save(folder / "labels.npy", np.tile(np.arange(per_severity) % 10, 5).astype(np.uint8))
     for name in (*CORRUPTIONS, "spatter"):
-        np.save(folder / name, random.randint(0, 256, (5 * each, side, side, 3), np.uint8))
+        np.save(folder / name, random.randint(0, 256, (5 * per_severity, side, side, 3), np.uint8))
     return CorruptedImages(folder, 2)

@@ -109,9 +109,9 @@ def pictures():
     return images
 
 
-def assert_close(found, expected):
+def assert_close(actual, expected):
     """Compare with a tolerance relative to the largest value, since outputs can all be tiny."""
-    torch.testing.assert_close(found, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
+    torch.testing.assert_close(actual, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
 
 
 @torch.no_grad()

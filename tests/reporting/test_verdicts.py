@@ -65,14 +65,14 @@ def evaluation(share):
     return stored({"labels": right(1), "final/adversarial_prediction": right(share)})
 
 
-def one(name, *sources, **details):
+def quantity_of(name, *sources, **details):
     """Return the quantity that consists of a single statistic."""
     return Quantity(((1, Statistic(name, sources, **details)),))
 
 
 def corner(level):
     """Return a similarity of `level` between the first and the last of two layers."""
-    return one("similarity", matrix([[1, level], [level, 1]]), region=Region(apart=(1, 1)))
+    return quantity_of("similarity", matrix([[1, level], [level, 1]]), region=Region(apart=(1, 1)))
 
 
 def matched(level, wanted=0.6):
@@ -84,12 +84,12 @@ def matched(level, wanted=0.6):
 
     blocks = np.kron(np.diag([9, -9, level, 9]), np.ones((2, 2)))  # Only epoch 2 may be used.
     sources = matrix(blocks, range(4)), accuracies([0.1, 0.4, 0.62, 0.8]), accuracies([0.1, wanted])
-    return one("at_matched_accuracy", *sources, region=Region(apart=(1, 1)))
+    return quantity_of("at_matched_accuracy", *sources, region=Region(apart=(1, 1)))
 
 
 def spread(name):
     steps = np.arange(30) - 14.5
-    return lambda level: one(
+    return lambda level: quantity_of(
         name, *(matrix([[value]]) for value in level * steps / steps.std(ddof=1))
     )
 
@@ -121,7 +121,10 @@ def embedding(level):
     points = np.stack([10.0 * pairs, np.arange(IMAGES) % 2], axis=1)
     labels = np.where(right(level), 0, np.arange(IMAGES) % 2)
     return (
-        one("clustered", stored({"part/points": points, "part/labels": labels}), mask="part") * 0.01
+        quantity_of(
+            "clustered", stored({"part/points": points, "part/labels": labels}), mask="part"
+        )
+        * 0.01
     )
 
 
@@ -129,7 +132,7 @@ def taylor(name, order):
     def quantity(level):
         errors = np.full((IMAGES, 2, 2), 9.0)
         errors[:, 1, order] = level + np.resize([0.1, -0.1], IMAGES)
-        return one(name, stored({"taylor_errors": errors}, taylor_scales=[0.1, 1]))
+        return quantity_of(name, stored({"taylor_errors": errors}, taylor_scales=[0.1, 1]))
 
     return quantity
 
@@ -141,19 +144,21 @@ def over_seeds(level, step=0.04):
 
 # Each function returns a quantity whose true value is the function's argument.
 KINDS = {
-    "accuracy": lambda level: one("accuracy", evaluation(level)) * 0.01,
+    "accuracy": lambda level: quantity_of("accuracy", evaluation(level)) * 0.01,
     "similarity": corner,
     "over seeds": over_seeds,
     "at_matched_accuracy": matched,
     "spread_over_seeds": spread("spread_over_seeds"),
     "spread_over_shuffles": spread("spread_over_shuffles"),
-    "dip": lambda level: one("dip", to_final(0.3, 0.95, 0.95 - level, 1)),
-    "dip_after_overfitting": lambda level: one(
+    "dip": lambda level: quantity_of("dip", to_final(0.3, 0.95, 0.95 - level, 1)),
+    "dip_after_overfitting": lambda level: quantity_of(
         "dip_after_overfitting",
         to_final(0.3, 0.25, 1, 0.95 - level, 1),
         run(adversarial_val_loss=[3, 2, 1, 2, 3]),
     ),
-    "freezing_gain": lambda level: one("freezing_gain", frozen(5 + 100 * level), frozen(5)) * 0.01,
+    "freezing_gain": lambda level: (
+        quantity_of("freezing_gain", frozen(5 + 100 * level), frozen(5)) * 0.01
+    ),
     "clustered": embedding,
     "zero_order_error": taylor("zero_order_error", 0),
     "first_order_error": taylor("first_order_error", 1),
@@ -187,7 +192,12 @@ def test_a_band(level, verdict):
 
 
 def test_an_interval_over_images_is_the_paired_t_tests():
-    row = judge(claim(one("accuracy", evaluation(0.6)) - one("accuracy", evaluation(0.5)), above=0))
+    row = judge(
+        claim(
+            quantity_of("accuracy", evaluation(0.6)) - quantity_of("accuracy", evaluation(0.5)),
+            above=0,
+        )
+    )
     expected = stats.ttest_rel(100.0 * right(0.6), 100.0 * right(0.5)).confidence_interval()
     assert (row["low"], row["high"], row["interval_over"]) == (
         *map(pytest.approx, expected),
@@ -214,8 +224,10 @@ def test_seeds_that_agree_leave_the_error_of_the_images():
 
 def test_a_few_images_that_all_agree_decide_nothing():
     few = stored({"labels": [1] * 4, "final/adversarial_prediction": [1] * 4})
-    assert judge(claim(one("accuracy", few), above=50))["verdict"] == INCONCLUSIVE
-    assert judge(claim(one("accuracy", evaluation(1)), above=50))["low"] == 100 - 300 / IMAGES
+    assert judge(claim(quantity_of("accuracy", few), above=50))["verdict"] == INCONCLUSIVE
+    assert (
+        judge(claim(quantity_of("accuracy", evaluation(1)), above=50))["low"] == 100 - 300 / IMAGES
+    )
 
 
 def test_the_weakest_part_decides():
@@ -248,7 +260,7 @@ def test_networks_that_learnt_decide():
     [
         (lambda: corner(0.9), {"obstacle": "It is a demo."}, "It is a demo."),
         (lambda: corner(np.nan), {}, "undefined"),
-        (lambda: one("similarity", matrix([[0.9]], freedom=0)), {}, "Too few batches"),
+        (lambda: quantity_of("similarity", matrix([[0.9]], freedom=0)), {}, "Too few batches"),
         (lambda: matched(0.9, wanted=0.95), {}, "No epoch is within 10 points"),
     ],
 )
@@ -261,7 +273,7 @@ def test_other_obstacles(quantity, settings, reason):
 def test_a_region_leaves_out_constant_layers():
     values = np.arange(25.0).reshape(5, 5)
     values[4] = np.nan
-    distant = one("similarity", matrix(values), region=Region(apart=(0.75, 1)))
+    distant = quantity_of("similarity", matrix(values), region=Region(apart=(0.75, 1)))
     assert judge(claim(distant, above=0))["value"] == np.mean([3, 4, 9, 15])
 
 

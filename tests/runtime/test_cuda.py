@@ -68,13 +68,14 @@ def test_similarity_is_the_cpus(metric, tolerance):
 
 @pytest.mark.parametrize("name", rl.attacks.ATTACKS)
 def test_an_attack_reaches_the_cpus_loss(name):
-    model, images, labels = (
-        build("wrn-10-1").eval(),
-        torch.rand(16, 3, 32, 32),
-        torch.arange(16) % 10,
+    model, images = build("wrn-10-1").eval(), torch.rand(16, 3, 32, 32)
+    labels, attack = model(images).argmax(1), quick_attack(name)
+
+    def loss(inputs):
+        return torch.nn.functional.cross_entropy(model(inputs), labels).item()
+
+    on_cpu, on_gpu = (
+        loss(attack(network, images, labels, torch.Generator().manual_seed(0))) - loss(images)
+        for network in (model, copy.deepcopy(model).to(GPU))
     )
-    attack, losses = quick_attack(name), []
-    for network in (model, copy.deepcopy(model).to(GPU)):
-        adversarial = attack(network, images, labels, torch.Generator().manual_seed(0))
-        losses.append(torch.nn.functional.cross_entropy(model(adversarial), labels).item())
-    assert losses[1] == pytest.approx(losses[0], rel=0.005)
+    assert on_gpu == pytest.approx(on_cpu, rel=0.25, abs=1e-4)

@@ -1,6 +1,7 @@
 """Tests how jobs reserve and share GPUs, and how CUDA_VISIBLE_DEVICES is read."""
 
 import os
+import select
 import subprocess
 import sys
 
@@ -38,36 +39,38 @@ def start_job(tmp_path):
         job.communicate()
 
 
-def card_of(job):
+def gpus_of(job):
     return job.stdout.readline().strip()
 
 
 def test_each_job_has_its_reserve_gpu_and_a_killed_job_frees_it(start_job):
     first = start_job(2)
-    assert card_of(first) == "2"
+    assert gpus_of(first) == "2"
     second = start_job(2)
-    assert card_of(second) == "5"
+    assert gpus_of(second) == "5"
     third = start_job(2)
     second.kill()
-    assert card_of(third) == "5"
+    assert gpus_of(third) == "5"
 
 
-def test_a_job_for_two_cards_waits_until_both_are_free(start_job):
+def test_a_job_for_two_gpus_waits_until_both_are_free(start_job):
     first = start_job(2)
-    assert card_of(first) == "2"
+    assert gpus_of(first) == "2"
     both, single = start_job(2, cards=2), start_job(2)
-    assert card_of(single) == "5"
-    first.kill(), single.kill()
-    assert card_of(both) == "2,5"
+    assert gpus_of(single) == "5"
+    first.kill()
+    assert not select.select([both.stdout], [], [], 1)[0]
+    single.kill()
+    assert gpus_of(both) == "2,5"
 
 
-def test_more_jobs_than_cards_share_them_evenly(start_job):
-    assert [card_of(start_job(4)) for _ in range(4)] == ["2", "5", "2", "5"]
+def test_more_jobs_than_gpus_share_them_evenly(start_job):
+    assert [gpus_of(start_job(4)) for _ in range(4)] == ["2", "5", "2", "5"]
 
 
 @pytest.mark.parametrize(
     ("setting", "cards"), [("", []), ("-1", []), ("1, 0", ["1", "0"]), ("GPU-a,-1,2", ["GPU-a"])]
 )
-def test_the_users_choice_of_cards_is_read_as_cuda_reads_it(monkeypatch, setting, cards):
+def test_the_users_choice_of_gpus_is_read_as_cuda_reads_it(monkeypatch, setting, cards):
     monkeypatch.setenv(VISIBLE, setting)
     assert visible_gpus() == cards

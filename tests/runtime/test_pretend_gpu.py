@@ -51,8 +51,8 @@ def test_a_long_training_first_checks_its_step(fault, code, expected):
     assert ("A compiled step cannot run" in output) == (not code)
 
 
-def test_a_small_card_recomputes_to_the_same_weights_or_is_refused():
-    code, output = pretending("small_card")
+def test_a_small_gpu_recomputes_to_the_same_weights_or_is_refused():
+    code, output = pretending("small_gpu")
     assert code == 0
     assert re.match(
         r"recomputes: False\n(recomputes: True\n){2}.*even if it recomputes.*batch_size", output

@@ -160,7 +160,7 @@ def test_a_subset_of_a_gram_matrix_is_that_of_the_subset():
     x, rows = related()[0], np.arange(3, 40, 2)
     actual, expected = Geometry.of(x).of_rows(rows), Geometry.of(x[rows])
     np.testing.assert_allclose(actual.uncentred(), x[rows] @ x[rows].T, atol=1e-12)
-    np.testing.assert_allclose(actual.moments.packed(), expected.moments.packed(), atol=1e-12)
+    np.testing.assert_allclose(np.hstack(actual.moments), np.hstack(expected.moments), atol=1e-12)
 
 
 def test_duplicates_and_zero_rows_do_no_harm():

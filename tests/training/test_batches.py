@@ -109,11 +109,23 @@ def test_a_mixed_label_is_each_images_share_of_the_pixels(keys):
     assert min(labels.amax(1).min() for _, labels, _ in seen) < 0.7
 
 
-def test_erasing_and_rand_augment_change_each_image_in_its_own_way():
-    images = torch.rand(1, 3, 8, 8).expand(40, -1, -1, -1)
-    for keys, least in (({"erasing": 0.5}, 10), ({"rand_augment": 9}, 20)):
-        ((seen, _, _),) = batches_of(images, torch.arange(40) % 2, batch_size=40, epochs=1, **keys)
-        assert len(seen.unique(dim=0)) > least
+def augmented_copies(**keys):
+    image = torch.rand(1, 3, 8, 8)
+    copies, labels = image.expand(200, -1, -1, -1), torch.arange(200) % 2
+    ((seen, _, _),) = batches_of(copies, labels, batch_size=200, epochs=1, **keys)
+    return image, seen
+
+
+def test_erasing_replaces_one_rectangle_in_its_share_of_the_images():
+    image, seen = augmented_copies(erasing=0.5)
+    changed = (seen != image).any(1)
+    assert 75 < changed.flatten(1).any(1).sum() < 125  # Binomial(200, 0.5) has a deviation of 7.
+    assert torch.equal(changed, changed.any(2)[:, :, None] & changed.any(1)[:, None])
+    assert len(changed.unique(dim=0)) > 30
+
+
+def test_rand_augment_changes_each_image_in_its_own_way():
+    assert len(augmented_copies(rand_augment=9)[1].unique(dim=0)) > 100
 
 
 def test_reflected_crops_are_the_windows_of_the_reflected_image():

@@ -114,7 +114,11 @@ def test_singhs_recipe_trains():
     start = copy.deepcopy(network := with_norm())
     history = rl.train(network, IMAGES, LABELS, recipe="singh-2023", epochs=30, batch_size=8)
     assert history.to_frame()["learning_rate"][0] == pytest.approx(0.001 / 2)
-    assert not torch.equal(network[2].weight, start[2].weight)
+    before, after = (
+        torch.nn.functional.cross_entropy(model.train()(IMAGES), LABELS)
+        for model in (start, network)
+    )
+    assert after < before
 
 
 MINE = """

@@ -48,7 +48,10 @@ def test_a_verdict_takes_its_interval_over_the_seeds(numbers):
     low, high = stats.ttest_1samp([row["value"] for row in per_seed], 0).confidence_interval()
     assert (both["interval_over"], both["seeds"]) == ("seeds", "0 1")
     assert both["value"] == pytest.approx((low + high) / 2)
-    assert both["low"] <= low + 1e-6
+    # It is widened to the interval over batches, which is no wider than a single seed's.
+    widest = np.nanmax([high - low, *(row["high"] - row["low"] for row in per_seed)])
+    assert high - low - 1e-6 <= both["high"] - both["low"] <= widest + 1e-6
+    assert both["value"] == pytest.approx((both["low"] + both["high"]) / 2)
 
 
 def test_scaled_logits_raise_the_confidence(numbers):

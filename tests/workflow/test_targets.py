@@ -9,9 +9,9 @@ import yaml
 from checkout import Checkout
 from support import TINY, all_results
 
-from robustlens.experiments.catalogue import ENTRIES
+from robustlens.experiments.catalogue import ENTRIES, Catalogue
 from robustlens.pipeline.stages import job
-from robustlens.settings.loading import merged_overrides
+from robustlens.settings.loading import load_settings, merged_overrides
 from robustlens.specs import Embedding, with_upstream
 from robustlens.specs.encoding import from_json
 
@@ -185,7 +185,11 @@ def test_the_report_command_agrees_with_the_workflow(built):
 def test_freezing(built):
     points = numbers(built, "fig29")
     assert points["x"].tolist() == [1, 2, 1, 2]
-    assert points["value"].between(0, 100).all()
+    figure = Catalogue(load_settings(yaml.safe_load(TINY.read_bytes()))).layout("fig29")
+    models = [model for series in figure.panels[0][0].series for model in series.sources]
+    for model, point in zip(models, points.itertuples(), strict=True):
+        later = pd.read_csv(built.folder / model.folder / "metrics.csv").query("epoch > @point.x")
+        assert point.value == pytest.approx(later["adversarial_val_accuracy"].max(), abs=1e-3)
 
 
 @pytest.mark.parametrize("name", TABLES)
@@ -244,6 +248,11 @@ def test_the_worst_case_is_no_better_than_any_attack_and_budgets_hold(built):
         bounded = table.loc["fgsm":"autoattack"]
         assert table.loc["worst-linf", "accuracy"] <= bounded["accuracy"].min()
         assert table.loc["worst", "accuracy"] == table["accuracy"].min()
+        # At worst, each attack fools other images of those that are right when clean.
+        clean = table["accuracy"].iloc[0]
+        assert (
+            table.loc["worst-linf", "accuracy"] >= clean - (clean - bounded["accuracy"]).sum() - 0.1
+        )
         assert bounded["linf"].max() == pytest.approx(0.03)
         assert table.loc["autoattack", "attacks_run"] == "apgd-ce apgd-t fab-t square"
 

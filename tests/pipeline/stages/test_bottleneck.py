@@ -64,6 +64,9 @@ def test_the_parts_add_up_to_the_features_and_their_even_blend_is_half(monkeypat
     torch.testing.assert_close(robust + non_robust, features)
     torch.testing.assert_close(even, features / 2)
     assert not (robust * non_robust).any()
+    with h5py.File(CLEAN.path) as file:
+        clean_masks = file["masks/true_label/robust"][:].tolist()
+    assert robust[0].flatten(1).any(1).tolist() in clean_masks
 
 
 @pytest.mark.parametrize(("successes", "trials"), [(0, 10), (7, 48), (500, 1000), (20, 20)])

@@ -13,6 +13,7 @@ import torch
 from processes import KILLED, FullDisk, KilledAtLayerCall, KilledWriting, run_stage
 from support import DIGITS, build, tiny_model
 
+from robustlens.identity.remembering import REMEMBERED
 from robustlens.models.tensor_files import read_tensors
 from robustlens.pipeline.stages import job
 from robustlens.specs import Attack, Comparison, Distillation, Evaluation, Extraction, Objective
@@ -33,6 +34,7 @@ MEASUREMENTS = EVALUATION, EXTRACTION, DISTILLATION, COMPARISON
 def undisturbed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("undisturbed")
     with contextlib.chdir(folder):
+        REMEMBERED.mkdir(parents=True)  # As in a workflow's folder, jobs then share code hashes.
         build(DIGITS)
         for spec in (MODEL, DISTILLATION.evaluation, *MEASUREMENTS):
             code, output = run_stage(spec)
@@ -42,7 +44,7 @@ def undisturbed(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _in_a_copy(undisturbed, in_empty_folder):
-    shutil.copytree(undisturbed / "results", "results")
+    shutil.copytree(undisturbed, ".", dirs_exist_ok=True)
 
 
 def arrays(path):

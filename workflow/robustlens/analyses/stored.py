@@ -58,9 +58,9 @@ class Numbers:
 def open_result(path: str | Path, epoch: int | None = None) -> Findings | Numbers:
     """Open a result that the pipeline stored.
 
-    `path` is the file of an evaluation, audit, comparison or distillation, a model's folder, or a
-    figure or table. If an evaluation has several snapshots, `epoch` chooses among them, and the
-    default is the last.
+    `path` is a model's folder, a figure, a table, or the file of an evaluation, audit, transfer,
+    certification, corruption test, comparison or distillation. If an evaluation has several
+    snapshots, `epoch` chooses among them, and the default is the last.
     """
     path = Path(path).expanduser()
     if not path.exists():
@@ -98,7 +98,7 @@ def open_result(path: str | Path, epoch: int | None = None) -> Findings | Number
         case Distillation():
             return _distillation(path)
     raise RobustlensError(
-        f"{path} is not an evaluation, audit, comparison, distillation, training, figure or table. "
+        f"{path} is not a measurement, training, figure or table. "
         "load_images and load_model open datasets and weights, and docs/formats.md has the rest."
     )
 

@@ -174,7 +174,7 @@ def distill(
     model: Model,
     *,
     images: Images,
-    layer: Annotated[str | None, option("Needed unless it is one of our WRNs or VGGs.")] = None,
+    layer: Annotated[str | None, option("Optional for our WRNs, VGGs and PreActResNets.")] = None,
     beta: Annotated[float, option("The weight of the information loss.")] = bottleneck.BETA,
     steps: Annotated[
         int, typer.Option(min=1, help="The steps in which a mask is fitted.")

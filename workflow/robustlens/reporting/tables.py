@@ -122,7 +122,7 @@ def booktabs(
     ]
     lines = [
         r"\begin{table}",
-        r"\centering\small" + r"\setlength{\tabcolsep}{3pt}" * is_wide,
+        r"\centering" + (r"\footnotesize\setlength{\tabcolsep}{3pt}" if is_wide else r"\small"),
         rf"\caption{{{to_latex(caption)}}}",
         rf"\begin{{tabular}}{{{alignment}}}",
         r"\toprule",
