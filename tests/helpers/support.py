@@ -178,7 +178,7 @@ def write_archive(path, files):
 
 
 def write_corruptions(folder, per_severity=10, side=32):
-    """Write noise in the layout of CIFAR-10-C, with `per_severity` images per severity, and open it."""
+    """Write noise in the layout of CIFAR-10-C, `per_severity` images each, and open it."""
     random = np.random.RandomState(0)
     folder.mkdir()
     np.save(folder / "labels.npy", np.tile(np.arange(per_severity) % 10, 5).astype(np.uint8))
