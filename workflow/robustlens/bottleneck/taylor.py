@@ -1,4 +1,7 @@
-"""Tests Equation 11 of Kim et al. 2021, which expands the logits in the non-robust noise."""
+"""Tests Equation 11 of Kim et al. 2021, a Taylor expansion of the logits.
+
+Its variable is the noise on the non-robust channels.
+"""
 
 import torch
 from torch import Tensor
@@ -11,8 +14,9 @@ def expansion_errors(
 ) -> Tensor:
     """Return the Euclidean errors (N, scales, 2) of the logits' expansion to orders zero and one.
 
-    `noise` is sigma times a standard normal draw, with shape (N, C). Each of `scales` multiplies
-    the non-robust part of the noise.
+    `head` is the rest of the network after `features`. `noise` (N, C) is a normal draw at each
+    channel's fitted noise level, and the mask `robust` (N, C) marks the robust channels. Each of
+    `scales` multiplies the non-robust part of the noise.
     """
     centre = features + (noise * robust)[..., None, None]
     offset = (noise * ~robust)[..., None, None].expand_as(features).contiguous()

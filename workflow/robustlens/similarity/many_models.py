@@ -52,8 +52,11 @@ class Representations:
         images, width = len(features[0]), max(layer.shape[1] for layer in features)
         # With more images than features, CKA is cheaper without the images' Gram matrices.
         is_narrow = hasattr(measure, "terms_of_features") and width < images
-        if kind.features or is_narrow:
+        needs_activations = kind.features is not None
+        if needs_activations or is_narrow:
             return cls(kind, measure, features, images, labels)
+        # For each pair of images, a model's triangle takes 4 bytes, and three whole float64
+        # matrices of scratch take 24.
         what = f"The Gram matrices of {images:,} images"
         require_memory((4 * len(features) + 24) * images**2, what, "Use fewer images, or CKA.")
         return cls(kind, measure, list(map(Geometry.of, features)), images, labels)

@@ -20,7 +20,7 @@ from robustlens.errors import RobustlensError
 from robustlens.training.attacking import TrainingAttack
 from robustlens.training.batches.augmentation import augmix
 
-FAST_STEP = 1.25  # times eps: 10/255 at 8/255, and 0.375 at 0.3
+FAST_STEP = 1.25  # Fast's step is this times eps, such as 10/255 for an eps of 8/255.
 START_NOISE = 0.001  # at the clean image itself the divergence has no gradient
 
 Scored = tuple[Tensor, Tensor]  # a loss, and logits
@@ -109,7 +109,7 @@ def kim_mart(
     attack: TrainingAttack,
     divergence_weight: float,
 ) -> Scored:
-    """Return the MART loss as in Kim et al. 2021, whose attack starts anywhere in the budget."""
+    """Return the MART loss as in Kim et al. 2021, whose attack has a uniform random start."""
     return _mart_loss(network, images, attack(images, labels), labels, divergence_weight)
 
 

@@ -27,7 +27,7 @@ from robustlens.attacks.threats.norms import NORMS
 from robustlens.datasets.batching import ImageSource
 from robustlens.evaluation import EFFORTS, VERDICT_DRAWS
 from robustlens.evaluation.audits.diagnosis import Victims, diagnose
-from robustlens.evaluation.audits.records import OWN, UNMASKED, AuditRecord, Diagnosis, Shares
+from robustlens.evaluation.audits.records import ADDED, UNMASKED, AuditRecord, Diagnosis, Shares
 from robustlens.evaluation.audits.threats import Ball, SearchedThreat, searched_threat
 from robustlens.evaluation.pools import Pool, pools_for
 from robustlens.models.fast_copies.choosing import FastCopies
@@ -159,7 +159,7 @@ class _Batch:
         labels = [attack.label for attack in self._audit.attacks]
         for place, (label, attack) in enumerate(zip(labels, self._audit.attacks, strict=True), 1):
             name = f"{label} ({place})" if labels.count(label) > 1 else label
-            yield partial(self._attack, OWN + name, partial(self._users_attack, name, attack))
+            yield partial(self._attack, ADDED + name, partial(self._users_attack, name, attack))
         yield from [self._remeasure_worst] * self.record.diagnosis.is_random
 
     def _users_attack(

@@ -20,7 +20,7 @@ def correct_under_corruptions(
 ) -> NDArray[np.bool_]:
     """Return whether each image is classified correctly, as (corruptions, severities, N).
 
-    `advance` is called with the number of images after each pair of corruption and severity.
+    `advance` reports progress: it gets the number of images after each corruption and severity.
     """
     cells: list[NDArray[np.bool_]] = []
     for pixels, labels in images.cells():

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 Shares = NDArray[np.float64]  # for each image, the share of draws that classify it correctly
 TRANSFER = "transfer from "  # starts the name of a transfer attack
 UNMASKED = "unmasked "  # starts the name of an attack that goes round gradient masking
-OWN = "own "  # starts the name of an attack that the user added
+ADDED = "own "  # starts the name of an attack that the user added
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Defines ResNet-18 and ResNet-50 (He et al. 2016), with torchvision's stem and layer names.
 
-Unlike torchvision's networks, these can be narrowed, which the smaller scales need.
+Unlike torchvision's networks, these can have fewer channels, so that a CPU can train them.
 """
 
 from torch import Tensor, nn

@@ -21,7 +21,8 @@ def start_logging(log: Path | None) -> None:
         handler.setFormatter(_WithoutCredentials())
     logging.basicConfig(handlers=handlers)
     logging.captureWarnings(True)
-    logging.raiseExceptions = False  # a full disk is reported once, by the write that needs it
+    # On a full disk the log fails silently, and the job reports it when it writes its result.
+    logging.raiseExceptions = False
     logger.setLevel(logging.INFO)
 
 

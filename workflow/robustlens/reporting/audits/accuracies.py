@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robustlens.attacks import ATTACKS, BALLS
 from robustlens.datasets.public.corruptions import CORRUPTIONS, SEVERITIES
 from robustlens.errors import RobustlensError
-from robustlens.evaluation.audits.records import OWN, AuditRecord, Shares
+from robustlens.evaluation.audits.records import ADDED, AuditRecord, Shares
 from robustlens.evaluation.citation import Citation
 from robustlens.registry.settings import read_number
 from robustlens.reporting.audits.checks import checks_of
@@ -181,8 +181,8 @@ class Audited:
                 f"PGD alone leaves {accuracies['pgd']:.1f}%, which overstates the accuracy by "
                 f"{excess:.1f} points."
             )
-        standard = [accuracy for name, accuracy in accuracies.items() if not name.startswith(OWN)]
-        if any(name.startswith(OWN) for name in accuracies):
+        standard = [accuracy for name, accuracy in accuracies.items() if not name.startswith(ADDED)]
+        if any(name.startswith(ADDED) for name in accuracies):
             sentences.append(f"Without the added attacks, {min(standard[:-1]):.1f}% withstand.")
         if not self.flags:
             return " ".join([*sentences, "No check found a sign of gradient masking."])

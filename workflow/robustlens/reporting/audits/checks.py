@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, AuditRecord
+from robustlens.evaluation.audits.records import ADDED, TRANSFER, UNMASKED, AuditRecord
 
 # A weaker attack may beat a stronger attack on this fraction of the images.
 TOLERATED_FRACTION = 0.01
@@ -42,8 +42,8 @@ def _of_the_output(record: AuditRecord) -> Iterator[Check]:
     yield Check(
         "random",
         is_random,
-        "The model's output changes from one pass to the next. The attacks averaged over its "
-        "draws, and each accuracy is a mean over fresh ones."
+        "The model's output changes from one pass to the next. So each gradient is a mean over "
+        "several passes, and each accuracy is a mean over further passes."
         if is_random
         else "The model gives the same output on every pass.",
     )
@@ -96,7 +96,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
     names = list(record.attacks)
     unmasked = [name for name in names if name.startswith(UNMASKED)]
     transferred = [name for name in names if name.startswith(TRANSFER)]
-    added = [name for name in names if name.startswith(OWN)]
+    added = [name for name in names if name.startswith(ADDED)]
     black_box = ["random-points", "square", "sparse-rs", *transferred]
     white_box = [name for name in names if name not in black_box + added]
 
@@ -151,7 +151,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "There was no other model to transfer an attack from.",
     )
     if added:
-        text = "The added attacks fooled {}, although they withstood all of the audit's own."
+        text = "The added attacks fooled {}, although they withstood all of the built-in ones."
         yield beats("adaptive", added, before(added[0]), text, not_run)
     if not record.probes:
         yield from (Check(name, None, not_run) for name in ("larger-budget", "no-budget"))
@@ -163,7 +163,7 @@ def _of_the_attacks(record: AuditRecord) -> Iterator[Check]:
         "larger-budget",
         _is_many(lost, record),
         f"With twice the budget, PGD failed on {_of_all(lost, record)}, although it had "
-        "fooled them.",
+        "fooled them within the budget.",
     )
     yield Check(
         "no-budget",

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from robustlens.attacks import ATTACKS
 from robustlens.evaluation import PGD_STEPS
-from robustlens.evaluation.audits.records import OWN, TRANSFER, UNMASKED, Shares
+from robustlens.evaluation.audits.records import ADDED, TRANSFER, UNMASKED, Shares
 from robustlens.reporting.audits.accuracies import (
     CLEAN,
     WORST,
@@ -165,8 +165,8 @@ def step_label(name: str) -> str:
     """Return the label that the page shows for an attack in the audit's record."""
     if name.startswith(TRANSFER):
         return f"Transfer from {name.removeprefix(TRANSFER)}"
-    if name.startswith(OWN):
-        return f"Added: {name.removeprefix(OWN)}"
+    if name.startswith(ADDED):
+        return f"Added: {name.removeprefix(ADDED)}"
     if name.startswith(UNMASKED):
         return f"{step_label(name.removeprefix(UNMASKED))}, straight through"
     return STEP_LABELS.get(name) or ATTACKS[name].label

@@ -59,7 +59,7 @@ def height_of(labels: list[str]) -> float:
         (_wrapped(label).count("\n") + 1, len(list(group))) for label, group in groupby(labels)
     ]
     lines_per_bar = max(lines / bars for lines, bars in groups)
-    return (_places(labels)[-1] + 1.2) * canvas.points(max(11, 9.5 * lines_per_bar)) / 72
+    return (_places(labels)[-1] + 1.2) * canvas.font_scaled(max(11, 9.5 * lines_per_bar)) / 72
 
 
 def plot(
@@ -89,7 +89,7 @@ def plot(
     for row, value in zip(rows, bars["value"], strict=True):
         text, place = f"{value:.{decimals}f}", ("axes fraction", "data")
         axes.annotate(
-            text, (1, row), (3, 0), place, "offset points", va="center", size=canvas.points(7)
+            text, (1, row), (3, 0), place, "offset points", va="center", size=canvas.font_scaled(7)
         )
     labelled_rows = [
         (label, [row for _, row in group])

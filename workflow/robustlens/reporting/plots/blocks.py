@@ -7,7 +7,7 @@ from itertools import groupby
 
 from matplotlib.axis import Axis, XAxis
 
-from robustlens.reporting.plots.canvas import NO_BREAK, points
+from robustlens.reporting.plots.canvas import NO_BREAK, font_scaled
 
 MOST_BLOCKS = 16  # more boundaries than this would hide the data
 MOST_NAMED = 26  # the most blocks that are named one by one on an axis
@@ -82,7 +82,7 @@ def _name_blocks(axis: Axis, layers: Sequence[str]) -> None:
         names.append(".".join([*parts[first - 1 : first], *filter(str.isdecimal, parts[first:])]))
     # The full names are kept if two of them shorten to the same text.
     names = names if len({*names}) == len(names) else list(layers)
-    size = points(7 if len(layers) <= 12 else 5.5)
+    size = font_scaled(7 if len(layers) <= 12 else 5.5)
     axis.set_ticks(range(len(layers)), names, rotation=90 * isinstance(axis, XAxis), size=size)
 
 

@@ -22,6 +22,7 @@ from robustlens.storage import atomic
 
 PAGE_WIDTH = 5.5  # inches: the column of a NeurIPS paper, so that nothing has to be shrunk
 CHARACTER_POINTS_PER_INCH = 120  # An inch holds about 15 characters of 8 points.
+MARGIN = 1.0  # inches beside the panels, for their labels and a colour bar
 PNG_DPI = 200
 NO_BREAK = "\N{NO-BREAK SPACE}"
 # Matches a sentence of the footer that states a setting, such as "Epochs: 100."
@@ -89,7 +90,7 @@ def styled(style: Style, only_colours: bool = False) -> Iterator[None]:
         _style.reset(token)
 
 
-def points(size: float) -> float:
+def font_scaled(size: float) -> float:
     """Scale a size that was chosen for 8-point text to the current style's font size."""
     return size * _current().font_size / 8
 
@@ -104,7 +105,7 @@ def wrapped(text: str, inches: float, size: float = 7) -> str:
 
     `size` is the text's size in points, before it is scaled to the current style.
     """
-    room = max(int(inches * CHARACTER_POINTS_PER_INCH / points(size)), 6)
+    room = max(int(inches * CHARACTER_POINTS_PER_INCH / font_scaled(size)), 6)
     lines = (textwrap.fill(line, room, break_on_hyphens=False) for line in text.splitlines())
     return "\n".join(lines)
 
@@ -116,7 +117,7 @@ def _current() -> Style:
 def panel_width(places: Iterable[Place]) -> float:
     """Return the width in inches of each panel in a grid with these places."""
     columns = max(column for _, column in places) + 1
-    width = (page_width() - points(8) / 8) / columns
+    width = (page_width() - font_scaled(MARGIN)) / columns
     return width if _current().width else min(width, 3.2)
 
 
@@ -134,12 +135,14 @@ def grid(
     places = list(places)
     rows, columns = (max(indices) + 1 for indices in zip(*places, strict=True))
     width = panel_width(places)
-    figure_width = _current().width or width * columns + points(8) / 8
-    legend_height = math.ceil(len(legend) / _legend_columns(legend, figure_width)) * points(11) / 72
+    figure_width = _current().width or width * columns + font_scaled(MARGIN)
+    legend_height = (
+        math.ceil(len(legend) / _legend_columns(legend, figure_width)) * font_scaled(11) / 72
+    )
     heights = [
         width * ratio for ratio in (aspect if isinstance(aspect, Sequence) else [aspect] * rows)
     ]
-    height = sum(heights) + points(headroom) * rows + points(0.45) + legend_height
+    height = sum(heights) + font_scaled(headroom) * rows + font_scaled(0.45) + legend_height
     figure = Figure((figure_width, height), layout="constrained" if legend else "compressed")
     heights += [legend_height] * bool(legend)
     cells = figure.add_gridspec(len(heights), columns, height_ratios=heights)
@@ -180,7 +183,7 @@ def add_legend(axes: Mapping[Place, Axes], handles: Mapping[str, Any]) -> None:
 
 
 def _legend_columns(names: Collection[str], inches: float) -> int:
-    widest = points(7) * (max(map(len, names), default=0) + 7) / CHARACTER_POINTS_PER_INCH
+    widest = font_scaled(7) * (max(map(len, names), default=0) + 7) / CHARACTER_POINTS_PER_INCH
     return min(max(int(inches / widest), 1), 5)
 
 
@@ -192,11 +195,11 @@ def caption(figure: Figure, title: str, footer: str) -> None:
     width, style, added = figure.get_figwidth(), _current(), 0.0
     if style.titled and title:
         figure.suptitle(text := wrapped(title, width, 10.5))
-        added += 0.1 + len(text.splitlines()) * points(11) / 72
+        added += 0.1 + len(text.splitlines()) * font_scaled(11) / 72
     if style.footer and footer:
         text = wrapped(_unbreakable(footer), width, 6.8).replace(NO_BREAK, " ")
-        figure.supxlabel(text, fontsize=points(6.5), color="0.25")
-        added += 0.1 + len(text.splitlines()) * points(8) / 72
+        figure.supxlabel(text, fontsize=font_scaled(6.5), color="0.25")
+        added += 0.1 + len(text.splitlines()) * font_scaled(8) / 72
     figure.set_figheight(figure.get_figheight() + added)
     figure.draw_without_rendering()  # A layout of square panels takes two rounds to settle.
 

@@ -54,7 +54,7 @@ def draw(panel: Clusters, colormap: str) -> Drawing:
 
 def page_size(models: int) -> tuple[float, float]:
     """Return the width and height in inches of the figure for this number of models."""
-    width = min(canvas.page_width(), canvas.points(2.6 + 0.3 * models))
+    width = min(canvas.page_width(), canvas.font_scaled(2.6 + 0.3 * models))
     return width, 0.9 * width
 
 
@@ -80,7 +80,7 @@ def clustered_matrix(axes: Axes, frame: pd.DataFrame, kind: MeasureKind, colorma
         cmap=named_colormap(colormap),
         annot=len(frame) <= MOST_ANNOTATED,
         fmt=".2f" if kind.highest else ".3g",
-        annot_kws={"size": canvas.points(6.5)},
+        annot_kws={"size": canvas.font_scaled(6.5)},
         square=True,
         xticklabels=names,
         yticklabels=names,

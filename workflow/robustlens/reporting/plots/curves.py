@@ -159,7 +159,7 @@ def _set_ticks(axes: Axes, ticks: Sequence[tuple[float, str]]) -> None:
     figure = axes.get_figure(root=True)
     inches = 0.8 * axes.get_position().width * (figure.get_figwidth() if figure else 1)
     nearest = inches * (gaps.min() / gaps.sum() if len(gaps) else 1)
-    needed = max(map(len, names)) * canvas.points(7) / canvas.CHARACTER_POINTS_PER_INCH
+    needed = max(map(len, names)) * canvas.font_scaled(7) / canvas.CHARACTER_POINTS_PER_INCH
     axes.set_xticks(places, names, rotation=90 * (needed > nearest))
 
 
@@ -168,7 +168,12 @@ def _name_points(axes: Axes, names: tuple[str, ...], points: Points) -> None:
         axes.margins(0.08, 0.12)
         for name, (x, y) in zip(names, points.values.items(), strict=True):
             axes.annotate(
-                name, (x, y), (0, 5), textcoords="offset points", ha="center", size=canvas.points(6)
+                name,
+                (x, y),
+                (0, 5),
+                textcoords="offset points",
+                ha="center",
+                size=canvas.font_scaled(6),
             )
 
 

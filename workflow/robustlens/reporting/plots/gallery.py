@@ -84,7 +84,7 @@ def draw_inversions(panel: Tiles) -> Drawing:
 def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
     """Lay the tiles out in a grid, with the titles at its edges."""
     room = max(
-        int(canvas.panel_width(tiles) * canvas.CHARACTER_POINTS_PER_INCH / canvas.points(6)), 3
+        int(canvas.panel_width(tiles) * canvas.CHARACTER_POINTS_PER_INCH / canvas.font_scaled(6)), 3
     )
     captions = {place: _prediction_text(tile, room) for place, tile in tiles.items()}
     lines = max(len(caption.splitlines()) for caption in captions.values())
@@ -92,7 +92,9 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
     for place, tile in tiles.items():
         if tile.pixels is None:
             axes[place].imshow(np.full((1, 1, 3), 0.9))
-            axes[place].text(0, 0, "empty", ha="center", va="center", fontsize=canvas.points(6))
+            axes[place].text(
+                0, 0, "empty", ha="center", va="center", fontsize=canvas.font_scaled(6)
+            )
         else:
             axes[place].imshow(tile.pixels, interpolation="none")
         axes[place].set(xticks=[], yticks=[], ylabel="" if place[1] else tile.row_title)
@@ -105,7 +107,7 @@ def _sheet(tiles: Mapping[Place, Tile]) -> Drawing:
         )
         correct = tile.facts["prediction"] == tile.facts["label"]
         axes[place].set_xlabel(
-            captions[place], color="black" if correct else WRONG_COLOUR, size=canvas.points(6)
+            captions[place], color="black" if correct else WRONG_COLOUR, size=canvas.font_scaled(6)
         )
     rows = [
         canvas.panel_columns(place, tile.column_title) | tile.facts for place, tile in tiles.items()

@@ -133,8 +133,8 @@ def _fill(
 def _write_values(axes: Axes, frame: pd.DataFrame, colours: Floats, inches: float) -> None:
     """Print each cell's value, as in ".85", in black or white, if the cells have room for it."""
     inches = min(inches, 1.3 * axes.bbox.width / axes.figure.dpi)  # A user's axes may be narrower.
-    size = min(canvas.points(7), POINTS_PER_CELL_INCH * inches / max(frame.shape))
-    if size < canvas.points(SMALLEST_TEXT) or frame.abs().max().max() >= 10:
+    size = min(canvas.font_scaled(7), POINTS_PER_CELL_INCH * inches / max(frame.shape))
+    if size < canvas.font_scaled(SMALLEST_TEXT) or frame.abs().max().max() >= 10:
         return
     is_light = colours[..., :3] @ LUMINANCE > 0.5
     for (row, column), value in np.ndenumerate(frame.to_numpy()):

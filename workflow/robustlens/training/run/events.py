@@ -19,11 +19,11 @@ class Events:
 
     def __init__(self, folder: Path) -> None:
         self._path, self._written = folder / PATTERN.format(int(time.time())), 0
-        self._is_wanted = find_spec("tensorboard") is not None
+        self._has_tensorboard = find_spec("tensorboard") is not None
 
     def update(self, history: Sequence[Mapping[str, float]]) -> None:
         """Append the epochs of `history` that are not yet in the file."""
-        if not self._is_wanted:
+        if not self._has_tensorboard:
             return
         # torch's SummaryWriter would import TensorFlow, if that is installed, and take seconds.
         from tensorboard.compat.proto.event_pb2 import Event
