@@ -172,7 +172,7 @@ spectrum = once_per_layer(_decompose)
 
 
 def factor(layer: Geometry, centred: bool) -> Floats:
-    """Return a matrix with the layer's Gram matrix, which can stand in for its activations."""
+    """Return F such that F F' is the Gram matrix, which can stand in for its activations."""
     values, vectors = spectrum(layer, centred)
     return np.asarray(vectors * np.sqrt(values))
 

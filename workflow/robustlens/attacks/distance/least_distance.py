@@ -20,7 +20,7 @@ from robustlens.attacks.threats.norms import PER_IMAGE, Norm
 INSIDE = 0.97  # the share of the least distance so far that APGD gets as its budget
 MOST_ROUNDS = 6
 # How far the first step moves towards the nearest point of the linearised boundary, as a share of
-# the way. The share falls along a cosine.
+# the way. The share decays on a cosine schedule.
 FIRST_PULL = 0.3
 MOMENTUM = 0.7
 HALVINGS = 8  # steps of the final bisection

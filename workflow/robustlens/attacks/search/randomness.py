@@ -1,4 +1,4 @@
-"""Draws random numbers for each image that do not depend on which images are attacked with it.
+"""Draws random numbers for each image that do not depend on which other images share its pass.
 
 The images of an evaluation come in batches, each with its own generator. A generator always draws
 for its whole batch. So an image gets the same numbers no matter which other images are still being

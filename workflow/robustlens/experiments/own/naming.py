@@ -39,7 +39,7 @@ class Naming:
         return self._labels.get(name, SYMBOLS.get(name, name) if default is None else default)
 
     def variant(self, variant: Variant, without: str | None = None) -> str:
-        """Return a variant's label: its model, then every swept value but the key `without`."""
+        """Return a variant's label: its model, and its swept values except the one in `without`."""
         values = (
             self.value(key, value, variant.networks[0])
             if key in ("loss", "threat", "threats", "arguments", "recipe", "arch")

@@ -21,7 +21,7 @@ WORDNET_ID = r"n\d{8}"
 def zero_shot_head(
     location: str | Path, classes: Sequence[str], prompts: Sequence[str]
 ) -> dict[str, Tensor]:
-    """Return the weight and bias that turn a unit image embedding into the model's own logits.
+    """Return the weight and bias that turn a normalised image embedding into the model's logits.
 
     A class's vector is the mean of its prompts' unit embeddings, normalised to length 1 again.
     """
@@ -56,7 +56,7 @@ def _both_towers(location: str | Path) -> tuple[Any, Any]:
     folder = hub.folder_of(location)
     if hub.config_of(folder).get("model_type") not in ("clip", "siglip"):
         raise RobustlensError(
-            f"{location} is no CLIP or SigLIP with a text tower, as transformers saves them. Give "
+            f"{location} is no CLIP or SigLIP with a text tower, in transformers' format. Give  "
             "one, or fit a linear probe."
         )
     import transformers

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-BOTTLENECK_STANDARDISATION = [0.5], [0.25]  # the mean and std in the networks of Kim et al. 2021
+KIM_STANDARDISATION = [0.5], [0.25]  # the mean and std in the networks of Kim et al. 2021
 
 
 class Standardize(nn.Module):

@@ -1,4 +1,4 @@
-"""Defines the MNIST network of Wong and Kolter 2018, with the layer names of its checkpoints."""
+"""Defines the MNIST network of Wong and Kolter 2018, numbering its layers as they do."""
 
 from torch import nn
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.models.networks.layers import (
-    BOTTLENECK_STANDARDISATION,
+    KIM_STANDARDISATION,
     PooledHead,
     Standardize,
     initialize_convolutions,
@@ -38,7 +38,7 @@ class Vgg(nn.Module):
 
     def __init__(self, classes: int, standardize: Standardize | None, width: int = 64) -> None:
         super().__init__()
-        self.standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)
+        self.standardize = standardize or Standardize(*KIM_STANDARDISATION)
         channels, blocks = 3, []
         for convolutions, factor in BLOCKS:
             blocks.append(_block(convolutions, channels, factor * width))

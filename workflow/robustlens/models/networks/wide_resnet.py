@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from robustlens.models.networks.layers import (
-    BOTTLENECK_STANDARDISATION,
+    KIM_STANDARDISATION,
     PooledHead,
     Standardize,
     initialize_convolutions,
@@ -122,5 +122,5 @@ def dropout_wrn(
     depth: int, width: int, classes: int, standardize: Standardize | None
 ) -> WideResNet:
     """Build the WideResNet of Kim et al. 2021, which has dropout inside each unit."""
-    standardize = standardize or Standardize(*BOTTLENECK_STANDARDISATION)
+    standardize = standardize or Standardize(*KIM_STANDARDISATION)
     return WideResNet(depth, width, classes, standardize=standardize, dropout=BOTTLENECK_DROPOUT)

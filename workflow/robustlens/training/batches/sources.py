@@ -158,7 +158,7 @@ class FromDataset(BatchSource):
         return {"loader": self.loader}
 
     def _loader_with(self, **changes: Any) -> "DataLoader[Any]":
-        """Copy the user's loader with `changes`, so that a subclass still does its own work.
+        """Copy the user's loader with `changes`, keeping any subclass of DataLoader.
 
         The workers start afresh in every epoch, from that epoch's seed. Otherwise they would make
         different random draws in a resumed run than in an uninterrupted run.
