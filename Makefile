@@ -8,10 +8,10 @@ demo: .venv/installed
 	$(BIN)/snakemake results/figures/fig31.pdf --cores $(CORES) --config scale=demo
 
 test: .venv/installed
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2 --dist loadgroup --durations=15
 
 slow-test: .venv/installed
-	$(BIN)/pytest -m slow -n 2 --dist loadgroup
+	$(BIN)/pytest -m slow -n 2 --dist loadgroup --durations=15
 
 slurm-test: slurm-plain slurm-accounting
 

@@ -9,6 +9,7 @@ import sys
 
 import psutil
 import pytest
+import warm_start
 from support import ROOT
 
 BENCHMARKS, TOOLS = ROOT / "tests" / "benchmarks", ROOT / "docs" / "tools"
@@ -53,7 +54,7 @@ def test_it_goes_on_after_a_failure_ends_a_slow_step_and_repeats_only_those(scri
 
 @pytest.mark.slow
 def test_the_whole_report_at_a_tiny_size_and_its_way_into_the_manual(tmp_path):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / ".venv" / "oracles")}
+    environment = os.environ | warm_start.environment(ROOT / ".venv" / "oracles")
     command = [sys.executable, BENCHMARKS / "gpu_report.py", "--size", "tiny", "--minutes", "300"]
     run = subprocess.run(command, capture_output=True, text=True, env=environment)
     folder = tmp_path / "gpu-report"

@@ -1,11 +1,13 @@
 """Tests the GPU's code paths on a pretend device, each in a process of its own."""
 
 import json
+import os
 import re
 import subprocess
 import sys
 
 import pytest
+import warm_start
 from support import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
@@ -13,7 +15,10 @@ pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("in_empty_folder")]
 
 def pretending(*words):
     script = ROOT / "tests" / "helpers" / "on_pretend_gpu.py"
-    run = subprocess.run([sys.executable, script, *words], capture_output=True, text=True)
+    variables = os.environ | warm_start.environment(os.environ.get("PYTHONPATH"))
+    run = subprocess.run(
+        [sys.executable, script, *words], capture_output=True, text=True, env=variables
+    )
     assert "Traceback" not in run.stderr, run.stderr[-3000:]
     return run.returncode, run.stdout + run.stderr
 

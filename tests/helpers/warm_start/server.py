@@ -9,6 +9,8 @@ import select
 import signal
 import socket
 import sys
+import types
+from pathlib import Path
 
 import threadpoolctl
 import torch
@@ -64,8 +66,13 @@ def run(command, streams):
     THREAD_POOLS.limit(limits=threads, user_api="blas")
     if "module" in command:
         runpy.run_module(command["module"], run_name="__main__", alter_sys=True)
-    else:
+    elif "script" in command:
+        sys.path.insert(0, str(Path(command["script"]).parent))
         runpy.run_path(command["script"], run_name="__main__")
+    else:
+        sys.path.insert(0, "")
+        sys.modules["__main__"] = main = types.ModuleType("__main__")
+        exec(compile(sys.stdin.read(), "<stdin>", "exec"), vars(main))
 
 
 for library in LIBRARIES:

@@ -1,4 +1,4 @@
-"""Hands this process's command to the server, if it is a job, Snakemake or `robustlens`.
+"""Hands this process's command to the server, if it is one that tests run often.
 
 Python runs a module of this name as it starts, before it runs the command itself.
 """
@@ -9,13 +9,17 @@ import socket
 import sys
 from pathlib import Path
 
+SCRIPTS = "/bin/robustlens", "/bin/snakemake", "/on_pretend_gpu.py"
+
 
 def command_to_hand_over():
     """Return the module or the script that was asked for, and the command's arguments."""
     match sys.orig_argv[1:]:
         case ["-P", "-m", ("robustlens.pipeline.stages" | "snakemake") as module, *arguments]:
             return {"module": module, "argv": [module, *arguments]}
-        case [script, *arguments] if script.endswith(("/bin/robustlens", "/bin/snakemake")):
+        case ["-"]:
+            return {"argv": ["-"]}
+        case [script, *arguments] if script.endswith(SCRIPTS):
             return {"script": script, "argv": [script, *arguments]}
     return None
 
