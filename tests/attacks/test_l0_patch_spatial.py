@@ -134,7 +134,7 @@ def test_evaluate_reports_how_many_images_reach_the_target(name):
     task, eps = Linear(5), {"l2": 3, "l0": 30, "patch": 5}.get(name, 0.25)
     result = rl.evaluate(task.network, task.images, task.labels, make(name, eps=eps, target=0))
     assert result.to_frame()["reached"][1] == 100
-    with pytest.raises(rl.RobustlensError, match=r"class 5, but the model's are 0\.\.4"):
+    with pytest.raises(rl.RobustlensError, match=r"class 5, but the model's classes are 0\.\.4"):
         make(name, eps=eps, target=5)(task.network, task.images, task.labels)
 
 

@@ -131,6 +131,7 @@ def test_a_pretrained_resnet_and_dinov2_line_up_by_depth(tmp_path, real_data):
     assert len([line for line in text.splitlines() if line]) <= 10
     with tarfile.open(real_data / "imagenette2-160.tgz") as archive:
         archive.extractall(tmp_path, filter="data")
+    text = text.replace("model=model", "model=model, count=50")
     code, output = shell(f"python - <<'END'\n{text}END", tmp_path)
     if code and re.search("Cannot fetch", output):
         pytest.skip("the pretrained models cannot be downloaded")

@@ -51,7 +51,7 @@ def test_an_undefined_layer_is_named_and_left_empty():
     values = np.full((5, 5), 0.5)
     values[2] = np.nan
     drawing = heatmaps.draw({(0, 0): Heatmap((matrix("a", values),), "First", "Second")}, "inferno")
-    assert "Undefined, being constant: block1.b (First)." in drawing.notes
+    assert "Undefined, because these layers are constant: block1.b (First)." in drawing.notes
     assert "block1.b,fc,CKA,\n" in text.to_csv(drawing.numbers)
 
 

@@ -36,7 +36,9 @@ def test_every_kind_of_gpu_job_runs():
 def test_doctor_names_what_gives_wrong_numbers(fault, failed):
     code, output = pretending("doctor", fault)
     assert "Device: Pretend" in output
-    assert re.search(r"absent +A compiled step cannot run here .*too old.*\n.*do without", output)
+    assert re.search(
+        r"absent +A compiled step cannot run here .*too old.*\n.*use the plain step", output
+    )
     assert (code, "FAILED" in output) == (bool(failed), bool(failed))
     if failed:
         assert re.search(rf"FAILED +{failed} gives other numbers than .*\n.*driver", output)
