@@ -265,7 +265,7 @@ def test_a_stored_result_opens_as_the_calls_own():
         ({"rows": "net"}, {"seed": [0, 1]}, "where: {seed: ...}"),
         ({"rows": {"model": "net", "where": {"seed": 5}}}, {"seed": [0, 1]}, "No run of net"),
         ({"rows": {"model": "net", "where": {"seed": 5}}}, {"seed": 0}, "net does not sweep"),
-        ({"rows": "net"}, {"seed": [0, 0]}, "twice"),
+        ({"rows": "net"}, {"seed": [0, 0]}, "none twice"),
         ({"rows": "net"}, {"epoch": 3}, "Did you mean 'epochs'"),
         ({"rows": "net"}, {"loss": "plugins:missing"}, "no source code for plugins:missing"),
         ({"kind": "curves", "model": "net", "x": "eps"}, {"seed": [0, 1]}, "sweeps that"),

@@ -200,7 +200,7 @@ def counted_attacks():
 
 
 def digits_task(count):
-    """Return a trained model, images and labels. About half of the images withstand the attacks."""
+    """Return a trained model, images and labels. Each attack fools some images, but not all."""
     pixels, labels = map(torch.from_numpy, digits.generate(count, 32, seed=0).train)
     images = torch.nn.functional.avg_pool2d(to_float_images(pixels), 8)
     torch.manual_seed(0)

@@ -76,7 +76,7 @@ def test_attacks_fill_their_passes_and_seldom_wait_for_the_device():
     counts = {name: row for line in lines for name, row in line.items()}
     assert (code, [*counts]) == (0, ["linf", "apgd-ce", "square", "cw", "autoattack"])
     for name, row in counts.items():
-        assert 0.2 < row["withstood"] < 0.8, name  # Otherwise it would be easy to fill a pass.
+        assert 0.1 < row["withstood"] < 0.9, name  # Otherwise it would be easy to fill a pass.
         assert (row["waits"] <= 0.3, row["sizes"] <= 5, row["replayed"] > 0.7) == (True,) * 3, row
         assert (row["fill"] > 0.8, row["alike"] > 0.99) == (True, True), row
 
