@@ -81,12 +81,14 @@ def test_the_tutorial_on_a_papers_figure(wheel, tmp_path):
 
 
 def test_the_tutorial_on_audits(wheel, tmp_path):
-    _, sound, rounded, _ = follow("audit", tmp_path, wheel)
+    _, sound, rounded, adaptive, _ = follow("audit", tmp_path, wheel)
     standard, robust, masked = map(float, re.findall(r": ([\d.]+)% of 397", sound + rounded))
     assert max(standard, masked) < 30 < 45 < robust
     assert float(re.search(r"PGD alone leaves ([\d.]+)%", rounded)[1]) > robust
     assert sound.count("No check found") == 2
     assert "no-gradient" in rounded
+    with_own, without = map(float, re.findall(r"([\d.]+)% (?:of 100 images )?withstand", adaptive))
+    assert with_own < 20 < 50 < without
     last = [pd.read_csv(tmp_path / f"{name}.csv").iloc[-1, -1] for name in ("standard", "robust")]
     assert last[0] < last[1]
 
