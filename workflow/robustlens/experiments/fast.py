@@ -157,7 +157,7 @@ COLUMNS = {"training": "Training", "clean": "Clean", "attacked": "PGD-50, ten re
 
 
 @table(
-    "Accuracy after fast adversarial training",
+    "Accuracy of the robust network (fast test bed)",
     "Test accuracy in percent, clean and under PGD-50 with ten restarts. The published values are "
     "those of Wong et al.'s network and recipe.",
 )
@@ -167,7 +167,7 @@ def fast_accuracy(study: Study) -> Rows:
 
 
 @table(
-    "Accuracy after the last epoch of fast adversarial training",
+    "Accuracy of the robust network after its last epoch (fast test bed)",
     "As fast_accuracy, but for the last epoch's weights, which Wong et al. report. Our recipes "
     "keep the epoch that is best on held-out images.",
 )
@@ -206,7 +206,7 @@ def _audit(study: Study) -> Audits:
 
 fast_audit = Entry(
     "fast_audit",
-    "Audit of the network from fast adversarial training",
+    "Audit of the robust network (fast test bed)",
     False,
     _audit,
     "Its accuracy against the budget. The checks for gradient masking are in fast_audit.html.",
@@ -266,5 +266,5 @@ def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
 
 _entries, _topics = zip(*(_repeated(*pair) for pair in REPEATED), strict=True)
 _OWN_ENTRIES = fast_accuracy, fast_last_epoch, fast_audit
-ENTRIES = tuple(replace(entry, origin=PAPER) for entry in (*_OWN_ENTRIES, *_entries))
+ENTRIES = tuple(replace(entry, origin="The fast test bed") for entry in (*_OWN_ENTRIES, *_entries))
 TOPICS: tuple[Topic, ...] = fast_accuracy_claims, *_topics
