@@ -55,7 +55,7 @@ class Channels(algorithm.Distilled, Findings):
             "Each mask is fitted to its image's label, so it reveals that label."
         )
         return Page(
-            canvas.page_width(), canvas.points(2.6), f"Robust channels of {self.layer}", footer
+            canvas.page_width(), canvas.font_scaled(2.6), f"Robust channels of {self.layer}", footer
         )
 
 

@@ -105,7 +105,7 @@ class Accuracies(Findings):
     def _page(self) -> Page:
         from robustlens.reporting.plots import bars, canvas
 
-        height = 1.4 * bars.height_of(self._names({})) + canvas.points(0.45)
+        height = 1.4 * bars.height_of(self._names({})) + canvas.font_scaled(0.45)
         footer = f"Images: {self.per_image['image'].nunique():,}. 95% intervals."
         footer += f" Logits: {self.logits}." * bool(self.logits)
         return Page(canvas.page_width(), height, "Accuracy by attack", footer)

@@ -42,7 +42,7 @@ class Listing(Findings):
         from robustlens.reporting.plots import canvas
 
         title, footer = "The size of each layer's output", "In the order of their calls."
-        return Page(canvas.page_width(), canvas.points(2.2), title, footer)
+        return Page(canvas.page_width(), canvas.font_scaled(2.2), title, footer)
 
 
 def list_layers(model: nn.Module, images: Tensor, layers: Layers = None) -> Listing:

@@ -83,7 +83,7 @@ class History(Findings):
     def _page(self) -> Page:
         from robustlens.reporting.plots import canvas
 
-        return Page(canvas.page_width(), canvas.points(2.4), "The course of training", "")
+        return Page(canvas.page_width(), canvas.font_scaled(2.4), "The course of training", "")
 
 
 def train(

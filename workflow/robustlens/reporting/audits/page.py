@@ -111,7 +111,7 @@ class AuditPage:
     def figure(self, captioned: bool = True) -> Figure:
         """Draw every model's accuracy against the budget."""
         width = canvas.page_width()
-        figure = Figure((width, 0.5 * width + canvas.points(0.3)), layout="constrained")
+        figure = Figure((width, 0.5 * width + canvas.font_scaled(0.3)), layout="constrained")
         audit_curves(figure.add_subplot(), self.audits)
         if captioned:
             canvas.caption(figure, self.title, f"{self.settings} 95% intervals.".strip())
