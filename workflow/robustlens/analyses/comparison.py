@@ -88,7 +88,7 @@ class LayerSimilarity(Findings):
 
         side = canvas.panel_width([(0, 0)])
         notes = " ".join([*pooling_note(self.pools, always=True), *baseline_note([self.baseline])])
-        return Page(side + canvas.font_scaled(1), side + canvas.points(0.6), "", notes)
+        return Page(side + canvas.font_scaled(1), side + canvas.font_scaled(0.6), "", notes)
 
 
 def compare(
