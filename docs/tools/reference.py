@@ -39,7 +39,7 @@ def library() -> Iterator[str]:
     yield from (_rst(f"autofunction:: robustlens.{name}") for name in [*functions, "attacks.make"])
     yield "## Measures of two arrays"
     for name in rl.similarity.__all__:
-        if name != "MEASURES":
+        if inspect.isfunction(getattr(rl.similarity, name)):
             yield _rst(f"autofunction:: robustlens.similarity.{name}")
     yield "## Results"
     yield "Every result has these methods."

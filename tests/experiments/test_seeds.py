@@ -19,7 +19,16 @@ def models(layout):
 
 
 ONCE, THRICE = catalogue(scale="small"), catalogue(scale="small", seeds=3)
-PICTURES = {"fig8", "ib_fig1", "ib_fig3", "ib_fig4", "ib_fig5", "ib_fig6", "fast_audit"}
+PICTURES = {
+    "fig8",
+    "ib_fig1",
+    "ib_fig3",
+    "ib_fig4",
+    "ib_fig5",
+    "ib_fig6",
+    "fast_audit",
+    "fast_ib_fig1",
+}
 
 
 def test_every_target_gains_two_runs_and_keeps_the_first():

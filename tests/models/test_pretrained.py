@@ -157,7 +157,7 @@ def test_all_or_some_logits_compete_and_the_result_says_which(restricts):
         (["n02", "Leaf"], "no class 'n02'"),
         (["n00000002 whatever", "GREEN_THING"], [2, 0]),
         (["crane"], "may be the model's output 1 or 2"),
-        (["leaves"], "nearest is 'leaf'"),
+        (["leaves"], "nearest name is 'leaf'"),
     ],
 )
 def test_a_folder_finds_its_output_or_the_reason_is_given(folders, expected):

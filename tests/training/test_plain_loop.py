@@ -217,7 +217,7 @@ def cases():
             yield draw(MODELS), loader, loss, draw(list(OPTIMISERS))
 
 
-@pytest.mark.parametrize(("model", "loader", "loss", "optimiser"), cases())
+@pytest.mark.parametrize(("model", "loader", "loss", "optimiser"), list(cases()))
 def test_a_training_gives_the_weights_of_a_plain_loop(model, loader, loss, optimiser):
     (keys, plain_loss), network = LOSSES[loss](), model()
     twin, steps = copy.deepcopy(network), EPOCHS * len(list(LOADERS[loader]()))
