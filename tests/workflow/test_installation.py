@@ -82,7 +82,7 @@ def test_the_tutorial_on_a_papers_figure(wheel, tmp_path):
 
 def test_the_tutorial_on_audits(wheel, tmp_path):
     _, sound, rounded, adaptive, _ = follow("audit", tmp_path, wheel)
-    standard, robust, masked = map(float, re.findall(r": ([\d.]+)% of 397", sound + rounded))
+    standard, robust, masked = map(float, re.findall(r"([\d.]+)% of 397", sound + rounded))
     assert max(standard, masked) < 30 < 45 < robust
     assert float(re.search(r"PGD alone leaves ([\d.]+)%", rounded)[1]) > robust
     assert sound.count("No check found") == 2
