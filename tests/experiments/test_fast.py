@@ -33,6 +33,11 @@ def test_all_of_its_targets_share_two_networks_that_no_other_target_trains():
     assert models.isdisjoint(with_upstream(SMALL.report, set()))
 
 
+def test_the_two_sweeps_of_beta_study_the_standard_and_the_robust_network():
+    (standard,), (robust,) = specs("fast_ib_fig2", Model), specs("fast_ib_beta", Model)
+    assert (standard.label, robust.label) == ("standard", "fast")
+
+
 @pytest.mark.parametrize(
     ("config", "is_published"),
     [

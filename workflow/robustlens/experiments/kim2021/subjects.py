@@ -37,10 +37,10 @@ class Subject:
     @property
     def model(self) -> Model:
         """The model, trained as the `bottleneck` section says, unless the study has its own."""
-        if self.study.subject:
-            return self.study.subject
         settings = self.study.settings.bottleneck
         training, standard = settings.training, self.method == "standard"
+        if self.study.subject:
+            return self.study.model(None) if standard else self.study.subject
         recipe = Recipe(
             training.epochs,
             training.batch_size,
