@@ -33,15 +33,12 @@ def main():
         contenders = partial(our_attack, name, steps), partial(peer_attack, name)
         ours, peer, *loops = race(*contenders, *[tuned_loop] * (name == "pgd"))
         scores, peer_scores = (judge(timing.answer) for timing in (ours, peer))
+        names = "torchattacks", "a loop with autocast and channels-last"
         report(
             f"{name.upper()}, {steps} steps on {IMAGES} images, {ARCH} on {best_device()}",
-            *(ours, peer, "torchattacks", 1.3),
+            *(ours, dict(zip(names, (peer, *loops), strict=False)), 1.3),
             f"ours: {scores}",
             f"theirs: {peer_scores}",
-            *(
-                f"an autocast, channels-last loop: {loop}, {loop.seconds / ours.seconds:.2f}x"
-                for loop in loops
-            ),
         )
         assert scores["withstood"] <= peer_scores["withstood"] + SLACK, (scores, peer_scores)
         if name == "pgd":

@@ -73,7 +73,7 @@ def compete(title, ours, theirs, peer_name, targets, inputs=wrn_task, runs=CHOSE
     count, flops = in_a_fresh_process(size_of, inputs)
     report(
         f"{title}, {count} images on {best_device()}",
-        *(our_timing, peer_timing, peer_name, target_here(*targets)),
+        *(our_timing, {peer_name: peer_timing}, target_here(*targets)),
         f"withstood: ours {withstood}, theirs {left_by_peer}",
         f"passes for each image: ours {passes / count:,.0f}, theirs {peer_passes / count:,.0f}",
         distance_to_limit(our_timing, {fastest_dtype(): passes * flops}),

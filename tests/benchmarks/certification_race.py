@@ -27,7 +27,7 @@ def main():
     passes = IMAGES * (GUESSING_SAMPLES + SAMPLES)
     report(
         f"Certifying {IMAGES} images with {SAMPLES:,} samples each, {ARCH} on {best_device()}",
-        *(ours, peer, "a plain loop", target_here(2, 1.2, 2)),
+        *(ours, {"a plain loop": peer}, target_here(2, 1.2, 2)),
         f"radii: ours {ours.answer.round(3)}, theirs {peer.answer.round(3)}",
         distance_to_limit(ours, {fastest_dtype(): passes * size_at(ARCH, 32).flops}),
     )

@@ -23,7 +23,7 @@ def main():
     agreement = (ours.answer == peer.answer).mean()
     report(
         f"Distillation of {IMAGES} images from stored VGG-16 features",
-        *(ours, peer, "one image at a time", 20),
+        *(ours, {"one image at a time": peer}, 20),
         f"masks agree in {agreement:.4%} of the channels; {peer.answer.mean():.1%} are robust",
     )
     assert agreement >= AGREEMENT, agreement

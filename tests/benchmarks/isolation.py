@@ -5,10 +5,12 @@ import re
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+LIBRARIES = ["h5py", "pandas", "scipy.stats", "sklearn.datasets", "torch._dynamo", "torchvision"]
+
 
 def in_a_fresh_process(function, *arguments):
-    # Each process is forked from one that has imported torch and done nothing else.
-    multiprocessing.set_forkserver_preload(["torch", "torch._dynamo", "torchvision"])
+    # Each process is forked from one that has imported these libraries and done nothing else.
+    multiprocessing.set_forkserver_preload(LIBRARIES)
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(function, *arguments).result()
 

@@ -16,7 +16,7 @@ def main():
     errors = {name: abs(value / plain.answer[name] - 1) for name, value in ours.answer.items()}
     report(
         f"{len(errors)} measures of {IMAGES} images with {FEATURES} features",
-        *(ours, plain, "NumPy, one by one", 20),
+        *(ours, {"NumPy, one by one": plain}, 20),
         f"largest relative difference: {max(errors.values()):.0e} ({max(errors, key=errors.get)})",
     )
     assert max(errors.values()) <= LARGEST_ERROR, errors

@@ -22,8 +22,7 @@ def main():
     report(
         "PGD-10 training of a wrn-16-1, 4 batches, by a plug-in",
         plugin,
-        built_in,
-        "built in",
+        {"built in": built_in},
         0.95,
     )
 

@@ -53,8 +53,11 @@ def _run(contender):
     return Timing(seconds, peak_gibibytes(), answer)
 
 
-def report(work, ours, peer, peer_name, target, *remarks):
-    ratio = peer.seconds / ours.seconds
+def report(work, ours, peers, target, *remarks):
+    """Print our time beside the fastest peer's, then the others'. `peers` maps names to timings."""
+    (peer_name, peer), *slower = sorted(peers.items(), key=lambda named: named[1].seconds)
+    others = (f"{name}: {timing}, {timing.seconds / ours.seconds:.2f}x" for name, timing in slower)
+    ratio, remarks = peer.seconds / ours.seconds, (*others, *remarks)
     verdict = "" if target is None else f" ({'meets' if ratio >= target else 'MISSES'} {target}x)"
     print(f"{work}\n  ours: {ours}\n  {peer_name}: {peer}\n  ratio: {ratio:.2f}x{verdict}")
     print("".join(f"  {remark}\n" for remark in remarks), flush=True)

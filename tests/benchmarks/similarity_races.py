@@ -2,6 +2,7 @@
 
 import itertools
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -29,19 +30,16 @@ PRETRAINED, LARGE_IMAGES = ("timm/resnet18.a1_in1k", "facebook/dinov2-small"), 2
 LARGEST_ERROR = 1e-6
 PEER_ERROR = 1e-3  # the peers work in float32, on uncentred features
 PAIRS = list(itertools.combinations(range(6), 2))
-PEER_PAIRS = [(0, 1), (2, 3), (4, 5)]  # every pair costs the peer the same
+PEER_PAIRS = [(0, 1), (2, 3), (4, 5)]  # Every pair costs a peer the same.
 
 
 def two_networks():
-    ours, *peers = race(our_pair, partial(peer_pairs, [(0, 1)]), other_peer)
-    exact = in_a_fresh_process(exact_cka)
+    ours, *peers = race(our_pair, *(partial(peer, [(0, 1)]) for peer in PACKAGES.values()))
+    exact = in_a_fresh_process(exact_pair)
     errors = [np.abs(timing.answer - exact).max() for timing in (ours, *peers)]
-    named = zip(("cka-pytorch", "pytorch-cka"), peers, strict=True)
-    (faster_name, faster), (slower_name, slower) = sorted(named, key=lambda pair: pair[1].seconds)
     report(
         f"CKA of two {ARCH} on {best_device()}, {IMAGES} images",
-        *(ours, faster, faster_name, target_here(1.5, 1.5, 2)),
-        f"{slower_name}: {slower}, {slower.seconds / ours.seconds:.2f}x",
+        *(ours, dict(zip(PACKAGES, peers, strict=True)), target_here(1.5, 1.5, 2)),
         "largest errors: ours {:.0e}, cka-pytorch {:.0e}, pytorch-cka {:.0e}".format(*errors),
         distance_to_limit(ours, {torch.float32: cka_operations(2)}),
     )
@@ -52,14 +50,15 @@ def two_networks():
 
 def pretrained():
     ours, peer = race(our_pretrained, peer_pretrained)
-    difference = np.abs(ours.answer - peer.answer).max()
+    exact = in_a_fresh_process(exact_pretrained)
+    errors = [np.abs(timing.answer - exact).max() for timing in (ours, peer)]
     report(
         f"CKA of the blocks of ResNet-18 and DINOv2, {LARGE_IMAGES} images",
-        *(ours, peer, "cka-pytorch", 1),
-        f"largest difference: {difference:.0e}",
+        *(ours, {"cka-pytorch": peer}, 1),
+        "largest errors: ours {:.0e}, cka-pytorch {:.0e}".format(*errors),
         distance_to_limit(ours, {torch.float32: in_a_fresh_process(pretrained_operations)}),
     )
-    assert difference <= PEER_ERROR, difference
+    assert errors[0] <= LARGEST_ERROR, errors
 
 
 def pretrained_operations():
@@ -106,13 +105,19 @@ def peer_pretrained():
 
 def six_networks():
     in_a_fresh_process(store_six_networks)
-    ours, sample = race(our_stores, partial(peer_pairs, PEER_PAIRS))
-    difference = np.abs(ours.answer[list(map(PAIRS.index, PEER_PAIRS))] - sample.answer).max()
-    peer = Timing(sample.seconds * len(PAIRS) / len(PEER_PAIRS), sample.gibibytes, None)
+    ours, *samples = race(our_stores, *(partial(peer, PEER_PAIRS) for peer in PACKAGES.values()))
+    our_sample = ours.answer[list(map(PAIRS.index, PEER_PAIRS))]
+    difference = np.abs(our_sample - samples[0].answer).max()
+    peers = {
+        f"{name}, extrapolated from {len(PEER_PAIRS)} pairs": replace(
+            sample, seconds=sample.seconds * len(PAIRS) / len(PEER_PAIRS)
+        )
+        for name, sample in zip(PACKAGES, samples, strict=True)
+    }
     report(
         "CKA of all 15 pairs of six networks, through the stores",
-        *(ours, peer, f"cka-pytorch, extrapolated from {len(PEER_PAIRS)} pairs", 10),
-        f"largest difference: {difference:.0e}",
+        *(ours, peers, 10),
+        f"largest difference from cka-pytorch: {difference:.0e}",
         distance_to_limit(ours, {torch.float32: cka_operations(networks=6)}),
     )
     assert difference <= PEER_ERROR, difference
@@ -131,7 +136,7 @@ def subspaces():
         }
         report(
             f"{metric} of all {pairs:,} layer pairs of a {RESNET}",
-            *(ours, peer, f"NumPy, extrapolated from {len(scores)} pairs", 20),
+            *(ours, {f"NumPy, extrapolated from {len(scores)} pairs": peer}, 20),
             f"largest difference: {difference:.0e}",
             distance_to_limit(ours, operations),
         )
@@ -174,7 +179,7 @@ def our_pair():
     return lambda: compare(first, second, images, batch_size=BATCH).values
 
 
-def peer_pairs(pairs):
+def cka_pytorch_pairs(pairs):
     from cka_pytorch import CKACalculator
 
     models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
@@ -191,24 +196,31 @@ def peer_pairs(pairs):
     return lambda: np.stack([pair(*seeds) for seeds in pairs])
 
 
-def other_peer():
+def pytorch_cka_pairs(pairs):
     from cka import compute_cka
 
-    first, second, batches = network(ARCH, 0), network(ARCH, 1), DataLoader(loader(), None)
-    names = list(leaves(first))
+    models = {seed: network(ARCH, seed) for seed in set(itertools.chain(*pairs))}
+    batches, names = DataLoader(loader(), None), list(leaves(models[0]))
     options = {"layers": names, "model2_layers": names, "device": best_device(), "progress": False}
-    return in_true_float32()(
-        lambda: compute_cka(first, second, batches, **options)[0].cpu().numpy()
-    )
+
+    @in_true_float32()
+    def pair(first, second):
+        return compute_cka(models[first], models[second], batches, **options)[0].cpu().numpy()
+
+    return lambda: np.stack([pair(*seeds) for seeds in pairs])
 
 
-def tapped(model, images, reduce):
-    outputs = []
+PACKAGES = {"cka-pytorch": cka_pytorch_pairs, "pytorch-cka": pytorch_cka_pairs}
+
+
+def tapped(model, images, reduce, kind=None):
+    """Return `reduce` of the output of each module of the type `kind`, or else of each leaf."""
+    outputs, of_kind = [], [module for module in model.modules() if type(module) is kind]
     hooks = [
         module.register_forward_hook(
             lambda _m, _i, output: outputs.append(reduce(output.flatten(1)))
         )
-        for module in leaves(model).values()
+        for module in (of_kind if kind else leaves(model).values())
     ]
     with torch.no_grad(), in_true_float32():
         model(images.to(best_device()))
@@ -222,17 +234,30 @@ def plain_gram(features):
     return (rows @ rows.T).cpu()
 
 
-def exact_cka():
+def exact_pair():
+    return exact_cka([network(ARCH, seed) for seed in (0, 1)], [images for images, _ in loader()])
+
+
+def exact_pretrained():
+    models, blocks, images, _ = pretrained_task()
+    return exact_cka(models, [images], blocks)
+
+
+def exact_cka(models, batches, kinds=(None, None)):
     """Return CKA by Song et al. 2012, equation 5, in float64 on the plain networks' activations."""
-    models, hsic = [network(ARCH, seed) for seed in (0, 1)], 0
-    for images, _ in loader():
-        grams = [gram for model in models for gram in tapped(model, images, plain_gram)]
-        hollow = torch.stack(grams) * (1 - torch.eye(BATCH))
+    hsic = 0
+    for images in batches:
+        first, second = (
+            tapped(model, images, plain_gram, kind)
+            for model, kind in zip(models, kinds, strict=True)
+        )
+        count = len(images)
+        hollow = torch.stack(first + second) * (1 - torch.eye(count))
         flat, rows, totals = hollow.flatten(1), hollow.sum(2), hollow.sum((1, 2))
-        hsic += flat @ flat.T + totals.outer(totals) / ((BATCH - 1) * (BATCH - 2))
-        hsic -= 2 * rows @ rows.T / (BATCH - 2)
-    norms, half = hsic.diagonal().sqrt(), len(hsic) // 2
-    return (hsic / norms.outer(norms))[:half, half:].numpy()
+        hsic += flat @ flat.T + totals.outer(totals) / ((count - 1) * (count - 2))
+        hsic -= 2 * rows @ rows.T / (count - 2)
+    norms, split = hsic.diagonal().sqrt(), len(first)
+    return (hsic / norms.outer(norms))[:split, split:].numpy()
 
 
 def stored_models():

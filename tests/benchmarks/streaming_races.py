@@ -62,7 +62,7 @@ def training():
     ours, peer = race(partial(our_epoch, folder), partial(plain_epoch, folder))
     report(
         f"PGD-{STEPS} training of a small CNN on {FEW:,} JPEGs from the disk, in float32",
-        *(ours, peer, "ImageFolder and DataLoader loop with two workers", 1),
+        *(ours, {"ImageFolder and DataLoader loop with two workers": peer}, 1),
         f"mean loss: ours {ours.answer:.3f}, theirs {peer.answer:.3f}",
     )
     assert abs(ours.answer / peer.answer - 1) <= 0.03, (ours.answer, peer.answer)

@@ -25,10 +25,13 @@ def main():
     device = best_device()
     ours, tuned, plain = race(our_loop, partial(plain_loop, True), partial(plain_loop, False))
     passes = BATCHES * BATCH * (2 * STEPS + 3)  # an attack's step needs no weight gradients
+    peers = {
+        "a loop with autocast and channels-last": tuned,
+        "a float32 loop with torchattacks": plain,
+    }
     report(
         f"PGD-{STEPS} training of a {ARCH} on {device}, {BATCHES} x {BATCH} images",
-        *(ours, tuned, "a loop with autocast and channels-last", target_here(1, 1, 1.5)),
-        f"a float32 loop with torchattacks: {plain}, {plain.seconds / ours.seconds:.2f}x",
+        *(ours, peers, target_here(1, 1, 1.5)),
         f"mean loss: ours {ours.answer:.3f}, theirs {tuned.answer:.3f} and {plain.answer:.3f}",
         distance_to_limit(ours, {fastest_dtype(): passes * size_at(ARCH, 32).flops}),
     )
