@@ -1,13 +1,16 @@
 """Works out the GPUs, memory and time that a job requests from the scheduler."""
 
 import math
+from typing import TYPE_CHECKING
 
 from robustlens import specs
 from robustlens.pipeline.planning.costs import PROCESS_BYTES, Cost, Operation, cost_of, is_trained
 from robustlens.pipeline.planning.sizes import size_at
 from robustlens.runtime.hardware.memory import GB
-from robustlens.settings import Settings
 from robustlens.specs import audits
+
+if TYPE_CHECKING:  # Every job imports this module, and the settings take a while to import.
+    from robustlens.settings import Settings
 
 ON_GPU = (
     *(specs.Network, specs.Evaluation, specs.Extraction, specs.Distillation, specs.Inversion),
@@ -30,7 +33,7 @@ def wants_gpu(result: specs.Result) -> bool:
     return isinstance(result, ON_GPU) and not is_trained(result)
 
 
-def gpus(result: specs.Result, settings: Settings) -> int:
+def gpus(result: specs.Result, settings: "Settings") -> int:
     """Return the number of GPUs that the job requests."""
     return processes(result) if settings.device != "cpu" and wants_gpu(result) else 0
 
@@ -45,7 +48,7 @@ def memory_bytes(cost: Cost, on_gpu: bool) -> float:
     return PROCESS_BYTES + cost.memory + (CUDA_BYTES if on_gpu else cost.device_memory)
 
 
-def memory_mb(result: specs.Result, settings: Settings, attempt: int) -> int:
+def memory_mb(result: specs.Result, settings: "Settings", attempt: int) -> int:
     """Return the host memory to request, in MB. It grows with each attempt, up to double."""
     gpu_count = gpus(result, settings)
     needed = memory_bytes(cost_of(result), bool(gpu_count)) + max(gpu_count - 1, 0) * CUDA_BYTES
@@ -55,7 +58,7 @@ def memory_mb(result: specs.Result, settings: Settings, attempt: int) -> int:
     return math.ceil(min(megabytes, 1e3 * (settings.limits.memory_gb or math.inf)))
 
 
-def minutes(result: specs.Result, settings: Settings, attempt: int) -> int:
+def minutes(result: specs.Result, settings: "Settings", attempt: int) -> int:
     """Return the time limit to request. It doubles with each attempt, up to the cluster's limit."""
     on_gpu = bool(gpus(result, settings))
     work = cost_of(result).work
