@@ -1,5 +1,6 @@
 """Configures pytest and defines the fixtures that all the tests share."""
 
+import gc
 import os
 import sys
 from functools import partial
@@ -16,8 +17,13 @@ from support import ROOT
 def pytest_configure():
     if "PYTEST_XDIST_WORKER" in os.environ:
         torch.set_num_threads(1)
-        # Otherwise, when a test runs a command, its idle threads spin on the other worker's core.
-        os.environ["OMP_WAIT_POLICY"] = "passive"
+        # The commands that a test runs must leave the other core to the other worker. Snakemake
+        # sets each job's threads itself, so those at least must not spin while they are idle.
+        os.environ |= {"OMP_NUM_THREADS": "1", "OMP_WAIT_POLICY": "passive"}
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Each collection of garbage would otherwise search all of the imported libraries.
 
 
 def pytest_runtest_setup(item):

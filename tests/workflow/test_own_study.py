@@ -52,8 +52,9 @@ def test_two_published_networks_are_scored_and_compared_from_the_config(tmp_path
         ]
     }
     scored = [{"model": name, "attacks": {"name": "fgsm", "eps": "2/255"}} for name in models]
+    pair = {"rows": "resnet20", "columns": "resnet2b"}
     figures = {
-        "cka": {"dataset": "cifar10", "panels": [{"rows": "resnet20", "columns": "resnet2b"}]},
+        "cka": {"dataset": "cifar10", "images": 256, "panels": [pair]},
         "scores": {"dataset": "cifar10", "kind": "bars", "images": 10000, "panels": scored},
     }
     configure(tmp_path, models=models, figures=figures)

@@ -1,5 +1,6 @@
 """Tests that upgrading a study from a released version recomputes only the corrected results."""
 
+import compileall
 import io
 import json
 import shutil
@@ -58,6 +59,7 @@ def released_checkout(folder, commit):
     shutil.rmtree(folder / "workflow")
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
+    compileall.compile_dir(folder / "workflow", quiet=1)  # Otherwise every job may compile it anew.
     checkout.tiny = folder / "tests" / "tiny.yaml"  # The release refuses newer keys.
     return checkout
 

@@ -19,6 +19,7 @@ LIBRARIES = (
     *("h5py", "jinja2", "matplotlib.backends.backend_pdf", "pandas", "pydantic", "scipy.stats"),
     *("seaborn", "sklearn.datasets", "sklearn.manifold", "snakemake.api", "snakemake.cli"),
     *("snakemake.workflow", "torch._dynamo", "torchvision", "typer"),
+    *("psutil", "requests", "safetensors.torch", "tensorboard.summary", "tqdm", "yaml"),
 )
 
 

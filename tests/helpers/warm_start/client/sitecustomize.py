@@ -17,6 +17,8 @@ def command_to_hand_over():
     match sys.orig_argv[1:]:
         case ["-P", "-m", ("robustlens.pipeline.stages" | "snakemake") as module, *arguments]:
             return {"module": module, "argv": [module, *arguments]}
+        case ["-m", "robustlens.cli" as module, *arguments]:
+            return {"module": module, "argv": [module, *arguments]}
         case ["-"]:
             return {"argv": ["-"]}
         case [script, *arguments] if script.endswith(SCRIPTS):
