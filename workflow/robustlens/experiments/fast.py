@@ -246,12 +246,13 @@ def _repeated(entry: Entry, topic: Topic) -> tuple[Entry, Topic]:
 
     def claims(study: Study) -> Iterator[Claim]:
         fast, data = FastStudy(study), DATASETS[study.settings.fast.dataset].label
+        test_bed = f"On {data}, where the robust network has {fast.training_label} training"
         # Claims with an obstacle are left out: a single network cannot test those about widths.
         for original in (original for original in topic.describe(fast) if not original.obstacle):
             yield replace(
                 original,
                 name=f"{fast.setup.claim_prefix}_{original.name}",
-                statement=f"{original.statement} ({data}, after {fast.training_label} training.)",
+                statement=f"{original.statement} ({test_bed}.)",
                 published=None,
                 # Any further results that these claims read are the clean images' heatmaps.
                 targets=("fast_fig2",) if original.targets else (),
