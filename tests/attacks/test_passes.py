@@ -62,7 +62,7 @@ def test_an_audit_does_too(task, monkeypatch):
     assert together.distances == pytest.approx(apart.distances, rel=1e-4)
 
 
-def test_the_form_is_built_once_for_all_batches_and_attacks(task, monkeypatch):
+def test_the_fast_copy_is_built_once_for_all_batches_and_attacks(task, monkeypatch):
     built, build = [], choosing.fastest_copy
     monkeypatch.setattr(
         choosing, "fastest_copy", lambda *arguments: built.append(1) or build(*arguments)

@@ -54,7 +54,7 @@ def test_each_recorded_verdict_has_todays_threshold_and_a_command_that_gives_it(
     settings_of = rows["command"].map(lambda command: command.partition("--config ")[2])
     for settings, group in rows.groupby(settings_of):
         study = Catalogue(load_settings(*read_layers([], shlex.split(settings)))).study
-        targets = {targets.split()[0] for targets in group["targets"]}
+        targets = {names.split()[0] for names in group["targets"]}
         topics = (topic for topic in (*TOPICS, *OPTIONAL_TOPICS) if topic.target in targets)
         claims = {claim.name: claim for topic in topics for claim in topic.claims(study)}
         for row in group.itertuples():

@@ -106,6 +106,8 @@ SETUPS = {
 class FastStudy(Study):
     """A `FastStudy` has only two networks: a robust network and its standard counterpart."""
 
+    shares_networks = True
+
     def __init__(self, study: Study) -> None:
         settings, fast = study.settings, study.settings.fast
         self.setup = setup = SETUPS[fast.dataset]
@@ -120,12 +122,11 @@ class FastStudy(Study):
         shorter = replace(robust.recipe, epochs=fast.standard_epochs or setup.standard_epochs)
         self._standard = with_current_code(replace(robust, recipe=shorter, objective=Objective()))
         # The papers' targets ask for CIFAR-10, and get the chosen dataset in its place.
-        self._datasets[CIFAR10], self.subject = robust.dataset, with_current_code(robust)
+        self._datasets[CIFAR10], self._robust = robust.dataset, with_current_code(robust)
 
     def model(self, threat: str | None = None, *_: object, **__: object) -> Model:
         """Return the robust network for any `threat`, and else the standard network."""
-        assert self.subject is not None
-        return self.subject if threat else self._standard
+        return self._robust if threat else self._standard
 
     @property
     def training_label(self) -> str:

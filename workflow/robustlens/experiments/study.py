@@ -34,8 +34,8 @@ DIGITS_SIDE = 32  # pixels, where generated digits stand in for a dataset of any
 class Study:
     """A `Study` makes the specs of datasets, attacks, models and measurements from the settings."""
 
-    # If this is set, the bottleneck's targets study this robust network and its standard one.
-    subject: Model | None = None
+    # Whether the bottleneck's targets study the networks of `model`, and train none of their own.
+    shares_networks = False
     distortion_factor = 1.0  # the size of an attack's perturbations, relative to CIFAR-10's
 
     def __init__(self, settings: Settings) -> None:

@@ -9,15 +9,14 @@ import socket
 import sys
 from pathlib import Path
 
+MODULES = "robustlens.cli", "robustlens.pipeline.stages", "snakemake"
 SCRIPTS = "/bin/robustlens", "/bin/snakemake", "/on_pretend_gpu.py"
 
 
 def command_to_hand_over():
     """Return the module or the script that was asked for, and the command's arguments."""
     match sys.orig_argv[1:]:
-        case ["-P", "-m", ("robustlens.pipeline.stages" | "snakemake") as module, *arguments]:
-            return {"module": module, "argv": [module, *arguments]}
-        case ["-m", "robustlens.cli" as module, *arguments]:
+        case ["-P", "-m", module, *arguments] | ["-m", module, *arguments] if module in MODULES:
             return {"module": module, "argv": [module, *arguments]}
         case ["-"]:
             return {"argv": ["-"]}

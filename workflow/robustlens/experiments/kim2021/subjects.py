@@ -39,8 +39,8 @@ class Subject:
         """The model, trained as the `bottleneck` section says, unless the study has its own."""
         settings = self.study.settings.bottleneck
         training, standard = settings.training, self.method == "standard"
-        if self.study.subject:
-            return self.study.model(None) if standard else self.study.subject
+        if self.study.shares_networks:
+            return self.study.model(None if standard else "linf")
         recipe = Recipe(
             training.epochs,
             training.batch_size,
