@@ -1,7 +1,6 @@
 """Tests pretrained models, both tiny saved ones and real ones, against their own libraries."""
 
 import contextlib
-import itertools
 import json
 import shutil
 import tarfile
@@ -15,7 +14,7 @@ import torch
 import transformers
 from PIL import Image
 from support import build
-from timm.models._hub import save_for_hf
+from tiny_pretrained import save_models_and_images
 from torch import nn
 from typer.testing import CliRunner
 
@@ -25,39 +24,14 @@ from robustlens.datasets.own.class_names import as_outputs
 from robustlens.experiments.catalogue import Catalogue
 from robustlens.pipeline.staleness.freshness import Freshness
 from robustlens.settings.loading import load_settings
-from robustlens.storage import read_metadata
 
 pytestmark = pytest.mark.xdist_group("pretrained")
-
-LABELS = ["sky", "leaf, green thing", "sand", "brick", "night"]
-COLOURS = {"brick": (200, 40, 30), "leaf": (30, 180, 40), "sky": (60, 90, 220)}
-VIT = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "patch_size": 8}
-VIT |= {"intermediate_size": 16, "image_size": 32, "initializer_range": 0.2}
 
 
 @pytest.fixture(scope="module", autouse=True)
 def _in_a_study(tmp_path_factory):
     with contextlib.chdir(tmp_path_factory.mktemp("pretrained")):
-        torch.manual_seed(0)
-        config = transformers.ViTConfig(**VIT, id2label=dict(enumerate(LABELS)))
-        transformers.ViTForImageClassification(config).save_pretrained("vit")
-        transformers.ViTImageProcessor(size={"height": 32, "width": 32}).save_pretrained("vit")
-        transformers.Dinov2Model(transformers.Dinov2Config(**VIT)).save_pretrained("dino")
-        sizes = {"size": {"shortest_edge": 40}, "crop_size": {"height": 32, "width": 32}}
-        transformers.BitImageProcessor(**sizes).save_pretrained("dino")
-        stated = {"input_size": (3, 32, 32), "mean": (0.2, 0.3, 0.4), "num_classes": 5}
-        network = timm.create_model("test_resnet", num_classes=5, pretrained_cfg_overlay=stated)
-        save_for_hf(network, "cnn", {"label_names": LABELS}, safe_serialization=True)
-        random = np.random.RandomState(0)
-        for split, (name, colour) in (
-            (s, entry) for s in ("train", "val") for entry in COLOURS.items()
-        ):
-            (folder := Path("things", split, name)).mkdir(parents=True)
-            for number in range(15):
-                pixels = colour + 50 * random.randn(36 + number, 50, 3)
-                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(
-                    folder / f"{number:02}.png"
-                )
+        save_models_and_images()
         yield
 
 
@@ -382,62 +356,3 @@ def test_a_name_alone_gives_the_librarys_accuracy_on_imagenette(real_data, name,
         pytest.skip("the model cannot be downloaded")
     images = rl.load_images("imagenette2-160", model=model)
     assert rl.evaluate(model, images, attacks=[]).to_frame()["accuracy"][0] == expected
-
-
-def with_other_classes():
-    """Write images of classes that no model here knows, which differ in stripes and not colour."""
-    if not Path("others").exists():
-        random, wave = np.random.RandomState(0), 80 * np.sin(np.arange(40) * 2 * np.pi / 10)
-        stripes = {"across": wave[:, None, None], "down": wave[:, None], "none": 0}
-        for split, name in itertools.product(("train", "val"), stripes):
-            (folder := Path("others", split, name)).mkdir(parents=True)
-            for number in range(15):
-                pixels = 128 + stripes[name] + 10 * random.randn(40, 40, 3)
-                Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(folder / f"{number}.png")
-    return "others"
-
-
-def fine_tuned(folder, **train):
-    """Return the weights' file of a training that starts from the model in `folder`."""
-    own = {"datasets": {"others": with_other_classes()}}
-    train |= {"loss": "standard", "optimiser": "adamw", "augment": False}
-    own["models"] = {"tuned": {"checkpoint": folder, "train": train}}
-    own["figures"] = {"t": {"kind": "table", "dataset": "others", "models": "tuned"}}
-    model = Catalogue(load_settings({"own": own})).layout("t").needs[0].model
-    return build(model).with_name("weights.safetensors")
-
-
-@pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
-def test_fine_tuning_starts_from_the_pretrained_weights(folder):
-    """No weight moves at this learning rate, so only a new last layer may be missing or differ."""
-    tuned = rl.load_model(fine_tuned(folder, learning_rate=1e-9, epochs=1))
-    pretrained = list(rl.load_model(folder).parameters())
-    changed = [
-        before.shape
-        for before in pretrained
-        if not any(
-            after.shape == before.shape and torch.allclose(after, before, atol=1e-6)
-            for after in tuned.parameters()
-        )
-    ]
-    assert [shape[0] for shape in changed] == ([] if folder == "dino" else [len(LABELS)] * 2)
-
-
-@pytest.mark.parametrize("folder", ["cnn", "vit", "dino"])
-def test_a_model_is_fine_tuned_on_other_classes_by_its_name_and_at_its_size(folder):
-    weights = fine_tuned(folder, learning_rate=0.01, epochs=15, batch_size=15)
-    images = rl.load_images("others", model=(tuned := rl.load_model(weights)))
-    assert (read_metadata(weights)["image_shape"], tuned(images[:2][0]).shape) == (
-        "[32, 32]",
-        (2, 3),
-    )
-    assert rl.evaluate(tuned, images, attacks="fgsm").to_frame()["accuracy"][0] > 90
-
-
-def test_a_call_replaces_the_last_layer_only_for_classes_that_the_model_lacks():
-    for path, outputs in (("things", 5), (with_other_classes(), 3)):
-        images = rl.load_images(path, split="train", model=(model := rl.load_model("cnn")))
-        first = model.conv1[0].weight.clone()
-        rl.train(model, images, loss="standard", epochs=1, learning_rate=1e-4)
-        assert model(images[:2][0]).shape == (2, outputs)
-        torch.testing.assert_close(model.conv1[0].weight, first, rtol=0, atol=1e-3)

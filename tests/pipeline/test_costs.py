@@ -120,7 +120,7 @@ def paper_jobs(settings=PAPER):
     return catalogue, [catalogue.result_at(job.path) for job in jobs]
 
 
-def test_only_a_card_that_is_far_too_small_for_the_paper_is_refused():
+def test_only_a_gpu_that_is_far_too_small_for_the_paper_is_refused():
     def on(gigabytes):
         limits = {"memory_gb": 64, "disk_gb": 800, "gpu_memory_gb": gigabytes}
         return load_settings({"scale": "paper", "limits": limits})
